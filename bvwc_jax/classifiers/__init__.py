@@ -1,0 +1,1 @@
+"""One-vs-rest SVMs with the squared hinge loss."""

@@ -1,0 +1,141 @@
+"""The linear SVM in the primal, by L-BFGS, for many images.
+
+The features enter through two products only, so a caller can stream or shard
+them: `init`, then `propose` and `advance` in turn.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from bvwc_jax.classifiers.dual import Svm, primal_weights
+from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
+
+_LBFGS = optax.scale_by_lbfgs(memory_size=10)
+_NEWTON_STEPS = 8
+
+
+class PrimalState(NamedTuple):
+    """Each class runs its own L-BFGS. A parameter vector ends with the bias."""
+
+    parameters: Array  # [classes, d + 1]
+    direction: Array  # [classes, d + 1]
+    scores: Array  # [n, classes]
+    history: Any
+    objective: Array
+    gap: Array
+    iterations: Array
+
+
+@functools.partial(jax.jit, static_argnames="width")
+def init(targets: Array, width: int) -> PrimalState:
+    """Starts from zero weights on features of this width."""
+    zeros = jnp.zeros((targets.shape[1], width + 1), jnp.float32)
+    unknown = jnp.full(len(zeros), jnp.inf, jnp.float32)
+    scores = jnp.zeros(targets.shape, jnp.float32)
+    history = jax.vmap(_LBFGS.init)(zeros)
+    return PrimalState(zeros, zeros, scores, history, unknown, unknown, jnp.int32(0))
+
+
+@jax.jit
+def residuals(scores: Array, targets: Array) -> Array:
+    """[n, classes] signed violations of the margin."""
+    return targets * jnp.maximum(1 - targets * scores, 0)
+
+
+@functools.partial(jax.jit, donate_argnames="state")
+def propose(state: PrimalState, pull: Array, targets: Array, c: Scalar) -> PrimalState:
+    """Picks a direction, given pull = featuresᵀ @ residuals, [d, classes]."""
+    errors = residuals(state.scores, targets)
+    gradient = state.parameters - 2 * c * jnp.vstack([pull, errors.sum(0)]).T
+    objective = 0.5 * squared_norm(state.parameters) + c * squared_norm(errors, 0)
+    direction, history = jax.vmap(_LBFGS.update)(
+        gradient, state.history, state.parameters
+    )
+    # A class that has stopped moving gives L-BFGS nothing to divide by.
+    descends = jnp.sum(direction * gradient, 1, keepdims=True) > 0
+    usable = descends & jnp.isfinite(direction).all(1, keepdims=True)
+    return state._replace(
+        direction=-jnp.where(usable, direction, gradient),
+        history=history,
+        objective=objective,
+        # The dual point that the residuals give falls short by ½‖gradient‖².
+        gap=0.5 * squared_norm(gradient) / (objective + TINY),
+    )
+
+
+@functools.partial(jax.jit, donate_argnames="state")
+def advance(state: PrimalState, change: Array, targets: Array, c: Scalar) -> PrimalState:
+    """Steps to the line's minimum, given change = features @ direction[:, :-1]ᵀ.
+
+    Along a line the objective is piecewise quadratic in the scores, so the search
+    needs no further pass over the features.
+    """
+    change += state.direction[:, -1]
+    overlap = jnp.sum(state.parameters * state.direction, 1)
+    length = squared_norm(state.direction)
+
+    def newton(_: int, step: Array) -> Array:
+        errors = residuals(state.scores + step * change, targets)
+        slope = overlap + step * length - 2 * c * jnp.sum(errors * change, 0)
+        curvature = length + 2 * c * squared_norm(change * (errors != 0), 0)
+        return step - slope / (curvature + TINY)
+
+    step = lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros_like(length))
+    return state._replace(
+        parameters=state.parameters + step[:, None] * state.direction,
+        scores=state.scores + step * change,
+        iterations=state.iterations + 1,
+    )
+
+
+def unfinished(state: PrimalState, tolerance: Scalar, max_iterations: int) -> Array:
+    """Whether to go on, after `propose`."""
+    return (state.gap.max() > tolerance) & (state.iterations < max_iterations)
+
+
+def result(state: PrimalState, tolerance: Scalar) -> Svm:
+    """The SVM that the state holds, after `propose`."""
+    return Svm(
+        state.parameters[:, :-1].T,
+        state.parameters[:, -1],
+        state.objective,
+        state.gap,
+        state.iterations,
+        state.gap.max() <= tolerance,
+    )
+
+
+@jax.jit
+def fit_svm_primal(
+    features: Array,
+    targets: Array,
+    *,
+    c: Scalar = 10.0,
+    tolerance: Scalar = 1e-4,
+    max_iterations: int = 2000,
+) -> Svm:
+    """The linear SVM on [n, d] features. Arguments as in `fit_kernel_svm`."""
+    chex.assert_rank([features, targets], 2)
+    chex.assert_equal_shape_prefix([features, targets], 1)
+    features, targets = as_float(features), as_float(targets)
+
+    def with_direction(state: PrimalState) -> PrimalState:
+        pull = primal_weights(features, residuals(state.scores, targets))
+        return propose(state, pull, targets, c)
+
+    def step(state: PrimalState) -> PrimalState:
+        change = matmul(features, state.direction[:, :-1].T)
+        return with_direction(advance(state, change, targets, c))
+
+    end = lax.while_loop(
+        lambda state: unfinished(state, tolerance, max_iterations),
+        step,
+        with_direction(init(targets, features.shape[1])),
+    )
+    return result(end, tolerance)

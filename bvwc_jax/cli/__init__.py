@@ -1,0 +1,1 @@
+"""One absl main per command."""

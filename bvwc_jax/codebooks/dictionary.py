@@ -1,0 +1,93 @@
+"""Dictionary learning for sparse coding."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.coding.sparse import sparse_code
+from bvwc_jax.numerics import (
+    TINY,
+    Scalar,
+    as_float,
+    into_unit_ball,
+    matmul,
+    squared_norm,
+)
+
+
+class Dictionary(NamedTuple):
+    """The [m, d] atoms, and each batch's mean objective before its update."""
+
+    words: Array
+    objectives: Array
+
+
+@functools.partial(jax.jit, static_argnames=("steps", "batch_size", "max_words"))
+def learn_dictionary(
+    key: Array,
+    descriptors: Array,
+    words: Array,
+    *,
+    sparsity: Scalar = 0.15,
+    ridge: Scalar = 1e-4,
+    steps: int = 50,
+    batch_size: int = 4096,
+    max_words: int = 24,
+) -> Dictionary:
+    """Minimises the objective of `sparse_code` over atoms of norm at most 1.
+
+    The online method of Mairal et al. (2009): code a batch, add it to running
+    statistics that forget the past, and solve for each atom in turn.
+
+    Args:
+      key: Random key for the batches.
+      descriptors: [n, d].
+      words: [m, d] starting atoms, such as k-means words. They are normalised.
+      sparsity: λ.
+      ridge: As in `sparse_code`.
+      steps: Number of batches. Static.
+      batch_size: Descriptors per batch. Static.
+      max_words: As in `sparse_code`. Static.
+    """
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    descriptors, words = as_float(descriptors), as_float(words)
+    State = tuple[Array, Array, Array]
+
+    def step(state: State, index: Array) -> tuple[State, Array]:
+        words, usage, targets = state
+        batch = jax.random.choice(
+            jax.random.fold_in(key, index), descriptors, (batch_size,)
+        )
+        codes = sparse_code(
+            batch, words, sparsity=sparsity, ridge=ridge, max_words=max_words
+        )
+        indices, weights = codes
+        objective = 0.5 * squared_norm(batch - codes.reconstruct(words))
+        objective += ridge * squared_norm(weights) + sparsity * jnp.abs(weights).sum(1)
+
+        memory = as_float(1 - 1 / (index + 1)) ** 4
+        usage = (memory * usage).at[indices[:, :, None], indices[:, None]].add(
+            weights[:, :, None] * weights[:, None]
+        )
+        targets = (memory * targets).at[indices].add(weights[:, :, None] * batch[:, None])
+
+        def solve_atom(atom: Array, words: Array) -> Array:
+            error = targets[atom] - matmul(usage[atom], words)
+            moved = words[atom] + error / jnp.maximum(usage[atom, atom], 1e-3)
+            return words.at[atom].set(into_unit_ball(moved))
+
+        words = lax.fori_loop(0, len(words), solve_atom, words)
+        return (words, usage, targets), objective.mean()
+
+    start = (
+        words * lax.rsqrt(squared_norm(words, keepdims=True) + TINY),
+        jnp.zeros((len(words), len(words)), words.dtype),
+        jnp.zeros_like(words),
+    )
+    (words, _, _), objectives = lax.scan(step, start, jnp.arange(steps))
+    return Dictionary(words, objectives)

@@ -1,0 +1,160 @@
+"""k-means in bounded memory."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.neighbors import nearest_words
+from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
+
+_SEEDING_ROUNDS = 16
+_RESEEDS_PER_STEP = 64
+
+# Any factor in (0, 2) lowers the objective at every step, as Lloyd's 1 does.
+# Overshooting the mean gets there in about half the steps.
+RELAXATION = 1.7
+
+
+class KMeansResult(NamedTuple):
+    """Words, and how they were reached.
+
+    Attributes:
+      words: [m, d].
+      counts: [m] members of each word at the last assignment.
+      objective: Mean squared distance at the last assignment. That of `words`,
+        the members' means, is no higher.
+      iterations: Assignment steps taken.
+      converged: Whether the tolerance was met.
+    """
+
+    words: Array
+    counts: Array
+    objective: Array
+    iterations: Array
+    converged: Array
+
+
+class Statistics(NamedTuple):
+    """What one assignment of a block of points tells. Blocks can be merged."""
+
+    sums: Array
+    counts: Array
+    error: Array
+    outliers: Array
+    outlier_distances: Array
+
+
+@functools.partial(jax.jit, static_argnames="num_words")
+def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult:
+    """Seeds by k-means++, drawing a batch of words in each of a few rounds."""
+    batch = -(-num_words // _SEEDING_ROUNDS)
+    rounds = -(-num_words // batch)
+
+    def draw(distances: Array, key: Array) -> tuple[Array, Array]:
+        # The Gumbel trick samples in proportion to distance², without replacement.
+        scores = jnp.log(distances + TINY) + jax.random.gumbel(key, distances.shape)
+        _, chosen = lax.top_k(jnp.where(mask, scores, -jnp.inf), batch)
+        seeds = points[jnp.where(mask[chosen], chosen, chosen[0])]
+        found = nearest_words(points, seeds, 1).distances[:, 0]
+        return jnp.minimum(distances, found).at[chosen].set(0), seeds
+
+    far = jnp.full(len(points), 1e30, jnp.float32)
+    _, seeds = lax.scan(draw, far, jax.random.split(key, rounds))
+    return KMeansResult(
+        words=seeds.reshape(-1, points.shape[1])[:num_words],
+        counts=jnp.zeros(num_words, jnp.float32),
+        objective=jnp.float32(jnp.inf),
+        iterations=jnp.int32(0),
+        converged=jnp.array(False),
+    )
+
+
+def assign(words: Array, points: Array, mask: Array) -> Statistics:
+    """Assigns each point of a block to its nearest word."""
+    nearest = nearest_words(points, words, 1)
+    owner = jnp.where(mask, nearest.indices[:, 0], len(words))
+    distances = jnp.where(mask, nearest.distances[:, 0], 0)
+    farthest, rows = lax.top_k(distances, min(_RESEEDS_PER_STEP, len(points)))
+    return Statistics(
+        sums=jax.ops.segment_sum(points, owner, len(words)),
+        counts=jax.ops.segment_sum(as_float(mask), owner, len(words)),
+        error=distances.sum(),
+        outliers=points[rows],
+        outlier_distances=farthest,
+    )
+
+
+@jax.jit
+def merge(blocks: Statistics) -> Statistics:
+    """Joins the statistics of blocks, stacked along a first axis."""
+    farthest, rows = lax.top_k(
+        blocks.outlier_distances.ravel(), blocks.outlier_distances.shape[1]
+    )
+    return Statistics(
+        sums=blocks.sums.sum(0),
+        counts=blocks.counts.sum(0),
+        error=blocks.error.sum(0),
+        outliers=blocks.outliers.reshape(-1, blocks.outliers.shape[2])[rows],
+        outlier_distances=farthest,
+    )
+
+
+@jax.jit
+def update(
+    state: KMeansResult, found: Statistics, iterations: int, tolerance: Scalar
+) -> KMeansResult:
+    """Moves the words past their means, and empty ones to the farthest points."""
+    objective = found.error / jnp.maximum(found.counts.sum(), 1)
+    empty = found.counts == 0
+    rank = jnp.minimum(jnp.cumsum(empty) - 1, len(found.outliers))
+    # A point that sits on its word, up to rounding, would only duplicate it.
+    worthwhile = found.outlier_distances > 1e-6 * squared_norm(state.words).mean()
+    reseed = empty & jnp.append(worthwhile, False)[rank]
+
+    settled = state.objective - objective <= tolerance * objective
+    converged = settled & ~reseed.any()
+    last = converged | (state.iterations + 1 >= iterations)
+    means = found.sums / jnp.maximum(found.counts, 1)[:, None]
+    step = jnp.where(last | (state.iterations == 0), 1, RELAXATION)
+    words = jnp.where(empty[:, None], state.words, state.words + step * (means - state.words))
+    words = jnp.where(reseed[:, None], found.outliers.at[rank].get(mode="clip"), words)
+    return KMeansResult(
+        words, found.counts + reseed, objective, state.iterations + 1, converged
+    )
+
+
+@functools.partial(jax.jit, static_argnames="num_words")
+def kmeans(
+    key: Array,
+    points: Array,
+    num_words: int,
+    *,
+    iterations: int = 20,
+    tolerance: Scalar = 1e-4,
+    mask: Array | None = None,
+) -> KMeansResult:
+    """Clusters points without ever building the whole distance matrix.
+
+    Args:
+      key: Random key for the seeding.
+      points: [n, d].
+      num_words: Number of clusters, at most n. Static.
+      iterations: Most assignment steps.
+      tolerance: Stop when a step lowers the objective by less than this share.
+      mask: [n], False for rows to leave out.
+    """
+    chex.assert_rank(points, 2)
+    chex.assert_scalar_in(num_words, 1, len(points))
+    points = as_float(points)
+    real = jnp.ones(len(points), bool) if mask is None else mask
+    return lax.while_loop(
+        lambda state: ~state.converged & (state.iterations < iterations),
+        lambda state: update(
+            state, assign(state.words, points, real), iterations, tolerance
+        ),
+        init(key, points, num_words, real),
+    )

@@ -1,0 +1,121 @@
+"""LLC's incremental codebook optimisation (Algorithm 4.1)."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.coding.llc_exact import llc_exact
+from bvwc_jax.numerics import (
+    TINY,
+    Scalar,
+    as_float,
+    einsum,
+    into_unit_ball,
+    squared_norm,
+)
+
+
+class OptimizedCodebook(NamedTuple):
+    """The [m, d] words, and for each descriptor the size of its support (line 9)."""
+
+    words: Array
+    support: Array
+
+
+@jax.jit
+def calibrate_sigma(
+    descriptors: Array, words: Array, *, support: Scalar = 18, locality: Scalar = 500.0
+) -> Array:
+    """Finds the σ at which exact LLC keeps about `support` words per descriptor.
+
+    The support grows with σ until the code spreads so thin that no coefficient
+    passes the threshold. The answer lies on the growing side, or at its peak.
+
+    Args:
+      descriptors: [n, d]; a few dozen are enough.
+      words: [m, d].
+      support: Wanted mean number of words.
+      locality: λ.
+    """
+    descriptors, words = as_float(descriptors), as_float(words)
+
+    def mean_support(sigma: Array) -> Array:
+        codes = llc_exact(descriptors, words, locality=locality, sigma=sigma)
+        return jnp.mean(jnp.sum(codes.weights != 0, 1))
+
+    scale = jnp.sqrt(squared_norm(words - words.mean(0)).mean() + TINY)
+    sigmas = scale * jnp.geomspace(0.1, 4.0, 24, dtype=jnp.float32)
+    supports = lax.map(mean_support, sigmas)
+    # Past its trough or peak the curve is not monotonic: take the last rise
+    # through the wanted value.
+    below, above = supports[:-1], supports[1:]
+    crossing = (below < support) & (above >= support)
+    index = len(crossing) - 1 - jnp.argmax(crossing[::-1])
+    share = (support - below[index]) / (above[index] - below[index] + TINY)
+    between = sigmas[index] + share * (sigmas[index + 1] - sigmas[index])
+    closest = sigmas[jnp.argmin(jnp.abs(supports - support))]
+    return jnp.where(crossing.any(), between, closest)
+
+
+def _refit(descriptors: Array, words: Array, codes: Codes) -> Codes:
+    """Line 10: least squares on each support, summing to one."""
+    used = codes.weights != 0
+    shifted = (words[codes.indices] - descriptors[:, None]) * used[:, :, None]
+    gram = einsum("nkd,nld->nkl", shifted, shifted)
+    ridge = 1e-4 * jnp.trace(gram, axis1=1, axis2=2) + 1e-12
+    gram += ridge[:, None, None] * jnp.eye(used.shape[1], dtype=gram.dtype)
+    weights = jnp.linalg.solve(gram, as_float(used)[:, :, None])[:, :, 0]
+    return Codes(codes.indices, weights / (weights.sum(1, keepdims=True) + TINY))
+
+
+@functools.partial(jax.jit, static_argnames="batch_size")
+def optimize_codebook(
+    descriptors: Array,
+    words: Array,
+    *,
+    locality: Scalar = 500.0,
+    sigma: Scalar = 0.3,
+    threshold: Scalar = 0.01,
+    batch_size: int = 1,
+) -> OptimizedCodebook:
+    """Runs Algorithm 4.1 once over the descriptors, in the order given.
+
+    Line 5 prints a squared distance; this uses the plain one of Eq. 4.
+
+    Args:
+      descriptors: [n, d], shuffled. A last, partial batch is left out.
+      words: [m, d] starting words, from k-means.
+      locality: λ.
+      sigma: σ; see `calibrate_sigma`.
+      threshold: Line 9's 0.01.
+      batch_size: Descriptors coded with the same words. Static.
+    """
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    used = len(descriptors) // batch_size * batch_size
+    batches = as_float(descriptors)[:used].reshape(-1, batch_size, words.shape[1])
+    rates = lax.rsqrt(as_float(jnp.arange(1, used + 1))).reshape(-1, batch_size, 1)
+
+    def step(words: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        batch, rate = inputs
+        selected = llc_exact(
+            batch, words, locality=locality, sigma=sigma, threshold=threshold
+        )
+        codes = _refit(batch, words, selected)
+        residuals = batch - codes.reconstruct(words)
+        unit = codes.weights * lax.rsqrt(squared_norm(codes.weights, keepdims=True) + TINY)
+        words = words.at[codes.indices].add(
+            2 * (rate * unit)[:, :, None] * residuals[:, None]
+        )
+        support = selected.weights != 0
+        rows = jnp.where(support, codes.indices, len(words))
+        words = words.at[rows].set(into_unit_ball(words[codes.indices]), mode="drop")
+        return words, support.sum(1)
+
+    words, support = lax.scan(step, as_float(words), (batches, rates))
+    return OptimizedCodebook(words, support.ravel())

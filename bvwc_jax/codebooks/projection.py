@@ -1,0 +1,196 @@
+"""BVWC's projection from descriptors to the second-level words."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.neighbors import nearest_words
+from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
+
+_BLOCK = 1024
+_RECALL_SAMPLES = 20_000
+
+
+class ProjectionResult(NamedTuple):
+    """A learned projection, and how it does.
+
+    Attributes:
+      projection: [d, dₑ] P.
+      loss: Mean hinge loss (Eq. 10) of the triplets, each before its update.
+      active_share: Share of the triplets that caused an update.
+      initial_recall: `rule_recall` before learning.
+      recall: `rule_recall` after it.
+    """
+
+    projection: Array
+    loss: Array
+    active_share: Array
+    initial_recall: Array
+    recall: Array
+
+
+@jax.jit
+def regress_projection(first_level: Array, embedding: Array) -> Array:
+    """Section 3.2's least squares: the [d, dₑ] P that minimises ‖V - PᵀB₁‖²."""
+    chex.assert_rank([first_level, embedding], 2)
+    chex.assert_equal_shape_prefix([first_level, embedding], 1)
+    first_level = as_float(first_level)
+    gram = matmul(first_level.T, first_level)
+    # The ridge, at the level of rounding, covers words that do not span the space.
+    gram += (1e-7 * jnp.trace(gram) + TINY) * jnp.eye(len(gram), dtype=gram.dtype)
+    return jnp.linalg.solve(gram, matmul(first_level.T, as_float(embedding)))
+
+
+@functools.partial(jax.jit, static_argnames="neighbors")
+def rule_words(
+    descriptors: Array,
+    first_level: Array,
+    embedding: Array,
+    words: Array,
+    *,
+    neighbors: int = 5,
+) -> Array:
+    """The localized rule (Eqs. 6 and 7) for the descriptors of one class.
+
+    Args:
+      descriptors: [n, d].
+      first_level: [h, d] first-level words of the same class.
+      embedding: [h, dₑ] their embeddings.
+      words: [m, dₑ] second-level words.
+      neighbors: k. Static.
+
+    Returns:
+      [n, k] indices of the words that should code each descriptor.
+    """
+    chex.assert_equal_shape_prefix([first_level, embedding], 1)
+    nearest = nearest_words(descriptors, first_level, 1).indices[:, 0]
+    return nearest_words(embedding, words, neighbors).indices[nearest]
+
+
+def rule_recall(
+    projection: Array, descriptors: Array, words: Array, rule: Array
+) -> Array:
+    """The share of the rule's words that a search after projection finds."""
+    found = nearest_words(matmul(descriptors, projection), words, rule.shape[1])
+    return jnp.mean(jnp.any(rule[:, :, None] == found.indices[:, None], -1))
+
+
+def passive_aggressive_step(
+    projection: Array,
+    descriptor: Array,
+    positive: Array,
+    negative: Array,
+    *,
+    margin: Scalar = 0.1,
+    aggressiveness: Scalar = 0.01,
+) -> tuple[Array, Array]:
+    """Solves Eq. 11 for one triplet, by Eq. 17.
+
+    Args:
+      projection: [d, dₑ] P.
+      descriptor: [d] x.
+      positive: [dₑ] b⁺.
+      negative: [dₑ] b⁻.
+      margin: η.
+      aggressiveness: α.
+
+    Returns:
+      The new P, and the hinge loss (Eq. 10) of the old one.
+    """
+    chex.assert_shape(projection, (*descriptor.shape, *positive.shape))
+    chex.assert_equal_shape([positive, negative])
+    difference = positive - negative
+    offset = margin + squared_norm(positive) - squared_norm(negative)
+    gain = 2 * jnp.sum(matmul(descriptor, projection) * difference)
+    loss = jnp.maximum(0, offset - gain)
+    size = 4 * squared_norm(descriptor) * squared_norm(difference)  # ‖Q‖².
+    beta = jnp.minimum(aggressiveness, loss / (size + TINY))
+    # Most triplets are passive, and the branch spares them a pass over P.
+    updated = lax.cond(
+        loss > 0,
+        lambda: projection + jnp.outer(2 * beta * descriptor, difference),
+        lambda: projection,
+    )
+    return updated, loss
+
+
+@functools.partial(jax.jit, static_argnames=("steps", "hard_negatives", "average"))
+def learn_projection(
+    key: Array,
+    projection: Array,
+    descriptors: Array,
+    rule: Array,
+    words: Array,
+    *,
+    steps: int = 2_000_000,
+    margin: Scalar = 0.1,
+    aggressiveness: Scalar = 0.01,
+    hard_negatives: int = 0,
+    average: bool = False,
+) -> ProjectionResult:
+    """Runs the passive-aggressive update over random triplets (section 3.3).
+
+    Args:
+      key: Random key for the triplets.
+      projection: [d, dₑ] starting P, from `regress_projection`.
+      descriptors: [n, d].
+      rule: [n, k] each descriptor's words, from `rule_words`.
+      words: [m, dₑ] second-level words, m > k.
+      steps: Triplets, rounded up to a multiple of 1,024. Static.
+      margin: η.
+      aggressiveness: α.
+      hard_negatives: If not 0, b⁻ is drawn from the words outside the rule's
+        among this many nearest to Pᵀx, in place of all words. Static.
+      average: Return the mean of P over the run, not its last value. Static.
+    """
+    chex.assert_shape(projection, (descriptors.shape[1], words.shape[1]))
+    chex.assert_shape(rule, (len(descriptors), None))
+    k = rule.shape[1]
+    chex.assert_scalar_in(k, 1, len(words) - 1)
+    projection, descriptors, words = map(as_float, (projection, descriptors, words))
+
+    def draw(key: Array, projection: Array) -> tuple[Array, Array, Array]:
+        row_key, positive_key, negative_key = jax.random.split(key, 3)
+        rows = jax.random.randint(row_key, (_BLOCK,), 0, len(descriptors))
+        batch, wanted = descriptors[rows], rule[rows]
+        each = jnp.arange(_BLOCK)
+        positive = wanted[each, jax.random.randint(positive_key, (_BLOCK,), 0, k)]
+        if hard_negatives:
+            pool = min(max(hard_negatives, k + 1), len(words))
+            near = nearest_words(matmul(batch, projection), words, pool).indices
+            allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
+            lots = jnp.where(allowed, jax.random.uniform(negative_key, near.shape), -1)
+            negative = near[each, lots.argmax(1)]
+        else:
+            # Uniform over the other words: count past each of the rule's in turn.
+            negative = jax.random.randint(negative_key, (_BLOCK,), 0, len(words) - k)
+            for taken in jnp.sort(wanted, 1).T:
+                negative += negative >= taken
+        return batch, words[positive], words[negative]
+
+    def step(projection: Array, triplet: tuple[Array, ...]) -> tuple[Array, Array]:
+        return passive_aggressive_step(
+            projection, *triplet, margin=margin, aggressiveness=aggressiveness
+        )
+
+    def block(
+        state: tuple[Array, Array], key: Array
+    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        current, losses = lax.scan(step, state[0], draw(key, state[0]))
+        return (current, state[1] + current), (losses.mean(), jnp.mean(losses > 0))
+
+    blocks = -(-steps // _BLOCK)
+    (last, total), (losses, active) = lax.scan(
+        block, (projection, jnp.zeros_like(projection)), jax.random.split(key, blocks)
+    )
+    learned = total / blocks if average else last
+    every = -(-len(descriptors) // _RECALL_SAMPLES)
+    recalls = lax.map(
+        lambda p: rule_recall(p, descriptors[::every], words, rule[::every]),
+        jnp.stack([projection, learned]),
+    )
+    return ProjectionResult(learned, losses.mean(), active.mean(), *recalls)

@@ -1,0 +1,1 @@
+"""Coders: descriptors and words in, sparse codes out."""

@@ -1,0 +1,43 @@
+"""The sparse code that every coder returns."""
+
+from typing import NamedTuple
+
+import chex
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.neighbors import nearest_words
+from bvwc_jax.numerics import as_float, einsum
+
+
+class Codes(NamedTuple):
+    """[n, k] word indices and their weights. Every other word has weight 0."""
+
+    indices: Array
+    weights: Array
+
+    def dense(self, num_words: int) -> Array:
+        """Expands to [n, num_words], for inspection."""
+        rows = jnp.arange(len(self.indices))[:, None]
+        zeros = jnp.zeros((len(rows), num_words), self.weights.dtype)
+        return zeros.at[rows, self.indices].add(self.weights)
+
+    def reconstruct(self, words: Array) -> Array:
+        """The [n, d] weighted sums of words."""
+        return einsum("nk,nkd->nd", self.weights, jnp.asarray(words)[self.indices])
+
+
+def local_bases(
+    descriptors: Array, words: Array, neighbors: int, indices: Array | None
+) -> tuple[Array, Array]:
+    """Each descriptor's nearest words: [n, k] indices and [n, k, d] vectors.
+
+    `indices` is the result of an earlier search for at least k neighbours.
+    """
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    if indices is None:
+        indices = nearest_words(descriptors, words, neighbors).indices
+    indices = indices[:, :neighbors]
+    chex.assert_shape(indices, (len(descriptors), neighbors))
+    return indices, as_float(words).at[indices].get(mode="clip")

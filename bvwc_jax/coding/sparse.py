@@ -1,0 +1,93 @@
+"""Sparse coding (the lasso) by a batched working-set method."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.neighbors import largest_by_packing
+from bvwc_jax.numerics import Scalar, as_float, einsum, map_tiles, pad_rows
+from bvwc_jax.solvers import solve_nonnegative
+
+_TILE = 32
+_CANDIDATES = 8
+_MAX_ROUNDS = 40
+
+
+@functools.partial(jax.jit, static_argnames="max_words")
+def sparse_code(
+    descriptors: Array,
+    words: Array,
+    *,
+    sparsity: Scalar = 0.15,
+    ridge: Scalar = 1e-4,
+    max_words: int = 24,
+) -> Codes:
+    """Minimises ½‖x - Bc‖² + ridge ‖c‖² + sparsity ‖c‖₁ (LLC's Eq. 2, as in ScSPM).
+
+    Each round adds words that violate the optimality conditions to those in use,
+    and solves exactly over that small set. It ends when no word violates them.
+
+    Args:
+      descriptors: [n, d].
+      words: [m, d] atoms of norm at most 1.
+      sparsity: λ.
+      ridge: Keeps the problem strictly convex.
+      max_words: Room in a code. A solution that needs more words than this is cut
+        to its largest, and is then no longer optimal. Static.
+
+    Returns:
+      Signed codes. ScSPM pools their absolute values.
+    """
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    num_words, room = len(words), min(max_words, len(words))
+    words = pad_rows(as_float(words), -(-num_words // _CANDIDATES) * _CANDIDATES)
+
+    def violators(tile: Array, codes: Codes) -> Codes:
+        """The worst violator of each group of words, weighted by its sign or 0."""
+        residuals = tile - codes.reconstruct(words)
+        correlations = einsum("md,dn->mn", words, residuals.T)
+        _, rows = largest_by_packing(
+            jnp.abs(correlations).reshape(-1, _CANDIDATES * len(tile)), 1
+        )
+        indices = rows.reshape(_CANDIDATES, -1) * _CANDIDATES
+        indices += jnp.arange(_CANDIDATES, dtype=jnp.int32)[:, None]
+        best = jnp.take_along_axis(correlations, indices, 0).T
+        indices = jnp.minimum(indices.T, num_words - 1)
+        in_use = jnp.where(codes.weights != 0, codes.indices, -1)
+        new = jnp.all(indices[:, :, None] != in_use[:, None], -1)
+        # A word in use correlates by at most this, so it hides no real violator.
+        violates = new & (jnp.abs(best) > sparsity * (1 + 1e-4))
+        return Codes(indices, jnp.where(violates, jnp.sign(best), 0))
+
+    def solve(tile: Array, codes: Codes, candidates: Codes) -> Codes:
+        indices = jnp.hstack([codes.indices, candidates.indices])
+        signs = jnp.hstack([jnp.sign(codes.weights), candidates.weights])
+        bases = words[indices] * signs[:, :, None]
+        gram = einsum("nkd,nld->nkl", bases, bases)
+        gram += 2 * ridge * jnp.eye(indices.shape[1], dtype=gram.dtype)
+        target = einsum("nkd,nd->nk", bases, tile) - sparsity
+        sizes, kept = lax.top_k(jax.vmap(solve_nonnegative)(gram, target), room)
+        return Codes(
+            jnp.take_along_axis(indices, kept, 1),
+            sizes * jnp.take_along_axis(signs, kept, 1),
+        )
+
+    def encode(tile: Array) -> Codes:
+        def one_round(state: tuple[Codes, Codes, int]) -> tuple[Codes, Codes, int]:
+            codes = solve(tile, state[0], state[1])
+            return codes, violators(tile, codes), state[2] + 1
+
+        shape = (len(tile), room)
+        empty = Codes(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32))
+        return lax.while_loop(
+            lambda state: jnp.any(state[1].weights != 0) & (state[2] < _MAX_ROUNDS),
+            one_round,
+            (empty, violators(tile, empty), 0),
+        )[0]
+
+    return map_tiles(encode, as_float(descriptors), _TILE)

@@ -1,0 +1,81 @@
+"""Array helpers that every stage shares."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+Scalar = float | Array
+
+TINY = 1e-30
+
+# GPUs and TPUs round products to 10 or 7 bits by default, more than LLC's ridge.
+matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+def as_float(array: Any) -> Array:
+    """Converts to float32, the one working precision."""
+    return jnp.asarray(array, jnp.float32)
+
+
+def squared_norm(array: Array, axis: int = -1, keepdims: bool = False) -> Array:
+    """Sums squares along an axis."""
+    return jnp.sum(array * array, axis=axis, keepdims=keepdims)
+
+
+def into_unit_ball(rows: Array) -> Array:
+    """Scales the rows that are longer than 1 down to length 1."""
+    return rows * lax.rsqrt(jnp.maximum(squared_norm(rows, keepdims=True), 1.0))
+
+
+def pad_rows(array: Array, length: int, value: float = 0) -> Array:
+    """Pads the first axis to `length`."""
+    widths = [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, widths, constant_values=value)
+
+
+def map_tiles(
+    function: Callable[[Any], Any], rows: Any, tile: int, count: Array | None = None
+) -> Any:
+    """Applies a row-wise function one tile at a time, which bounds its memory.
+
+    Args:
+      function: Maps a pytree of [tile, ...] arrays to another.
+      rows: Pytree of [n, ...] arrays.
+      tile: Rows per call.
+      count: If given, tiles after the first `count` rows are skipped and give 0.
+    """
+    length = len(jax.tree.leaves(rows)[0])
+    tile = max(1, min(tile, length))
+    num_tiles = -(-length // tile)
+    tiles = jax.tree.map(
+        lambda x: pad_rows(x, num_tiles * tile).reshape(num_tiles, tile, *x.shape[1:]),
+        rows,
+    )
+    if count is None:
+        results = lax.map(function, tiles)
+    else:
+        function = jax.jit(function)  # Traced once, for the shapes and for the loop.
+
+        def fill(index: Array, results: Any) -> Any:
+            result = function(jax.tree.map(lambda x: x[index], tiles))
+            return jax.tree.map(
+                lambda whole, part: lax.dynamic_update_index_in_dim(
+                    whole, part, index, 0
+                ),
+                results,
+                result,
+            )
+
+        shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], tiles))
+        zeros = jax.tree.map(
+            lambda x: jnp.zeros((num_tiles, *x.shape), x.dtype), shapes
+        )
+        results = lax.fori_loop(0, (count + tile - 1) // tile, fill, zeros)
+    return jax.tree.map(
+        lambda x: x.reshape(num_tiles * tile, *x.shape[2:])[:length], results
+    )

@@ -1,0 +1,1 @@
+"""Training and encoding on the host."""
