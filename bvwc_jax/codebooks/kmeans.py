@@ -105,7 +105,7 @@ def merge(blocks: Statistics) -> Statistics:
 
 @jax.jit
 def update(
-    state: KMeansResult, found: Statistics, iterations: int, tolerance: Scalar
+    state: KMeansResult, found: Statistics, iterations: int | Array, tolerance: Scalar
 ) -> KMeansResult:
     """Moves the words past their means, and empty ones to the farthest points."""
     objective = found.error / jnp.maximum(found.counts.sum(), 1)
@@ -133,7 +133,7 @@ def kmeans(
     points: Array,
     num_words: int,
     *,
-    iterations: int = 20,
+    iterations: int | Array = 20,
     tolerance: Scalar = 1e-4,
     mask: Array | None = None,
 ) -> KMeansResult:

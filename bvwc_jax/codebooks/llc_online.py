@@ -82,6 +82,7 @@ def optimize_codebook(
     sigma: Scalar = 0.3,
     threshold: Scalar = 0.01,
     batch_size: int = 1,
+    steps_before: int | Array = 0,
 ) -> OptimizedCodebook:
     """Runs Algorithm 4.1 once over the descriptors, in the order given.
 
@@ -94,12 +95,14 @@ def optimize_codebook(
       sigma: σ; see `calibrate_sigma`.
       threshold: Line 9's 0.01.
       batch_size: Descriptors coded with the same words. Static.
+      steps_before: Descriptors seen in earlier calls, which lower the step size.
     """
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
     used = len(descriptors) // batch_size * batch_size
     batches = as_float(descriptors)[:used].reshape(-1, batch_size, words.shape[1])
-    rates = lax.rsqrt(as_float(jnp.arange(1, used + 1))).reshape(-1, batch_size, 1)
+    seen = steps_before + jnp.arange(1, used + 1)
+    rates = lax.rsqrt(as_float(seen)).reshape(-1, batch_size, 1)
 
     def step(words: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         batch, rate = inputs

@@ -1,0 +1,115 @@
+"""Builds a config from a preset or a file, and overrides."""
+
+import ast
+import numbers
+import os
+import re
+import runpy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.presets import DEFAULTS, PRESETS
+from bvwc_jax.configs.validation import validate
+from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.files import PathLike, as_path
+
+ConfigLike = PathLike | ConfigDict | Mapping[str, Any]
+
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "a name",
+    tuple: "a list of numbers, such as 1,2,4",
+}
+
+
+def get_config(
+    config: ConfigLike = "bvwc", overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """Gives a new, checked config that accepts no unknown key.
+
+    Args:
+      config: A preset's name, a Python file with `get_config()`, or a config.
+        Keys that it lacks have their default.
+      overrides: Values by dotted key, such as `{"codebook.size": 1024}`.
+    """
+    if isinstance(config, str | os.PathLike):
+        config = _preset_or_file(os.fspath(config))
+    defaults = flatten(DEFAULTS)
+    result = ConfigDict(DEFAULTS)
+    for key, value in {**flatten(config), **flatten(overrides or {})}.items():
+        if key not in defaults:
+            raise InputError(f"Unknown config key {key}. {suggestion(key, defaults)}")
+        section, name = key.split(".")
+        result[section][name] = convert(key, value, type(defaults[key]))
+    validate(result)
+    return result.lock()
+
+
+def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The values of a nested config, by dotted key."""
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict | Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def run_config_file(name: PathLike) -> ConfigDict | Mapping[str, Any]:
+    """What the `get_config()` of a Python file returns."""
+    if not as_path(name).is_file():
+        raise InputError(f"The config file {name} does not exist.")
+    try:
+        config = runpy.run_path(str(as_path(name))).get("get_config", lambda: None)()
+    except Exception as error:  # The user's own code can raise anything.
+        raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict | Mapping):
+        raise InputError(f"{name} must define get_config(), which returns a config.")
+    return config
+
+
+def _preset_or_file(name: str) -> ConfigDict | Mapping[str, Any]:
+    if name.endswith(".py"):
+        return run_config_file(name)
+    if name not in PRESETS:
+        raise InputError(f"Unknown preset {name}. {suggestion(name, PRESETS)}")
+    return PRESETS[name]
+
+
+def convert(key: str, value: Any, kind: type) -> Any:
+    """Gives a value, or the text of one, the type that its key has."""
+    try:
+        typed = isinstance(value, str) and kind is not str
+        return _as_kind(_parse(value) if typed else value, kind)
+    except (ValueError, SyntaxError, TypeError, OverflowError):
+        raise InputError(f"{key} must be {_KINDS[kind]}, not {value!r}.") from None
+
+
+def _parse(text: str) -> Any:
+    text = re.sub(r"(\d+)\s*[x×]\s*(\d+)", r"[\1,\2],", text).replace(",,", ",")
+    return ast.literal_eval(text.strip().capitalize() or "()")
+
+
+def _as_kind(value: Any, kind: type) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if kind is tuple:
+        items = value if isinstance(value, list | tuple) else (value,)
+        return tuple(_as_kind(item, _item_kind(item)) for item in items)
+    if kind is str and isinstance(value, str):
+        return value
+    if kind is not str and isinstance(value, numbers.Real) and kind(value) == value:
+        return kind(value)
+    raise TypeError(value)
+
+
+def _item_kind(item: Any) -> type:
+    if isinstance(item, list | tuple):
+        return tuple
+    return int if isinstance(item, numbers.Integral) else float

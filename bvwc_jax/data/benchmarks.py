@@ -1,0 +1,118 @@
+"""The papers' data sets, as their official archives unpack."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from bvwc_jax.data import folders
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.files import PathLike, as_path
+
+
+class Archive(NamedTuple):
+    """Where a file is, and what it must hash to."""
+
+    url: str
+    sha256: str
+
+
+_CALTECH = "https://data.caltech.edu/records"
+_VOC = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007"
+
+# 15-Scenes has no dependable official address.
+ARCHIVES = {
+    "caltech101": [
+        Archive(
+            f"{_CALTECH}/mzrjq-6wc02/files/caltech-101.zip",
+            "331234750fc7f77520e50d9565e8b6907b03565e30320da1401130db08c61f91",
+        )
+    ],
+    "caltech256": [
+        Archive(
+            f"{_CALTECH}/nyy15-4j048/files/256_ObjectCategories.tar",
+            "08ff01b03c65566014ae88eb0490dbe4419fc7ac4de726ee1163e39fd809543e",
+        )
+    ],
+    "voc2007": [
+        Archive(
+            f"{_VOC}/VOCtrainval_06-Nov-2007.tar",
+            "7d8cd951101b0957ddfd7a530bdc8a94f06121cfc1e511bb5937e973020c7508",
+        ),
+        Archive(
+            f"{_VOC}/VOCtest_06-Nov-2007.tar",
+            "6836888e2e01dca84577a849d339fa4f73e1e4f135d312430c4856b5609b4892",
+        ),
+    ],
+}
+
+TOP_FOLDERS = {
+    "caltech101": "101_ObjectCategories",
+    "caltech256": "256_ObjectCategories",
+    "scenes15": "scene_categories",
+    "voc2007": "VOCdevkit",
+}
+
+
+def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Dataset:
+    """All images of "caltech101", "caltech256" or "scenes15", for random splits.
+
+    Args:
+      name: The data set.
+      root: The folder of classes, or the one that holds it. Train and test
+        folders, which copies of 15-Scenes have, are pooled.
+      clutter: Keep Caltech-256's 257th class.
+    """
+    if name not in TOP_FOLDERS:
+        raise InputError(f"Unknown data set {name}. {suggestion(name, TOP_FOLDERS)}")
+    root = as_path(root)
+    if not root.is_dir():
+        raise InputError(f"There is no folder {root}.")
+    if (root / TOP_FOLDERS[name]).is_dir():
+        root /= TOP_FOLDERS[name]
+    images = [
+        image
+        for part in folders.split_folders(root).values() or [root]
+        for image in folders.find_images(part)
+        if image.parent.parent == part  # Caltech-256 has a stray 056.dog/greg/.
+        and (clutter or image.parent.name != "257.clutter")
+    ]
+    if not images:
+        raise InputError(f"{root} has no class folders of {name}.")
+    images.sort(key=lambda image: (image.parent.name, image.name, image))
+    return Dataset.from_labels(images, [image.parent.name for image in images])
+
+
+def download(name: str, root: PathLike) -> Path:
+    """Fetches, checks and unpacks a data set under `root`, unless it is there."""
+    import pooch  # Slow to import, and seldom needed.
+
+    if name not in ARCHIVES:
+        raise InputError(f"{name} cannot be downloaded. {suggestion(name, ARCHIVES)}")
+    root = as_path(root)
+    target = root / TOP_FOLDERS[name]
+    if target.is_dir():
+        return target
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as staging:
+        for url, sha256 in ARCHIVES[name]:
+            try:
+                archive = pooch.retrieve(
+                    url, sha256, url.rpartition("/")[2], root, progressbar=True
+                )
+            except (OSError, ValueError) as error:
+                raise InputError(f"Could not download {url}: {error}") from error
+            _unpack(Path(archive), staging)
+        # Caltech-101's zip holds the real archive.
+        for inner in Path(staging).glob(f"*/{target.name}.tar.gz"):
+            _unpack(inner, staging)
+        Path(staging, target.name).rename(target)
+    return target
+
+
+def _unpack(archive: Path, folder: str) -> None:
+    if archive.suffix == ".zip":
+        shutil.unpack_archive(archive, folder)
+    else:
+        shutil.unpack_archive(archive, folder, filter="data")

@@ -1,0 +1,92 @@
+"""Images with their labels."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.data.images import ImageSource
+from bvwc_jax.errors import InputError
+
+Label = str | int | float | bool
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Labelled images. Files are read only when they are needed.
+
+    Attributes:
+      images: Paths or arrays.
+      classes: The class names, sorted.
+      targets: [images, classes]: 1 present, -1 absent, 0 left out for that class.
+      groups: For each image its slide, specimen or other source, if known.
+    """
+
+    images: Sequence[ImageSource]
+    classes: tuple[Label, ...]
+    targets: np.ndarray
+    groups: tuple[Label, ...] | None = None
+
+    @classmethod
+    def from_labels(
+        cls,
+        images: Sequence[ImageSource],
+        labels: Iterable[Any],
+        groups: Iterable[Any] | None = None,
+    ) -> "Dataset":
+        """Takes for each image one label, or a list or set of them."""
+        label_sets = [_label_set(label) for label in labels]
+        names = None if groups is None else tuple(map(_plain, groups))
+        for what, values in (("labels", label_sets), ("groups", names)):
+            if values is not None and len(values) != len(images):
+                raise InputError(f"{len(images)} images, but {len(values)} {what}.")
+        found = set().union(*label_sets)
+        if len({isinstance(label, str) for label in found}) > 1:
+            raise InputError("Labels must be all text or all numbers.")
+        classes = tuple(sorted(found))
+        column = {label: index for index, label in enumerate(classes)}
+        targets = np.full((len(images), len(classes)), -1, np.int8)
+        for row, label_set in zip(targets, label_sets, strict=True):
+            row[[column[label] for label in label_set]] = 1
+        return cls(images, classes, targets, names)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    @property
+    def multilabel(self) -> bool:
+        """Whether some image has other than exactly one class."""
+        return bool(np.any((self.targets > 0).sum(1) != 1))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each image's class, as an index into `classes`; of several, the first."""
+        return self.targets.argmax(1)
+
+    def select(self, rows: Sequence[int] | np.ndarray) -> "Dataset":
+        """The images at these indices, with all the classes."""
+        groups = self.groups and tuple(self.groups[row] for row in rows)
+        images = [self.images[row] for row in rows]
+        return Dataset(images, self.classes, self.targets[list(rows)], groups)
+
+
+def _label_set(label: Any) -> set[Label]:
+    label = label.tolist() if hasattr(label, "tolist") else label
+    several = isinstance(label, list | tuple | set | frozenset)
+    result = set(map(_plain, label if several else [label]))
+    if several and len(result) < len(label):
+        raise InputError(
+            f"The labels {label} repeat. Give each image its class names, not a row "
+            "of zeros and ones."
+        )
+    return result
+
+
+def _plain(label: Any) -> Label:
+    label = label.item() if isinstance(label, np.generic) else label
+    if not isinstance(label, str | int | float) or label != label:
+        raise InputError(f"A label or group must be text or a number, not {label!r}.")
+    # macOS spells accented names in two code points, other systems in one.
+    return unicodedata.normalize("NFC", label) if isinstance(label, str) else label

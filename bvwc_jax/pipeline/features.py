@@ -1,0 +1,59 @@
+"""Holds training features, in memory or on disk."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from bvwc_jax.files import replacing
+
+_ALIGNMENT = 64
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """float32 zeros that JAX can use on a CPU without copying them."""
+    raw = np.zeros(4 * math.prod(shape) + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start - _ALIGNMENT].view(np.float32).reshape(shape)
+
+
+def collect(features: Iterable[np.ndarray], length: int, width: int) -> np.ndarray:
+    """Gathers streamed features into one [length, width] array."""
+    result = aligned_zeros(length, width)
+    for row, feature in zip(result, features, strict=True):
+        row[:] = feature
+    return result
+
+
+class FeatureFile:
+    """Rows of float32 on disk. A slice maps only its own rows into memory."""
+
+    def __init__(self, path: Path, length: int, width: int) -> None:
+        self._path, self.shape = path, (length, width)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(len(self))
+        shape = (stop - start, self.shape[1])
+        if not shape[0]:
+            return np.empty(shape, np.float32)
+        offset = 4 * start * shape[1]
+        return np.asarray(np.memmap(self._path, np.float32, "r", offset, shape))
+
+    @property
+    def complete(self) -> bool:
+        """Whether the file is there, with every row."""
+        size = 4 * math.prod(self.shape)
+        return self._path.is_file() and self._path.stat().st_size == size
+
+    def write(self, features: Iterable[np.ndarray]) -> None:
+        """Streams all the rows to the file."""
+        with replacing(self._path) as temporary, temporary.open("wb") as file:
+            for feature in features:
+                file.write(feature.data)
+
+
+Features = np.ndarray | FeatureFile

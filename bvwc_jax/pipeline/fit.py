@@ -1,0 +1,185 @@
+"""Training, from images to a model."""
+
+import collections
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.validation import feature_width
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.folders import Images, list_images
+from bvwc_jax.data.images import ImageSource, name_of
+from bvwc_jax.data.sources import read_dataset
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import PathLike
+from bvwc_jax.pipeline import parallel
+from bvwc_jax.pipeline.classifier import held_out_folds, train_classifier, uses_dual
+from bvwc_jax.pipeline.codebook_file import with_codebook
+from bvwc_jax.pipeline.encode import Encoder, encode
+from bvwc_jax.pipeline.features import FeatureFile, Features, collect
+from bvwc_jax.pipeline.model import Model
+from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.pipeline.stages import Stages
+from bvwc_jax.pipeline.vocabulary import VocabularyLearner
+from bvwc_jax.progress import log, plural, some
+
+
+def fit(
+    images: Dataset | Images,
+    labels: Iterable[Any] | None = None,
+    *,
+    config: ConfigLike = "bvwc",
+    seed: int = 0,
+    groups: Iterable[Any] | None = None,
+    codebook: PathLike | np.ndarray | None = None,
+    workdir: PathLike | None = None,
+    skip_unreadable: bool = False,
+) -> Model:
+    """Learns a vocabulary and a classifier.
+
+    After `jax.distributed.initialize`, every host must make the same call. Each
+    reads only its share of the images, and all get the model.
+
+    Args:
+      images: Paths or arrays. Without `labels`: a `Dataset`, or what
+        `read_dataset` reads.
+      labels: For each image a name or number, or a list of them.
+      config: What `get_config` takes.
+      seed: Fixes the result.
+      groups: With `labels`, each image's source. Choosing C and calibrating keep
+        a group in one fold.
+      codebook: Ready [words, 128] words, or their .npy or .mat file.
+      workdir: Keeps finished stages, so that an interrupted fit picks up.
+      skip_unreadable: Leave out unreadable images, in place of failing.
+    """
+    started = time.perf_counter()
+    config, words = with_codebook(get_config(config), codebook)
+    check_seed(seed)
+    stages = Stages(workdir)
+    listed = as_dataset(images, labels, groups)
+    _check_classes(listed)
+    uses_dual(config, len(listed), feature_width(config, config.codebook.size))
+
+    found = scan(listed.images, config, skip_unreadable=skip_unreadable, across_hosts=True)
+    named = listed.select(found.rows)
+    _check_classes(named)
+    _warn_of_conflicts(named, found.hashes)
+    dataset = Dataset(found.images, named.classes, named.targets, named.groups)
+    settings, folds = config.classifier, []
+    if settings.c_grid or settings.calibrate:
+        folds = held_out_folds(dataset, found.hashes, settings.folds, seed)
+    log.info(
+        "Training on %s of %s%s",
+        plural(len(dataset), "image"),
+        plural(len(dataset.classes), "class"),
+        ", with any number of labels each" if dataset.multilabel else "",
+    )
+
+    encoder, learned = VocabularyLearner(dataset, found.hashes, seed, stages).learn(
+        config, words
+    )
+    with _training_features(dataset.images, found.hashes, encoder, stages) as features:
+        classifier, fitted = train_classifier(features, dataset, folds, encoder.config)
+    encoder.config.classifier.c = fitted.pop("c")
+    diagnostics = {
+        "seed": int(seed),
+        "images": len(dataset),
+        "skipped": found.skipped,
+        **learned,
+        **fitted,
+    }
+    log.info("Trained in %.0f s", time.perf_counter() - started)
+    return Model(
+        encoder.config,
+        dataset.classes,
+        encoder.vocabulary,
+        classifier,
+        dataset.multilabel,
+        frozenset(found.hashes),
+        diagnostics,
+    )
+
+
+def check_seed(seed: int) -> None:
+    """Fails for a seed that NumPy or JAX would refuse or wrap."""
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
+        raise InputError(f"The seed must be a whole number from 0 to 2³¹ - 1: {seed}.")
+
+
+def as_dataset(
+    images: Dataset | Images,
+    labels: Iterable[Any] | None,
+    groups: Iterable[Any] | None = None,
+    split: str = "train",
+) -> Dataset:
+    """The labelled images that the arguments of `fit` stand for."""
+    if labels is not None and not isinstance(images, Dataset):
+        return Dataset.from_labels(list_images(images), labels, groups)
+    if labels is None and groups is None:
+        if isinstance(images, Dataset):
+            return images
+        if isinstance(images, str | os.PathLike):
+            return read_dataset(images, split)
+    raise InputError(
+        "Give images with their labels, or else only a Dataset, a folder of class "
+        "folders or a CSV manifest."
+    )
+
+
+def _check_classes(dataset: Dataset) -> None:
+    counts = (dataset.targets > 0).sum(0)
+    if empty := [c for c, n in zip(dataset.classes, counts, strict=True) if not n]:
+        raise InputError(f"There is no readable image of {some(empty, 10)}.")
+    if len(dataset.classes) < 2:
+        raise InputError(
+            f"Training needs two or more classes, but found {some(dataset.classes) or 0}."
+            " If the class folders lie deeper, give the folder that holds them."
+        )
+
+
+def _warn_of_conflicts(dataset: Dataset, hashes: Sequence[str]) -> None:
+    copies = collections.defaultdict(list)
+    for row, digest in enumerate(hashes):
+        copies[digest].append(row)
+    conflicts = [
+        " = ".join(name_of(dataset.images[row], row) for row in rows)
+        for rows in copies.values()
+        if np.any(dataset.targets[rows] != dataset.targets[rows[0]])
+    ]
+    if conflicts:
+        log.warning("The same image has different labels: %s", some(conflicts, 10))
+
+
+@contextlib.contextmanager
+def _training_features(
+    images: Sequence[ImageSource], hashes: list[str], encoder: Encoder, stages: Stages
+) -> Iterator[Features]:
+    """This host's features: on disk if they exceed the budget or must be kept."""
+    config: ConfigDict = encoder.config
+    share = parallel.host_share(len(images))
+    stream = encode([images[row] for row in share], encoder)
+    gigabytes = 4 * len(share) * encoder.width / 1e9
+    fits = gigabytes <= config.runtime.memory_gb
+    if fits and stages.folder is None:
+        yield collect(stream, len(share), encoder.width)
+        return
+    settings = [config.image, config.descriptor, encoder.coding, encoder.pooling]
+    inputs = [hashes[share.start : share.stop], settings, encoder.vocabulary]
+    with tempfile.TemporaryDirectory(prefix="bvwc-") as scratch:
+        path = stages.path("features", inputs, ".f32") or Path(scratch, "features")
+        file = FeatureFile(path, len(share), encoder.width)
+        if not fits:
+            log.info("%.1f GB of features go to %s", gigabytes, path.parent)
+        if file.complete:
+            log.info("Reusing the finished stage features")
+        else:
+            file.write(stream)
+        yield file

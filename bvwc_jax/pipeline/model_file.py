@@ -1,0 +1,109 @@
+"""The model file: one .npz of arrays and a JSON header, read without pickle."""
+
+import json
+import zipfile
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.validation import feature_width
+from bvwc_jax.descriptors import hog
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import PathLike, as_path, replacing
+from bvwc_jax.pipeline.classifier import Classifier
+from bvwc_jax.pipeline.encode import Vocabulary
+
+FORMAT = "bvwc_jax model"
+VERSION = 1
+
+Fields = dict[str, Any]
+
+
+def write(path: PathLike, model: Fields) -> None:
+    """Writes the fields of a `Model`."""
+    named = {**model["vocabulary"]._asdict(), **model["classifier"]._asdict()}
+    arrays = {name: np.asarray(x) for name, x in named.items() if x is not None}
+    arrays["training_hashes"] = np.array(sorted(model["training_hashes"]), "S")
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "arrays": sorted(arrays),
+        "config": model["config"].to_dict(),
+        "classes": model["classes"],
+        "multilabel": model["multilabel"],
+        "diagnostics": model["diagnostics"],
+    }
+    arrays["header"] = np.array(json.dumps(header))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def is_model(path: PathLike) -> bool:
+    """Whether a file looks like a model, of any version."""
+    try:
+        with zipfile.ZipFile(as_path(path)) as archive:
+            return "header.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def read(path: PathLike) -> Fields:
+    """Gives the fields of a `Model`, or an `InputError` that names the cause."""
+    path = as_path(path)
+    if not path.is_file():
+        raise InputError(f"There is no model file {path}.")
+    if not is_model(path):
+        raise InputError(f"{path} is not a model file, or it is damaged or cut short.")
+    try:
+        with np.load(path) as stored:
+            return _fields(json.loads(stored["header"].item()), stored)
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from error
+    except Exception as error:  # zipfile, zlib, NumPy and json each have their own.
+        raise InputError(f"The model file {path} is damaged: {error!r}") from error
+
+
+def _fields(header: Fields, stored: Any) -> Fields:
+    if header["format"] != FORMAT:
+        raise InputError("it is not a model file.")
+    if header["version"] != VERSION:
+        raise InputError(
+            f"it has format version {header['version']}, and this release reads version "
+            f"{VERSION}. Upgrade bvwc_jax."
+        )
+    if missing := [name for name in header["arrays"] if name not in stored]:
+        raise InputError(f"it is damaged: the array {missing[0]} is missing.")
+    arrays = {name: stored[name] for name in header["arrays"]}
+    hashes = arrays.pop("training_hashes")
+    config, classes = get_config(header["config"]), tuple(header["classes"])
+    _check_arrays(arrays, feature_width(config, config.codebook.size), len(classes))
+    return {
+        "config": config,
+        "classes": classes,
+        "vocabulary": Vocabulary(*map(arrays.get, Vocabulary._fields)),
+        "classifier": Classifier(*map(arrays.get, Classifier._fields)),
+        "multilabel": header["multilabel"],
+        "training_hashes": frozenset(hashes.astype(str).tolist()),
+        "diagnostics": header["diagnostics"],
+    }
+
+
+def _check_arrays(arrays: Fields, width: int, classes: int) -> None:
+    words, dim = arrays["words"].shape
+    lengths = {name: len(array) for name, array in arrays.items()}
+    projected = "projection" in arrays or "embedding" in arrays
+    expected = {
+        "words": (words, dim if projected else hog.WIDTH),
+        "projection": (hog.WIDTH, dim),
+        "centers": (lengths.get("centers"), dim),
+        "first_level": (lengths.get("embedding"), hog.WIDTH),
+        "embedding": (lengths.get("first_level"), dim),
+        "weights": (lengths.get("support", width), classes),
+        "bias": (classes,),
+        "support": (lengths["weights"], width),
+        "calibration": (2,),
+    }
+    for name, array in arrays.items():
+        if array.shape != expected[name] or not np.isfinite(array).all():
+            raise InputError(f"it is damaged: the array {name} has a wrong shape or value.")

@@ -1,0 +1,102 @@
+"""Reads every image once, so that all faults are known before the long work."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.data.images import ImageSource, Picture, name_of, read_picture
+from bvwc_jax.errors import InputError
+from bvwc_jax.pipeline import parallel
+from bvwc_jax.progress import log, plural, progress, some
+
+# Enough for a few hundred large photos to be decoded only once.
+_KEPT_PIXELS = 512 * 300 * 300
+_FLAT = 0.02
+
+
+class Scan(NamedTuple):
+    """The readable images, and what is wrong with the others.
+
+    Attributes:
+      rows: Indices of the readable images.
+      images: Those images, the first few hundred already decoded.
+      hashes: Of their pixels, so a renamed or losslessly converted copy matches.
+      skipped: "name: cause" for each of the others.
+    """
+
+    rows: list[int]
+    images: list[ImageSource]
+    hashes: list[str]
+    skipped: list[str]
+
+
+def load(source: ImageSource, config: ConfigDict) -> Picture:
+    """Reads an image as the config says."""
+    image = config.image
+    return read_picture(source, image.max_side, image.min_side, image.range)
+
+
+def scan(
+    images: Sequence[ImageSource],
+    config: ConfigDict,
+    *,
+    skip_unreadable: bool = False,
+    across_hosts: bool = False,
+) -> Scan:
+    """Raises one `InputError` that names every unreadable image, or skips them."""
+    if not len(images):
+        raise InputError("There are no images.")
+    share = parallel.host_share(len(images)) if across_hosts else range(len(images))
+    loaded = list(images)
+
+    def inspect(row: int) -> tuple[str, str]:
+        try:
+            picture = load(images[row], config)
+        except InputError as error:
+            return "unreadable", str(error)
+        if (row - share.start) * config.image.max_side**2 < _KEPT_PIXELS:
+            loaded[row] = picture
+        levels = (picture.pixels * 65535 + 0.5).astype(np.uint16)
+        digest = hashlib.sha256(str(levels.shape).encode())
+        digest.update(levels.data)
+        kind = "flat" if levels.max() - levels.min() < _FLAT * 65535 else "fine"
+        return "pages" if picture.more_pages else kind, digest.hexdigest()[:32]
+
+    inspected = parallel.thread_map(inspect, share, config.runtime.threads)
+    found = list(progress(inspected, "Checking images", len(share)))
+    if across_hosts:
+        found = parallel.gather_lists(found)
+
+    def names(wanted: str) -> list[str]:
+        return [name_of(images[i], i) for i, f in enumerate(found) if f[0] == wanted]
+
+    causes = [cause for kind, cause in found if kind == "unreadable"]
+    skipped = [f"{n}: {c}" for n, c in zip(names("unreadable"), causes, strict=True)]
+    _report_unreadable(skipped, len(images), skip_unreadable)
+    if paged := names("pages"):
+        log.warning("Only the first page is used of %s", some(paged))
+    if flat := names("flat"):
+        log.warning(
+            "Almost no contrast in %s. If that is wrong for 16-bit or float images, "
+            "set image.range.",
+            some(flat),
+        )
+    rows = [row for row, (kind, _) in enumerate(found) if kind != "unreadable"]
+    return Scan(rows, [loaded[r] for r in rows], [found[r][1] for r in rows], skipped)
+
+
+def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:
+    if not problems:
+        return
+    count, listed = plural(len(problems), "image"), "\n  ".join(problems)
+    if len(problems) == total:
+        raise InputError(f"Cannot read {count}:\n  {listed}")
+    if not skip:
+        raise InputError(
+            f"Cannot read {count}:\n  {listed}\nMend or remove them, or pass "
+            "--skip_unreadable."
+        )
+    log.warning("Skipping %s:\n  %s", count, listed)
