@@ -1,0 +1,130 @@
+"""What all mains share: parsing, logging, JAX's settings and plain errors."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import jax
+import tqdm
+from absl import app, flags
+from PIL import Image
+
+from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.progress import log
+
+
+class Arguments(NamedTuple):
+    """What the command line holds besides flags."""
+
+    paths: list[str]
+    overrides: dict[str, str]
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+_HANDLER = _AboveBars()
+
+
+def run(
+    main: Callable[[Arguments], None],
+    values: flags.FlagValues,
+    usage: str | None,
+    argv: Sequence[str] | None = None,
+    *,
+    takes_paths: bool = False,
+) -> NoReturn:
+    """Runs an absl main with its own flags. A user's mistake shows no traceback."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    if {"-h", "--help", "--helpfull", "--helpshort"} & set(words):
+        print(f"{usage}\n{_flag_help(values)}")
+        sys.exit(0)
+
+    def parse(_: list[str]) -> Arguments:
+        flags.FLAGS(["bvwc"])
+        arguments = _parse(words, values)
+        if arguments.paths and not takes_paths:
+            raise InputError(f"Unexpected argument {arguments.paths[0]}. See --help.")
+        return arguments
+
+    def start(arguments: Arguments) -> None:
+        _configure()
+        main(arguments)
+        sys.stdout.flush()
+
+    try:
+        app.run(start, ["bvwc"], flags_parser=parse)
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(0)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+
+
+def require(*holders: flags.FlagHolder[str | None]) -> list[str]:
+    """The values of flags that must be given."""
+    if missing := [f"--{holder.name}" for holder in holders if not holder.value]:
+        raise InputError(f"Missing {' and '.join(missing)}. See --help.")
+    return [str(holder.value) for holder in holders]
+
+
+def _flag_help(values: flags.FlagValues) -> str:
+    lines = []
+    for name in values:
+        flag = values[name]
+        default = f" Default: {flag.default_unparsed}." if flag.default else ""
+        lines += [f"  --{name}", flags.text_wrap(flag.help + default, 80, " " * 6)]
+    return "\n".join(lines)
+
+
+def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
+    plain, overrides = ["bvwc"], {}
+    while words:
+        word = words.pop(0)
+        if word.startswith("--config.") and "config" in values:
+            key, equals, value = word.removeprefix("--config.").partition("=")
+            if not equals:
+                value = words.pop(0) if words and words[0][:2] != "--" else "true"
+            overrides[key] = value
+        elif word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            plain.append(f"--{name.replace('-', '_')}{equals}{value}")
+        else:
+            plain.append(word)
+    values.unparse_flags()
+    values.set_gnu_getopt()
+    try:
+        return Arguments(values(plain)[1:], overrides)
+    except flags.UnrecognizedFlagError as error:
+        hint = suggestion(f"--{error.flagname}", [f"--{name}" for name in values])
+        raise InputError(f"Unknown flag --{error.flagname}. {hint}") from None
+    except flags.Error as error:
+        raise InputError(str(error)) from None
+
+
+def _configure() -> None:
+    log.addHandler(_HANDLER)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # absl shows every library's notes, such as JAX's search for a TPU.
+    logging.getLogger().setLevel(logging.WARNING)
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "bvwc_jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # Our own threads overlap the work; handing it on to JAX's only adds waiting.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)

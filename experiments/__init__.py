@@ -1,0 +1,1 @@
+"""The papers' experiments and the benchmarks. Run them from the checkout."""

@@ -1,0 +1,130 @@
+"""Runs a table or figure of the papers, and resumes it if it was interrupted.
+
+    python -m experiments.classify --config=experiments/configs/bvwc_table1.py \\
+        --data=PATH --workdir=DIR [--config.splits=1] [--config.codebook.size=1024]
+
+Writes DIR/results.json after every step, and prints the table.
+"""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+from ml_collections import ConfigDict
+
+from bvwc_jax.cli import common
+from bvwc_jax.data import benchmarks
+from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.files import as_path, write_json
+from bvwc_jax.pipeline.encode import Encoder, encode
+from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.pipeline.stages import Stages
+from bvwc_jax.progress import log
+from experiments import machine, protocol, results_file, settings
+
+FLAGS = flags.FlagValues()
+_CONFIG = flags.DEFINE_string("config", None, "A file of experiments/configs.", FLAGS)
+_DATA = flags.DEFINE_string("data", None, "The data set's folder.", FLAGS)
+_WORKDIR = flags.DEFINE_string("workdir", None, "For results and caches.", FLAGS)
+_METHODS = flags.DEFINE_multi_string(
+    "method", None, "Run only this method. Can be repeated.", FLAGS
+)
+_DOWNLOAD = flags.DEFINE_bool("download", False, "Fetch the data into --data.", FLAGS)
+_MEMORY = flags.DEFINE_float(
+    "memory_gb", 2.0, "Room for features. More lets more methods share a pass.", flag_values=FLAGS
+)
+_TIME = flags.DEFINE_bool(
+    "time_encoding", False, "Only time each method's encoder, on an idle machine.", FLAGS
+)
+
+_TIMED_IMAGES = 100
+
+
+def main(arguments: common.Arguments) -> None:
+    """Runs the splits that results.json lacks."""
+    config_path, data, workdir = common.require(_CONFIG, _DATA, _WORKDIR)
+    config, pipelines = settings.load_experiment(config_path, arguments.overrides)
+    wanted = _METHODS.value or list(pipelines)
+    if unknown := [name for name in wanted if name not in pipelines]:
+        raise InputError(f"Unknown method {unknown[0]}. {suggestion(unknown[0], pipelines)}")
+    if _DOWNLOAD.value:
+        benchmarks.download(config.dataset, data)
+    benchmark = protocol.Benchmark.read(config, data)
+    path = as_path(workdir) / "results.json"
+    results = results_file.open_results(path, config, pipelines, benchmark.dataset)
+    chosen = {name: pipelines[name] for name in wanted}
+    if _TIME.value:
+        _time_encoders(benchmark, config, chosen, results, path)
+    else:
+        _run_splits(benchmark, config, chosen, results, path)
+    print(results_file.table(results))
+
+
+def _run_splits(
+    benchmark: protocol.Benchmark,
+    config: ConfigDict,
+    pipelines: dict[str, ConfigDict],
+    results: dict[str, Any],
+    path: Path,
+) -> None:
+    counts = {method.name: config.splits or method.splits for method in config.methods}
+    for index in range(max(counts.values())):
+        seed, started = config.first_seed + index, time.perf_counter()
+        pending = {
+            name: pipeline
+            for name, pipeline in pipelines.items()
+            if index < counts[name] and str(seed) not in results["methods"][name]["splits"]
+        }
+        if not pending:
+            continue
+        split, stages = benchmark.split(config, seed), Stages(path.parent)
+        for finished in protocol.run_split(
+            benchmark.dataset, split, pending, seed, stages, _MEMORY.value
+        ):
+            for name, result in finished.items():
+                log.info("Split %d, %s: %s", seed, name, result["scores"])
+                results["methods"][name]["splits"][str(seed)] = result
+            results["machine"] = machine.describe()
+            write_json(path, results)
+        log.info(
+            "Split %d took %.0f s; peak memory %.1f GB",
+            seed,
+            time.perf_counter() - started,
+            machine.peak_gigabytes(),
+        )
+
+
+def _time_encoders(
+    benchmark: protocol.Benchmark,
+    config: ConfigDict,
+    pipelines: dict[str, ConfigDict],
+    results: dict[str, Any],
+    path: Path,
+) -> None:
+    seed, images = config.first_seed, benchmark.dataset.images
+    learned = protocol.learn_encoders(
+        benchmark.dataset, benchmark.split(config, seed), pipelines, seed, Stages(path.parent)
+    )
+    sample = images[:: -(-len(images) // _TIMED_IMAGES)]
+    for name, (encoder, _) in learned.items():
+        results["methods"][name]["encoding_ms"] = _milliseconds(sample, encoder)
+        results["encoding_machine"] = machine.describe()
+        write_json(path, results)
+
+
+def _milliseconds(images: Any, encoder: Encoder) -> float:
+    """Per image, from decoded pixels to feature. Slow coders are timed once."""
+    pictures = scan(images, encoder.config).images
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 5):
+        started = time.perf_counter()
+        for _ in encode(pictures, encoder):
+            pass
+        times.append(time.perf_counter() - started)
+    return round(1000 * float(np.median(times[1:])) / len(pictures), 2)  # The first compiles.
+
+
+if __name__ == "__main__":
+    common.run(main, FLAGS, __doc__)

@@ -1,0 +1,86 @@
+"""What an experiment's config holds."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import convert, get_config, run_config_file
+from bvwc_jax.errors import InputError, suggestion
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """One row of a table.
+
+    Attributes:
+      name: As the table prints it.
+      preset: The pipeline's preset.
+      overrides: Departures from it, by dotted key.
+      splits: How many splits to run.
+      paper: The published score for each training size, in percent.
+    """
+
+    name: str
+    preset: str
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    splits: int = 3
+    paper: Mapping[int, float] = dataclasses.field(default_factory=dict)
+
+
+def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDict:
+    """An experiment's config. The keys below can be set, here or by flags."""
+    config = ConfigDict(
+        {
+            "dataset": dataset,
+            "methods": tuple(methods),
+            # Training images per class. VOC has fixed lists, and ignores this.
+            "train_sizes": (30,),
+            # Most test images per class; 0 is all the rest.
+            "max_test": 0,
+            # If not 0, score on the rest of this many training images per class,
+            # and leave the test images alone.
+            "validate_within": 0,
+            # Report from seed 0; develop from seed 100.
+            "first_seed": 0,
+            # If not 0, replaces every method's number of splits.
+            "splits": 0,
+            "clutter": False,
+        }
+    ).lock()
+    config.update(settings)
+    return config
+
+
+def load_experiment(
+    path: str, overrides: Mapping[str, str]
+) -> tuple[ConfigDict, dict[str, ConfigDict]]:
+    """The experiment, and each method's pipeline config by name.
+
+    An override with a dot in its key, such as codebook.size, is for every method.
+    """
+    config = run_config_file(path)
+    if not isinstance(config, ConfigDict) or "methods" not in config:
+        raise InputError(f"{path} is not an experiment; see experiments/configs.")
+    shared = {key: value for key, value in overrides.items() if "." in key}
+    known = [key for key in config if key != "methods"]
+    for key in overrides.keys() - shared.keys():
+        if key not in known:
+            raise InputError(f"Unknown config key {key}. {suggestion(key, known)}")
+        config[key] = convert(key, overrides[key], type(config[key]))
+    sizes = config.train_sizes
+    if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
+        raise InputError(f"train_sizes must be whole numbers above 0, not {sizes}.")
+    if min(config.max_test, config.first_seed, config.splits) < 0:
+        raise InputError("max_test, first_seed and splits cannot be negative.")
+    if config.validate_within and config.validate_within <= max(sizes):
+        raise InputError("validate_within must be above every one of train_sizes.")
+    pipelines = {
+        method.name: get_config(method.preset, {**method.overrides, **shared})
+        for method in config.methods
+    }
+    for pipeline in pipelines.values():
+        if pipeline.classifier.c_grid or pipeline.classifier.solver == "primal":
+            raise InputError("Experiments use the dual solver, and a fixed classifier.c.")
+    return config, pipelines
