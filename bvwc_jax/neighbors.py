@@ -129,12 +129,18 @@ def _search_by_groups(
     def search(tile: Array) -> Neighbors:
         queries, margin = extend(tile)
         scores = einsum("md,dn->mn", extended, queries.T)
-        _, best_groups = largest_by_packing(scores.reshape(groups, members, -1).max(1), k)
+        _, best_groups = largest_by_packing(
+            scores.reshape(groups, members, -1).max(1), k
+        )
         rows = best_groups[:, None] * members + jnp.arange(members)[:, None]
         flat = rows * len(tile) + jnp.arange(len(tile))
-        candidates = scores.ravel().at[flat].get(mode="clip", wrap_negative_indices=False)
+        candidates = (
+            scores.ravel().at[flat].get(mode="clip", wrap_negative_indices=False)
+        )
         best, slots = largest_by_packing(candidates.reshape(k * members, -1), k)
-        group = jnp.take_along_axis(best_groups, lax.div(slots, members), 0, mode="clip")
+        group = jnp.take_along_axis(
+            best_groups, lax.div(slots, members), 0, mode="clip"
+        )
         indices = jnp.minimum(group * members + lax.rem(slots, members), len(words) - 1)
         return Neighbors(indices.T, jnp.maximum(-2 * (best.T + margin), 0))
 

@@ -33,10 +33,16 @@ _METHODS = flags.DEFINE_multi_string(
 )
 _DOWNLOAD = flags.DEFINE_bool("download", False, "Fetch the data into --data.", FLAGS)
 _MEMORY = flags.DEFINE_float(
-    "memory_gb", 2.0, "Room for features. More lets more methods share a pass.", flag_values=FLAGS
+    "memory_gb",
+    2.0,
+    "Room for features. More lets more methods share a pass.",
+    flag_values=FLAGS,
 )
 _TIME = flags.DEFINE_bool(
-    "time_encoding", False, "Only time each method's encoder, on an idle machine.", FLAGS
+    "time_encoding",
+    False,
+    "Only time each method's encoder, on an idle machine.",
+    FLAGS,
 )
 
 _TIMED_IMAGES = 100
@@ -48,7 +54,9 @@ def main(arguments: common.Arguments) -> None:
     config, pipelines = settings.load_experiment(config_path, arguments.overrides)
     wanted = _METHODS.value or list(pipelines)
     if unknown := [name for name in wanted if name not in pipelines]:
-        raise InputError(f"Unknown method {unknown[0]}. {suggestion(unknown[0], pipelines)}")
+        raise InputError(
+            f"Unknown method {unknown[0]}. {suggestion(unknown[0], pipelines)}"
+        )
     if _DOWNLOAD.value:
         benchmarks.download(config.dataset, data)
     benchmark = protocol.Benchmark.read(config, data)
@@ -75,7 +83,8 @@ def _run_splits(
         pending = {
             name: pipeline
             for name, pipeline in pipelines.items()
-            if index < counts[name] and str(seed) not in results["methods"][name]["splits"]
+            if index < counts[name]
+            and str(seed) not in results["methods"][name]["splits"]
         }
         if not pending:
             continue
@@ -105,7 +114,11 @@ def _time_encoders(
 ) -> None:
     seed, images = config.first_seed, benchmark.dataset.images
     learned = protocol.learn_encoders(
-        benchmark.dataset, benchmark.split(config, seed), pipelines, seed, Stages(path.parent)
+        benchmark.dataset,
+        benchmark.split(config, seed),
+        pipelines,
+        seed,
+        Stages(path.parent),
     )
     sample = images[:: -(-len(images) // _TIMED_IMAGES)]
     for name, (encoder, _) in learned.items():
@@ -123,7 +136,9 @@ def _milliseconds(images: Any, encoder: Encoder) -> float:
         for _ in encode(pictures, encoder):
             pass
         times.append(time.perf_counter() - started)
-    return round(1000 * float(np.median(times[1:])) / len(pictures), 2)  # The first compiles.
+    return round(
+        1000 * float(np.median(times[1:])) / len(pictures), 2
+    )  # The first compiles.
 
 
 if __name__ == "__main__":

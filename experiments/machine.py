@@ -14,7 +14,9 @@ def describe() -> dict[str, Any]:
     """What to record beside a figure."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    fields = {k.strip(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
+    fields = {
+        k.strip(): v.strip() for k, _, v in (line.partition(":") for line in lines)
+    }
     return {
         "cpu": fields.get("model name", platform.processor()),
         "cpu_family": fields.get("cpu family"),

@@ -37,7 +37,9 @@ class Benchmark(NamedTuple):
     def read(cls, config: ConfigDict, root: str) -> "Benchmark":
         """Reads the data set that an experiment names."""
         if config.dataset != "voc2007":
-            found = benchmarks.read_benchmark(config.dataset, root, clutter=config.clutter)
+            found = benchmarks.read_benchmark(
+                config.dataset, root, clutter=config.clutter
+            )
             return cls(found, None)
         train, test = voc.read_voc(root, "trainval"), voc.read_voc(root, "test")
         targets = np.concatenate([train.targets, test.targets])
@@ -53,7 +55,9 @@ class Benchmark(NamedTuple):
         if not within:
             return per_class_split(self.dataset, sizes, config.max_test, seed)
         split = per_class_split(self.dataset, [*sizes, within], 0, seed)
-        return {n: (split[n][0], np.setdiff1d(split[within][0], split[n][0])) for n in sizes}
+        return {
+            n: (split[n][0], np.setdiff1d(split[within][0], split[n][0])) for n in sizes
+        }
 
 
 def learn_encoders(
@@ -95,7 +99,9 @@ def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[st
     passes: list[list[str]] = []
 
     def pixels(name: str) -> str:
-        return fingerprint(encoders[name].config.image, encoders[name].config.descriptor)
+        return fingerprint(
+            encoders[name].config.image, encoders[name].config.descriptor
+        )
 
     def order(name: str) -> tuple[str, str]:
         return pixels(name), fingerprint(encoders[name].vocabulary.words)
@@ -117,7 +123,9 @@ def _run_pass(
     train = list(dict.fromkeys(np.concatenate([rows for rows, _ in split.values()])))
     rest = np.setdiff1d(np.concatenate([rows for _, rows in split.values()]), train)
     features = [aligned_zeros(len(train), encoder.width) for encoder in encoders]
-    for row, found in enumerate(encode_with_each(dataset.select(train).images, encoders)):
+    for row, found in enumerate(
+        encode_with_each(dataset.select(train).images, encoders)
+    ):
         for matrix, feature in zip(features, found, strict=True):
             matrix[row] = feature
 
@@ -135,11 +143,14 @@ def _run_pass(
     for start in range(0, len(rest), _SCORING_BATCH):
         batches = zip(*itertools.islice(stream, _SCORING_BATCH), strict=True)
         for index, batch in enumerate(batches):
-            scores[index, rest[start : start + _SCORING_BATCH]] = classifiers[index].scores(
-                np.stack(batch), encoders[index].config.classifier.kernel
-            )
+            scores[index, rest[start : start + _SCORING_BATCH]] = classifiers[
+                index
+            ].scores(np.stack(batch), encoders[index].config.classifier.kernel)
     return [
-        {**_score(dataset, split, found), "svm": dict(zip(map(str, split), fit, strict=True))}
+        {
+            **_score(dataset, split, found),
+            "svm": dict(zip(map(str, split), fit, strict=True)),
+        }
         for found, fit in zip(scores, fits, strict=True)
     ]
 
@@ -161,14 +172,21 @@ def _fit_each_size(
         for length in lengths
     ]
     coefficients = np.hstack(
-        [np.pad(svm.weights, ((0, len(gram) - len(svm.weights)), (0, 0))) for svm in svms]
+        [
+            np.pad(svm.weights, ((0, len(gram) - len(svm.weights)), (0, 0)))
+            for svm in svms
+        ]
     )
     bias = np.hstack([svm.bias for svm in svms])
     if settings.kernel == "linear":
         classifier = Classifier(dual.primal_weights(on_device, coefficients), bias)
     else:
         classifier = Classifier(coefficients, bias, on_device)
-    return classifier, gram @ coefficients + bias, [svm_diagnostics(svm) for svm in svms]
+    return (
+        classifier,
+        gram @ coefficients + bias,
+        [svm_diagnostics(svm) for svm in svms],
+    )
 
 
 def _score(dataset: Dataset, split: Split, scores: np.ndarray) -> dict[str, Any]:

@@ -18,7 +18,10 @@ Results = dict[str, Any]
 
 
 def open_results(
-    path: Path, config: ConfigDict, pipelines: Mapping[str, ConfigDict], dataset: Dataset
+    path: Path,
+    config: ConfigDict,
+    pipelines: Mapping[str, ConfigDict],
+    dataset: Dataset,
 ) -> Results:
     """The results so far. Fails if they came from other settings or other data."""
     check_writable(path)
@@ -26,7 +29,9 @@ def open_results(
     sizes = [Path(str(image)).stat().st_size for image in dataset.images]
     protocol["data"] = fingerprint(dataset.classes, dataset.targets, sizes)
     protocol = json.loads(json.dumps(protocol))
-    results = read_results(path) if path.exists() else {"protocol": protocol, "methods": {}}
+    results = (
+        read_results(path) if path.exists() else {"protocol": protocol, "methods": {}}
+    )
     _require_same(path, results["protocol"], protocol)
     for method in config.methods:
         pipeline = pipelines[method.name]
@@ -42,9 +47,15 @@ def read_results(path: Path) -> Results:
     """Reads a results file."""
     try:
         results = json.loads(path.read_text("utf-8"))
-        return {**results, "protocol": results["protocol"], "methods": results["methods"]}
+        return {
+            **results,
+            "protocol": results["protocol"],
+            "methods": results["methods"],
+        }
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or not an experiment's results.") from None
+        raise InputError(
+            f"{path} is damaged, or not an experiment's results."
+        ) from None
 
 
 def _require_same(path: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:

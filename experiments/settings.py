@@ -82,5 +82,7 @@ def load_experiment(
     }
     for pipeline in pipelines.values():
         if pipeline.classifier.c_grid or pipeline.classifier.solver == "primal":
-            raise InputError("Experiments use the dual solver, and a fixed classifier.c.")
+            raise InputError(
+                "Experiments use the dual solver, and a fixed classifier.c."
+            )
     return config, pipelines

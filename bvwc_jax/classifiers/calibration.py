@@ -43,7 +43,9 @@ def fit_calibration(scores: Array, targets: Array, *, multilabel: bool) -> Array
         return -jnp.sum(truth * jax.nn.log_softmax(logits))
 
     def newton(_: int, calibration: Array) -> Array:
-        curvature = jax.hessian(loss)(calibration) + 1e-2 * jnp.eye(2, dtype=jnp.float32)
+        curvature = jax.hessian(loss)(calibration) + 1e-2 * jnp.eye(
+            2, dtype=jnp.float32
+        )
         step = jnp.linalg.solve(curvature, jax.grad(loss)(calibration))
         trials = calibration - as_float(0.5 ** jnp.arange(8))[:, None] * step
         # A negative slope would turn the ranking round.

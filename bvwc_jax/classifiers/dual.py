@@ -13,6 +13,8 @@ from bvwc_jax.numerics import TINY, Scalar, as_float, einsum, matmul
 _STEPS_PER_CHECK = 10
 _STEPS_PER_FACTORIZATION = 100
 _RELAXATION = 1.7
+# In units of the features' variance. On Caltech-101, 1 takes four times the steps.
+_FIRST_PENALTY = 7.0
 
 
 class Svm(NamedTuple):
@@ -85,7 +87,9 @@ def fit_kernel_svm(
         objective = jnp.sum(0.5 * free * scores + loss, 0)
         # The gap as a sum of terms that are not negative, so nothing cancels.
         alpha, apart = targets * feasible, free - feasible
-        gap = loss + alpha * (alpha * ridge / 2 - slack) + 0.5 * apart * scores_of(apart)
+        gap = (
+            loss + alpha * (alpha * ridge / 2 - slack) + 0.5 * apart * scores_of(apart)
+        )
         return _Admm(
             free,
             feasible,
@@ -112,14 +116,18 @@ def fit_kernel_svm(
                 # inverse's rounding error as the changes shrink.
                 pull = penalty * (feasible - state.free) - multiplier
                 free = state.free + matmul(inverse, state.slope + pull)
-                point = feasible + _RELAXATION * (free - feasible) + multiplier / penalty
+                point = (
+                    feasible + _RELAXATION * (free - feasible) + multiplier / penalty
+                )
                 feasible = targets * jnp.maximum(targets * point, 0)
                 return free, feasible, penalty * (point - feasible)
 
             return check(state, *lax.fori_loop(0, _STEPS_PER_CHECK, step, state[:3]))
 
         end = lax.while_loop(
-            lambda s: unfinished(s) & (s.steps < start.steps + _STEPS_PER_FACTORIZATION),
+            lambda s: (
+                unfinished(s) & (s.steps < start.steps + _STEPS_PER_FACTORIZATION)
+            ),
             run,
             start,
         )
@@ -134,11 +142,14 @@ def fit_kernel_svm(
     smallest_penalty = 3e-7 * (jnp.trace(gram) + len(gram))
     spread = jnp.maximum(jnp.trace(gram) / len(gram) - gram.mean(), 0)
     zeros, ones = jnp.zeros_like(targets), jnp.ones(targets.shape[1], jnp.float32)
-    penalty = jnp.maximum(jnp.sqrt(spread * (spread + ridge)), smallest_penalty)
+    penalty = _FIRST_PENALTY * jnp.sqrt(spread * (spread + ridge))
+    penalty = jnp.maximum(penalty, smallest_penalty)
     end = lax.while_loop(
         unfinished,
         run_with_one_inverse,
-        _Admm(zeros, zeros, zeros, targets, as_float(penalty), ones, ones, jnp.int32(0)),
+        _Admm(
+            zeros, zeros, zeros, targets, as_float(penalty), ones, ones, jnp.int32(0)
+        ),
     )
     converged = end.gap.max() <= tolerance
     return Svm(end.free, end.free.sum(0), end.objective, end.gap, end.steps, converged)

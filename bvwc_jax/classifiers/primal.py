@@ -70,7 +70,9 @@ def propose(state: PrimalState, pull: Array, targets: Array, c: Scalar) -> Prima
 
 
 @functools.partial(jax.jit, donate_argnames="state")
-def advance(state: PrimalState, change: Array, targets: Array, c: Scalar) -> PrimalState:
+def advance(
+    state: PrimalState, change: Array, targets: Array, c: Scalar
+) -> PrimalState:
     """Steps to the line's minimum, given change = features @ direction[:, :-1]ᵀ.
 
     Along a line the objective is piecewise quadratic in the scores, so the search

@@ -128,3 +128,22 @@ def _configure() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # Our own threads overlap the work; handing it on to JAX's only adds waiting.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def skip_flag(values: flags.FlagValues) -> flags.FlagHolder[bool]:
+    """Defines --skip_unreadable."""
+    return flags.DEFINE_bool(
+        "skip_unreadable", False, "Leave out unreadable images, and count them.", values
+    )
+
+
+def model_flag(values: flags.FlagValues) -> flags.FlagHolder[str | None]:
+    """Defines --model."""
+    return flags.DEFINE_string("model", None, "The model's .npz file.", values)
+
+
+def data_flag(values: flags.FlagValues) -> flags.FlagHolder[str | None]:
+    """Defines --data."""
+    return flags.DEFINE_string(
+        "data", None, "A folder of class folders, or a CSV manifest.", values
+    )

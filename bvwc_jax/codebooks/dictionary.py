@@ -71,10 +71,14 @@ def learn_dictionary(
         objective += ridge * squared_norm(weights) + sparsity * jnp.abs(weights).sum(1)
 
         memory = as_float(1 - 1 / (index + 1)) ** 4
-        usage = (memory * usage).at[indices[:, :, None], indices[:, None]].add(
-            weights[:, :, None] * weights[:, None]
+        usage = (
+            (memory * usage)
+            .at[indices[:, :, None], indices[:, None]]
+            .add(weights[:, :, None] * weights[:, None])
         )
-        targets = (memory * targets).at[indices].add(weights[:, :, None] * batch[:, None])
+        targets = (
+            (memory * targets).at[indices].add(weights[:, :, None] * batch[:, None])
+        )
 
         def solve_atom(atom: Array, words: Array) -> Array:
             error = targets[atom] - matmul(usage[atom], words)

@@ -120,7 +120,9 @@ def update(
     last = converged | (state.iterations + 1 >= iterations)
     means = found.sums / jnp.maximum(found.counts, 1)[:, None]
     step = jnp.where(last | (state.iterations == 0), 1, RELAXATION)
-    words = jnp.where(empty[:, None], state.words, state.words + step * (means - state.words))
+    words = jnp.where(
+        empty[:, None], state.words, state.words + step * (means - state.words)
+    )
     words = jnp.where(reseed[:, None], found.outliers.at[rank].get(mode="clip"), words)
     return KMeansResult(
         words, found.counts + reseed, objective, state.iterations + 1, converged

@@ -111,7 +111,9 @@ def optimize_codebook(
         )
         codes = _refit(batch, words, selected)
         residuals = batch - codes.reconstruct(words)
-        unit = codes.weights * lax.rsqrt(squared_norm(codes.weights, keepdims=True) + TINY)
+        unit = codes.weights * lax.rsqrt(
+            squared_norm(codes.weights, keepdims=True) + TINY
+        )
         words = words.at[codes.indices].add(
             2 * (rate * unit)[:, :, None] * residuals[:, None]
         )

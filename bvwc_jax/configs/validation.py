@@ -131,7 +131,8 @@ def _check_combinations(config: ConfigDict) -> None:
         "codebook.size counts all words, so codebook.subspaces must divide it.",
     )
     _require(
-        coding.method == "vq" or coding.neighbors <= codebook.size // codebook.subspaces,
+        coding.method == "vq"
+        or coding.neighbors <= codebook.size // codebook.subspaces,
         f"coding.neighbors ({coding.neighbors}) exceeds the words to choose from "
         f"(codebook.size: {codebook.size}).",
     )

@@ -51,7 +51,9 @@ def find_images(folder: Path) -> list[Path]:
     files = list(_walk(folder))
     others = [file for file in files if file.suffix.lower() not in SUFFIXES]
     if others:
-        log.warning("Ignored %s: %s", plural(len(others), "non-image file"), some(others))
+        log.warning(
+            "Ignored %s: %s", plural(len(others), "non-image file"), some(others)
+        )
     return [file for file in files if file.suffix.lower() in SUFFIXES]
 
 

@@ -73,7 +73,9 @@ def _read_table(path: Path) -> tuple[list[str], list[Row]]:
         )
         rows = [(start + reader.line_num, [c.strip() for c in row]) for row in reader]
     except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV; check its quotes: {error}") from None
+        raise InputError(
+            f"{path} is not valid CSV; check its quotes: {error}"
+        ) from None
     if twice := [column for column in _COLUMNS if header.count(column) > 1]:
         raise InputError(f"{path} has the column {twice[0]} twice.")
     return header, [row for row in rows if any(row[1])]

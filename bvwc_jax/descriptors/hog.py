@@ -34,9 +34,7 @@ class Patches(NamedTuple):
     mask: Array
 
 
-def count_patches(
-    shape: Sequence[int], patch_sizes: Sequence[int], stride: int
-) -> int:
+def count_patches(shape: Sequence[int], patch_sizes: Sequence[int], stride: int) -> int:
     """Counts the patches that fit in an image of this (height, width)."""
     return sum(
         max(0, (shape[0] - size) // stride + 1)

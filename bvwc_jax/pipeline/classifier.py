@@ -123,7 +123,12 @@ def train_classifier(
         support = solver.features
     classifier = jax.device_get(Classifier(weights, svm.bias, support, fitted))
     name = "dual" if isinstance(solver, DualSolver) else "primal"
-    return classifier, {**diagnostics, "c": c, "svm_solver": name, **svm_diagnostics(svm)}
+    return classifier, {
+        **diagnostics,
+        "c": c,
+        "svm_solver": name,
+        **svm_diagnostics(svm),
+    }
 
 
 def svm_diagnostics(svm: dual.Svm) -> dict[str, Any]:

@@ -49,7 +49,11 @@ def with_codebook(
     if codebook is None:
         return config, None
     settings = config.codebook
-    if settings.method == "bilevel_spectral" or settings.pca_dim or settings.subspaces > 1:
+    if (
+        settings.method == "bilevel_spectral"
+        or settings.pca_dim
+        or settings.subspaces > 1
+    ):
         raise InputError(
             "A ready codebook has no projection or subspaces. Use a preset that needs "
             "none, such as llc, llc2010, lsac or vq."

@@ -57,7 +57,11 @@ def describe(
     """Describes the result of `pad_image`."""
     pixels, size = image
     patches = hog.dense_hog(
-        pixels, patch_sizes=sizes, stride=stride, contrast_threshold=threshold, size=size
+        pixels,
+        patch_sizes=sizes,
+        stride=stride,
+        contrast_threshold=threshold,
+        size=size,
     )
     # Rounding the rows up lets many shapes share the later stages' compilations.
     rows = 1 << (hog.count_patches(pixels.shape, sizes, stride) - 1).bit_length()

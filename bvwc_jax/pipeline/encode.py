@@ -75,7 +75,9 @@ class Encoder(NamedTuple):
         """The coder's name and arguments, in a form that can be static."""
         coding = self.config.coding
         wanted = _arguments(coding.method)
-        return coding.method, tuple(item for item in coding.items() if item[0] in wanted)
+        return coding.method, tuple(
+            item for item in coding.items() if item[0] in wanted
+        )
 
     @property
     def pooling(self) -> Options:
@@ -122,14 +124,21 @@ def code(
 
     tile = _CODING_TILE if parallel.on_cpu() else len(points)
     codes = map_tiles(code_rows, (points, located.indices), tile, image.count)
-    return codes._replace(weights=jnp.abs(codes.weights)) if method == "sparse" else codes
+    return (
+        codes._replace(weights=jnp.abs(codes.weights)) if method == "sparse" else codes
+    )
 
 
 def pool(image: Described, codes: Codes, num_words: int, pooling: Options) -> Array:
     """An image's feature."""
     patches = image.patches
     return spatial_pyramid(
-        codes, patches.positions, image.size, num_words, mask=patches.mask, **dict(pooling)
+        codes,
+        patches.positions,
+        image.size,
+        num_words,
+        mask=patches.mask,
+        **dict(pooling),
     )
 
 
@@ -153,12 +162,19 @@ def encode_with_each(
     spaces = [tuple(map(id, encoder.vocabulary)) for encoder in encoders]
     searches = {}
     for space, encoder in dict(zip(spaces, encoders, strict=True)).items():
-        k = max(e.neighbors for s, e in zip(spaces, encoders, strict=True) if s == space)
-        searches[space] = parallel.batched(locate, k), parallel.replicate(encoder.vocabulary)
+        k = max(
+            e.neighbors for s, e in zip(spaces, encoders, strict=True) if s == space
+        )
+        searches[space] = (
+            parallel.batched(locate, k),
+            parallel.replicate(encoder.vocabulary),
+        )
     finishes = [parallel.batched(_code_and_pool, e.coding, e.pooling) for e in encoders]
 
     def encode(batch: Described) -> list[Array]:
-        located = {space: run(batch, shared) for space, (run, shared) in searches.items()}
+        located = {
+            space: run(batch, shared) for space, (run, shared) in searches.items()
+        }
         return [
             finish((batch, located[space]), searches[space][1].words)
             for finish, space in zip(finishes, spaces, strict=True)

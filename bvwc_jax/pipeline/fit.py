@@ -65,12 +65,14 @@ def fit(
     check_seed(seed)
     stages = Stages(workdir)
     listed = as_dataset(images, labels, groups)
-    _check_classes(listed)
+    check_classes(listed)
     uses_dual(config, len(listed), feature_width(config, config.codebook.size))
 
-    found = scan(listed.images, config, skip_unreadable=skip_unreadable, across_hosts=True)
+    found = scan(
+        listed.images, config, skip_unreadable=skip_unreadable, across_hosts=True
+    )
     named = listed.select(found.rows)
-    _check_classes(named)
+    check_classes(named)
     _warn_of_conflicts(named, found.hashes)
     dataset = Dataset(found.images, named.classes, named.targets, named.groups)
     settings, folds = config.classifier, []
@@ -134,7 +136,8 @@ def as_dataset(
     )
 
 
-def _check_classes(dataset: Dataset) -> None:
+def check_classes(dataset: Dataset) -> None:
+    """Fails unless there are two or more classes, each with an image."""
     counts = (dataset.targets > 0).sum(0)
     if empty := [c for c, n in zip(dataset.classes, counts, strict=True) if not n]:
         raise InputError(f"There is no readable image of {some(empty, 10)}.")

@@ -61,7 +61,7 @@ class Model:
 
     def encode(self, images: Images) -> np.ndarray:
         """The [n, width] pooled features."""
-        return _encode(images, Encoder(self.config, self.vocabulary))
+        return encode_images(images, Encoder(self.config, self.vocabulary))
 
     def scores(self, images: Images) -> np.ndarray:
         """The [n, classes] SVM scores, which are not probabilities."""
@@ -103,7 +103,7 @@ def encode(
       codebook: [words, 128] words, or their .npy or .mat file.
       config: What `get_config` takes.
     """
-    return _encode(images, codebook_encoder(codebook, config))
+    return encode_images(images, codebook_encoder(codebook, config))
 
 
 def codebook_encoder(codebook: PathLike | np.ndarray, config: ConfigLike) -> Encoder:
@@ -114,7 +114,8 @@ def codebook_encoder(codebook: PathLike | np.ndarray, config: ConfigLike) -> Enc
     return Encoder(resolved, Vocabulary(words))
 
 
-def _encode(images: Images, encoder: Encoder) -> np.ndarray:
+def encode_images(images: Images, encoder: Encoder) -> np.ndarray:
+    """Checks all the images, then gives their features."""
     found = scan(list_images(images), encoder.config).images
     return collect(stream_features(found, encoder), len(found), encoder.width)
 

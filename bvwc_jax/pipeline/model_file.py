@@ -106,4 +106,6 @@ def _check_arrays(arrays: Fields, width: int, classes: int) -> None:
     }
     for name, array in arrays.items():
         if array.shape != expected[name] or not np.isfinite(array).all():
-            raise InputError(f"it is damaged: the array {name} has a wrong shape or value.")
+            raise InputError(
+                f"it is damaged: the array {name} has a wrong shape or value."
+            )

@@ -22,9 +22,13 @@ def average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
 def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
     """The mean AP of the classes that have images."""
     present = np.flatnonzero((targets > 0).any(0))
-    return float(np.mean([average_precision(scores[:, c], targets[:, c]) for c in present]))
+    return float(
+        np.mean([average_precision(scores[:, c], targets[:, c]) for c in present])
+    )
 
 
 def headline(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> float:
     """Mean AP for multi-label data, and otherwise mean per-class accuracy."""
-    return (mean_average_precision if multilabel else mean_class_accuracy)(scores, targets)
+    return (mean_average_precision if multilabel else mean_class_accuracy)(
+        scores, targets
+    )

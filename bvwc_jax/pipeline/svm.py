@@ -94,12 +94,16 @@ class PrimalSolver:
     def _pull(self, residuals: np.ndarray) -> np.ndarray:
         blocks = _Blocks(self._block, self._features, residuals)
         total = np.zeros((residuals.shape[1], self._features.shape[1]), np.float32)
-        for part in parallel.map_items(parallel.batched(_pull), blocks, None, self._threads):
+        for part in parallel.map_items(
+            parallel.batched(_pull), blocks, None, self._threads
+        ):
             total += part
         return parallel.gather_rows(total[None]).sum(0)
 
     def _change(self, direction: np.ndarray) -> np.ndarray:
         blocks = _Blocks(self._block, self._features)
-        parts = parallel.map_items(parallel.batched(_change), blocks, direction, self._threads)
+        parts = parallel.map_items(
+            parallel.batched(_change), blocks, direction, self._threads
+        )
         rows = np.concatenate([direction[:0], *parts])[: len(self._features)]
         return parallel.gather_rows(rows)

@@ -98,7 +98,11 @@ class VocabularyLearner:
     def _cluster(self, config: ConfigDict, points: np.ndarray, size: int) -> Arrays:
         size = max(1, min(size, len(points) // _POINTS_PER_WORD))
         result = clustering.cluster(
-            self._key(0), points, size, config.codebook.iterations, config.runtime.threads
+            self._key(0),
+            points,
+            size,
+            config.codebook.iterations,
+            config.runtime.threads,
         )
         log.info("k-means: %d words, objective %.4g", size, result.objective)
         return {"words": result.words, "kmeans_objective": result.objective}
@@ -155,7 +159,9 @@ class VocabularyLearner:
         return self._stages.run("dictionary", inputs, compute)
 
     def _words_per_class(self, config: ConfigDict) -> int:
-        needed = -(-_POINTS_PER_WORD * config.codebook.size // len(self._dataset.classes))
+        needed = -(
+            -_POINTS_PER_WORD * config.codebook.size // len(self._dataset.classes)
+        )
         return max(config.codebook.words_per_class, needed)
 
     def _sample_classes(self, config: ConfigDict) -> list[np.ndarray]:
@@ -221,7 +227,10 @@ class VocabularyLearner:
             del found["projection"]
             return found
         # With no more words than neighbours, there is no negative to learn from.
-        if method == "passive_aggressive" and len(found["words"]) > config.coding.neighbors:
+        if (
+            method == "passive_aggressive"
+            and len(found["words"]) > config.coding.neighbors
+        ):
             found |= self._stages.run(
                 "projection",
                 [inputs, config.projection, config.coding.neighbors],
@@ -238,7 +247,9 @@ class VocabularyLearner:
 
         def rule_of(label: int) -> np.ndarray:
             # Repeating a class's words gives all classes one compiled shape.
-            own = np.resize(np.arange(*starts[label : label + 2]), first["used"].shape[1])
+            own = np.resize(
+                np.arange(*starts[label : label + 2]), first["used"].shape[1]
+            )
             rule = projection.rule_words(
                 clustering.padded(samples[label], longest)[0],
                 second["first_level"][own],
@@ -248,7 +259,9 @@ class VocabularyLearner:
             )
             return np.asarray(rule)[: len(samples[label])]
 
-        rules = parallel.thread_map(rule_of, range(len(samples)), config.runtime.threads)
+        rules = parallel.thread_map(
+            rule_of, range(len(samples)), config.runtime.threads
+        )
         rule = np.concatenate(list(rules))
         result = projection.learn_projection(
             self._key(4),
@@ -269,7 +282,9 @@ class VocabularyLearner:
             result.recall,
             result.initial_recall,
         )
-        scalars = {f"projection_{k}": v for k, v in result._asdict().items() if not v.ndim}
+        scalars = {
+            f"projection_{k}": v for k, v in result._asdict().items() if not v.ndim
+        }
         return {"projection": result.projection, **scalars}
 
     def _points(self, config: ConfigDict, found: Arrays) -> np.ndarray:
@@ -286,7 +301,9 @@ class VocabularyLearner:
             support=config.coding.support,
             locality=config.coding.locality,
         )
-        log.info("σ = %.3g, for about %d words a descriptor", sigma, config.coding.support)
+        log.info(
+            "σ = %.3g, for about %d words a descriptor", sigma, config.coding.support
+        )
         return float(sigma)
 
     def _optimized(self, config: ConfigDict, found: Arrays) -> Arrays:
@@ -321,4 +338,6 @@ class VocabularyLearner:
 
         inputs = self._inputs(config, "samples", "optimize_steps", "optimize_batch")
         settings = [coding.locality, coding.sigma, coding.threshold]
-        return self._stages.run("optimized", [inputs, settings, found["words"]], compute)
+        return self._stages.run(
+            "optimized", [inputs, settings, found["words"]], compute
+        )

@@ -26,12 +26,17 @@ FIGURES: dict[str, dict[str, dict[str, Any]]] = {
     "Figure 7: constraint": {
         "Unconstrained": {"coding.constraint": "none"},
         "Non-negative": {"coding.constraint": "nonnegative"},
-        "Non-negative, shift-invariant": {"coding.constraint": "nonnegative_shift_invariant"},
+        "Non-negative, shift-invariant": {
+            "coding.constraint": "nonnegative_shift_invariant"
+        },
     },
     "Figure 8: pooling": {
         "Max pooling, sum norm": {"pooling.normalization": "sum"},
         "Sum pooling, L2 norm": {"pooling.method": "sum"},
-        "Sum pooling, sum norm": {"pooling.method": "sum", "pooling.normalization": "sum"},
+        "Sum pooling, sum norm": {
+            "pooling.method": "sum",
+            "pooling.normalization": "sum",
+        },
     },
 }
 

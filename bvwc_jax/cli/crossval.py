@@ -1,0 +1,91 @@
+"""Estimates accuracy on held-out folds, and compares presets on the same ones.
+
+Usage: bvwc crossval --data=PATH [--config=bvwc,llc] [--folds=K] [--workdir=DIR]
+
+Folds are stratified. A manifest's groups, and copies of an image, stay in one fold.
+"""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.data.sources import read_dataset
+from bvwc_jax.errors import InputError
+from bvwc_jax.evaluation.crossval import cross_validate
+from bvwc_jax.evaluation.metrics import percent
+from bvwc_jax.files import as_path, write_json
+from bvwc_jax.progress import plural
+
+FLAGS = flags.FlagValues()
+_DATA = common.data_flag(FLAGS)
+_CONFIGS = flags.DEFINE_multi_string(
+    "config", "bvwc", "Presets or FILE.py, separated by commas or repeated.", FLAGS
+)
+_FOLDS = flags.DEFINE_integer(
+    "folds", 4, "Splits in each repeat.", 2, flag_values=FLAGS
+)
+_REPEATS = flags.DEFINE_integer(
+    "repeats", 1, "Times to reshuffle.", 1, flag_values=FLAGS
+)
+_BY_FOLDER = flags.DEFINE_bool(
+    "group_by_folder",
+    False,
+    "Take the name of the folder that holds an image, as in CLASS/SLIDE/1.png, as its group.",
+    FLAGS,
+)
+_SEED = flags.DEFINE_integer(
+    "seed", 0, "Fixes the splits and the result.", flag_values=FLAGS
+)
+_WORKDIR = flags.DEFINE_string("workdir", None, "For crossval.json.", FLAGS)
+_SKIP = common.skip_flag(FLAGS)
+
+
+def main(arguments: common.Arguments) -> None:
+    """Cross-validates."""
+    (data,) = common.require(_DATA)
+    names = [name.strip() for value in _CONFIGS.value for name in value.split(",")]
+    configs = {name: get_config(name, arguments.overrides) for name in names if name}
+    if not configs:
+        raise InputError("--config names no preset.")
+    path = as_path(_WORKDIR.value) / "crossval.json" if _WORKDIR.value else None
+    if path:
+        check_output(path, "from bvwc", begins_with('"metric"', 8))
+    dataset = read_dataset(data)
+    if _BY_FOLDER.value:
+        groups = tuple(Path(str(image)).parent.name for image in dataset.images)
+        dataset = dataclasses.replace(dataset, groups=groups)
+    results = cross_validate(
+        dataset,
+        configs,
+        folds=_FOLDS.value,
+        repeats=_REPEATS.value,
+        seed=_SEED.value,
+        skip_unreadable=_SKIP.value,
+    )
+    print(_summary(results))
+    if path:
+        write_json(path, results)
+        print(f"Wrote {path}")
+
+
+def _summary(results: dict[str, Any]) -> str:
+    multilabel = results["metric"] == "mean_average_precision"
+    lines = [
+        f"{'Mean average precision' if multilabel else 'Mean per-class accuracy'} of "
+        f"{plural(results['images'], 'image')} over {len(results['held_out'])} "
+        f"{'grouped' if results['grouped'] else 'stratified'} splits",
+        " Score  Spread  Training  Per image  Config",
+    ]
+    for name, row in results["configs"].items():
+        lines.append(
+            f"{percent(row['score']):>6}  ± {100 * row['standard_deviation']:4.1f}  "
+            f"{row['train_seconds']:6.1f} s  {row['predict_ms_per_image']:6.1f} ms  {name}"
+        )
+    if results["skipped"]:
+        lines.append(f"Skipped: {plural(len(results['skipped']), 'unreadable image')}")
+    return "\n".join(lines)

@@ -1,0 +1,76 @@
+"""Draws a small synthetic image set, then trains, evaluates and predicts.
+
+Usage: bvwc demo [--workdir=DIR]
+"""
+
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from absl import flags
+
+from bvwc_jax.cli import common, evaluate, predict, train
+from bvwc_jax.data import synthetic
+from bvwc_jax.errors import InputError
+from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
+from bvwc_jax.files import as_path, check_writable, write_text
+from bvwc_jax.pipeline.fit import fit
+from bvwc_jax.pipeline.model import load
+
+FLAGS = flags.FlagValues()
+_WORKDIR = flags.DEFINE_string(
+    "workdir",
+    None,
+    "For the images, model and report. Without it, a temporary folder.",
+    FLAGS,
+)
+
+_NOTE = "These images are synthetic: bvwc demo drew them.\n"
+
+
+def main(_: common.Arguments) -> None:
+    """Runs the demo."""
+    folder = as_path(_WORKDIR.value or tempfile.mkdtemp(prefix="bvwc-demo-"))
+    images, path, note = (
+        folder / "images",
+        folder / "model.npz",
+        folder / "SYNTHETIC.txt",
+    )
+    check_writable(note)
+    names = (images.name, path.name, "metrics.json", "report.html")
+    if not note.exists() and (taken := [n for n in names if (folder / n).exists()]):
+        raise InputError(
+            f"{folder / taken[0]} exists. Give the demo another --workdir."
+        )
+    write_text(note, _NOTE)
+    synthetic.write_images(images / "train", per_class=20, seed=0)
+    synthetic.write_images(images / "test", per_class=10, seed=1)
+    print(
+        f"Drew synthetic textures in {images}. They say nothing of real accuracy.",
+        flush=True,
+    )
+
+    fit(images).save(path)
+    model = load(path)
+    print(train.summary(model, path), end="\n\n", flush=True)
+    evaluation = evaluate_model(model, images)
+    print(evaluate.summary(evaluation.metrics))
+    evaluate.write_results(model, evaluation, folder)
+    samples = [images / "test" / name / "00.png" for name in synthetic.CLASSES]
+    print("\n" + predict.predictions(model, samples))
+    print("Now put your own images in one folder for each class, and run:")
+    print(f"  {_program()} train --data=YOUR_FOLDER --model=model.npz")
+
+
+def _program() -> str:
+    """The command as the user can type it, in or out of a virtual environment."""
+    if Path(sys.argv[0]).stem == "bvwc":
+        found = shutil.which("bvwc")
+        return (
+            "bvwc"
+            if found and Path(found) == Path(sys.argv[0])
+            else shlex.quote(sys.argv[0])
+        )
+    return f"{shlex.quote(sys.executable)} -m bvwc_jax"

@@ -1,0 +1,78 @@
+"""Scores a model on labelled images.
+
+Usage: bvwc evaluate --model=FILE --data=PATH [--workdir=DIR]
+
+With --workdir, it also writes metrics.json and report.html there.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
+from bvwc_jax.evaluation.metrics import headlines, percent
+from bvwc_jax.evaluation.report import write_report
+from bvwc_jax.files import as_path, write_json
+from bvwc_jax.pipeline.model import Model, load
+from bvwc_jax.progress import log, plural, some
+
+FLAGS = flags.FlagValues()
+_MODEL = common.model_flag(FLAGS)
+_DATA = common.data_flag(FLAGS)
+_SPLIT = flags.DEFINE_enum(
+    "split", "test", ["train", "val", "test"], "Which part of divided data.", FLAGS
+)
+_WORKDIR = flags.DEFINE_string(
+    "workdir", None, "For metrics.json and report.html.", FLAGS
+)
+_SKIP = common.skip_flag(FLAGS)
+
+
+def main(_: common.Arguments) -> None:
+    """Evaluates."""
+    path, data = common.require(_MODEL, _DATA)
+    folder = as_path(_WORKDIR.value) if _WORKDIR.value else None
+    if folder:
+        check_output(folder / "metrics.json", "from bvwc", begins_with('"images"', 8))
+        check_output(
+            folder / "report.html", "from bvwc", begins_with("bvwc evaluate", 300)
+        )
+    model = load(path)
+    evaluation = evaluate(model, data, split=_SPLIT.value, skip_unreadable=_SKIP.value)
+    print(summary(evaluation.metrics))
+    if folder:
+        write_results(model, evaluation, folder)
+    else:
+        log.info(
+            "Add --workdir=DIR for the confusion matrix and a report with pictures."
+        )
+
+
+def write_results(model: Model, evaluation: Evaluation, folder: Path) -> None:
+    """Writes metrics.json and report.html."""
+    write_json(folder / "metrics.json", evaluation.metrics)
+    write_report(model, evaluation, folder / "report.html")
+    print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
+
+
+def summary(metrics: dict[str, Any]) -> str:
+    """The metrics as text, the main ones last."""
+    lines = ["Images  Precision   Recall  Class"]
+    for row in metrics["per_class"]:
+        precision, recall = percent(row["precision"]), percent(row["recall"])
+        lines.append(f"{row['images']:6}  {precision:>9}  {recall:>7}  {row['class']}")
+    lines += ["", *(f"{name}: {text}" for name, text in headlines(metrics))]
+    seen, images = metrics["trained_on"], plural(metrics["images"], "image")
+    lines.append(f"The model was trained on {seen or 'none'} of these {images}.")
+    if without := metrics["without_training_images"]:
+        lines += [f"  {name} without them: {text}" for name, text in headlines(without)]
+    elif seen:
+        lines.append("  So these figures say nothing of new images. Try bvwc crossval.")
+    if unknown := metrics["unknown_classes"]:
+        lines.append(f"Unknown to the model, and not scored: {some(unknown, 10)}")
+    if metrics["skipped"]:
+        lines.append(f"Skipped: {plural(len(metrics['skipped']), 'unreadable image')}")
+    return "\n".join(lines)

@@ -1,0 +1,36 @@
+"""Lays a class's evidence over an image: red speaks for it, blue against.
+
+Usage: bvwc explain --model=FILE IMAGE --output=FILE.png [--label=CLASS]
+"""
+
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.errors import InputError
+from bvwc_jax.evaluation.explain import explain
+from bvwc_jax.evaluation.overlay import CREATOR, save_overlay
+from bvwc_jax.pipeline.model import load
+
+FLAGS = flags.FlagValues()
+_MODEL = common.model_flag(FLAGS)
+_LABEL = flags.DEFINE_string(
+    "label", None, "The class. Without it, the best one.", FLAGS
+)
+_OUTPUT = flags.DEFINE_string("output", None, "The .png file to write.", FLAGS)
+
+
+def main(arguments: common.Arguments) -> None:
+    """Explains."""
+    path, output = common.require(_MODEL, _OUTPUT)
+    if len(arguments.paths) != 1:
+        raise InputError("Give exactly one image. See --help.")
+    if not output.lower().endswith(".png"):
+        raise InputError(f"--output must end in .png: {output}")
+    check_output(output, "an earlier explanation", begins_with(CREATOR, 200))
+    found = explain(load(path), arguments.paths[0], _LABEL.value)
+    save_overlay(found, output)
+    print(
+        f"{found.label}: score {found.score:.4f} = patches "
+        f"{found.contributions.sum():+.4f}, bias {found.bias:+.4f}\nWrote {output}"
+    )

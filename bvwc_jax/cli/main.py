@@ -1,0 +1,45 @@
+"""Picks the command."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from bvwc_jax.errors import suggestion
+
+COMMANDS = {
+    "demo": "Draws a small image set, then trains, evaluates and predicts.",
+    "train": "Learns a model from class folders or a CSV manifest.",
+    "predict": "Labels images.",
+    "evaluate": "Scores a model on labelled images, and writes a report.",
+    "crossval": "Estimates accuracy on held-out folds, and compares presets.",
+    "encode": "Writes images' features.",
+    "explain": "Lays a class's evidence over an image.",
+}
+
+_USAGE = "\n".join(
+    ["Usage: bvwc COMMAND [FLAGS]", ""]
+    + [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
+    + ["", "bvwc COMMAND --help lists a command's flags."]
+)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """Runs `bvwc`."""
+    name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help", "help"):
+        print(_USAGE)
+        sys.exit(0)
+    if name not in COMMANDS:
+        print(
+            f"Error: Unknown command {name}. {suggestion(name, COMMANDS)}",
+            file=sys.stderr,
+        )
+        sys.exit(1)
+    from bvwc_jax.cli import common  # Imports JAX, which the usage text can do without.
+
+    command = importlib.import_module(f"bvwc_jax.cli.{name}")
+    takes_paths = name in ("predict", "encode", "explain")
+    common.run(
+        command.main, command.FLAGS, command.__doc__, rest, takes_paths=takes_paths
+    )

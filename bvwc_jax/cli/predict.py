@@ -1,0 +1,93 @@
+"""Labels images, as CSV with the columns path, label and score.
+
+Usage: bvwc predict --model=FILE PATH... [--top=K] [--output=FILE.csv]
+
+A PATH is an image, or a folder that is searched recursively. A calibrated model
+adds the column probability.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.cli.outputs import as_csv, begins_with, check_output, spreadsheet_text
+from bvwc_jax.data.folders import list_images
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import write_text
+from bvwc_jax.pipeline.model import Model, calibrated, load, score_scanned
+from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.progress import log, plural
+
+FLAGS = flags.FlagValues()
+_MODEL = common.model_flag(FLAGS)
+_TOP = flags.DEFINE_integer(
+    "top",
+    None,
+    "Rank this many classes. Without it: the best, or for a multi-label model all that "
+    "score above 0.",
+    1,
+    flag_values=FLAGS,
+)
+_OUTPUT = flags.DEFINE_string(
+    "output", None, "Write here, not to standard output.", FLAGS
+)
+_SKIP = common.skip_flag(FLAGS)
+
+_HEADER = ["path", "label", "score"]
+
+
+def main(arguments: common.Arguments) -> None:
+    """Predicts."""
+    (path,) = common.require(_MODEL)
+    if not arguments.paths:
+        raise InputError("Give at least one image or folder. See --help.")
+    if _OUTPUT.value:
+        check_output(
+            _OUTPUT.value, "a table of predictions", begins_with(",".join(_HEADER))
+        )
+    text = predictions(
+        load(path), list_images(arguments.paths), _TOP.value, _SKIP.value
+    )
+    if _OUTPUT.value:
+        write_text(_OUTPUT.value, text)
+        log.info("Wrote %s", _OUTPUT.value)
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="")
+
+
+def predictions(
+    model: Model,
+    images: Sequence[Any],
+    top: int | None = None,
+    skip_unreadable: bool = False,
+) -> str:
+    """The CSV text."""
+    found = scan(images, model.config, skip_unreadable=skip_unreadable)
+    scores = score_scanned(model, found.images)
+    if found.skipped:
+        log.info(
+            "Labelled %s; skipped %d", plural(len(scores), "image"), len(found.skipped)
+        )
+    return as_csv(_rows(model, [str(images[row]) for row in found.rows], scores, top))
+
+
+def _rows(
+    model: Model, paths: list[str], scores: np.ndarray, top: int | None
+) -> Iterator[list[str]]:
+    columns = [scores]
+    if model.classifier.calibration is not None:
+        columns.append(calibrated(model, scores))
+    yield _HEADER + ["probability"] * (len(columns) - 1)
+    for row, path in enumerate(paths):
+        name = spreadsheet_text(path, "./")
+        count = top or (int(np.sum(scores[row] > 0)) if model.multilabel else 1)
+        for index in np.argsort(-scores[row], kind="stable")[:count]:
+            label = spreadsheet_text(str(model.classes[index]))
+            yield [name, label, *(f"{column[row, index]:.6f}" for column in columns)]
+        if not count:
+            yield [name, "", *[""] * len(columns)]

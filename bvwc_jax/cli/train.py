@@ -1,0 +1,93 @@
+"""Learns a model from class folders or a CSV manifest.
+
+Usage: bvwc train --data=PATH --model=FILE [--config=PRESET] [--config.a.b=VALUE]
+"""
+
+import jax
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.cli.outputs import check_output
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.errors import InputError
+from bvwc_jax.pipeline.fit import fit
+from bvwc_jax.pipeline.model import Model
+from bvwc_jax.pipeline.model_file import is_model
+from bvwc_jax.progress import plural
+
+FLAGS = flags.FlagValues()
+_DATA = common.data_flag(FLAGS)
+_MODEL = common.model_flag(FLAGS)
+_CONFIG = flags.DEFINE_string(
+    "config", "bvwc", f"A FILE.py, or a preset: {', '.join(PRESETS)}.", FLAGS
+)
+_CODEBOOK = flags.DEFINE_string(
+    "codebook", None, "Ready words, as .npy or .mat.", FLAGS
+)
+_SEED = flags.DEFINE_integer("seed", 0, "Fixes the result.", flag_values=FLAGS)
+_WORKDIR = flags.DEFINE_string(
+    "workdir", None, "Keeps finished stages, so that a killed run picks up.", FLAGS
+)
+_SKIP = common.skip_flag(FLAGS)
+_COORDINATOR = flags.DEFINE_string(
+    "coordinator", None, "For several hosts: HOST:PORT of process 0.", FLAGS
+)
+_PROCESSES = flags.DEFINE_integer(
+    "num_processes", None, "For several hosts: how many.", 1, flag_values=FLAGS
+)
+_PROCESS = flags.DEFINE_integer(
+    "process_id",
+    None,
+    "For several hosts: this one's number, from 0.",
+    0,
+    flag_values=FLAGS,
+)
+
+_HEARTBEAT_SECONDS = 30
+
+
+def main(arguments: common.Arguments) -> None:
+    """Trains and saves."""
+    data, path = common.require(_DATA, _MODEL)
+    config = get_config(_CONFIG.value, arguments.overrides)
+    check_output(path, "a model", is_model)
+    _join_hosts()
+    model = fit(
+        data,
+        config=config,
+        seed=_SEED.value,
+        codebook=_CODEBOOK.value,
+        workdir=_WORKDIR.value,
+        skip_unreadable=_SKIP.value,
+    )
+    if jax.process_index() == 0:
+        model.save(path)
+        print(summary(model, path))
+
+
+def summary(model: Model, path: object) -> str:
+    """One line on a saved model."""
+    images, skipped = model.diagnostics["images"], len(model.diagnostics["skipped"])
+    line = f"Saved {path}: {plural(len(model.classes), 'class')}, {plural(images, 'image')}"
+    return line + (f", {skipped:,} skipped" if skipped else "")
+
+
+def _join_hosts() -> None:
+    address, count, index = _COORDINATOR.value, _PROCESSES.value, _PROCESS.value
+    if (address, count, index) == (None, None, None):
+        return
+    if address is None or count is None or index is None or index >= count:
+        raise InputError(
+            "Several hosts need --coordinator, --num_processes and, below that, --process_id."
+        )
+    if not address.rpartition(":")[2].isdigit():
+        raise InputError(f"--coordinator must be HOST:PORT, not {address}.")
+    jax.distributed.initialize(
+        address,
+        count,
+        index,
+        coordinator_bind_address=address,  # JAX's default is every interface.
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        shutdown_timeout_seconds=4 * _HEARTBEAT_SECONDS,
+    )

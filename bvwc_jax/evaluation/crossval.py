@@ -1,0 +1,93 @@
+"""Compares configs on the same held-out folds."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.pipeline import scoring
+from bvwc_jax.pipeline.classifier import held_out_folds
+from bvwc_jax.pipeline.fit import check_classes, check_seed, fit
+from bvwc_jax.pipeline.model import score_scanned
+from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.progress import log
+
+
+def cross_validate(
+    dataset: Dataset,
+    configs: Mapping[str, ConfigDict],
+    *,
+    folds: int,
+    repeats: int,
+    seed: int,
+    skip_unreadable: bool = False,
+) -> dict[str, Any]:
+    """Trains everything, the vocabulary too, once for each fold, repeat and config."""
+    check_seed(seed)
+    check_classes(dataset)
+    found = scan(
+        dataset.images, next(iter(configs.values())), skip_unreadable=skip_unreadable
+    )
+    dataset = dataset.select(found.rows)
+    plans = [
+        held_out_folds(dataset, found.hashes, folds, seed + r) for r in range(repeats)
+    ]
+    return {
+        "metric": "mean_average_precision"
+        if dataset.multilabel
+        else "mean_class_accuracy",
+        "images": len(dataset),
+        "grouped": dataset.groups is not None,
+        "seed": seed,
+        "skipped": found.skipped,
+        "held_out": [
+            [str(dataset.images[row]) for row in np.flatnonzero(fold)]
+            for plan in plans
+            for fold in plan
+        ],
+        "configs": {
+            name: _run(name, dataset, config, plans, seed)
+            for name, config in configs.items()
+        },
+    }
+
+
+def _run(
+    name: str,
+    dataset: Dataset,
+    config: ConfigDict,
+    plans: list[list[np.ndarray]],
+    seed: int,
+) -> dict[str, Any]:
+    targets, multilabel = dataset.targets, dataset.multilabel
+    pooled, each, training, predicting = [], [], [], []
+    for plan in plans:
+        scores = np.zeros(targets.shape, np.float32)
+        for fold in plan:
+            started = time.perf_counter()
+            model = fit(dataset.select(np.flatnonzero(~fold)), config=config, seed=seed)
+            trained = time.perf_counter()
+            scores[fold] = score_scanned(
+                model, dataset.select(np.flatnonzero(fold)).images
+            )
+            predicting.append((time.perf_counter() - trained) / fold.sum())
+            training.append(trained - started)
+            each.append(scoring.headline(scores[fold], targets[fold], multilabel))
+            total = sum(map(len, plans))
+            log.info(
+                "%s, split %d of %d: %.1f%%", name, len(each), total, 100 * each[-1]
+            )
+        # A fold of few groups can lack classes, so the score is of all folds at once.
+        pooled.append(scoring.headline(scores, targets, multilabel))
+    return {
+        "score": float(np.mean(pooled)),
+        "standard_deviation": float(np.std(each, ddof=1)),
+        "splits": each,
+        # Medians, because the first fold also compiles.
+        "train_seconds": float(np.median(training)),
+        "predict_ms_per_image": 1000 * float(np.median(predicting)),
+        "config": config.to_dict(),
+    }

@@ -1,0 +1,34 @@
+"""Draws an explanation over its image."""
+
+import warnings
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bvwc_jax.evaluation.explain import Explanation
+from bvwc_jax.files import PathLike, replacing
+
+CREATOR = "bvwc explain"
+
+
+def save_overlay(explanation: Explanation, path: PathLike) -> None:
+    """Writes a PNG of the image, and beside it the evidence for and against."""
+    pixels, heat = explanation.pixels, explanation.heatmap()
+    aspect = np.clip(pixels.shape[0] / pixels.shape[1], 0.4, 1.6)
+    figure = Figure((9, 4 * aspect + 0.7), layout="constrained")
+    plain, overlaid = figure.subplots(1, 2)
+    for axes in (plain, overlaid):
+        axes.imshow(pixels, cmap="gray", vmin=0, vmax=1)
+        axes.set_axis_off()
+    limit = np.abs(heat).max() or 1
+    shown = overlaid.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, alpha=0.7)
+    bar = figure.colorbar(shown, ax=overlaid, shrink=0.8)
+    bar.set_ticks([-limit, 0, limit], labels=["against", "0", "for"])
+    figure.suptitle(
+        f"{explanation.label}: score {explanation.score:.2f} = patches "
+        f"{explanation.contributions.sum():+.2f}, bias {explanation.bias:+.2f}",
+        parse_math=False,
+    )
+    with replacing(path) as temporary, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(temporary, format="png", dpi=110, metadata={"Software": CREATOR})

@@ -1,0 +1,137 @@
+"""report.html: one file, with its pictures inside."""
+
+import base64
+import collections
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from bvwc_jax.data.images import name_of
+from bvwc_jax.evaluation import metrics
+from bvwc_jax.evaluation.evaluate import Evaluation
+from bvwc_jax.evaluation.explain import Explanation, explain_each
+from bvwc_jax.files import PathLike, write_text
+from bvwc_jax.pipeline.model import Model
+from bvwc_jax.pipeline.scan import load
+from bvwc_jax.progress import plural, progress
+
+_MISTAKES = 24
+_PAIRS = 10
+_IMAGES_PER_CLASS = 4
+_WORDS_PER_CLASS = 6
+
+
+def write_report(model: Model, evaluation: Evaluation, path: PathLike) -> None:
+    """Writes the scores, confusions, worst mistakes and each class's telling words."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bvwc_jax.evaluation", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters.update(
+        percent=metrics.percent, plural=plural, headlines=metrics.headlines
+    )
+    page = environment.get_template("report.html.jinja").render(
+        model=model,
+        metrics=evaluation.metrics,
+        pairs=_confused_pairs(evaluation.metrics),
+        mistakes=_mistakes(model, evaluation),
+        words=_words_by_class(model, evaluation),
+    )
+    write_text(path, page)
+
+
+def _data_url(pixels: np.ndarray, kind: str) -> str:
+    image = Image.fromarray(np.rint(255 * pixels).astype(np.uint8))
+    image.thumbnail((160, 160))
+    buffer = io.BytesIO()
+    image.save(buffer, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _confused_pairs(found: dict[str, Any]) -> list[tuple[int, Any, Any]]:
+    pairs = [
+        (count, found["classes"][true], found["classes"][guess])
+        for true, row in enumerate(found.get("confusion", []))
+        for guess, count in enumerate(row)
+        if count and true != guess
+    ]
+    return sorted(pairs, key=lambda pair: -pair[0])[:_PAIRS]
+
+
+def _mistakes(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
+    dataset, scores = evaluation.dataset, evaluation.scores
+    present = dataset.targets > 0
+    if "confusion" in evaluation.metrics:
+        chosen = scores.argmax(1)[:, None] == np.arange(len(model.classes))
+        badness = scores.max(1) - scores[present]
+    else:
+        chosen, badness = scores > 0, (-scores * dataset.targets).max(1)
+    wrong = np.flatnonzero(np.any((chosen != present) & (dataset.targets != 0), 1))
+
+    def names(row: np.ndarray) -> str:
+        return (
+            ", ".join(str(model.classes[c]) for c in np.flatnonzero(row)) or "nothing"
+        )
+
+    return [
+        {
+            "name": name_of(dataset.images[row], row),
+            "truth": names(present[row]),
+            "guess": names(chosen[row]),
+            "url": _data_url(load(dataset.images[row], model.config).pixels, "jpeg"),
+        }
+        for row in wrong[np.argsort(-badness[wrong])][:_MISTAKES]
+    ]
+
+
+def _words_by_class(
+    model: Model, evaluation: Evaluation
+) -> list[tuple[Any, list[Any]]]:
+    dataset, scores = evaluation.dataset, evaluation.scores
+    result = []
+    for index, name in enumerate(progress(model.classes, "Finding telling words")):
+        members = np.flatnonzero(dataset.targets[:, index] > 0)
+        best = members[np.argsort(-scores[members, index])][:_IMAGES_PER_CLASS]
+        explanations = explain_each(
+            model,
+            dataset.select(best).images,
+            [index] * len(best),
+            scores[best, index].tolist(),
+        )
+        result.append((name, telling_words(explanations)))
+    return result
+
+
+def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:
+    """The words that add most to the scores, each with its best patch of each image."""
+    totals: dict[int, float] = collections.defaultdict(float)
+    explained = list(explanations)
+    for found in explained:
+        sums = np.bincount(found.words.ravel(), found.contributions.ravel())
+        for index in np.flatnonzero(sums):
+            totals[int(index)] += sums[index] / len(explained)
+
+    def patches(word: int) -> list[str]:
+        urls = []
+        for found in explained:
+            parts = np.where(found.words == word, found.contributions, 0).sum(1)
+            if parts.max() > 0:
+                top, left, side = found.boxes[parts.argmax()]
+                urls.append(
+                    _data_url(found.pixels[top : top + side, left : left + side], "png")
+                )
+        return urls
+
+    best = sorted(totals, key=lambda word: -totals[word])[:_WORDS_PER_CLASS]
+    return [
+        {"word": word, "adds": totals[word], "patches": patches(word)}
+        for word in best
+        if totals[word] > 0
+    ]
