@@ -22,7 +22,7 @@ from bvwc_jax.pipeline.encode import Encoder, encode
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.stages import Stages
 from bvwc_jax.progress import log
-from experiments import machine, protocol, results_file, settings
+from experiments import machine, protocol, results_file, settings, tables
 
 FLAGS = flags.FlagValues()
 _CONFIG = flags.DEFINE_string("config", None, "A file of experiments/configs.", FLAGS)
@@ -67,7 +67,7 @@ def main(arguments: common.Arguments) -> None:
         _time_encoders(benchmark, config, chosen, results, path)
     else:
         _run_splits(benchmark, config, chosen, results, path)
-    print(results_file.table(results))
+    print(tables.accuracy_table(results))
 
 
 def _run_splits(

@@ -28,7 +28,7 @@ def describe() -> dict[str, Any]:
     }
 
 
-def peak_gigabytes(who: int = resource.RUSAGE_SELF) -> float:
-    """The largest resident memory so far."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(who).ru_maxrss * unit / 1e9, 3)
+def peak_gigabytes(usage: resource.struct_rusage | None = None) -> float:
+    """The largest resident memory of a process; by default, of this one so far."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 3)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import flatten, get_config
@@ -65,32 +64,3 @@ def _require_same(path: Path, old: Mapping[str, Any], new: Mapping[str, Any]) ->
                 f"{path} holds results for {key}={old.get(key)}, not {value}. Use "
                 "another --workdir."
             )
-
-
-def scores_by_size(entry: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """One method's scores in every finished split, in the order of the seeds."""
-    splits = [entry["splits"][seed] for seed in sorted(entry["splits"], key=int)]
-    sizes = splits[0]["scores"] if splits else []
-    return {size: np.array([s["scores"][size] for s in splits]) for size in sizes}
-
-
-def table(results: Results) -> str:
-    """A Markdown table: mean ± standard deviation, beside the paper's figure."""
-    methods = results["methods"]
-    sizes = list(dict.fromkeys(s for e in methods.values() for s in scores_by_size(e)))
-    timed = any("encoding_ms" in entry for entry in methods.values())
-    header = ["Method", "Splits", *(f"{size} images" for size in sizes)]
-    rows = [header + ["ms per image"] * timed, ["---"] * (len(header) + timed)]
-    for name, entry in methods.items():
-        scores = scores_by_size(entry)
-        cells = [_cell(scores.get(size), entry["paper"].get(size)) for size in sizes]
-        time = f"{entry['encoding_ms']:.1f}" if "encoding_ms" in entry else ""
-        rows.append([name, str(len(entry["splits"])), *cells] + [time] * timed)
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _cell(scores: np.ndarray | None, paper: float | None) -> str:
-    text = "not run" if scores is None else f"{scores.mean():.2f}"
-    if scores is not None and len(scores) > 1:
-        text += f" ± {scores.std(ddof=1):.2f}"
-    return text if paper is None else f"{text} ({paper:.2f})"

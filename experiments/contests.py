@@ -1,0 +1,296 @@
+"""The work that the benchmark times, on one split of Caltech-101."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.decomposition import sparse_encode
+
+import bvwc_jax
+from bvwc_jax.data import benchmarks
+from bvwc_jax.data.images import Picture
+from bvwc_jax.data.splits import per_class_split
+from bvwc_jax.descriptors.hog import count_patches
+from bvwc_jax.pipeline import clustering, parallel
+from bvwc_jax.pipeline.describe import map_described
+from bvwc_jax.pipeline.encode import Encoder, encode
+from bvwc_jax.pipeline.model import encode_images
+from bvwc_jax.pipeline.sampling import sample_descriptors
+from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.pipeline.scoring import mean_class_accuracy
+from bvwc_jax.pipeline.stages import Stages
+from bvwc_jax.pipeline.vocabulary import VocabularyLearner
+from experiments.timing import Contest
+from third_party import faiss_peer, liblinear, peer_pipeline
+
+_SEED = 100
+_IMAGES = 300
+_QUERIES = 16_384
+_WORDS = 2048
+_C = 10.0
+_SAME_OBJECTIVE = 1e-3
+
+
+def _drain(items: Iterable[Any]) -> None:
+    for _ in items:
+        pass
+
+
+def _in_parts(function: Callable[[Any], Any], rows: np.ndarray, size: int) -> list[Any]:
+    """As the pipeline runs a stage: image-sized parts on the host's threads."""
+    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+    return list(
+        parallel.thread_map(lambda x: jax.block_until_ready(function(x)), parts)
+    )
+
+
+class Contests:
+    """Builds each contest, and what it needs, when it is asked for."""
+
+    def __init__(self, root: str, stages: Stages) -> None:
+        dataset = benchmarks.read_benchmark("caltech101", root)
+        self.train, self.test = map(
+            dataset.select, per_class_split(dataset, [30], 50, _SEED)[30]
+        )
+        self._stages, self._config = stages, bvwc_jax.get_config()
+        chosen = np.random.default_rng(0).choice(len(dataset), _IMAGES, replace=False)
+        self._pixels = [bvwc_jax.read_image(dataset.images[row]) for row in chosen]
+        self._pictures = [Picture(pixels) for pixels in self._pixels]
+        self._patches = sum(
+            count_patches(x.shape, (16, 25, 31), 8) for x in self._pixels
+        )
+
+    def by_name(self) -> dict[str, Callable[[], Contest]]:
+        """Every contest."""
+        return {
+            "bvwc": functools.partial(self._encoding, "bvwc", 4),
+            "llc": functools.partial(self._encoding, "llc", 2),
+            "hog": self._hog,
+            "search128": functools.partial(self._search, "llc", 1.3),
+            "search32": functools.partial(self._search, "bvwc", 2.5),
+            "kmeans": self._kmeans,
+            "svm": self._svm,
+            "sparse": self._sparse,
+            "hierarchical": self._hierarchical,
+            "split": self._split,
+        }
+
+    @functools.cached_property
+    def _learner(self) -> VocabularyLearner:
+        hashes = scan(self.train.images, self._config).hashes
+        return VocabularyLearner(self.train, hashes, _SEED, self._stages)
+
+    def _encoder(self, preset: str, **codebook: Any) -> Encoder:
+        return self._learner.learn(bvwc_jax.get_config(preset, {"codebook": codebook}))[
+            0
+        ]
+
+    @functools.cached_property
+    def _descriptors(self) -> np.ndarray:
+        """Of test images, so that no codebook has seen them."""
+        pools = [np.arange(0, len(self.test), 4)]
+        return sample_descriptors(self.test.images, pools, 200_000, self._config, 0)[0]
+
+    def _hog_operations(self) -> float:
+        # A pixel takes two separable filters and 8 orientations. A cell's 12 taps, on
+        # average, run down twice as many columns as there are cells, then across.
+        return (
+            100 * sum(x.size for x in self._pixels) + self._patches * 128 * 3 * 12 * 2
+        )
+
+    def _hog(self) -> Contest:
+        return Contest(
+            lambda: _drain(
+                map_described(lambda x: x.patches, self._pictures, self._config)
+            ),
+            lambda: _drain(
+                peer_pipeline.on_every_core(peer_pipeline.describe, self._pixels)
+            ),
+            3,
+            self._hog_operations(),
+            quality=lambda *_: {
+                "descriptors": self._patches,
+                "peer_descriptors": sum(
+                    len(peer_pipeline.describe(x)[0]) for x in self._pixels
+                ),
+            },
+        )
+
+    def _encoding(self, preset: str, target: float) -> Contest:
+        encoder = self._encoder(preset)
+        words, projection = encoder.vocabulary[:2]
+        peer = functools.partial(
+            peer_pipeline.encode, words=words, projection=projection
+        )
+        products = words.size + (0 if projection is None else projection.size)
+        return Contest(
+            lambda: _drain(encode(self._pictures, encoder)),
+            lambda: _drain(peer_pipeline.on_every_core(peer, self._pixels)),
+            target,
+            self._hog_operations() + 2 * self._patches * products,
+            quality=lambda *_: {"images": _IMAGES},
+        )
+
+    def _search(self, preset: str, target: float) -> Contest:
+        words, projection = self._encoder(preset).vocabulary[:2]
+        points = self._descriptors[:_QUERIES]
+        points = points if projection is None else points @ projection
+        parts = np.array_split(points, peer_pipeline.CORES)
+
+        def quality(ours: Any, peer: Any) -> dict[str, Any]:
+            found = np.concatenate([part.distances for part in ours])
+            wanted = np.concatenate([part[0] for part in peer])
+            return {"largest_distance_difference": float(np.abs(found - wanted).max())}
+
+        return Contest(
+            lambda: _in_parts(
+                lambda x: bvwc_jax.nearest_words(x, words, 5), points, 2048
+            ),
+            lambda: list(
+                peer_pipeline.on_every_core(
+                    lambda x: faiss_peer.search(x, words, 5), parts
+                )
+            ),
+            target,
+            2 * len(points) * words.size,
+            quality=quality,
+        )
+
+    def _kmeans(self) -> Contest:
+        points, iterations = self._descriptors, self._config.codebook.iterations
+
+        def objective(words: np.ndarray) -> float:
+            return float(faiss_peer.search(points, words, 1)[0].mean())
+
+        return Contest(
+            lambda: (
+                clustering.cluster(
+                    jax.random.PRNGKey(0), points, _WORDS, iterations
+                ).words
+            ),
+            lambda: faiss_peer.kmeans(points, _WORDS),
+            1.2,
+            2 * points.size * _WORDS * iterations,
+            long=True,
+            quality=lambda a, b: {
+                "objective": objective(a),
+                "peer_objective": objective(b),
+            },
+        )
+
+    def _svm(self) -> Contest:
+        features, targets = (
+            encode_images(self.train.images, self._encoder("bvwc")),
+            self.train.targets,
+        )
+
+        def objective(svm: Any) -> float:
+            weights, bias = (np.asarray(x) for x in svm[:2])
+            slack = np.maximum(1 - targets * (features @ weights + bias), 0)
+            terms = [0.5 * weights**2, 0.5 * bias**2, _C * slack**2]
+            return float(sum(term.sum(dtype=np.float64) for term in terms))
+
+        def ours() -> Any:
+            return bvwc_jax.fit_svm_dual(features, targets, c=_C)
+
+        def peer() -> Any:
+            return liblinear.fit(
+                features, self.train.labels, _C, tolerance, peer_pipeline.CORES
+            )
+
+        # The peer gets the loosest tolerance that brings it within 0.1% of our objective.
+        goal = objective(ours()) * (1 + _SAME_OBJECTIVE)
+        tolerance = 0.1
+        while objective(peer()) > goal:
+            tolerance /= 2
+        return Contest(
+            ours,
+            peer,
+            4,
+            features.size * len(features),
+            long=True,
+            quality=lambda a, b: {
+                "objective": objective(a),
+                "peer_objective": objective(b),
+                "peer_tolerance": tolerance,
+            },
+        )
+
+    def _sparse(self) -> Contest:
+        points = self._descriptors[: _QUERIES // 4]
+        words = self._encoder("llc").vocabulary.words
+        words = words / np.linalg.norm(words, axis=1, keepdims=True)
+
+        def objective(codes: np.ndarray) -> float:
+            errors = 0.5 * np.sum((points - codes @ words) ** 2)
+            return float(errors + 0.15 * np.abs(codes).sum()) / len(points)
+
+        # LARS is its faster solver here. It has no ridge, so ours has almost none.
+        code = functools.partial(bvwc_jax.sparse_code, words=words, ridge=1e-6)
+        return Contest(
+            lambda: _in_parts(code, points, 512),
+            lambda: sparse_encode(
+                points,
+                words,
+                algorithm="lasso_lars",
+                alpha=0.15,
+                n_jobs=peer_pipeline.CORES,
+            ),
+            5,
+            long=True,
+            quality=lambda ours, peer: {
+                "objective": objective(
+                    np.concatenate([x.dense(len(words)) for x in ours])
+                ),
+                "peer_objective": objective(peer),
+            },
+        )
+
+    def _hierarchical(self) -> Contest:
+        """The peer here is our own flat search over the same 8 × 1,024 words."""
+        words, _, centers = self._encoder("llc", size=8192, subspaces=8).vocabulary[:3]
+        points = self._descriptors[:_QUERIES]
+
+        def recall(ours: Any, flat: Any) -> dict[str, Any]:
+            found, wanted = (
+                np.concatenate([x.indices for x in r]) for r in (ours, flat)
+            )
+            return {
+                "recall": float(
+                    np.mean(np.any(wanted[:, :, None] == found[:, None], 2))
+                )
+            }
+
+        return Contest(
+            lambda: _in_parts(
+                lambda x: bvwc_jax.nearest_words_hierarchical(x, centers, words, 5),
+                points,
+                4096,
+            ),
+            lambda: _in_parts(
+                lambda x: bvwc_jax.nearest_words(x, words, 5), points, 4096
+            ),
+            operations=2 * points.size * (8 + 1024),
+            quality=recall,
+        )
+
+    def _split(self) -> Contest:
+        train, test = self.train, self.test
+        return Contest(
+            lambda: bvwc_jax.fit(train, seed=_SEED).scores(test.images),
+            lambda: peer_pipeline.bvwc_scores(
+                train.images,
+                train.labels,
+                test.images,
+                self._config.codebook.iterations,
+                0.1,
+            ),
+            3,
+            long=True,
+            quality=lambda ours, peer: {
+                "accuracy": mean_class_accuracy(ours, test.targets),
+                "peer_accuracy": mean_class_accuracy(peer, test.targets),
+            },
+        )

@@ -1,0 +1,96 @@
+"""Markdown tables of the results."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Results = Mapping[str, Any]
+
+CONTESTS = {
+    "bvwc": "BVWC, pixels to feature",
+    "llc": "LLC, pixels to feature",
+    "hog": "Dense HOG",
+    "search128": "5-nearest search, 128-d",
+    "search32": "5-nearest search, 32-d",
+    "kmeans": "k-means",
+    "svm": "SVM",
+    "split": "One split, files to accuracy",
+    "sparse": "Sparse coding",
+    "hierarchical": "Hierarchical search (peer: flat)",
+}
+
+
+def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def scores_by_size(entry: Results) -> dict[str, np.ndarray]:
+    """One method's scores in every finished split, in the order of the seeds."""
+    splits = [entry["splits"][seed] for seed in sorted(entry["splits"], key=int)]
+    sizes = splits[0]["scores"] if splits else []
+    return {size: np.array([s["scores"][size] for s in splits]) for size in sizes}
+
+
+def accuracy_table(results: Results) -> str:
+    """Mean ± standard deviation, with the paper's figure in brackets."""
+    methods = results["methods"]
+    sizes = list(dict.fromkeys(s for e in methods.values() for s in scores_by_size(e)))
+    timed = any("encoding_ms" in entry for entry in methods.values())
+    rows = []
+    for name, entry in methods.items():
+        scores = scores_by_size(entry)
+        cells = [_score(scores.get(size), entry["paper"].get(size)) for size in sizes]
+        time = f"{entry['encoding_ms']:.1f}" if "encoding_ms" in entry else ""
+        rows.append([name, str(len(entry["splits"])), *cells] + [time] * timed)
+    header = ["Method", "Splits", *(f"{size} images" for size in sizes)]
+    return _markdown(header + ["ms per image"] * timed, rows)
+
+
+def _score(scores: np.ndarray | None, paper: float | None) -> str:
+    text = "not run" if scores is None else f"{scores.mean():.2f}"
+    if scores is not None and len(scores) > 1:
+        text += f" ± {scores.std(ddof=1):.2f}"
+    return text if paper is None else f"{text} ({paper:.2f})"
+
+
+def benchmark_table(results: Results) -> str:
+    """Median seconds with their range, the speed-up, and the distance from the floor."""
+    rows = []
+    for name, title in CONTESTS.items():
+        if row := results.get(name):
+            ours, peer, target = (
+                row["seconds"]["ours"],
+                row["seconds"]["peer"],
+                row["target"],
+            )
+            missed = ", **missed**" if target and row["speedup"] < target else ""
+            floor = row["floor_seconds"]
+            rows.append(
+                [
+                    title,
+                    str(len(ours)),
+                    _seconds(ours),
+                    _seconds(peer),
+                    f"{row['speedup']:.1f}×",
+                    f"{target:g}×{missed}" if target else "",
+                    f"{np.median(ours) / floor:.1f}×" if floor else "",
+                    f"{row['compile_seconds']:.1f}",
+                ]
+            )
+    header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up", "Target", "Over floor"]
+    return _markdown([*header, "Compile, s"], rows)
+
+
+def _seconds(times: Sequence[float]) -> str:
+    return f"{np.median(times):.3g} ({min(times):.3g}–{max(times):.3g})"
+
+
+def scale_table(results: Results) -> str:
+    """Seconds from process start, and peak resident memory."""
+    rows = [
+        [name, f"{run['seconds']:.1f}", f"{run['peak_gb']:.2f}"]
+        for name, run in sorted(results["runs"].items())
+    ]
+    return _markdown(["Command", "Seconds", "Peak GB"], rows)
