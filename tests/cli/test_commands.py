@@ -1,0 +1,164 @@
+import csv
+import dataclasses
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import bvwc_jax
+from bvwc_jax.cli.main import COMMANDS
+from tests.helpers import SMALL_FLAGS
+
+
+def table(text):
+    return list(csv.reader(io.StringIO(text)))
+
+
+def test_demo(bvwc, tmp_path):
+    outcome = bvwc("demo", f"--workdir={tmp_path}")
+    assert "synthetic" in outcome.out
+    assert "train --data=YOUR_FOLDER" in outcome.out.splitlines()[-1]
+    assert json.loads((tmp_path / "metrics.json").read_text())["accuracy"] > 0.85
+    (tmp_path / "SYNTHETIC.txt").unlink()  # Now the files could be anyone's.
+    assert "exists" in bvwc("demo", f"--workdir={tmp_path}").err
+
+
+def test_train_never_reads_the_test_folder(bvwc, data, model, tmp_path):
+    root = shutil.copytree(data, tmp_path / "data")
+    (root / "test/dots/00.png").write_text("broken")
+    path = tmp_path / "new" / "model"
+    for _ in range(2):  # A model may replace a model.
+        outcome = bvwc("train", "--data", root, f"--model={path}", *SMALL_FLAGS)
+        assert outcome.out == f"Saved {path}: 4 classes, 32 images\n"
+    np.testing.assert_array_equal(
+        bvwc_jax.load(path).classifier.weights, model.classifier.weights
+    )
+
+
+def test_predict_ranks_classes(bvwc, data, model, model_path):
+    header, *rows = table(
+        bvwc("predict", data / "test", f"--model={model_path}", "--top=2").out
+    )
+    scores = model.scores(data / "test")
+    assert header == ["path", "label", "score"]
+    assert [row[1] for row in rows[::2]] == model.predict(data / "test")
+    found = np.array([float(row[2]) for row in rows]).reshape(-1, 2)
+    np.testing.assert_allclose(found, np.sort(scores)[:, :-3:-1], atol=1e-6)
+
+
+def test_names_cannot_become_formulas(bvwc, data, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dataclasses.replace(model, classes=("=1+1", "@a,b", "-x", "-1")).save("m.npz")
+    shutil.copy(data / "test/dots/00.png", "=cmd.png")
+    bvwc("predict", "--model=m.npz", "=cmd.png", "--top=9", "--output=out.csv")
+    rows = table(Path("out.csv").read_text())[1:]
+    assert {row[0] for row in rows} == {"./=cmd.png"}
+    assert {row[1] for row in rows} == {"'=1+1", "'@a,b", "'-x", "-1"}
+
+
+def test_evaluate_encode_and_explain_twice(bvwc, data, model, model_path, tmp_path):
+    flag, image = f"--model={model_path}", data / "test/dots/00.png"
+    for _ in range(2):
+        outcomes = [
+            bvwc("evaluate", flag, f"--data={data}", f"--workdir={tmp_path}"),
+            bvwc("encode", flag, data / "test", f"--output={tmp_path / 'f.npz'}"),
+            bvwc(
+                "explain",
+                flag,
+                image,
+                "--label=rings",
+                f"--output={tmp_path / 'e.png'}",
+            ),
+        ]
+        assert [outcome.status for outcome in outcomes] == [0, 0, 0], outcomes
+    assert "none of these 16 images" in outcomes[0].out
+    assert (
+        json.loads((tmp_path / "metrics.json").read_text())
+        == bvwc_jax.evaluate(model, data).metrics
+    )
+    stored = np.load(tmp_path / "f.npz")
+    np.testing.assert_array_equal(stored["features"], model.encode(stored["paths"]))
+    assert f"rings: score {model.scores(image)[0, 2]:.4f}" in outcomes[2].out
+    with Image.open(tmp_path / "e.png") as picture:
+        assert picture.width > 500
+
+
+def test_crossval_keeps_groups_whole(bvwc, data, tmp_path):
+    rows = [
+        f"{p};{p.parent.name};{int(p.stem) % 2}" for p in data.glob("train/*/*.png")
+    ]
+    (tmp_path / "list.csv").write_text("\n".join(["Path;Label;Group", *rows]))
+    flags = [
+        f"--data={tmp_path / 'list.csv'}",
+        f"--workdir={tmp_path}",
+        "--config=bvwc,vq",
+    ]
+    assert "2 grouped splits" in bvwc("crossval", *flags, *SMALL_FLAGS).out
+    results = json.loads((tmp_path / "crossval.json").read_text())
+    groups = [
+        {int(Path(path).stem) % 2 for path in fold} for fold in results["held_out"]
+    ]
+    assert groups in ([{0}, {1}], [{1}, {0}])
+    assert list(results["configs"]) == ["bvwc", "vq"]
+    assert all(row["score"] > 0.5 for row in results["configs"].values())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(bvwc, command):
+    assert f"Usage: bvwc {command}" in bvwc(command, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "Did you mean train"),
+        ("train --data={data}", "Missing --model"),
+        ("train --data=nowhere --model={model}", "nowhere does not exist"),
+        ("train --data={data} --model={model} --confg=llc", "Did you mean --config"),
+        ("train --data={data} --model={model} --config=lcc", "Unknown preset"),
+        (
+            "train --data={data} --model={model} --config.coding.k=1",
+            "Unknown config key",
+        ),
+        ("train --data={data} --model={model} --config.codebook.size -1", "above 0"),
+        ("train --data={data} --model={model} --seed=x", "seed"),
+        ("train --data={data} --model={model} --seed=-1", "seed"),
+        ("train --data={data} --model={model} --process_id=1", "--coordinator"),
+        ("train --data={data} --model={model} stray", "Unexpected argument"),
+        ("train --data={data} --model={model} --workdir={image}", "not a folder"),
+        ("train --data={data} --model={image}", "is not a model"),
+        ("train --data={data} --model={data}", "is a folder"),
+        ("train --data={image} --model={model}", "not UTF-8"),
+        ("predict --model={image} {image}", "not a model file"),
+        ("predict --model={model}", "at least one image"),
+        ("predict --model={model} missing.png", "missing.png: No such file"),
+        ("predict --model={model} {image} --top=0", "top"),
+        ("predict --model={model} {image} --output={model}", "left as it is"),
+        ("encode --model={model} {image} --output={model}", "left as it is"),
+        ("encode --codebook=no.npy {image} --output=f.npz", "does not exist"),
+        ("encode {image} --output=f.npz", "either --model"),
+        ("explain --model={model} {image} --output={image}", "left as it is"),
+        (
+            "explain --model={model} {image} --output=e.png --label=dot",
+            "Did you mean dots",
+        ),
+    ],
+)
+def test_a_mistake_gets_one_plain_message_and_loses_nothing(
+    bvwc, data, model_path, line, message, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    image = data / "test/dots/00.png"
+    before = model_path.read_bytes(), image.read_bytes()
+    outcome = bvwc(
+        *(w.format(data=data, model=model_path, image=image) for w in line.split())
+    )
+    assert (outcome.status, outcome.out) == (1, "")
+    assert outcome.err.startswith("Error: ")
+    assert message in outcome.err
+    assert (model_path.read_bytes(), image.read_bytes()) == before
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,91 @@
+import functools
+
+import numpy as np
+import pytest
+import scipy.optimize
+from sklearn.linear_model import ElasticNet
+
+import bvwc_jax
+from bvwc_jax.coding.llc import CONSTRAINTS
+from tests import oracles
+from tests.helpers import unit_rows
+
+POINTS, WORDS = unit_rows(0, 40, 32), unit_rows(1, 200, 32)
+
+
+def test_vq():
+    wanted = oracles.local_codes(POINTS, WORDS, 1, lambda *_: 1)
+    np.testing.assert_array_equal(bvwc_jax.vq(POINTS, WORDS).dense(200), wanted)
+
+
+@pytest.mark.parametrize("squared", [True, False])
+def test_soft_assignment(squared):
+    solve = functools.partial(oracles.soft, theta=7, power=1 + squared)
+    found = bvwc_jax.soft_assignment(POINTS, WORDS, theta=7.0, squared=squared)
+    wanted = oracles.local_codes(POINTS, WORDS, 5, solve)
+    np.testing.assert_allclose(found.dense(200), wanted, atol=1e-5)
+
+
+def test_llc():
+    wanted = oracles.local_codes(POINTS, WORDS, 5, oracles.llc)
+    np.testing.assert_allclose(
+        bvwc_jax.llc(POINTS, WORDS).dense(200), wanted, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("constraint", CONSTRAINTS)
+def test_llc_constraints_match_a_general_solver(constraint):
+    def solve(point, bases):
+        ridge = 1e-4 * np.sum((bases - point) ** 2)
+        total = scipy.optimize.LinearConstraint(np.ones(10), 1, 1)
+        return scipy.optimize.minimize(
+            lambda w: np.sum((point - w @ bases) ** 2) + ridge * w @ w,
+            np.full(10, 0.1),
+            method="SLSQP",
+            bounds=[(0, None)] * 10 if "nonnegative" in constraint else None,
+            constraints=[total] if "shift" in constraint else [],
+            tol=1e-14,
+        ).x
+
+    found = bvwc_jax.llc(POINTS, WORDS, neighbors=10, constraint=constraint)
+    np.testing.assert_allclose(
+        found.dense(200), oracles.local_codes(POINTS, WORDS, 10, solve), atol=1e-4
+    )
+    assert (found.weights.min() == 0) == ("nonnegative" in constraint)
+
+
+def test_exact_llc_matches_the_full_system_and_thresholds():
+    wanted = np.stack([oracles.exact_llc(x, WORDS, 50, 0.15) for x in POINTS])
+    code = functools.partial(
+        bvwc_jax.llc_exact, POINTS, WORDS, locality=50.0, sigma=0.15, max_words=200
+    )
+    np.testing.assert_allclose(code(threshold=0.0).dense(200), wanted, atol=1e-4)
+    clear = np.abs(np.abs(wanted) - 0.01) > 1e-4
+    kept = np.where(np.abs(wanted) > 0.01, wanted, 0)
+    np.testing.assert_allclose(
+        code(threshold=0.01).dense(200)[clear], kept[clear], atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_sparse_codes_are_optimal(signed):
+    points = (POINTS - 0.12 * signed).astype(float)
+    codes = np.asarray(
+        bvwc_jax.sparse_code(points, WORDS, sparsity=0.05).dense(200), float
+    )
+    pull = (points - codes @ WORDS) @ WORDS.T - 2e-4 * codes
+    assert np.abs(pull).max() < 0.05 + 1e-4
+    np.testing.assert_allclose(
+        pull[codes != 0], 0.05 * np.sign(codes[codes != 0]), atol=1e-4
+    )
+    total = 0.05 + 2e-4
+    net = ElasticNet(
+        total / 32,
+        l1_ratio=0.05 / total,
+        fit_intercept=False,
+        tol=1e-10,
+        max_iter=50_000,
+    )
+    np.testing.assert_allclose(
+        codes, net.fit(WORDS.T.astype(float), points.T).coef_, atol=2e-3
+    )

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from bvwc_jax import InputError, get_config
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "wanted"),
+    [
+        ("codebook.size", "1024", 1024),
+        ("codebook.size", np.int64(64), 64),
+        ("projection.steps", "2e5", 200_000),
+        ("classifier.c", "1", 1.0),
+        ("classifier.calibrate", "true", True),
+        ("coding.squared", "FALSE", False),
+        ("descriptor.patch_sizes", "16", (16,)),
+        ("descriptor.patch_sizes", "[16, 24]", (16, 24)),
+        ("pooling.grids", "1,2x2,3x1", (1, (2, 2), (3, 1))),
+        ("pooling.grids", "3x1", ((3, 1),)),
+        ("pooling.grids", "((1,1),(3,1))", ((1, 1), (3, 1))),
+        ("image.range", "-1.5,4095", (-1.5, 4095)),
+        ("classifier.c_grid", "", ()),
+    ],
+)
+def test_values_as_people_type_them(key, given, wanted):
+    found = get_config("bvwc", {key: given})[key]
+    assert (found, type(found)) == (wanted, type(wanted))
+
+
+@pytest.mark.parametrize(
+    ("preset", "overrides", "message"),
+    [
+        ("bwvc", {}, "Did you mean bvwc"),
+        ("missing.py", {}, "does not exist"),
+        ("bvwc", {"codebook.sise": 1}, "Did you mean codebook.size"),
+        ("bvwc", {"codebook.size": "many"}, "whole number"),
+        ("bvwc", {"codebook.size": 10.5}, "whole number"),
+        ("bvwc", {"codebook.size": 0}, "above 0"),
+        ("bvwc", {"codebook.size": 3}, "coding.neighbors"),
+        ("bvwc", {"codebook.size": 10**9}, "at most"),
+        ("bvwc", {"classifier.c": float("nan")}, "a number"),
+        ("bvwc", {"classifier.c": float("inf")}, "too large"),
+        ("bvwc", {"classifier.c_grid": "1,-1"}, "above 0"),
+        ("bvwc", {"classifier.calibrate": "2"}, "true or false"),
+        ("bvwc", {"coding.method": "sofft"}, "Did you mean soft"),
+        ("bvwc", {"descriptor.patch_sizes": "400"}, "max_side"),
+        ("bvwc", {"descriptor.patch_sizes": ""}, "patch_sizes"),
+        ("bvwc", {"pooling.grids": "0"}, "pooling.grids"),
+        ("bvwc", {"image.range": "9,1"}, "black,white"),
+        ("bvwc", {"codebook.optimize": True}, "llc"),
+        ("llc", {"classifier.kernel": "intersection"}, "never negative"),
+        ("llc", {"codebook.subspaces": 3}, "divide"),
+    ],
+)
+def test_mistakes_are_named(preset, overrides, message):
+    with pytest.raises(InputError, match=message):
+        get_config(preset, overrides)
+
+
+def test_files_copies_and_locking(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text("def get_config():\n    return {'coding': {'theta': 3}}")
+    config = get_config(path)
+    get_config(config).coding.theta = 4.0
+    assert (config.coding.theta, get_config().coding.theta) == (3, 10)
+    with pytest.raises(AttributeError):
+        config.coding.thetta = 1
+    path.write_text("1 / 0")
+    with pytest.raises(InputError, match="ZeroDivisionError"):
+        get_config(path)

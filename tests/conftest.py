@@ -1,0 +1,78 @@
+import contextlib
+import io
+import logging
+import os
+from typing import NamedTuple
+
+import jax
+import pytest
+
+import bvwc_jax
+from bvwc_jax.cli.main import main
+from bvwc_jax.data import synthetic
+from tests.helpers import small_config
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_compile_cache(tmp_path_factory):
+    """Shared by the workers and the processes that tests start; fresh for each run."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+    for name, value in [
+        ("jax_compilation_cache_dir", str(folder)),
+        ("jax_persistent_cache_min_compile_time_secs", 0),
+    ]:
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+
+
+@pytest.fixture(autouse=True)
+def library_logging():
+    """Undoes what a main did to the logger, so that caplog sees it."""
+    log = logging.getLogger("bvwc_jax")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A root with train and test folders of four classes. Tests leave it unchanged."""
+    root = tmp_path_factory.mktemp("data")
+    synthetic.write_images(root / "train", per_class=8, seed=0)
+    synthetic.write_images(root / "test", per_class=4, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def model(data):
+    return bvwc_jax.fit(data, config=small_config())
+
+
+@pytest.fixture(scope="session")
+def model_path(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.npz"
+    model.save(path)
+    return path
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def bvwc():
+    """Runs a command, or another main, in this process."""
+
+    def run(*arguments, main=main):
+        out, err = io.StringIO(), io.StringIO()
+        with (
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            pytest.raises(SystemExit) as stopped,
+        ):
+            main([str(argument) for argument in arguments])
+        return Outcome(stopped.value.code or 0, out.getvalue(), err.getvalue())
+
+    return run

@@ -1,0 +1,50 @@
+import pytest
+
+from bvwc_jax import InputError, read_dataset
+
+CLEAN = 'path,label,group\nx/1.png,"a, b",s1\nx/1.png,é,s1\n2.png,é,s2\n'
+
+
+def read(folder, text, encoding="utf-8"):
+    (folder / "list.csv").write_bytes(text.encode(encoding))
+    return read_dataset(folder / "list.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("x/", ".\\x\\"),
+        "sep=,\n\n" + CLEAN + ",,\n\n" + CLEAN,
+        " Label ;PATH;note;Group;\na, b;x/1.png;;s1;\n;;;;\né ;x/1.png;?;s1;\né;2.png;;s2;",
+        CLEAN.replace(",", "\t").replace("\t b", ", b"),
+    ],
+)
+def test_as_spreadsheets_save_it(tmp_path, text):
+    dataset = read(tmp_path, text)
+    assert dataset.images == [tmp_path / "2.png", tmp_path / "x" / "1.png"]
+    assert (dataset.classes, dataset.groups) == (("a, b", "é"), ("s2", "s1"))
+    assert dataset.targets.tolist() == [[-1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        (CLEAN, "cp1252", "not UTF-8"),
+        (CLEAN, "utf-16", "not UTF-8"),
+        ("", "utf-8", "needs a header"),
+        ("file,class\n1.png,a", "utf-8", "needs a header"),
+        ("path,label\n", "utf-8", "lists no images"),
+        ("path,label,Label\n1.png,a,b", "utf-8", "label twice"),
+        ("path,label\n1.png,a\n\n2.png,\n", "utf-8", "line 4: the label is empty"),
+        ("path,label\n1.png,a,b\n", "utf-8", "line 2: more cells"),
+        ("path,label,\n1.png,a,b\n", "utf-8", "line 2: more cells"),
+        ('path,label\n1.png,"a\n2.png,b\n', "utf-8", "quotes"),
+        (CLEAN + "2.png,c,s3", "utf-8", "two groups"),
+    ],
+)
+def test_what_is_ambiguous_is_named(tmp_path, text, encoding, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text, encoding)

@@ -1,0 +1,98 @@
+import functools
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import bvwc_jax
+from bvwc_jax.cli import common
+from bvwc_jax.data import benchmarks, splits
+from bvwc_jax.pipeline.scoring import mean_class_accuracy
+from experiments import classify, protocol, settings
+from tests.helpers import ROOT, SMALL_FLAGS, small_config
+
+CONFIGS = ROOT / "experiments" / "configs"
+
+
+@pytest.fixture
+def run(bvwc, tmp_path):
+    def run(name, data, *flags):
+        main = functools.partial(common.run, classify.main, classify.FLAGS, "")
+        places = [
+            f"--config={CONFIGS / name}.py",
+            f"--data={data}",
+            f"--workdir={tmp_path}",
+        ]
+        outcome = bvwc(*places, *SMALL_FLAGS, *flags, main=main)
+        return outcome, json.loads((tmp_path / "results.json").read_text())
+
+    return run
+
+
+def test_matches_plain_training_resumes_and_refuses_to_mix(run, data, monkeypatch):
+    flags = ["--config.train_sizes=2,5", "--method=BVWC", "--method=VQ"]
+    _, first = run("bvwc_table2", data, *flags, "--config.splits=1")
+    dataset = benchmarks.read_benchmark("scenes15", data)
+    train, test = map(dataset.select, splits.per_class_split(dataset, [2, 5], 0, 0)[2])
+    scores = bvwc_jax.fit(train, config=small_config()).scores(test.images)
+    found = first["methods"]["BVWC"]["splits"]["0"]["scores"]["2"]
+    assert found == pytest.approx(
+        100 * mean_class_accuracy(scores, test.targets), abs=1e-3
+    )
+
+    seeds, run_split = [], protocol.run_split
+    monkeypatch.setattr(
+        protocol, "run_split", lambda *a: seeds.append(a[3]) or run_split(*a)
+    )
+    outcome, second = run("bvwc_table2", data, *flags, "--config.splits=2")
+    assert seeds == [1]
+    both = [
+        split["scores"]["5"] for split in second["methods"]["VQ"]["splits"].values()
+    ]
+    assert f"{np.mean(both):.2f} ± {np.std(both, ddof=1):.2f}" in outcome.out
+    for change in ("--config.coding.theta=3", "--config.max_test=2"):
+        outcome, kept = run("bvwc_table2", data, *flags, change)
+        assert "another --workdir" in outcome.err
+        assert kept == second
+
+
+def test_validation_never_sees_a_test_image(data):
+    config = settings.experiment("scenes15", [], train_sizes=(3,), validate_within=8)
+    benchmark = protocol.Benchmark.read(config, data)
+    train, validation = benchmark.split(config, 100)[3]
+    wanted, _ = splits.per_class_split(benchmark.dataset, [8], 0, 100)[8]
+    assert sorted([*train, *validation]) == sorted(wanted)
+
+
+def test_caltech256_on_a_small_tree(run, data, tmp_path):
+    root = shutil.copytree(data / "train", tmp_path / "256_ObjectCategories")
+    (root / "checks").rename(root / "257.clutter")
+    _, results = run(
+        "llc_table2", tmp_path, "--config.train_sizes=5", "--config.splits=1"
+    )
+    assert results["methods"]["LLC"]["splits"]["0"]["scores"]["5"] > 60
+
+
+def test_voc_on_a_small_tree(run, data, tmp_path):
+    base = tmp_path / "VOCdevkit" / "VOC2007"
+    for folder in ("JPEGImages", "ImageSets/Main"):
+        (base / folder).mkdir(parents=True)
+    for part, split in (("train", "trainval"), ("test", "test")):
+        paths = sorted(data.glob(f"{part}/*/*.png"))
+        for index, path in enumerate(paths):
+            with Image.open(path) as image:
+                image.save(base / "JPEGImages" / f"{part}{index}.jpg")
+        for name, kinds in {"lines": ("rings", "stripes"), "rings": ("rings",)}.items():
+            targets = [0] + [
+                1 if path.parent.name in kinds else -1 for path in paths[1:]
+            ]
+            lines = [
+                f"{part}{index} {target:2}\r\n" for index, target in enumerate(targets)
+            ]
+            (base / f"ImageSets/Main/{name}_{split}.txt").write_text("".join(lines))
+    _, results = run("llc_table3", tmp_path, "--config.image.max_side=300")
+    found = results["methods"]["LLC"]["splits"]["0"]
+    assert list(found["average_precision"]) == ["lines", "rings"]
+    assert found["scores"]["32"] > 70

@@ -1,0 +1,67 @@
+"""Small inputs that many tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bvwc_jax
+from bvwc_jax.data import synthetic
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="The reference files are not beside the checkout."
+)
+
+SMALL = {
+    "codebook.size": 48,
+    "codebook.samples": 2000,
+    "codebook.words_per_class": 40,
+    "codebook.embedding_dim": 16,
+    "codebook.optimize_steps": 200,
+    "codebook.dictionary_steps": 3,
+    "projection.steps": 2048,
+}
+SMALL_FLAGS = [f"--config.{key}={value}" for key, value in SMALL.items()]
+
+
+def small_config(preset="bvwc", **sections):
+    return bvwc_jax.get_config(bvwc_jax.get_config(preset, SMALL), sections)
+
+
+def textures(per_class, seed, kinds=("dots", "rings", "stripes")):
+    """uint8 images of mixed sizes that share one compiled shape, and their labels."""
+    rng = np.random.default_rng(seed)
+    labels = [kind for kind in kinds for _ in range(per_class)]
+    return [
+        synthetic.draw(k, rng, tuple(rng.integers(90, 121, 2))) for k in labels
+    ], labels
+
+
+def unit_rows(seed, count, width):
+    """Non-negative rows of length 1, as HOG gives."""
+    rows = np.random.default_rng(seed).gamma(0.6, size=(count, width))
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
+
+
+def start_python(*arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def run_python(*arguments, **environment):
+    with start_python(*arguments, **environment) as process:
+        output, errors = process.communicate(timeout=400)
+    assert process.returncode == 0, errors
+    return output
