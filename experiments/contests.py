@@ -200,7 +200,7 @@ class Contests:
                 features, self.train.labels, _C, tolerance, peer_pipeline.CORES
             )
 
-        # The peer gets the loosest tolerance that brings it within 0.1% of our objective.
+        # The peer gets the loosest tolerance that comes within 0.1% of our objective.
         goal = objective(ours()) * (1 + _SAME_OBJECTIVE)
         tolerance = 0.1
         while objective(peer()) > goal:

@@ -95,7 +95,7 @@ def run_split(
 
 
 def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[str]]:
-    """Groups methods that can share descriptors, keeping a codebook's users together."""
+    """Groups methods that share descriptors, keeping a codebook's users together."""
     passes: list[list[str]] = []
 
     def pixels(name: str) -> str:

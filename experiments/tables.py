@@ -56,7 +56,7 @@ def _score(scores: np.ndarray | None, paper: float | None) -> str:
 
 
 def benchmark_table(results: Results) -> str:
-    """Median seconds with their range, the speed-up, and the distance from the floor."""
+    """Median seconds and range, the speed-up, and the distance from the floor."""
     rows = []
     for name, title in CONTESTS.items():
         if row := results.get(name):

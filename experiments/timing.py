@@ -40,7 +40,7 @@ def product_rate() -> float:
     side = 3072
     matrix = np.random.default_rng(0).random((side, side), np.float32)
     on_device = jax.device_put(matrix)
-    contenders = [
+    contenders: list[Callable[[], Any]] = [
         lambda: jax.numpy.matmul(on_device, on_device, precision="highest")
     ] * 4
     contenders += [lambda: matrix @ matrix] * 4

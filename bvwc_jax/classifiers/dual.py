@@ -110,7 +110,7 @@ def fit_kernel_svm(
         inverse = jax.scipy.linalg.cho_solve(factor, identity)
 
         def run(state: _Admm) -> _Admm:
-            def step(_: int, current: tuple[Array, ...]) -> tuple[Array, ...]:
+            def step(index: int, current: tuple[Array, ...]) -> tuple[Array, ...]:
                 _, feasible, multiplier = current
                 # Solving for the change since the last check cancels the
                 # inverse's rounding error as the changes shrink.

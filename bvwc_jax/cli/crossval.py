@@ -35,7 +35,7 @@ _REPEATS = flags.DEFINE_integer(
 _BY_FOLDER = flags.DEFINE_bool(
     "group_by_folder",
     False,
-    "Take the name of the folder that holds an image, as in CLASS/SLIDE/1.png, as its group.",
+    "An image's group is the name of its folder, as in CLASS/SLIDE/1.png.",
     FLAGS,
 )
 _SEED = flags.DEFINE_integer(
@@ -74,9 +74,9 @@ def main(arguments: common.Arguments) -> None:
 
 
 def _summary(results: dict[str, Any]) -> str:
-    multilabel = results["metric"] == "mean_average_precision"
+    metric = results["metric"].replace("_class", " per-class").replace("_", " ")
     lines = [
-        f"{'Mean average precision' if multilabel else 'Mean per-class accuracy'} of "
+        f"{metric.capitalize()} of "
         f"{plural(results['images'], 'image')} over {len(results['held_out'])} "
         f"{'grouped' if results['grouped'] else 'stratified'} splits",
         " Score  Spread  Training  Per image  Config",

@@ -58,7 +58,7 @@ def _encoder(overrides: dict[str, str]) -> Encoder:
         )
     if not _MODEL.value or _CODEBOOK.value or _CONFIG.value or overrides:
         raise InputError(
-            "Give either --model, which holds its own config, or --codebook with --config."
+            "Give either --model, which holds its config, or --codebook with --config."
         )
     model = load(_MODEL.value)
     return Encoder(model.config, model.vocabulary)

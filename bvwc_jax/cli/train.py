@@ -69,7 +69,8 @@ def main(arguments: common.Arguments) -> None:
 def summary(model: Model, path: object) -> str:
     """One line on a saved model."""
     images, skipped = model.diagnostics["images"], len(model.diagnostics["skipped"])
-    line = f"Saved {path}: {plural(len(model.classes), 'class')}, {plural(images, 'image')}"
+    classes = plural(len(model.classes), "class")
+    line = f"Saved {path}: {classes}, {plural(images, 'image')}"
     return line + (f", {skipped:,} skipped" if skipped else "")
 
 
@@ -79,7 +80,8 @@ def _join_hosts() -> None:
         return
     if address is None or count is None or index is None or index >= count:
         raise InputError(
-            "Several hosts need --coordinator, --num_processes and, below that, --process_id."
+            "Several hosts need --coordinator, --num_processes and, below that, "
+            "--process_id."
         )
     if not address.rpartition(":")[2].isdigit():
         raise InputError(f"--coordinator must be HOST:PORT, not {address}.")

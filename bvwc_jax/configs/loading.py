@@ -6,7 +6,7 @@ import os
 import re
 import runpy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -16,7 +16,7 @@ from bvwc_jax.configs.validation import validate
 from bvwc_jax.errors import InputError, suggestion
 from bvwc_jax.files import PathLike, as_path
 
-ConfigLike = PathLike | ConfigDict | Mapping[str, Any]
+ConfigLike: TypeAlias = PathLike | ConfigDict | Mapping[str, Any]
 
 _KINDS = {
     bool: "true or false",

@@ -118,7 +118,7 @@ def _from_file(
     if Image.MAX_IMAGE_PIXELS and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     with contextlib.ExitStack() as stack:
-        image = stack.enter_context(contextlib.closing(_open(path)))
+        image = stack.enter_context(_open(path))
         _check_size(image.height, image.width)
         _check_bands(image)
         more_pages = getattr(image, "is_animated", False) and image.format != "MPO"
@@ -136,8 +136,11 @@ def _from_file(
         )
 
 
-def _open(path: Path) -> Any:
-    return Image.open(path, formats=_FORMATS)
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    # Given a name, Pillow maps an uncompressed TIFF, and garbles it if it is rotated.
+    with path.open("rb") as file:
+        yield Image.open(file, formats=_FORMATS)
 
 
 def _check_size(height: int, width: int) -> None:

@@ -19,13 +19,14 @@ def read_manifest(path: PathLike) -> Dataset:
     """Paths are relative to the manifest. An image has one row for each label."""
     path = as_path(path)
     header, rows = _read_table(path)
+    width = max(number for number, column in enumerate(header, 1) if column)
     labels: dict[Path, set[str]] = {}
     groups: dict[Path, str] = {}
     for line, cells in rows:
         where = f"{path}, line {line}"
-        if cells == header or [cell.lower() for cell in cells] == header:
+        if [cell.lower() for cell in cells] == header:
             continue  # The header again, where files were joined.
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise InputError(
                 f"{where}: more cells than the header has. Put quotes round a name "
                 "that holds the separator."

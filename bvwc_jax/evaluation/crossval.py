@@ -1,5 +1,6 @@
 """Compares configs on the same held-out folds."""
 
+import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -44,7 +45,7 @@ def cross_validate(
         "seed": seed,
         "skipped": found.skipped,
         "held_out": [
-            [str(dataset.images[row]) for row in np.flatnonzero(fold)]
+            [str(image) for image in itertools.compress(dataset.images, fold)]
             for plan in plans
             for fold in plan
         ],

@@ -61,21 +61,21 @@ def fit(
       skip_unreadable: Leave out unreadable images, in place of failing.
     """
     started = time.perf_counter()
-    config, words = with_codebook(get_config(config), codebook)
+    asked, words = with_codebook(get_config(config), codebook)
     check_seed(seed)
     stages = Stages(workdir)
     listed = as_dataset(images, labels, groups)
     check_classes(listed)
-    uses_dual(config, len(listed), feature_width(config, config.codebook.size))
+    uses_dual(asked, len(listed), feature_width(asked, asked.codebook.size))
 
     found = scan(
-        listed.images, config, skip_unreadable=skip_unreadable, across_hosts=True
+        listed.images, asked, skip_unreadable=skip_unreadable, across_hosts=True
     )
     named = listed.select(found.rows)
     check_classes(named)
     _warn_of_conflicts(named, found.hashes)
     dataset = Dataset(found.images, named.classes, named.targets, named.groups)
-    settings, folds = config.classifier, []
+    settings, folds = asked.classifier, []
     if settings.c_grid or settings.calibrate:
         folds = held_out_folds(dataset, found.hashes, settings.folds, seed)
     log.info(
@@ -86,7 +86,7 @@ def fit(
     )
 
     encoder, learned = VocabularyLearner(dataset, found.hashes, seed, stages).learn(
-        config, words
+        asked, words
     )
     with _training_features(dataset.images, found.hashes, encoder, stages) as features:
         classifier, fitted = train_classifier(features, dataset, folds, encoder.config)
@@ -143,8 +143,9 @@ def check_classes(dataset: Dataset) -> None:
         raise InputError(f"There is no readable image of {some(empty, 10)}.")
     if len(dataset.classes) < 2:
         raise InputError(
-            f"Training needs two or more classes, but found {some(dataset.classes) or 0}."
-            " If the class folders lie deeper, give the folder that holds them."
+            "Training needs two or more classes, but found only "
+            f"{some(dataset.classes) or 0}. "
+            "If the class folders lie deeper, give the folder that holds them."
         )
 
 

@@ -5,6 +5,7 @@ import zipfile
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.validation import feature_width
@@ -69,15 +70,15 @@ def _fields(header: Fields, stored: Any) -> Fields:
         raise InputError("it is not a model file.")
     if header["version"] != VERSION:
         raise InputError(
-            f"it has format version {header['version']}, and this release reads version "
-            f"{VERSION}. Upgrade bvwc_jax."
+            f"it has format version {header['version']}, and this release reads "
+            f"version {VERSION}. Upgrade bvwc_jax."
         )
     if missing := [name for name in header["arrays"] if name not in stored]:
         raise InputError(f"it is damaged: the array {missing[0]} is missing.")
     arrays = {name: stored[name] for name in header["arrays"]}
     hashes = arrays.pop("training_hashes")
     config, classes = get_config(header["config"]), tuple(header["classes"])
-    _check_arrays(arrays, feature_width(config, config.codebook.size), len(classes))
+    _check_arrays(arrays, config, len(classes))
     return {
         "config": config,
         "classes": classes,
@@ -89,8 +90,9 @@ def _fields(header: Fields, stored: Any) -> Fields:
     }
 
 
-def _check_arrays(arrays: Fields, width: int, classes: int) -> None:
-    words, dim = arrays["words"].shape
+def _check_arrays(arrays: Fields, config: ConfigDict, classes: int) -> None:
+    words, dim = config.codebook.size, arrays["words"].shape[1]
+    width = feature_width(config, words)
     lengths = {name: len(array) for name, array in arrays.items()}
     projected = "projection" in arrays or "embedding" in arrays
     expected = {

@@ -29,7 +29,7 @@ Diagnostics = dict[str, Any]
 
 
 class VocabularyLearner:
-    """Learns from one training set. Configs share the stages that they have in common."""
+    """Learns from one training set. Configs share their common stages."""
 
     def __init__(
         self, dataset: Dataset, hashes: Sequence[str], seed: int, stages: Stages

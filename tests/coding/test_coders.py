@@ -71,7 +71,8 @@ def test_exact_llc_matches_the_full_system_and_thresholds():
 def test_sparse_codes_are_optimal(signed):
     points = (POINTS - 0.12 * signed).astype(float)
     codes = np.asarray(
-        bvwc_jax.sparse_code(points, WORDS, sparsity=0.05).dense(200), float
+        bvwc_jax.sparse_code(points, WORDS, sparsity=0.05, max_words=40).dense(200),
+        float,
     )
     pull = (points - codes @ WORDS) @ WORDS.T - 2e-4 * codes
     assert np.abs(pull).max() < 0.05 + 1e-4

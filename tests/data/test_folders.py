@@ -27,8 +27,9 @@ def test_random_trees_with_clutter(tmp_path, seed, caplog):
     classes = rng.permutation(["a b", "c,d", "猫", "Ünï", "=1+1", "train", "07"])[
         :3
     ].tolist()
+    inner, suffixes = ["", "x/", "x/y z/"], ["JPG", "png", "Tiff"]
     wanted = {
-        f"{name}/{rng.choice(['', 'x/', 'x/y z/'])}{i}.{rng.choice(['JPG', 'png', 'Tiff'])}": name
+        f"{name}/{rng.choice(inner)}{i}.{rng.choice(suffixes)}": name
         for name in classes
         for i in range(rng.integers(1, 4))
     }

@@ -216,9 +216,10 @@ def test_200_megapixels_in_bounded_memory(tmp_path):
         tmp_path / "a.png", 20_000, 10_000, 8, 0, [b"\x33" * 20_000] * 10_000
     )
     script = (
-        "import sys, tracemalloc, bvwc_jax; read = bvwc_jax.read_image; tracemalloc.start();"
-        "x = read(sys.argv[1]);"
-        "print(*x.shape, round(255 * x.mean()), tracemalloc.get_traced_memory()[1] < 1e8)"
+        "import sys, tracemalloc, bvwc_jax; read = bvwc_jax.read_image;"
+        "tracemalloc.start(); x = read(sys.argv[1]);"
+        "print(*x.shape, round(255 * x.mean()),"
+        "tracemalloc.get_traced_memory()[1] < 1e8)"
     )
     assert run_python("-W", "error", "-c", script, path).split() == [
         "150",

@@ -18,7 +18,8 @@ def read(folder, text, encoding="utf-8"):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("x/", ".\\x\\"),
         "sep=,\n\n" + CLEAN + ",,\n\n" + CLEAN,
-        " Label ;PATH;note;Group;\na, b;x/1.png;;s1;\n;;;;\né ;x/1.png;?;s1;\né;2.png;;s2;",
+        " Label ;PATH;note;Group;\na, b;x/1.png;;s1;\n;;;;\n"
+        "é ;x/1.png;?;s1;\né;2.png;;s2;",
         CLEAN.replace(",", "\t").replace("\t b", ", b"),
     ],
 )

@@ -10,7 +10,10 @@ from tests.helpers import ROOT, run_python
 
 
 def test_a_new_process_gives_the_same_scores(model, model_path, data):
-    script = "import sys, bvwc_jax; print(bvwc_jax.load(sys.argv[1]).scores(sys.argv[2]).tolist())"
+    script = (
+        "import sys, bvwc_jax; model = bvwc_jax.load(sys.argv[1]);"
+        "print(model.scores(sys.argv[2]).tolist())"
+    )
     found = json.loads(run_python("-c", script, model_path, data / "test"))
     np.testing.assert_array_equal(found, model.scores(data / "test"))
 

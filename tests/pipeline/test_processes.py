@@ -68,7 +68,10 @@ def wait_for(process, text):
 
 
 def test_four_devices(data, alone, tmp_path):
-    script = "import jax; assert jax.device_count() == 4; import bvwc_jax.cli.main as m; m.main()"
+    script = (
+        "import jax; assert jax.device_count() == 4;"
+        "from bvwc_jax.cli.main import main; main()"
+    )
     run_python(
         "-c",
         script,
