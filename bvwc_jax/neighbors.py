@@ -12,9 +12,9 @@ from jax import Array, lax
 
 from bvwc_jax.numerics import TINY, as_float, einsum, map_tiles, pad_rows, squared_norm
 
-_CPU_TILE = 64
+_CPU_TILE = 128
 _ACCELERATOR_TILE = 4096
-_WORD_BLOCK = 4096
+_WORD_BLOCK = 2048
 _FAR = -1e30
 
 
@@ -151,9 +151,9 @@ def _search_by_blocks(
     descriptors: Array, words: Array, k: int, count: Array | None
 ) -> Neighbors:
     """Searches a large codebook in blocks whose scores fit in the cache."""
-    if len(words) <= max(_WORD_BLOCK, 4 * k):
+    if len(words) <= max(2 * _WORD_BLOCK, 4 * k):
         return _search_by_groups(descriptors, words, k, count)
-    block = max(_WORD_BLOCK // 2, k)
+    block = max(_WORD_BLOCK, k)
 
     def merge(best: Neighbors, start: Array, part: Array) -> Neighbors:
         found = _search_by_groups(descriptors, part, min(k, len(part)), count)
@@ -193,7 +193,7 @@ def nearest_words_hierarchical(
       count: If given, only the first `count` rows of the result are meaningful.
     """
     chex.assert_is_divisible(len(words), len(centers))
-    length, subspaces, tile = len(descriptors), len(centers), 2 * _CPU_TILE
+    length, subspaces, tile = len(descriptors), len(centers), _CPU_TILE
     books = words.reshape(subspaces, -1, words.shape[1])
     owner = nearest_words(descriptors, centers, 1, count=count).indices[:, 0]
     real = jnp.arange(length) < (length if count is None else count)

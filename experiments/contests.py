@@ -13,6 +13,7 @@ from bvwc_jax.data import benchmarks
 from bvwc_jax.data.images import Picture
 from bvwc_jax.data.splits import per_class_split
 from bvwc_jax.descriptors.hog import count_patches
+from bvwc_jax.numerics import map_tiles, matmul
 from bvwc_jax.pipeline import clustering, parallel
 from bvwc_jax.pipeline.describe import map_described
 from bvwc_jax.pipeline.encode import Encoder, encode
@@ -22,7 +23,7 @@ from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.scoring import mean_class_accuracy
 from bvwc_jax.pipeline.stages import Stages
 from bvwc_jax.pipeline.vocabulary import VocabularyLearner
-from experiments.timing import Contest
+from experiments.timing import Contest, timed
 from third_party import faiss_peer, liblinear, peer_pipeline
 
 _SEED = 100
@@ -139,10 +140,21 @@ class Contests:
         points = points if projection is None else points @ projection
         parts = np.array_split(points, peer_pipeline.CORES)
 
+        @jax.jit
+        def product(rows: jax.Array) -> jax.Array:
+            """What no exhaustive search in XLA can beat: the scores, read once."""
+            return map_tiles(lambda tile: matmul(words, tile.T).max(0), rows, 128)
+
         def quality(ours: Any, peer: Any) -> dict[str, Any]:
             found = np.concatenate([part.distances for part in ours])
             wanted = np.concatenate([part[0] for part in peer])
-            return {"largest_distance_difference": float(np.abs(found - wanted).max())}
+            alone = [
+                timed(lambda: _in_parts(product, points, 2048))[0] for _ in range(6)
+            ]
+            return {
+                "largest_distance_difference": float(np.abs(found - wanted).max()),
+                "product_alone_seconds": round(float(np.median(alone[1:])), 5),
+            }
 
         return Contest(
             lambda: _in_parts(
