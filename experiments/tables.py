@@ -21,7 +21,8 @@ CONTESTS = {
 }
 
 
-def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -45,7 +46,7 @@ def accuracy_table(results: Results) -> str:
         time = f"{entry['encoding_ms']:.1f}" if "encoding_ms" in entry else ""
         rows.append([name, str(len(entry["splits"])), *cells] + [time] * timed)
     header = ["Method", "Splits", *(f"{size} images" for size in sizes)]
-    return _markdown(header + ["ms per image"] * timed, rows)
+    return markdown(header + ["ms per image"] * timed, rows)
 
 
 def _score(scores: np.ndarray | None, paper: float | None) -> str:
@@ -80,7 +81,7 @@ def benchmark_table(results: Results) -> str:
                 ]
             )
     header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up", "Target", "Over floor"]
-    return _markdown([*header, "Compile, s"], rows)
+    return markdown([*header, "Compile, s"], rows)
 
 
 def _seconds(times: Sequence[float]) -> str:
@@ -93,4 +94,4 @@ def scale_table(results: Results) -> str:
         [name, f"{run['seconds']:.1f}", f"{run['peak_gb']:.2f}"]
         for name, run in sorted(results["runs"].items())
     ]
-    return _markdown(["Command", "Seconds", "Peak GB"], rows)
+    return markdown(["Command", "Seconds", "Peak GB"], rows)

@@ -1,0 +1,59 @@
+"""Remakes the docs' tables and plots from experiments/results.
+
+Usage: python -m experiments.publish
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.files import write_text
+from experiments import claims, plots, tables
+
+ROOT = Path(__file__).parent.parent
+
+_BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def read_all() -> dict[str, Any]:
+    """Every committed result, by the name of its file."""
+    paths = (ROOT / "experiments" / "results").glob("*.json")
+    return {path.stem: json.loads(path.read_text("utf-8")) for path in paths}
+
+
+def refreshed(page: str, results: dict[str, Any]) -> str:
+    """A page with each marked table made anew."""
+
+    def table(name: str) -> str:
+        if name == "claims":
+            rows = [claims.judge(claim, results) for claim in claims.CLAIMS]
+            return tables.markdown(["Claim", "Splits", "Difference", "Verdict"], rows)
+        if name not in results:
+            return "Not run."
+        makers = {"benchmark": tables.benchmark_table, "scale": tables.scale_table}
+        return makers.get(name, tables.accuracy_table)(results[name])
+
+    return _BLOCK.sub(
+        lambda found: f"{found[1]}\n{table(found[2])}\n\n{found[3]}", page
+    )
+
+
+def main(_: common.Arguments) -> None:
+    """Rewrites the pages and the plots."""
+    results, docs = read_all(), ROOT / "docs"
+    for path in docs.glob("*.md"):
+        write_text(path, refreshed(path.read_text("utf-8"), results))
+    for name, plot in (
+        ("benchmark", plots.benchmark),
+        ("llc_figures", plots.llc_figures),
+    ):
+        if name in results:
+            plot(results[name], docs / f"{name}.png")
+
+
+if __name__ == "__main__":
+    common.run(main, flags.FlagValues(), __doc__)

@@ -1,0 +1,100 @@
+"""The docs' code runs, and their tables and lists are current."""
+
+import re
+import shlex
+import shutil
+
+import nbclient
+import nbformat
+import pytest
+from PIL import Image
+
+import bvwc_jax
+from bvwc_jax.configs.loading import convert, flatten
+from bvwc_jax.configs.presets import DEFAULTS, PRESETS
+from experiments import claims, publish
+from tests.helpers import ROOT, SMALL
+
+PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def text(name):
+    return PAGES[name].read_text("utf-8")
+
+
+def blocks(name):
+    return re.findall(
+        r"^```(python|sh)\n(.*?)^```", text(name), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name)])
+def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for key, value in SMALL.items():
+        section, setting = key.split(".")
+        monkeypatch.setitem(DEFAULTS[section], setting, value)
+    shutil.copytree(data / "train", "photos")
+    shutil.copytree(data / "test", "held_out")
+    (tmp_path / "new").mkdir()
+    with Image.open("held_out/dots/00.png") as image:
+        image.save("new/leaf.jpg")
+    rows = [f"{path},{path.parent.name}" for path in tmp_path.glob("photos/*/*.png")]
+    (tmp_path / "manifest.csv").write_text("\n".join(["path,label", *rows]))
+    namespace = {}
+    for language, code in blocks(name):
+        if language == "python":
+            exec(code, namespace)
+            continue
+        for program, *arguments in map(shlex.split, code.splitlines()):
+            outcome = bvwc(*arguments)
+            assert (program, outcome.status) == ("bvwc", 0), outcome
+
+
+def test_the_notebook_runs_and_draws_each_stage():
+    notebook = nbformat.read(ROOT / "docs" / "walkthrough.ipynb", 4)
+    nbclient.execute(notebook, cwd=ROOT)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 7
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r".*pytest.*", text("README.md"))
+    assert command in (ROOT / ".ci" / "run").read_text()
+
+
+def test_every_public_name_preset_and_default_is_documented():
+    assert [
+        n for n in bvwc_jax.__all__ if not re.search(rf"`{n}\b", text("api.md"))
+    ] == []
+    page, defaults = text("configuration.md"), flatten(DEFAULTS)
+    assert all(f"| `{name}`" in page for name in PRESETS)
+    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| ?(.*?) \|", page, re.MULTILINE))
+    assert {k: convert(k, v, type(defaults[k])) for k, v in listed.items()} == defaults
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_tables_are_current_and_links_lead_somewhere(name):
+    assert publish.refreshed(text(name), publish.read_all()) == text(name)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text(name)):
+        assert (PAGES[name].parent / target).exists()
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict"),
+    [
+        ([1, 1.1, 0.9], "held"),
+        ([-1, -1.1, -0.9], "did not hold"),
+        ([2, -1, 3], "within noise"),
+        ([0.5], "within noise"),
+        ([], "not run"),
+    ],
+)
+def test_claims_are_judged_on_paired_splits(gains, verdict):
+    def method(offsets):
+        return {
+            "splits": {i: {"scores": {"5": 9 * i + x}} for i, x in enumerate(offsets)}
+        }
+
+    results = {"x": {"methods": {"a": method(gains), "b": method([0] * 4)}}}
+    assert claims.judge(claims.Claim("", "x", "a", "b"), results)[-1] == verdict
