@@ -23,7 +23,7 @@ setup(
         "bvwc_jax": ["py.typed", "*.pyi"],
         "bvwc_jax.evaluation": ["*.jinja"],
     },
-    python_requires=">=3.11.4",
+    python_requires=">=3.11",
     install_requires=(HERE / "requirements.txt").read_text().split(),
     extras_require={
         "sklearn": SKLEARN,

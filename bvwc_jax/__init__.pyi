@@ -20,6 +20,7 @@ from .coding.sparse import sparse_code as sparse_code
 from .coding.vq import vq as vq
 from .configs.loading import get_config as get_config
 from .data.dataset import Dataset as Dataset
+from .data.folders import list_images as list_images
 from .data.images import read_image as read_image
 from .data.sources import read_dataset as read_dataset
 from .descriptors.hog import Patches as Patches

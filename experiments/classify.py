@@ -78,6 +78,7 @@ def _run_splits(
     path: Path,
 ) -> None:
     counts = {method.name: config.splits or method.splits for method in config.methods}
+    checked = False
     for index in range(max(counts.values())):
         seed, started = config.first_seed + index, time.perf_counter()
         pending = {
@@ -88,6 +89,9 @@ def _run_splits(
         }
         if not pending:
             continue
+        if not checked:
+            scan(benchmark.dataset.images, next(iter(pending.values())))
+            checked = True
         split, stages = benchmark.split(config, seed), Stages(path.parent)
         for finished in protocol.run_split(
             benchmark.dataset, split, pending, seed, stages, _MEMORY.value

@@ -1,5 +1,6 @@
 """What all mains share: parsing, logging, JAX's settings and plain errors."""
 
+import io
 import logging
 import os
 import signal
@@ -115,6 +116,8 @@ def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
 
 
 def _configure() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     log.addHandler(_HANDLER)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -126,8 +129,6 @@ def _configure() -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         jax.config.update("jax_compilation_cache_dir", str(Path(home, "bvwc_jax")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # Our own threads overlap the work; handing it on to JAX's only adds waiting.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def skip_flag(values: flags.FlagValues) -> flags.FlagHolder[bool]:

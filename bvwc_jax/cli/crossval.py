@@ -14,6 +14,8 @@ from absl import flags
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import begins_with, check_output
 from bvwc_jax.configs.loading import get_config
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.folders import split_folders, split_named
 from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.crossval import cross_validate
@@ -35,7 +37,7 @@ _REPEATS = flags.DEFINE_integer(
 _BY_FOLDER = flags.DEFINE_bool(
     "group_by_folder",
     False,
-    "An image's group is the name of its folder, as in CLASS/SLIDE/1.png.",
+    "An image's group is the folder below its class, as in CLASS/SLIDE/1.png.",
     FLAGS,
 )
 _SEED = flags.DEFINE_integer(
@@ -57,8 +59,7 @@ def main(arguments: common.Arguments) -> None:
         check_output(path, "from bvwc", begins_with('"metric"', 8))
     dataset = read_dataset(data)
     if _BY_FOLDER.value:
-        groups = tuple(Path(str(image)).parent.name for image in dataset.images)
-        dataset = dataclasses.replace(dataset, groups=groups)
+        dataset = _grouped_by_folder(dataset, as_path(data))
     results = cross_validate(
         dataset,
         configs,
@@ -71,6 +72,21 @@ def main(arguments: common.Arguments) -> None:
     if path:
         write_json(path, results)
         print(f"Wrote {path}")
+
+
+def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
+    if not root.is_dir():
+        raise InputError(
+            "--group_by_folder is for folders. A manifest has a group column."
+        )
+    groups, top = [], 2 if split_folders(root) else 1
+    for image in dataset.images:
+        folders = Path(str(image)).relative_to(root).parts[top:-1]
+        below = [name for name in folders if not split_named(name)]
+        if not below:
+            raise InputError(f"--group_by_folder needs CLASS/GROUP/IMAGE, not {image}.")
+        groups.append(below[0])
+    return dataclasses.replace(dataset, groups=tuple(groups))
 
 
 def _summary(results: dict[str, Any]) -> str:

@@ -33,17 +33,14 @@ _NOTE = "These images are synthetic: bvwc demo drew them.\n"
 def main(_: common.Arguments) -> None:
     """Runs the demo."""
     folder = as_path(_WORKDIR.value or tempfile.mkdtemp(prefix="bvwc-demo-"))
-    images, path, note = (
-        folder / "images",
-        folder / "model.npz",
-        folder / "SYNTHETIC.txt",
-    )
+    # Names of its own, so that running it again replaces nothing of the user's.
+    images, results = folder / "demo_images", folder / "demo_results"
+    path, note = folder / "demo_model.npz", images / ".synthetic"
     check_writable(note)
-    names = (images.name, path.name, "metrics.json", "report.html")
-    if not note.exists() and (taken := [n for n in names if (folder / n).exists()]):
-        raise InputError(
-            f"{folder / taken[0]} exists. Give the demo another --workdir."
-        )
+    if not note.exists() and (
+        taken := [x for x in (images, results, path) if x.exists()]
+    ):
+        raise InputError(f"{taken[0]} exists. Give the demo another --workdir.")
     write_text(note, _NOTE)
     synthetic.write_images(images / "train", per_class=20, seed=0)
     synthetic.write_images(images / "test", per_class=10, seed=1)
@@ -57,7 +54,7 @@ def main(_: common.Arguments) -> None:
     print(train.summary(model, path), end="\n\n", flush=True)
     evaluation = evaluate_model(model, images)
     print(evaluate.summary(evaluation.metrics))
-    evaluate.write_results(model, evaluation, folder)
+    evaluate.write_results(model, evaluation, results)
     samples = [images / "test" / name / "00.png" for name in synthetic.CLASSES]
     print("\n" + predict.predictions(model, samples))
     print("Now put your own images in one folder for each class, and run:")

@@ -12,7 +12,7 @@ import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
-from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data.folders import list_images
 from bvwc_jax.errors import InputError
@@ -33,7 +33,7 @@ _CONFIG = flags.DEFINE_string(
 _OUTPUT = flags.DEFINE_string("output", None, "The .npz file to write.", FLAGS)
 _SKIP = common.skip_flag(FLAGS)
 
-_FEATURES = "features.npy"
+_FEATURES, _PATHS = "features.npy", "paths.npy"
 
 
 def main(arguments: common.Arguments) -> None:
@@ -41,7 +41,7 @@ def main(arguments: common.Arguments) -> None:
     (output,) = common.require(_OUTPUT)
     if not arguments.paths:
         raise InputError("Give at least one image or folder. See --help.")
-    path = check_output(output, "a file of features", begins_with(_FEATURES, 30))
+    path = check_output(output, "a file of features", _holds_only_features)
     encoder = _encoder(arguments.overrides)
     images = list_images(arguments.paths)
     found = scan(images, encoder.config, skip_unreadable=_SKIP.value)
@@ -49,6 +49,13 @@ def main(arguments: common.Arguments) -> None:
     _write(path, encode(found.images, encoder), encoder.width, paths)
     skipped = f", {len(found.skipped):,} skipped" if found.skipped else ""
     print(f"Wrote {path}: {plural(len(paths), 'image')} × {encoder.width:,}{skipped}")
+
+
+def _holds_only_features(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return archive.namelist() == [_FEATURES, _PATHS]
 
 
 def _encoder(overrides: dict[str, str]) -> Encoder:
@@ -74,5 +81,5 @@ def _write(
             np.lib.format.write_array_header_1_0(file, header)
             for feature in features:
                 file.write(feature.tobytes())
-        with archive.open("paths.npy", "w", force_zip64=True) as file:
+        with archive.open(_PATHS, "w", force_zip64=True) as file:
             np.save(file, np.array(paths))

@@ -6,7 +6,6 @@ A PATH is an image, or a folder that is searched recursively. A calibrated model
 adds the column probability.
 """
 
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -56,8 +55,7 @@ def main(arguments: common.Arguments) -> None:
         write_text(_OUTPUT.value, text)
         log.info("Wrote %s", _OUTPUT.value)
     else:
-        encoding = sys.stdout.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end="")
+        print(text, end="")
 
 
 def predictions(

@@ -103,16 +103,9 @@ def download(name: str, root: PathLike) -> Path:
                 )
             except (OSError, ValueError) as error:
                 raise InputError(f"Could not download {url}: {error}") from error
-            _unpack(Path(archive), staging)
+            shutil.unpack_archive(archive, staging)  # Its checksum vouches for it.
         # Caltech-101's zip holds the real archive.
         for inner in Path(staging).glob(f"*/{target.name}.tar.gz"):
-            _unpack(inner, staging)
+            shutil.unpack_archive(inner, staging)
         Path(staging, target.name).rename(target)
     return target
-
-
-def _unpack(archive: Path, folder: str) -> None:
-    if archive.suffix == ".zip":
-        shutil.unpack_archive(archive, folder)
-    else:
-        shutil.unpack_archive(archive, folder, filter="data")

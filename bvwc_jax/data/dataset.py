@@ -12,6 +12,8 @@ from bvwc_jax.errors import InputError
 
 Label = str | int | float | bool
 
+_NOT_ONE_HOT = "Give each image its class names, not a row of zeros and ones."
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
@@ -37,6 +39,7 @@ class Dataset:
         groups: Iterable[Any] | None = None,
     ) -> "Dataset":
         """Takes for each image one label, or a list or set of them."""
+        images = list(images)  # A pandas column would index by name, not position.
         label_sets = [_label_set(label) for label in labels]
         names = None if groups is None else tuple(map(_plain, groups))
         for what, values in (("labels", label_sets), ("groups", names)):
@@ -46,6 +49,8 @@ class Dataset:
         if len({isinstance(label, str) for label in found}) > 1:
             raise InputError("Labels must be all text or all numbers.")
         classes = tuple(sorted(found))
+        if classes == (0, 1) and all(len(each) == 2 for each in label_sets):
+            raise InputError(_NOT_ONE_HOT)
         column = {label: index for index, label in enumerate(classes)}
         targets = np.full((len(images), len(classes)), -1, np.int8)
         for row, label_set in zip(targets, label_sets, strict=True):
@@ -77,10 +82,7 @@ def _label_set(label: Any) -> set[Label]:
     several = isinstance(label, list | tuple | set | frozenset)
     result = set(map(_plain, label if several else [label]))
     if several and len(result) < len(label):
-        raise InputError(
-            f"The labels {label} repeat. Give each image its class names, not a row "
-            "of zeros and ones."
-        )
+        raise InputError(f"The labels {label} repeat. {_NOT_ONE_HOT}")
     return result
 
 

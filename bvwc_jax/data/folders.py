@@ -1,6 +1,7 @@
 """Finds images in folders, and classes in their names."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -58,11 +59,13 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def list_images(images: Images) -> list[Any]:
-    """Turns one image, a stack, a folder or a list of any of these into a list."""
+    """The single images that `images` stands for, in the order of every result."""
     if isinstance(images, str | os.PathLike | Image.Image | Picture):
         images = [images]
     elif hasattr(images, "shape"):
         array = np.asarray(images)
+        if array.shape[1:] == (1,) and array.dtype.kind in "OU":
+            array = array[:, 0]  # A table with one column of paths.
         single = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
         images = [array] if single and array.dtype.kind in "biuf" else array
     found: list[Any] = []
@@ -77,17 +80,39 @@ def list_images(images: Images) -> list[Any]:
     return found
 
 
+def split_named(name: str) -> str | None:
+    """Which of train, val and test a word means, if any."""
+    return next((s for s, words in _SPLITS.items() if name.lower() in words), None)
+
+
 def split_folders(root: Path) -> dict[str, Path]:
     """The root's train, val and test folders, if it is divided in that way."""
     folders = [entry for entry in entries(root) if entry.is_dir()]
+    found = {split: f for f in folders if (split := split_named(f.name))}
+    # Beside "bus" and "car", a lone "train" is a class.
+    if len(found) >= min(2, len(folders)):
+        return found
+    # Names such as seg_train and test_set count if the first holds class folders.
     found = {
         split: folder
         for folder in folders
-        for split, names in _SPLITS.items()
-        if folder.name.lower() in names
+        for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", folder.name)
+        if (split := split_named(word))
     }
-    # Beside "bus" and "car", a lone "train" is a class.
-    return found if len(found) >= min(2, len(folders)) else {}
+    if len(set(found.values())) < 2 or "train" not in found:
+        return {}
+    return found if sum(entry.is_dir() for entry in entries(found["train"])) > 1 else {}
+
+
+def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
+    """Where each class folder is divided, as in oak/train, only that split's images."""
+    splits = [split_named(image.relative_to(root).parts[1]) for image in images]
+    if None in splits or len(set(splits)) < 2:
+        return images
+    if split not in splits:
+        raise InputError(f"The classes of {root} have no {split} folders.")
+    log.info("The classes are divided into splits: reading only their %s", split)
+    return [image for image, own in zip(images, splits, strict=True) if own == split]
 
 
 def read_folders(root: PathLike, split: str = "train") -> Dataset:
@@ -118,6 +143,7 @@ def read_folders(root: PathLike, split: str = "train") -> Dataset:
             some(loose),
         )
     images = [image for image in images if image.parent != root]
+    images = _of_inner_split(images, root, split)
     parts = [image.relative_to(root).parts for image in images]
     labels = [path[0] for path in parts]
     if nested := sorted({path[0] for path in parts if len(path) > 2}):

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import struct
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,7 +54,7 @@ def read_image(
 
     Args:
       source: A path, a Pillow image, or a [height, width] or [height, width,
-        1 to 4 channels] array.
+        1 to 4 channels] array. The last of 2 or 4 channels is alpha.
       max_side: A longer side above this is shrunk to it.
       min_side: A longer side below this is enlarged to it.
       value_range: The (black, white) values of images that are not 8-bit. Without
@@ -83,17 +84,16 @@ def read_picture(
     if isinstance(source, Picture):
         return source
     sides = (min_side, max_side)
-    if isinstance(source, Image.Image):
-        return Picture(_from_pillow(source, None, sides, value_range))
-    if not isinstance(source, str | os.PathLike):
-        return Picture(_from_array(np.asarray(source), sides, value_range))
-    path = as_path(source)
     try:
-        return _from_file(path, sides, value_range)
+        if isinstance(source, str | os.PathLike):
+            return _from_file(as_path(source), sides, value_range)
+        if isinstance(source, Image.Image):
+            return Picture(_from_pillow(source, None, sides, value_range))
+        return Picture(_from_array(np.asarray(source), sides, value_range))
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds for a bad file.
-        raise InputError(_cause(path, error)) from error
+        raise InputError(_cause(as_path(name_of(source)), error)) from error
 
 
 def _cause(path: Path, error: Exception) -> str:
@@ -106,7 +106,7 @@ def _cause(path: Path, error: Exception) -> str:
     if path.suffix.lower() in (".tif", ".tiff"):
         return (
             "a damaged TIFF, or one with bands or a sample type that cannot be read; "
-            "save one band, or RGB, with up to 32 bits"
+            "save one band of up to 32 bits, or RGB of 8 or 16 bits"
         )
     return "not an image in a known format, or damaged"
 
@@ -126,7 +126,8 @@ def _from_file(
         # A JPEG can be decoded at a half, a quarter or an eighth of its size.
         wanted = _target_shape(image.height, image.width, sides)
         draft = image.draft(None, (4 * wanted[1], 4 * wanted[0]))
-        if image.width * image.height > _HUGE_PIXELS:
+        held = full_size if image.info.get("progressive") else image.size
+        if math.prod(held) > _HUGE_PIXELS:
             stack.enter_context(_ONE_HUGE_IMAGE_AT_A_TIME)
             stack.callback(image.close)
         low_bytes = _low_bytes(path, image)
@@ -153,9 +154,15 @@ def _check_size(height: int, width: int) -> None:
 
 
 def _check_bands(image: Any) -> None:
-    bands = getattr(image, "tag_v2", {}).get(ExifTags.Base.SamplesPerPixel, 1)
-    if bands > len(image.getbands()) + (image.mode == "RGB"):
+    """Refuses the TIFFs that Pillow opens but would misread."""
+    tags, names = getattr(image, "tag_v2", {}), ExifTags.Base
+    bands = tags.get(names.SamplesPerPixel, 1)
+    unnamed_fourth = image.mode == "RGBA" and not tags.get(names.ExtraSamples)
+    if bands > len(image.getbands()) + (image.mode == "RGB") - unnamed_fourth:
         raise InputError(f"a TIFF with {bands} bands; save one band, or RGB")
+    apart = bands > 1 and tags.get(names.PlanarConfiguration) == 2
+    if apart and max(tags[names.BitsPerSample]) > 8:
+        raise InputError("a 16-bit TIFF with its bands apart; save them interleaved")
 
 
 def _low_bytes(path: Path, image: Any) -> Image.Image | None:
@@ -212,7 +219,11 @@ def _from_pillow(
     strips = (strip(*rows) for rows in _row_ranges(image.height, image.width))
     width, height = extent or image.size
     pixels = _assemble(strips, height, width, sides, value_range, image.mode == "F")
-    return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation))
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF too.
+        orientation = None
+    return _upright(pixels, orientation)
 
 
 def _from_array(
@@ -229,8 +240,10 @@ def _from_array(
     _check_size(height, width)
     has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
     opaque = None
-    if has_alpha and array.dtype not in (bool, np.uint8, np.uint16):
-        opaque = _white(float(array[..., -1].max()), array.dtype.kind == "f")
+    if has_alpha and array.dtype not in (bool, np.uint8):
+        opaque = _white(
+            float(np.nanmax(array[..., -1], initial=0)), array.dtype.kind == "f"
+        )
     strips = (
         _array_strip(array[top:bottom], opaque)
         for top, bottom in _row_ranges(height, width)

@@ -1,4 +1,4 @@
-"""Reads a CSV manifest with the columns path, label and, if wanted, group."""
+"""Reads a CSV manifest with the columns path, label and, optionally group, split."""
 
 import csv
 import io
@@ -6,16 +6,17 @@ import os
 from pathlib import Path
 
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.folders import split_named
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path
 from bvwc_jax.progress import log, some
 
-_COLUMNS = ("path", "label", "group")
+_COLUMNS = ("path", "label", "group", "split")
 
 Row = tuple[int, list[str]]
 
 
-def read_manifest(path: PathLike) -> Dataset:
+def read_manifest(path: PathLike, split: str = "train") -> Dataset:
     """Paths are relative to the manifest. An image has one row for each label."""
     path = as_path(path)
     header, rows = _read_table(path)
@@ -35,6 +36,11 @@ def read_manifest(path: PathLike) -> Dataset:
         for column in _COLUMNS:
             if column in header and not row.get(column):
                 raise InputError(f"{where}: the {column} is empty.")
+        own = split_named(row.get("split", split))
+        if own is None:
+            raise InputError(f"{where}: the split must be train, val or test.")
+        if own != split:
+            continue
         image = path.parent / as_path(row["path"].replace("\\", "/"))
         image = Path(os.path.normpath(image))
         labels.setdefault(image, set()).add(row["label"])
@@ -44,7 +50,10 @@ def read_manifest(path: PathLike) -> Dataset:
                 f"{row['group']}."
             )
     if not labels:
-        raise InputError(f"{path} has a header but lists no images.")
+        which = f"{split} " if "split" in header else ""
+        raise InputError(f"{path} has a header but lists no {which}images.")
+    if "split" in header:
+        log.info("The data is divided into splits: reading only its %s rows", split)
 
     images = sorted(labels)
     dataset = Dataset.from_labels(

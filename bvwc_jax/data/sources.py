@@ -16,10 +16,12 @@ def read_dataset(path: PathLike, split: str = "train") -> Dataset:
       split: "train", "val" or "test": which part to read, if the data is divided.
     """
     path = as_path(path)
+    if split not in ("train", "val", "test"):
+        raise InputError(f"The split must be train, val or test, not {split}.")
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if not path.is_dir():
-        return read_manifest(path)
+        return read_manifest(path, split)
     if find_voc(path):
         return read_voc(path, "trainval" if split == "train" else split)
     return read_folders(path, split)

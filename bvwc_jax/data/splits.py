@@ -38,19 +38,20 @@ def per_class_split(
 
 
 def assign_folds(
-    labels: np.ndarray, folds: int, seed: int, *links: Sequence[Hashable] | None
+    present: np.ndarray, folds: int, seed: int, *links: Sequence[Hashable] | None
 ) -> np.ndarray:
     """Gives each image a fold, spreading each class as evenly as it can.
 
-    Images that share a value in any of `links`, such as their group or their
-    content, share a fold.
+    `present` is [images, classes]. Images that share a value in any of `links`, such
+    as their group or their content, share a fold.
     """
-    units = _linked_units(len(labels), [link for link in links if link is not None])
-    counts = np.zeros((units.max() + 1, labels.max() + 1))
-    np.add.at(counts, (units, labels), 1)
-    order = np.random.default_rng(seed).permutation(len(counts))
-    order = order[np.argsort(-counts[order].sum(1), kind="stable")]
+    units = _linked_units(len(present), [link for link in links if link is not None])
+    counts = np.zeros((units.max() + 1, present.shape[1]))
+    np.add.at(counts, units, present)
     shares = counts / np.maximum(counts.sum(0), 1)
+    # Those that hold much of a class go first, while there is room to part them.
+    order = np.random.default_rng(seed).permutation(len(counts))
+    order = order[np.argsort(-shares[order].max(1), kind="stable")]
     filled, fold_of = np.zeros((folds, counts.shape[1])), np.zeros(len(counts), int)
     for unit in order:
         fold_of[unit] = np.lexsort((filled.sum(1), filled @ shares[unit]))[0]

@@ -34,7 +34,8 @@ def cross_validate(
     )
     dataset = dataset.select(found.rows)
     plans = [
-        held_out_folds(dataset, found.hashes, folds, seed + r) for r in range(repeats)
+        held_out_folds(dataset, found.identities, folds, seed + r)
+        for r in range(repeats)
     ]
     return {
         "metric": "mean_average_precision"

@@ -1,6 +1,6 @@
 """Trains the classifier: picks the solver and C, and calibrates."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -65,10 +65,12 @@ def uses_dual(config: ConfigDict, length: int, width: int) -> bool:
 
 
 def held_out_folds(
-    dataset: Dataset, hashes: Sequence[str], folds: int, seed: int
+    dataset: Dataset, identities: Sequence[Hashable], folds: int, seed: int
 ) -> list[np.ndarray]:
     """Masks of the images that each fold holds out. Groups and copies stay whole."""
-    assigned = assign_folds(dataset.labels, folds, seed, hashes, dataset.groups)
+    assigned = assign_folds(
+        dataset.targets > 0, folds, seed, identities, dataset.groups
+    )
     lonely = [
         name
         for name, column in zip(dataset.classes, dataset.targets.T, strict=True)
@@ -76,9 +78,10 @@ def held_out_folds(
     ]
     if lonely:
         unit = "groups" if dataset.groups else "different images"
+        joined = " Groups that share an image count as one." if dataset.groups else ""
         raise InputError(
-            f"Cross-validation needs two or more {unit} of each class, and there is "
-            f"only one of {some(lonely, 10)}."
+            f"Cross-validation needs each class in two or more {unit}, in different "
+            f"folds, but found only one of {some(lonely, 10)}.{joined}"
         )
     return [assigned == fold for fold in np.unique(assigned)]
 

@@ -77,7 +77,7 @@ def fit(
     dataset = Dataset(found.images, named.classes, named.targets, named.groups)
     settings, folds = asked.classifier, []
     if settings.c_grid or settings.calibrate:
-        folds = held_out_folds(dataset, found.hashes, settings.folds, seed)
+        folds = held_out_folds(dataset, found.identities, settings.folds, seed)
     log.info(
         "Training on %s of %s%s",
         plural(len(dataset), "image"),

@@ -29,11 +29,12 @@ def on_cpu() -> bool:
 def thread_map(
     function: Callable[[T], U], items: Iterable[T], threads: int = 0
 ) -> Iterator[U]:
-    """Maps in order, running only a few items ahead. 0 threads is one per core.
+    """Maps in order, running only a few items ahead.
 
-    One XLA call on one image keeps little more than one core busy.
+    One XLA call on one image keeps little more than one core busy. So 0 threads is one
+    for each core, and one more to fill the gaps between calls.
     """
-    threads = threads or min(_cores(), _MAX_THREADS)
+    threads = threads or min(_cores() + 1, _MAX_THREADS)
     pending: collections.deque[concurrent.futures.Future[U]] = collections.deque()
     pool = concurrent.futures.ThreadPoolExecutor(threads)
     try:

@@ -31,7 +31,8 @@ def sample_descriptors(
     for pool, rows in enumerate(pools):
         chosen = rng.permutation(rows)[: -(-size // _LEAST_PER_IMAGE)]
         visits += [(pool, int(row), -(-size // len(chosen))) for row in np.sort(chosen)]
-    mine = [visits[i] for i in parallel.host_share(len(visits))]
+    share = parallel.host_share(len(images))
+    mine = [visit for visit in visits if visit[1] in share]
 
     described = map_described(
         lambda batch: (batch.patches.descriptors, batch.patches.mask),

@@ -23,13 +23,15 @@ class Scan(NamedTuple):
     Attributes:
       rows: Indices of the readable images.
       images: Those images, the first few hundred already decoded.
-      hashes: Of their pixels, so a renamed or losslessly converted copy matches.
+      hashes: Of their pixels as the model sees them, so a renamed copy matches.
+      identities: Equal for copies of one image. Blank images are not copies.
       skipped: "name: cause" for each of the others.
     """
 
     rows: list[int]
     images: list[ImageSource]
     hashes: list[str]
+    identities: list[str | int]
     skipped: list[str]
 
 
@@ -85,7 +87,9 @@ def scan(
             some(flat),
         )
     rows = [row for row, (kind, _) in enumerate(found) if kind != "unreadable"]
-    return Scan(rows, [loaded[r] for r in rows], [found[r][1] for r in rows], skipped)
+    hashes = [found[row][1] for row in rows]
+    identities = [row if found[row][0] == "flat" else found[row][1] for row in rows]
+    return Scan(rows, [loaded[row] for row in rows], hashes, identities, skipped)
 
 
 def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:
@@ -96,7 +100,7 @@ def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:
         raise InputError(f"Cannot read {count}:\n  {listed}")
     if not skip:
         raise InputError(
-            f"Cannot read {count}:\n  {listed}\nMend or remove them, or pass "
-            "--skip_unreadable."
+            f"Cannot read {count}:\n  {listed}\nMend or remove them, or give the "
+            "command --skip_unreadable."
         )
     log.warning("Skipping %s:\n  %s", count, listed)

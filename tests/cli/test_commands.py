@@ -22,8 +22,11 @@ def test_demo(bvwc, tmp_path):
     outcome = bvwc("demo", f"--workdir={tmp_path}")
     assert "synthetic" in outcome.out
     assert "train --data=YOUR_FOLDER" in outcome.out.splitlines()[-1]
-    assert json.loads((tmp_path / "metrics.json").read_text())["accuracy"] > 0.85
-    (tmp_path / "SYNTHETIC.txt").unlink()  # Now the files could be anyone's.
+    assert (
+        json.loads((tmp_path / "demo_results/metrics.json").read_text())["accuracy"]
+        > 0.85
+    )
+    (tmp_path / "demo_images/.synthetic").unlink()  # Now the files could be anyone's.
     assert "exists" in bvwc("demo", f"--workdir={tmp_path}").err
 
 
@@ -105,6 +108,35 @@ def test_crossval_keeps_groups_whole(bvwc, data, tmp_path):
     assert groups in ([{0}, {1}], [{1}, {0}])
     assert list(results["configs"]) == ["bvwc", "vq"]
     assert all(row["score"] > 0.5 for row in results["configs"].values())
+
+
+def test_groups_from_folders_are_whole_specimens(bvwc, data, tmp_path):
+    for path in data.glob("train/*/*.png"):
+        number = int(path.stem)
+        folder = (
+            tmp_path
+            / "data"
+            / path.parent.name
+            / f"tree {number % 2}"
+            / f"day {number}"
+        )
+        folder.mkdir(parents=True)
+        shutil.copy(path, folder)
+        Image.new("L", (99, 99), 255).save(folder / "blank.png")  # Links no groups.
+    flags = [f"--data={tmp_path / 'data'}", f"--workdir={tmp_path}", "--config=vq"]
+    assert bvwc("crossval", *flags, "--group_by_folder", *SMALL_FLAGS).status == 0
+    folds = json.loads((tmp_path / "crossval.json").read_text())["held_out"]
+    groups = [sorted({Path(path).parts[-3] for path in fold}) for fold in folds]
+    assert sorted(groups) == [["tree 0"], ["tree 1"]]
+
+
+def test_encode_keeps_a_users_own_features(bvwc, data, model_path, tmp_path):
+    np.savez(tmp_path / "own.npz", features=[1], labels=[2])
+    outcome = bvwc(
+        "encode", f"--model={model_path}", data, f"--output={tmp_path / 'own.npz'}"
+    )
+    assert "left as it is" in outcome.err
+    assert np.load(tmp_path / "own.npz")["labels"] == [2]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -33,9 +33,7 @@ def test_scenes_pools_its_two_folders(tmp_path):
 
 @needs_shared
 def test_the_real_voc_lists(tmp_path):
-    shutil.unpack_archive(
-        SHARED / "data" / "voc2007_lists.tar.xz", tmp_path, filter="data"
-    )
+    shutil.unpack_archive(SHARED / "data" / "voc2007_lists.tar.xz", tmp_path)
     root = next(tmp_path.rglob("ImageSets")).parent
     train, test = read_dataset(root, "train"), read_dataset(root, "test")
     assert (train.targets.shape, test.targets.shape) == ((5011, 20), (4952, 20))
@@ -101,10 +99,13 @@ def test_the_papers_splits_are_nested_disjoint_and_capped():
 def test_folds_are_stratified_and_keep_groups_and_copies_whole(seed):
     rng = np.random.default_rng(seed)
     labels, groups, copies = rng.integers(0, [[3], [25], [400]], (3, 60))
-    plain = splits.assign_folds(labels, 4, seed)
+    present = np.eye(3)[labels]
+    plain = splits.assign_folds(present, 4, seed)
     for label in range(3):
         assert np.ptp(np.bincount(plain[labels == label], minlength=4)) <= 1
-    linked = splits.assign_folds(labels, 4, seed, groups, copies)
+    linked = splits.assign_folds(present, 4, seed, groups, copies)
     assert len(set(linked)) == 4
     for link in (groups, copies):
         assert all(len(set(linked[link == value])) == 1 for value in link)
+    rare = np.column_stack([present, np.arange(60) < 2])
+    assert len(set(splits.assign_folds(rare, 4, seed)[:2])) == 2

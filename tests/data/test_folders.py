@@ -83,8 +83,34 @@ def test_an_array_is_one_image_or_a_stack(shape, count):
         (["a", 1], "all text or all numbers"),
         ([1.0, float("nan")], "not nan"),
         (np.eye(3)[:2], "zeros and ones"),
+        (np.eye(2), "zeros and ones"),
     ],
 )
 def test_wrong_labels_are_named(labels, message):
     with pytest.raises(InputError, match=message):
         Dataset.from_labels(["1.png", "2.png"], labels)
+
+
+@pytest.mark.parametrize("layout", ["seg_{0}/{1}", "{0}Set/{1}", "{1}/{0}"])
+def test_other_ways_to_name_splits(tmp_path, layout):
+    names = [layout.format(s, c) + f"/{s}.png" for s in ("train", "test") for c in "ab"]
+    touch(tmp_path, *names)
+    for split in ("train", "test"):
+        dataset = read_dataset(tmp_path, split)
+        assert dataset.classes == ("a", "b")
+        assert {path.stem for path in dataset.images} == {split}
+
+
+def test_classes_that_only_sound_like_splits(tmp_path):
+    touch(tmp_path, "train station/1.png", "test tube/1.png")
+    assert read_dataset(tmp_path).classes == ("test tube", "train station")
+
+
+def test_table_columns_are_read_by_position():
+    class ShuffledColumn(list):
+        def __getitem__(self, name):
+            return super().__getitem__(1 - name)
+
+    dataset = Dataset.from_labels(ShuffledColumn(["a.png", "b.png"]), "ab")
+    assert dataset.select([0]).images == ["a.png"]
+    assert list_images(np.array([["a.png"], ["b.png"]], object)) == ["a.png", "b.png"]

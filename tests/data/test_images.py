@@ -1,3 +1,4 @@
+import io
 import struct
 import time
 import zlib
@@ -47,11 +48,18 @@ def write_png(path, width, height, depth, colour_type, rows):
     return path
 
 
-def write_tiff(path, array, photometric, compress=False):
+def write_tiff(path, array, photometric, compress=False, planar=1):
     height, width, bands = array.shape
     body = zlib.compress(array.tobytes()) if compress else array.tobytes()
     tags = {256: width, 257: height, 258: 8 * array.itemsize, 259: 8 if compress else 1}
-    tags |= {262: photometric, 273: 8, 277: bands, 278: height, 279: len(body)}
+    tags |= {
+        262: photometric,
+        273: 8,
+        277: bands,
+        278: height,
+        279: len(body),
+        284: planar,
+    }
     table = b"".join(
         struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items()
     )
@@ -258,9 +266,24 @@ def test_other_faults_are_named(tmp_path):
         (holes, "NaN"),
         (saved(tmp_path, "nan.tif", holes), "NaN"),
         (write_tiff(tmp_path / "bands.tif", np.ones((9, 9, 5), np.uint16), 1), "bands"),
+        (write_tiff(tmp_path / "nir.tif", np.ones((9, 9, 4), np.uint16), 2), "4 bands"),
+        (
+            write_tiff(tmp_path / "p.tif", np.ones((9, 9, 3), np.uint16), 2, planar=2),
+            "apart",
+        ),
+        (np.dstack([holes] * 4), "NaN"),
+        (
+            Image.open(io.BytesIO(saved(tmp_path, "a.jpg", GREY).read_bytes()[:600])),
+            "truncated",
+        ),
         (tmp_path / "missing.png", "No such file"),
         (COLOUR.transpose(2, 0, 1), r"shape \(3, 60, 90\)"),
         (np.zeros((0, 5)), "no pixels"),
     ]:
         with pytest.raises(InputError, match=cause):
             read_image(source)
+
+
+def test_damaged_exif_is_passed_over(tmp_path):
+    path = saved(tmp_path, "a.png", GREY, exif=b"not exif at all")
+    np.testing.assert_allclose(read_image(path), GREY / 255, atol=1e-6)

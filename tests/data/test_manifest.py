@@ -49,3 +49,11 @@ def test_as_spreadsheets_save_it(tmp_path, text):
 def test_what_is_ambiguous_is_named(tmp_path, text, encoding, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, encoding)
+
+
+def test_a_split_column_is_obeyed(tmp_path):
+    train = read(tmp_path, "path,label,split\n1.png,a,Train\n2.png,b,test\n")
+    test = read_dataset(tmp_path / "list.csv", "test")
+    assert (train.classes, test.classes) == (("a",), ("b",))
+    with pytest.raises(InputError, match="line 2: the split must be"):
+        read(tmp_path, "path,label,split\n1.png,a,fold 3\n")
