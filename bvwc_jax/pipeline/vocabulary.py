@@ -15,6 +15,7 @@ from bvwc_jax.neighbors import nearest_words
 from bvwc_jax.numerics import matmul
 from bvwc_jax.pipeline import clustering, parallel
 from bvwc_jax.pipeline.encode import Encoder, Vocabulary
+from bvwc_jax.pipeline.features import aligned_zeros
 from bvwc_jax.pipeline.sampling import sample_descriptors
 from bvwc_jax.pipeline.stages import Arrays, Stages, fingerprint
 from bvwc_jax.progress import log, progress
@@ -263,10 +264,11 @@ class VocabularyLearner:
             rule_of, range(len(samples)), config.runtime.threads
         )
         rule = np.concatenate(list(rules))
+        joined = aligned_zeros(len(rule), samples[0].shape[1])
         result = projection.learn_projection(
             self._key(4),
             second["projection"],
-            np.concatenate(samples),
+            jax.device_put(np.concatenate(samples, out=joined)),
             rule,
             second["words"],
             steps=min(settings.steps, _TRIPLETS_PER_DESCRIPTOR * len(rule)),
