@@ -69,7 +69,7 @@ def test_every_public_name_preset_and_default_is_documented():
     ] == []
     page, defaults = text("configuration.md"), flatten(DEFAULTS)
     assert all(f"| `{name}`" in page for name in PRESETS)
-    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| ?(.*?) \|", page, re.MULTILINE))
+    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| ([^|]*?) ?\|", page, re.MULTILINE))
     assert {k: convert(k, v, type(defaults[k])) for k, v in listed.items()} == defaults
 
 

@@ -1,8 +1,12 @@
 """Reads a CSV manifest with the columns path, label and, optionally group, split."""
 
+import collections
 import csv
 import io
 import os
+import re
+import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from bvwc_jax.data.dataset import Dataset
@@ -61,10 +65,18 @@ def read_manifest(path: PathLike, split: str = "train") -> Dataset:
         [labels[image] for image in images],
         [groups[image] for image in images] if groups else None,
     )
-    folded = [str(name).casefold() for name in dataset.classes]
-    if alike := [c for c in dataset.classes if folded.count(str(c).casefold()) > 1]:
-        log.warning("These labels differ only in case: %s", some(alike, 6))
+    _warn_of_lookalikes("labels", map(str, dataset.classes))
+    _warn_of_lookalikes("groups", groups.values())
     return dataset
+
+
+def _warn_of_lookalikes(what: str, names: Iterable[str]) -> None:
+    spellings = collections.defaultdict(list)
+    for name in sorted(set(names)):
+        plain = unicodedata.normalize("NFKC", name).casefold()
+        spellings[re.sub(r"[\s._\0]", "", plain)].append(repr(name))
+    if alike := [" and ".join(found) for found in spellings.values() if len(found) > 1]:
+        log.warning("These %s look alike, but are kept apart: %s", what, some(alike))
 
 
 def _read_table(path: Path) -> tuple[list[str], list[Row]]:

@@ -57,3 +57,11 @@ def test_a_split_column_is_obeyed(tmp_path):
     assert (train.classes, test.classes) == (("a",), ("b",))
     with pytest.raises(InputError, match="line 2: the split must be"):
         read(tmp_path, "path,label,split\n1.png,a,fold 3\n")
+
+
+@pytest.mark.parametrize("other", ["OAK", "oak.", "ｏａｋ"])
+def test_names_that_look_alike_get_a_warning(tmp_path, other, caplog):
+    dataset = read(tmp_path, f"path,label,group\n1.png,oak,oak\n2.png,{other},{other}")
+    assert set(dataset.classes) == {"oak", other}
+    assert "labels look alike" in caplog.text
+    assert "groups look alike" in caplog.text

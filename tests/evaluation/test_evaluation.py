@@ -22,7 +22,9 @@ def test_metrics_match_scikit_learn_and_scipy():
     assert found["confusion"] == sklearn.metrics.confusion_matrix(truth, guess).tolist()
     balanced = sklearn.metrics.balanced_accuracy_score(truth, guess)
     assert found["mean_class_accuracy"] == pytest.approx(balanced)
-    wanted = sklearn.metrics.precision_recall_fscore_support(truth, guess)[:2]
+    wanted = sklearn.metrics.precision_recall_fscore_support(
+        truth, guess, average=None
+    )[:2]
     rows = [[row[key] for row in found["per_class"]] for key in ("precision", "recall")]
     np.testing.assert_allclose(rows, wanted)
     interval = scipy.stats.binomtest(int(np.sum(truth == guess)), 90).proportion_ci(
