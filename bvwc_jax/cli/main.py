@@ -1,5 +1,7 @@
 """Picks the command."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -36,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             file=sys.stderr,
         )
         sys.exit(1)
+    if argv is None:
+        # Collecting among JAX's many objects would be a fifth of a short command.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     from bvwc_jax.cli import common  # Imports JAX, which the usage text can do without.
 
     command = importlib.import_module(f"bvwc_jax.cli.{name}")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -149,13 +149,16 @@ def _orientation_maps(image: Array, size: Array, height: int) -> Array:
     return magnitude[..., None] * jnp.maximum(cosine, 0) ** 9
 
 
-def _cell_weights(corners: Array, sides: np.ndarray, length: int) -> Array:
-    """The share of each pixel in each cell, on one axis: [..., scales, 4, length]."""
-    pixel = as_float(np.arange(length) - corners[..., None, None])
-    cell = as_float(sides / CELLS)[:, None, None]
-    centres = as_float(np.arange(CELLS)[:, None] + 0.5) * cell - 0.5
+def _cell_weights(corners: Any, sides: np.ndarray, length: int) -> Any:
+    """The share of each pixel in each cell, on one axis: [..., scales, 4, length].
+
+    NumPy corners give NumPy weights, which cost nothing to trace.
+    """
+    pixel = (np.arange(length) - corners[..., None, None]).astype(np.float32)
+    cell = (sides / CELLS).astype(np.float32)[:, None, None]
+    centres = (np.arange(CELLS, dtype=np.float32)[:, None] + 0.5) * cell - 0.5
     inside = (pixel >= 0) & (pixel < sides[:, None, None])
-    return jnp.where(inside, jnp.maximum(0, 1 - jnp.abs(pixel - centres) / cell), 0)
+    return inside * (1 - abs(pixel - centres) / cell).clip(0)
 
 
 def _normalize(raw: Array, threshold: Scalar) -> Array:
@@ -193,10 +196,7 @@ def _pool_by_bands(
 
     # Across, a cell covers at most half a patch: sum those pixels alone.
     num_taps = (int(sides.max()) + 1) // 2
-    with jax.ensure_compile_time_eval():
-        weights = np.asarray(
-            _cell_weights(jnp.zeros(scales), sides, int(sides.max()) + num_taps)
-        )
+    weights = _cell_weights(np.zeros(scales), sides, int(sides.max()) + num_taps)
     starts = (weights > 0).argmax(-1)
     taps = np.take_along_axis(weights, starts[..., None] + np.arange(num_taps), -1)
     taps = np.repeat(taps, columns, 0).reshape(-1, num_taps)
@@ -205,7 +205,8 @@ def _pool_by_bands(
 
     def across(down: Array) -> Array:
         terms = [
-            taps[:, tap, None] * down.at[sources + tap].get(mode="clip")
+            taps[:, tap, None]
+            * down.at[sources + tap].get(mode="clip", wrap_negative_indices=False)
             for tap in range(num_taps)
         ]
         return functools.reduce(lax.add, terms)

@@ -13,7 +13,8 @@ from bvwc_jax.pipeline import parallel
 from bvwc_jax.progress import log, plural, progress, some
 
 # Enough for a few hundred large photos to be decoded only once.
-_KEPT_PIXELS = 512 * 300 * 300
+_KEPT_IMAGES = 512
+_KEPT_PIXELS = _KEPT_IMAGES * 300 * 300
 _FLAT = 0.02
 
 
@@ -53,13 +54,14 @@ def scan(
         raise InputError("There are no images.")
     share = parallel.host_share(len(images)) if across_hosts else range(len(images))
     loaded = list(images)
+    kept = min(_KEPT_IMAGES, _KEPT_PIXELS // config.image.max_side**2)
 
     def inspect(row: int) -> tuple[str, str]:
         try:
             picture = load(images[row], config)
         except InputError as error:
             return "unreadable", str(error)
-        if (row - share.start) * config.image.max_side**2 < _KEPT_PIXELS:
+        if row - share.start < kept:
             loaded[row] = picture
         levels = (picture.pixels * 65535 + 0.5).astype(np.uint16)
         digest = hashlib.sha256(str(levels.shape).encode())
