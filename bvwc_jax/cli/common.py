@@ -53,7 +53,9 @@ def run(
         flags.FLAGS(["bvwc"])
         arguments = _parse(words, values)
         if arguments.paths and not takes_paths:
-            raise InputError(f"Unexpected argument {arguments.paths[0]}. See --help.")
+            lines = [x for x in str(usage).splitlines() if x.startswith("Usage")]
+            hint = lines[0] if lines else "See --help."
+            raise InputError(f"Unexpected argument {arguments.paths[0]}. {hint}")
         return arguments
 
     def start(arguments: Arguments) -> None:
