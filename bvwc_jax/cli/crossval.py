@@ -100,7 +100,8 @@ def _summary(results: dict[str, Any]) -> str:
     for name, row in results["configs"].items():
         lines.append(
             f"{percent(row['score']):>6}  ± {100 * row['standard_deviation']:4.1f}  "
-            f"{row['train_seconds']:6.1f} s  {row['predict_ms_per_image']:6.1f} ms  {name}"
+            f"{row['train_seconds']:6.1f} s  {row['predict_ms_per_image']:6.1f} ms"
+            f"  {name}"
         )
     if results["skipped"]:
         lines.append(f"Skipped: {plural(len(results['skipped']), 'unreadable image')}")
