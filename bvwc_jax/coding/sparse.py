@@ -80,7 +80,11 @@ def sparse_code(
     def encode(tile: Array) -> Codes:
         def one_round(state: tuple[Codes, Codes, int]) -> tuple[Codes, Codes, int]:
             codes = solve(tile, state[0], state[1])
-            return codes, violators(tile, codes), state[2] + 1
+            # A full code keeps its violators for ever: stop once it takes none in.
+            known = codes.indices[:, :, None] == state[0].indices[:, None]
+            stuck = jnp.all(known.any(-1) & (codes.weights != 0), 1, keepdims=True)
+            found = violators(tile, codes)
+            return codes, found._replace(weights=found.weights * ~stuck), state[2] + 1
 
         shape = (len(tile), room)
         empty = Codes(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32))
