@@ -7,6 +7,7 @@ from .codebooks.dictionary import learn_dictionary as learn_dictionary
 from .codebooks.kmeans import kmeans as kmeans
 from .codebooks.llc_online import calibrate_sigma as calibrate_sigma
 from .codebooks.llc_online import optimize_codebook as optimize_codebook
+from .codebooks.mixture import fit_mixture as fit_mixture
 from .codebooks.projection import learn_projection as learn_projection
 from .codebooks.projection import passive_aggressive_step as passive_aggressive_step
 from .codebooks.projection import regress_projection as regress_projection
@@ -15,6 +16,7 @@ from .codebooks.spectral import spectral_embedding as spectral_embedding
 from .coding.codes import Codes as Codes
 from .coding.llc import llc as llc
 from .coding.llc_exact import llc_exact as llc_exact
+from .coding.posterior import posteriors as posteriors
 from .coding.soft import soft_assignment as soft_assignment
 from .coding.sparse import sparse_code as sparse_code
 from .coding.vq import vq as vq
@@ -23,8 +25,14 @@ from .data.dataset import Dataset as Dataset
 from .data.folders import list_images as list_images
 from .data.images import read_image as read_image
 from .data.sources import read_dataset as read_dataset
-from .descriptors.hog import Patches as Patches
+from .descriptors.color import dense_color as dense_color
+from .descriptors.curvature import dense_curvature as dense_curvature
+from .descriptors.grid import Patches as Patches
 from .descriptors.hog import dense_hog as dense_hog
+from .descriptors.transforms import append_position as append_position
+from .descriptors.transforms import fit_whitening as fit_whitening
+from .descriptors.transforms import root_sift as root_sift
+from .descriptors.transforms import whiten as whiten
 from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.explain import explain as explain
@@ -35,5 +43,8 @@ from .pipeline.model import Model as Model
 from .pipeline.model import encode as encode
 from .pipeline.model import load as load
 from .pooling import spatial_pyramid as spatial_pyramid
+from .residuals import fisher_vector as fisher_vector
+from .residuals import power_normalize as power_normalize
+from .residuals import vlad as vlad
 
 __version__: str

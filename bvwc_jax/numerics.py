@@ -38,6 +38,35 @@ def pad_rows(array: Array, length: int, value: float = 0) -> Array:
     return jnp.pad(array, widths, constant_values=value)
 
 
+def _tiles(rows: Any, tile: int) -> tuple[Any, int, int]:
+    """[n, ...] arrays as [tiles, tile, ...], padded with zeros, and those two sizes."""
+    length = len(jax.tree.leaves(rows)[0])
+    tile = max(1, min(tile, length))
+    num_tiles = -(-length // tile)
+    tiles = jax.tree.map(
+        lambda x: pad_rows(x, num_tiles * tile).reshape(num_tiles, tile, *x.shape[1:]),
+        rows,
+    )
+    return tiles, num_tiles, tile
+
+
+def sum_tiles(
+    add: Callable[[Any, Any], Any],
+    total: Any,
+    rows: Any,
+    tile: int,
+    count: Array | None = None,
+) -> Any:
+    """As `map_tiles`, but `add(total, tile)` sums up. Zero rows must add nothing."""
+    tiles, num_tiles, tile = _tiles(rows, tile)
+    return lax.fori_loop(
+        0,
+        num_tiles if count is None else (count + tile - 1) // tile,
+        lambda index, total: add(total, jax.tree.map(lambda x: x[index], tiles)),
+        total,
+    )
+
+
 def map_tiles(
     function: Callable[[Any], Any], rows: Any, tile: int, count: Array | None = None
 ) -> Any:
@@ -50,12 +79,7 @@ def map_tiles(
       count: If given, tiles after the first `count` rows are skipped and give 0.
     """
     length = len(jax.tree.leaves(rows)[0])
-    tile = max(1, min(tile, length))
-    num_tiles = -(-length // tile)
-    tiles = jax.tree.map(
-        lambda x: pad_rows(x, num_tiles * tile).reshape(num_tiles, tile, *x.shape[1:]),
-        rows,
-    )
+    tiles, num_tiles, tile = _tiles(rows, tile)
     if count is None:
         results = lax.map(function, tiles)
     else:

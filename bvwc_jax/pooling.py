@@ -80,6 +80,12 @@ def _cell(position: Array, side: Array, cells: int) -> Array:
     return jnp.sum(position * cells > side * np.arange(1, cells)[:, None], 0)
 
 
+def cell_of(positions: Array, size: Array, rows: int, columns: int) -> Array:
+    """The cell of a grid that each of [n, 2] positions lies in, counting by rows."""
+    row = _cell(positions[:, 0], size[0], rows)
+    return row * columns + _cell(positions[:, 1], size[1], columns)
+
+
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))
 def _pool(
     codes: Codes,
@@ -94,9 +100,7 @@ def _pool(
 
     @functools.cache
     def scatter(rows: int, columns: int) -> Array:
-        cell = _cell(positions[:, 0], size[0], rows) * columns
-        cell += _cell(positions[:, 1], size[1], columns)
-        cell = jnp.where(mask, cell, rows * columns)
+        cell = jnp.where(mask, cell_of(positions, size, rows, columns), rows * columns)
         slots = cell[:, None] * num_words + codes.indices
         zeros = jnp.zeros(rows * columns * num_words, weights.dtype)
         shape = (rows * columns, num_words)

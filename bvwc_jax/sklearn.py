@@ -13,10 +13,10 @@ from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import Images, list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.pipeline.fit import check_seed, fit
+from bvwc_jax.pipeline.learn import learn_encoder
 from bvwc_jax.pipeline.model import encode_images
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.stages import Stages
-from bvwc_jax.pipeline.vocabulary import VocabularyLearner
 
 __all__ = ["VisualWordsClassifier", "VisualWordsTransformer"]
 
@@ -30,7 +30,8 @@ class VisualWordsTransformer(TransformerMixin, BaseEstimator):
     """Learns a vocabulary, and turns paths or image arrays into features.
 
     Args:
-      config: What `get_config` takes. The bilevel presets need `y`.
+      config: What `get_config` takes. The bilevel presets need `y`, and so does
+        choosing settings.
       num_words: If given, sets `codebook.size`.
       overrides: Other settings, by dotted key.
       seed: Fixes the result.
@@ -63,8 +64,9 @@ class VisualWordsTransformer(TransformerMixin, BaseEstimator):
         dataset = Dataset.from_labels(
             found.images, [0] * len(found.images) if y is None else y
         )
-        learner = VocabularyLearner(dataset, found.hashes, self.seed, Stages())
-        self.encoder_, self.diagnostics_ = learner.learn(config)
+        self.encoder_, self.diagnostics_, _ = learn_encoder(
+            dataset, found, config, self.seed, Stages()
+        )
         return self
 
     def transform(self, X: Images) -> np.ndarray:

@@ -15,6 +15,7 @@ from absl import flags
 from ml_collections import ConfigDict
 
 from bvwc_jax.cli import common
+from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data import benchmarks
 from bvwc_jax.errors import InputError, suggestion
 from bvwc_jax.files import as_path, write_json
@@ -117,6 +118,10 @@ def _time_encoders(
     path: Path,
 ) -> None:
     seed, images = config.first_seed, benchmark.dataset.images
+    for name, pipeline in pipelines.items():  # With the first split's choices.
+        first = results["methods"][name]["splits"].get(str(seed), {})
+        chosen = first.get("diagnostics", {}).get("chosen")
+        pipelines[name] = get_config(pipeline, chosen)
     learned = protocol.learn_encoders(
         benchmark.dataset,
         benchmark.split(config, seed),

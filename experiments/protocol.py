@@ -1,6 +1,7 @@
 """One split of the papers' protocol, for several methods and training sizes."""
 
 import itertools
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,10 +17,12 @@ from bvwc_jax.pipeline import scoring
 from bvwc_jax.pipeline.classifier import Classifier, svm_diagnostics
 from bvwc_jax.pipeline.encode import Encoder, encode_with_each
 from bvwc_jax.pipeline.features import aligned_zeros
+from bvwc_jax.pipeline.fit import fit
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.stages import Stages, fingerprint
 from bvwc_jax.pipeline.vocabulary import VocabularyLearner
 from bvwc_jax.progress import log
+from experiments import machine
 
 _SCORING_BATCH = 128
 
@@ -83,6 +86,53 @@ def run_split(
     memory_gb: float,
 ) -> Iterator[dict[str, dict[str, Any]]]:
     """Yields results by method, for as many methods at a time as fit in memory."""
+    shared = {name: x for name, x in pipelines.items() if _can_share(x)}
+    if shared:
+        yield from _run_shared(dataset, split, shared, seed, stages, memory_gb)
+    for name, pipeline in pipelines.items():
+        if name not in shared:
+            log.info("Split %d: %s", seed, name)
+            yield {name: _run_alone(dataset, split, pipeline, seed)}
+
+
+def _can_share(config: ConfigDict) -> bool:
+    """Whether one encoder and one Gram matrix serve every training size."""
+    choose, classifier = config.choose, config.classifier
+    return not (
+        choose.positions
+        or choose.views
+        or config.channels
+        or config.finetune.epochs
+        or classifier.c_grid
+        or classifier.solver == "primal"
+    )
+
+
+def _run_alone(
+    dataset: Dataset, split: Split, config: ConfigDict, seed: int
+) -> dict[str, Any]:
+    """Trains and scores as a user would, from the files, for each size."""
+    started = time.perf_counter()
+    scores = np.zeros((len(dataset), len(split), len(dataset.classes)))
+    for index, (train, test) in enumerate(split.values()):
+        model = fit(dataset.select(train), config=config, seed=seed)
+        scores[test, index] = model.scores(dataset.select(test).images)
+    return {
+        **_score(dataset, split, scores.reshape(len(dataset), -1)),
+        "diagnostics": model.diagnostics,
+        "seconds": round(time.perf_counter() - started),
+        "peak_gb": machine.peak_gigabytes(),
+    }
+
+
+def _run_shared(
+    dataset: Dataset,
+    split: Split,
+    pipelines: Mapping[str, ConfigDict],
+    seed: int,
+    stages: Stages,
+    memory_gb: float,
+) -> Iterator[dict[str, dict[str, Any]]]:
     learned = learn_encoders(dataset, split, pipelines, seed, stages)
     encoders = {name: encoder for name, (encoder, _) in learned.items()}
     for names in _passes(encoders, memory_gb * 1e9 / 4 / len(split[max(split)][0])):
@@ -133,11 +183,11 @@ def _run_pass(
     scores = np.zeros((len(encoders), len(dataset), len(split) * len(dataset.classes)))
     classifiers, fits = [], []
     for index, encoder in enumerate(encoders):
-        classifier, scores[index, train], fit = _fit_each_size(
+        classifier, scores[index, train], svms = _fit_each_size(
             features.pop(0), dataset.targets[train], lengths, encoder.config.classifier
         )
         classifiers.append(classifier)
-        fits.append(fit)
+        fits.append(svms)
 
     stream = encode_with_each(dataset.select(rest).images, encoders)
     for start in range(0, len(rest), _SCORING_BATCH):
@@ -149,9 +199,9 @@ def _run_pass(
     return [
         {
             **_score(dataset, split, found),
-            "svm": dict(zip(map(str, split), fit, strict=True)),
+            "svm": dict(zip(map(str, split), svms, strict=True)),
         }
-        for found, fit in zip(scores, fits, strict=True)
+        for found, svms in zip(scores, fits, strict=True)
     ]
 
 

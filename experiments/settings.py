@@ -80,9 +80,4 @@ def load_experiment(
         method.name: get_config(method.preset, {**method.overrides, **shared})
         for method in config.methods
     }
-    for pipeline in pipelines.values():
-        if pipeline.classifier.c_grid or pipeline.classifier.solver == "primal":
-            raise InputError(
-                "Experiments use the dual solver, and a fixed classifier.c."
-            )
     return config, pipelines

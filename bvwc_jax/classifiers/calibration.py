@@ -18,6 +18,20 @@ def probabilities(scores: Array, calibration: Array, *, multilabel: bool) -> Arr
 
 
 @functools.partial(jax.jit, static_argnames="multilabel")
+def log_loss(
+    scores: Array, targets: Array, calibration: Array, *, multilabel: bool
+) -> Array:
+    """The sum that `fit_calibration` minimises."""
+    logits, present = calibration[0] * as_float(scores) + calibration[1], targets > 0
+    doubt = 1 / (present.sum() + 2)
+    if multilabel:
+        truth = jnp.where(present, 1 - doubt, 1 / ((targets < 0).sum() + 2))
+        return jnp.sum((jax.nn.softplus(logits) - truth * logits) * (targets != 0))
+    truth = jnp.where(present, 1 - doubt, doubt / (scores.shape[1] - 1))
+    return -jnp.sum(truth * jax.nn.log_softmax(logits))
+
+
+@functools.partial(jax.jit, static_argnames="multilabel")
 def fit_calibration(scores: Array, targets: Array, *, multilabel: bool) -> Array:
     """Fits the (slope, offset) of greatest likelihood to held-out scores.
 
@@ -31,16 +45,7 @@ def fit_calibration(scores: Array, targets: Array, *, multilabel: bool) -> Array
     """
     chex.assert_rank(scores, 2)
     chex.assert_equal_shape([scores, targets])
-    scores, present = as_float(scores), targets > 0
-    doubt = 1 / (present.sum() + 2)
-
-    def loss(calibration: Array) -> Array:
-        logits = calibration[0] * scores + calibration[1]
-        if multilabel:
-            truth = jnp.where(present, 1 - doubt, 1 / ((targets < 0).sum() + 2))
-            return jnp.sum((jax.nn.softplus(logits) - truth * logits) * (targets != 0))
-        truth = jnp.where(present, 1 - doubt, doubt / (scores.shape[1] - 1))
-        return -jnp.sum(truth * jax.nn.log_softmax(logits))
+    loss = functools.partial(log_loss, scores, targets, multilabel=multilabel)
 
     def newton(_: int, calibration: Array) -> Array:
         curvature = jax.hessian(loss)(calibration) + 1e-2 * jnp.eye(

@@ -67,11 +67,14 @@ def main(arguments: common.Arguments) -> None:
 
 
 def summary(model: Model, path: object) -> str:
-    """One line on a saved model."""
+    """One line on a saved model, and one on what training chose."""
     images, skipped = model.diagnostics["images"], len(model.diagnostics["skipped"])
     classes = plural(len(model.classes), "class")
     line = f"Saved {path}: {classes}, {plural(images, 'image')}"
-    return line + (f", {skipped:,} skipped" if skipped else "")
+    line += f", {skipped:,} skipped" if skipped else ""
+    if chosen := model.diagnostics.get("chosen"):
+        line += "\nChose " + ", ".join(f"{k}={v}" for k, v in chosen.items())
+    return line
 
 
 def _join_hosts() -> None:

@@ -1,6 +1,7 @@
 """Builds a config from a preset or a file, and overrides."""
 
 import ast
+import difflib
 import numbers
 import os
 import re
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.configs.channels import MAIN, SECTIONS
 from bvwc_jax.configs.presets import DEFAULTS, PRESETS
 from bvwc_jax.configs.validation import validate
 from bvwc_jax.errors import InputError, suggestion
@@ -25,6 +27,11 @@ _KINDS = {
     str: "a name",
     tuple: "a list of numbers, such as 1,2,4",
 }
+_CHOICES = {
+    "classifier.c": "classifier.c_grid",
+    "transform.position": "choose.positions",
+    "pooling.views": "choose.views",
+}
 
 
 def get_config(
@@ -35,19 +42,68 @@ def get_config(
     Args:
       config: A preset's name, a Python file with `get_config()`, or a config.
         Keys that it lacks have their default.
-      overrides: Values by dotted key, such as `{"codebook.size": 1024}`.
+      overrides: Values by dotted key, such as `{"codebook.size": 1024}`. A value
+        that training would choose is then no longer chosen.
     """
     if isinstance(config, str | os.PathLike):
         config = _preset_or_file(os.fspath(config))
-    defaults = flatten(DEFAULTS)
-    result = ConfigDict(DEFAULTS)
-    for key, value in {**flatten(config), **flatten(overrides or {})}.items():
-        if key not in defaults:
-            raise InputError(f"Unknown config key {key}. {suggestion(key, defaults)}")
-        section, name = key.split(".")
-        result[section][name] = convert(key, value, type(defaults[key]))
+    defaults, given, changes = (
+        flatten(DEFAULTS),
+        flatten(config),
+        flatten(overrides or {}),
+    )
+    _check_channel_names(given, changes)
+    tree = ConfigDict(DEFAULTS).to_dict()
+    fixed = {
+        choice: type(defaults[choice])()
+        for key, value in changes.items()
+        if (choice := _choice_of(key, value))
+    }
+    for key, value in {**given, **fixed, **changes}.items():
+        value = convert(key, value, type(_default(key, defaults)))
+        *sections, name = key.split(".")
+        node = tree
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = value
+    result = ConfigDict(tree)
     validate(result)
     return result.lock()
+
+
+def _default(key: str, defaults: Mapping[str, Any]) -> Any:
+    prefix, known = "", list(defaults)
+    if channel := re.match(r"channels\.\w+\.", key):
+        prefix, known = channel[0], [k for k in known if k.startswith(SECTIONS)]
+    if key.removeprefix(prefix) not in known:
+        hint = suggestion(key, [prefix + name for name in known])
+        if not channel and key.startswith("channels"):
+            hint = "A channel's key is like channels.NAME.codebook.size."
+        raise InputError(f"Unknown config key {key}. {hint}")
+    return defaults[key.removeprefix(prefix)]
+
+
+def _choice_of(key: str, value: Any) -> str | None:
+    """The key that would choose this setting in training."""
+    if re.fullmatch(r"channels\.\w+\.pooling\.weight", key):
+        return "choose.weights" if convert(key, value, float) else None
+    return _CHOICES.get(key)
+
+
+def _check_channel_names(given: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+    """A new name makes a new channel, so a slip in one would pass unseen."""
+    old, new = (
+        {key.split(".")[1] for key in keys if key.startswith("channels.")}
+        for keys in (given, changes)
+    )
+    if MAIN in old | new:
+        raise InputError(f"The {MAIN} channel's keys have no prefix: codebook.size.")
+    for name in new - old:
+        if close := difflib.get_close_matches(name, old, 1, 0.85):
+            raise InputError(
+                f"There is no channel {name}. Did you mean {close[0]}? If not, give "
+                "the new one a name that is less alike."
+            )
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

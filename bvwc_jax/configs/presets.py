@@ -5,11 +5,24 @@ from typing import Any
 # docs/configuration.md explains every key.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "image": {"max_side": 300, "min_side": 0, "range": ()},
-    "descriptor": {"patch_sizes": (16, 25, 31), "stride": 8, "contrast_threshold": 1.0},
+    "descriptor": {
+        "kind": "hog",
+        "patch_sizes": (16, 25, 31),
+        "stride": 8,
+        "contrast_threshold": 1.0,
+    },
+    "transform": {
+        "root": False,
+        "whiten_dim": 0,
+        "whiten_strength": 1.0,
+        "normalize": True,
+        "position": 0.0,
+    },
     "codebook": {
         "method": "bilevel_spectral",
         "size": 2048,
         "samples": 200_000,
+        "samples_per_image": 32,
         "iterations": 12,
         "words_per_class": 500,
         "samples_per_word": 20,
@@ -21,6 +34,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "optimize_steps": 30_000,
         "optimize_batch": 1,
         "dictionary_steps": 50,
+        "mixture_steps": 10,
     },
     "projection": {
         "method": "passive_aggressive",
@@ -44,7 +58,18 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "sparsity": 0.15,
         "max_words": 64,
     },
-    "pooling": {"grids": (1, 2, 4), "method": "max", "normalization": "l2"},
+    "pooling": {
+        "grids": (1, 2, 4),
+        "method": "max",
+        "power": 1.0,
+        "block_power": 1.0,
+        "normalization": "l2",
+        "views": "one",
+        "weight": 1.0,
+    },
+    "channels": {},
+    "choose": {"positions": (), "views": False, "weights": (), "images": 4000},
+    "finetune": {"epochs": 0, "patience": 2, "learning_rate": 0.01, "batch_size": 32},
     "classifier": {
         "kernel": "linear",
         "c": 10.0,
@@ -59,6 +84,74 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 _KMEANS = {"codebook.method": "kmeans"}
+_RESIDUALS = {
+    "transform.root": True,
+    "transform.whiten_dim": 62,
+    "transform.whiten_strength": 0.5,
+    "transform.position": 1.0,
+    "codebook.samples": 100_000,
+    "codebook.samples_per_image": 128,
+    "pooling.grids": (1,),
+    "pooling.power": 0.5,
+    "pooling.block_power": 0.5,
+}
+_VLAD = {**_KMEANS, "codebook.size": 512, "pooling.method": "vlad"}
+_FISHER = {
+    "codebook.method": "mixture",
+    "codebook.size": 256,
+    "coding.method": "posterior",
+    "pooling.method": "fisher",
+}
+_FAST = {
+    "descriptor.patch_sizes": (16, 32),
+    "descriptor.stride": 12,
+    "transform.whiten_dim": 38,
+    "codebook.size": 256,
+    "coding.neighbors": 3,
+}
+_CHANNELS: dict[str, dict[str, Any]] = {
+    "color": {
+        "descriptor.kind": "color",
+        "descriptor.patch_sizes": (16, 32),
+        "descriptor.stride": 8,
+        "transform.root": False,
+        "transform.whiten_dim": 46,
+        "codebook.size": 256,
+    },
+    "curvature": {
+        "descriptor.kind": "curvature",
+        "descriptor.patch_sizes": (16, 24, 32),
+        "descriptor.stride": 8,
+        "codebook.size": 256,
+    },
+    "fine": {"descriptor.patch_sizes": (8, 12), "codebook.size": 256},
+    "fisher": _FISHER,
+    "pyramid": {
+        "descriptor.patch_sizes": (16, 24, 32),
+        "descriptor.stride": 8,
+        "transform.position": 0.0,
+        "codebook.size": 1024,
+        "pooling.grids": (1, 2, 4),
+        "pooling.method": "max",
+        "pooling.power": 1.0,
+        "pooling.block_power": 1.0,
+    },
+}
+_ACCURATE = {
+    "image.min_side": 160,
+    "descriptor.patch_sizes": (16, 24, 32, 48, 64),
+    "descriptor.stride": 6,
+    "channels": {
+        name: {**settings, "pooling.weight": 0.5}
+        for name, settings in _CHANNELS.items()
+    },
+    "choose.positions": (0.0, 0.5, 1.5),
+    "choose.views": True,
+    "choose.weights": (0.0, 0.35, 0.5, 0.7, 1.0, 1.4),
+    "classifier.c_grid": (1.0, 10.0, 100.0),
+    "classifier.folds": 3,
+    "runtime.memory_gb": 4.0,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bvwc": {},
@@ -86,4 +179,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pooling.normalization": "sum",
         "classifier.kernel": "intersection",
     },
+    "vlad": {**_RESIDUALS, **_VLAD},
+    "fisher": {**_RESIDUALS, **_FISHER},
+    "fast": {**_RESIDUALS, **_VLAD, **_FAST},
+    "accurate": {**_RESIDUALS, **_VLAD, **_ACCURATE},
 }

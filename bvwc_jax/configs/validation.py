@@ -10,19 +10,28 @@ from bvwc_jax.classifiers.kernels import KERNELS
 from bvwc_jax.codebooks.spectral import SCALINGS
 from bvwc_jax.coding import CODERS
 from bvwc_jax.coding.llc import CONSTRAINTS
-from bvwc_jax.descriptors import hog
+from bvwc_jax.configs.channels import MAIN, channel_configs, feature_width, point_width
+from bvwc_jax.descriptors import DESCRIPTORS, grid, views
 from bvwc_jax.errors import InputError, suggestion
 
 MAX_SIDE = 4096
 MAX_FEATURE_WIDTH = 1 << 24
 
 _CHOICES = {
-    "codebook.method": ("kmeans", "bilevel_kmeans", "bilevel_spectral", "dictionary"),
+    "descriptor.kind": tuple(DESCRIPTORS),
+    "codebook.method": (
+        "kmeans",
+        "bilevel_kmeans",
+        "bilevel_spectral",
+        "dictionary",
+        "mixture",
+    ),
     "codebook.scaling": SCALINGS,
     "projection.method": ("passive_aggressive", "regression", "first_level_search"),
     "coding.method": tuple(CODERS),
     "coding.constraint": CONSTRAINTS,
-    "pooling.method": pooling.METHODS,
+    "pooling.method": (*pooling.METHODS, "vlad", "fisher"),
+    "pooling.views": tuple(views.VIEWS),
     "pooling.normalization": pooling.NORMALIZATIONS,
     "classifier.kernel": KERNELS,
     "classifier.solver": ("auto", "dual", "primal"),
@@ -32,29 +41,51 @@ _CHOICES = {
 _MAY_BE_ZERO = {
     "image.min_side",
     "descriptor.contrast_threshold",
+    "transform.whiten_dim",
+    "transform.whiten_strength",
+    "transform.position",
     "codebook.pca_dim",
     "projection.margin",
     "projection.hard_negatives",
     "coding.theta",
     "coding.sigma",
     "coding.threshold",
+    "pooling.block_power",
+    "pooling.weight",
+    "finetune.epochs",
     "runtime.batch_size",
     "runtime.threads",
 }
+_AT_MOST_ONE = {"transform.whiten_strength", "pooling.power", "pooling.block_power"}
 
 
 def validate(config: ConfigDict) -> None:
     """Raises `InputError` for the first setting that cannot work."""
+    channels = channel_configs(config, unused=True)
+    for name, channel in channels.items():
+        try:
+            _check_channel(channel)
+        except InputError as error:
+            if name == MAIN:
+                raise
+            raise InputError(f"In the channel {name}: {error}") from None
+    _require(config.pooling.weight, "The main channel's pooling.weight cannot be 0.")
+    _require(
+        feature_width(config) <= MAX_FEATURE_WIDTH,
+        f"A feature has at most {MAX_FEATURE_WIDTH:,} values: lower codebook.size or "
+        "pooling.grids.",
+    )
+    if config.finetune.epochs:
+        _check_finetuning(config, len(channels))
+
+
+def _check_channel(config: ConfigDict) -> None:
     for section, values in config.items():
         for name, value in values.items():
             _check_value(f"{section}.{name}", value)
     _check_lists(config)
     _check_combinations(config)
-
-
-def feature_width(config: ConfigDict, num_words: int) -> int:
-    """The length of a pooled feature."""
-    return num_words * sum(map(math.prod, pooling.grid_shapes(config.pooling.grids)))
+    _check_residuals(config)
 
 
 def _require(condition: Any, message: str) -> None:
@@ -66,6 +97,7 @@ def _check_value(key: str, value: Any) -> None:
     if key in _CHOICES and value not in _CHOICES[key]:
         raise InputError(f"Unknown {key} {value}. {suggestion(value, _CHOICES[key])}")
     if type(value) in (int, float):
+        _require(key not in _AT_MOST_ONE or value <= 1, f"{key} is at most 1.")
         _require(value < 2**31, f"{key} is too large: {value}.")
         if key in _MAY_BE_ZERO:
             _require(value >= 0, f"{key} must be 0 or more, not {value}.")
@@ -85,10 +117,10 @@ def _check_lists(config: ConfigDict) -> None:
     sizes, grids = config.descriptor.patch_sizes, config.pooling.grids
     limits, c_grid = config.image.range, config.classifier.c_grid
     _require(
-        _all_whole(sizes, hog.CELLS),
+        _all_whole(sizes, grid.CELLS),
         f"descriptor.patch_sizes must be whole numbers of at least 4, not {sizes}.",
     )
-    pairs = [grid if isinstance(grid, tuple) else (grid, grid) for grid in grids]
+    pairs = [each if isinstance(each, tuple) else (each, each) for each in grids]
     _require(
         pairs and all(len(pair) == 2 and _all_whole(pair, 1) for pair in pairs),
         f"pooling.grids must be like 1,2,4 or 1,2,3x1, not {grids}.",
@@ -102,6 +134,11 @@ def _check_lists(config: ConfigDict) -> None:
         _all_finite(c_grid) and all(c > 0 for c in c_grid),
         f"classifier.c_grid must be numbers above 0, not {c_grid}.",
     )
+    for key in ("choose.positions", "choose.weights"):
+        _require(
+            _all_finite(config[key]) and all(0 <= x < 2**31 for x in config[key]),
+            f"{key} must be numbers of 0 or more, not {config[key]}.",
+        )
 
 
 def _check_combinations(config: ConfigDict) -> None:
@@ -112,15 +149,16 @@ def _check_combinations(config: ConfigDict) -> None:
         f"({image.max_side}).",
     )
     _require(image.max_side <= MAX_SIDE, f"image.max_side is at most {MAX_SIDE}.")
+    described = DESCRIPTORS[config.descriptor.kind].width
     _require(
-        feature_width(config, codebook.size) <= MAX_FEATURE_WIDTH,
-        f"codebook.size times the cells of pooling.grids is at most "
-        f"{MAX_FEATURE_WIDTH:,}.",
+        config.transform.whiten_dim <= described,
+        f"transform.whiten_dim is at most the descriptor's width, {described}.",
     )
+    embedded = codebook.embedding_dim * (codebook.method == "bilevel_spectral")
     _require(
-        max(codebook.embedding_dim, codebook.pca_dim) <= hog.WIDTH,
+        max(embedded, codebook.pca_dim) <= point_width(config),
         "codebook.embedding_dim and codebook.pca_dim are at most the descriptor's "
-        f"width, {hog.WIDTH}.",
+        f"width, {point_width(config)}.",
     )
     _require(
         codebook.method == "kmeans" or (codebook.subspaces, codebook.pca_dim) == (1, 0),
@@ -151,6 +189,10 @@ def _check_combinations(config: ConfigDict) -> None:
             coding.method == "llc" and not coding.constraint.startswith("nonnegative")
         )
         _require(
+            config.pooling.method in pooling.METHODS,
+            f"The {classifier.kernel} kernel needs pooling.method max or sum.",
+        )
+        _require(
             not signed,
             f"The {classifier.kernel} kernel needs codes that are never negative, "
             f"and those of {coding.method} can be.",
@@ -159,3 +201,37 @@ def _check_combinations(config: ConfigDict) -> None:
             classifier.solver != "primal",
             "classifier.solver=primal needs classifier.kernel=linear.",
         )
+
+
+def _check_residuals(config: ConfigDict) -> None:
+    mixture = config.codebook.method == "mixture"
+    _require(
+        mixture or config.pooling.method != "fisher",
+        "pooling.method=fisher needs codebook.method=mixture: try --config=fisher.",
+    )
+    _require(
+        not (mixture and config.codebook.optimize),
+        "codebook.optimize would move the words away from their mixture.",
+    )
+    _require(
+        config.pooling.method in pooling.METHODS
+        or config.pooling.normalization != "sum",
+        "Residuals have signs, so they need pooling.normalization l2 or none.",
+    )
+
+
+def _check_finetuning(config: ConfigDict, channels: int) -> None:
+    coding = config.coding
+    _require(
+        channels == 1 and config.pooling.views == "one" and not config.choose.views,
+        "Fine-tuning needs one channel and one view: try --config=bvwc or vlad.",
+    )
+    _require(
+        coding.method in ("soft", "posterior")
+        or (coding.method == "llc" and not coding.constraint.startswith("nonnegative")),
+        "Fine-tuning needs a coder with gradients: soft, posterior, or llc with signs.",
+    )
+    _require(
+        config.classifier.kernel == "linear",
+        "Fine-tuning needs classifier.kernel=linear.",
+    )

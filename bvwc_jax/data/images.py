@@ -1,4 +1,4 @@
-"""The one image loader: a file or an array in, grey pixels in [0, 1] out."""
+"""The one image loader: a file or an array in, pixels in [0, 1] out."""
 
 import contextlib
 import math
@@ -13,23 +13,47 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from bvwc_jax.descriptors.color import LUMA, TO_PLANES
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path
 
 MAX_PIXELS = 250_000_000
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
-_LUMA = np.array([0.299, 0.587, 0.114])
 _STRIP_PIXELS = 1 << 21
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
 
 
 class Picture(NamedTuple):
-    """An image ready for describing, and whether its file has further pages."""
+    """An image ready for describing.
+
+    Attributes:
+      pixels: [height, width] grey values.
+      chroma: [height, width, 2] red - grey and blue - grey. None for a grey image,
+        or if colour was not asked for.
+      more_pages: Whether its file has further pages.
+    """
 
     pixels: np.ndarray
+    chroma: np.ndarray | None = None
     more_pages: bool = False
+
+    def shown(self) -> np.ndarray:
+        """The grey pixels, or with chroma [height, width, 3] RGB."""
+        if self.chroma is None:
+            return self.pixels
+        rgb = np.dstack([self.pixels, self.chroma]) @ np.linalg.inv(TO_PLANES)
+        return rgb.clip(0, 1).astype(np.float32)
+
+
+class Reading(NamedTuple):
+    """How to read an image: the arguments of `read_image`."""
+
+    max_side: int
+    min_side: int
+    value_range: Sequence[float]
+    color: bool
 
 
 ImageSource = PathLike | np.ndarray | Image.Image | Picture
@@ -38,7 +62,7 @@ ImageSource = PathLike | np.ndarray | Image.Image | Picture
 class _Strip(NamedTuple):
     """Some rows of an image. `extremes` is None where white is known to be 255."""
 
-    grey: np.ndarray
+    planes: list[np.ndarray]  # Grey, and perhaps the two of chroma.
     alpha: np.ndarray | None
     extremes: tuple[float, float] | None
 
@@ -49,6 +73,7 @@ def read_image(
     max_side: int = 300,
     min_side: int = 0,
     value_range: Sequence[float] = (),
+    color: bool = False,
 ) -> np.ndarray:
     """Gives [height, width] float32 grey values in [0, 1], as the pipeline sees them.
 
@@ -60,14 +85,18 @@ def read_image(
       value_range: The (black, white) values of images that are not 8-bit. Without
         it, floats within 0 to 1 stay as they are, and anything else is divided by
         the smallest 2ᵇ - 1 (b ≥ 8) that holds it, after a shift if it is negative.
+      color: Give [height, width, 3] RGB instead.
 
     Raises:
       InputError: With the name of the file and the cause.
     """
     try:
-        return read_picture(source, max_side, min_side, value_range).pixels
+        picture = read_picture(source, Reading(max_side, min_side, value_range, color))
     except InputError as error:
         raise InputError(f"{name_of(source)}: {error}") from error
+    if color and picture.chroma is None:
+        return np.dstack([picture.pixels] * 3)
+    return picture.shown()
 
 
 def name_of(source: ImageSource, index: int | None = None) -> str:
@@ -77,19 +106,16 @@ def name_of(source: ImageSource, index: int | None = None) -> str:
     return "image" if index is None else f"image {index}"
 
 
-def read_picture(
-    source: ImageSource, max_side: int, min_side: int, value_range: Sequence[float]
-) -> Picture:
+def read_picture(source: ImageSource, reading: Reading) -> Picture:
     """As `read_image`, but an `InputError` gives the cause alone."""
     if isinstance(source, Picture):
         return source
-    sides = (min_side, max_side)
     try:
         if isinstance(source, str | os.PathLike):
-            return _from_file(as_path(source), sides, value_range)
+            return _from_file(as_path(source), reading)
         if isinstance(source, Image.Image):
-            return Picture(_from_pillow(source, None, sides, value_range))
-        return Picture(_from_array(np.asarray(source), sides, value_range))
+            return _from_pillow(source, None, reading)
+        return _from_array(np.asarray(source), reading)
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds for a bad file.
@@ -111,9 +137,7 @@ def _cause(path: Path, error: Exception) -> str:
     return "not an image in a known format, or damaged"
 
 
-def _from_file(
-    path: Path, sides: tuple[int, int], value_range: Sequence[float]
-) -> Picture:
+def _from_file(path: Path, reading: Reading) -> Picture:
     # Pillow's own guard, which only a global sets, would refuse 200 megapixels.
     if Image.MAX_IMAGE_PIXELS and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -124,7 +148,7 @@ def _from_file(
         more_pages = getattr(image, "is_animated", False) and image.format != "MPO"
         full_size = image.size
         # A JPEG can be decoded at a half, a quarter or an eighth of its size.
-        wanted = _target_shape(image.height, image.width, sides)
+        wanted = _target_shape(image.height, image.width, reading)
         draft = image.draft(None, (4 * wanted[1], 4 * wanted[0]))
         held = full_size if image.info.get("progressive") else image.size
         if math.prod(held) > _HUGE_PIXELS:
@@ -132,9 +156,8 @@ def _from_file(
             stack.callback(image.close)
         low_bytes = _low_bytes(path, image)
         extent = draft[1][2:] if draft and image.size != full_size else None
-        return Picture(
-            _from_pillow(image, low_bytes, sides, value_range, extent), more_pages
-        )
+        picture = _from_pillow(image, low_bytes, reading, extent)
+        return picture._replace(more_pages=more_pages)
 
 
 @contextlib.contextmanager
@@ -192,10 +215,9 @@ def _low_bytes(path: Path, image: Any) -> Image.Image | None:
 def _from_pillow(
     image: Image.Image,
     low_bytes: Image.Image | None,
-    sides: tuple[int, int],
-    value_range: Sequence[float],
+    reading: Reading,
     extent: tuple[float, float] | None = None,
-) -> np.ndarray:
+) -> Picture:
     image.load()
     _check_size(image.height, image.width)
 
@@ -204,31 +226,36 @@ def _from_pillow(
         part = image if bottom - top == image.height else image.crop(box)
         if low_bytes is not None:
             whole = np.asarray(part).astype(np.uint16) << 8
-            return _array_strip(whole | np.asarray(low_bytes.crop(box)))
+            return _array_strip(whole | np.asarray(low_bytes.crop(box)), reading)
         if part.mode.startswith(("I", "F")):
             values = np.asarray(part)
             if "transparency" in image.info:
                 values = np.dstack([values, values != image.info["transparency"]])
-            return _array_strip(values, opaque=1)
+            return _array_strip(values, reading, opaque=1)
         if part.has_transparency_data:
-            return _array_strip(np.asarray(part.convert("RGBA")))
+            return _array_strip(np.asarray(part.convert("RGBA")), reading)
         if part.mode not in ("L", "RGB"):
             part = part.convert("RGB")
-        return _Strip(np.asarray(part.convert("F")), None, None)
+        grey = np.asarray(part.convert("F"))
+        wanted = reading.color and part.mode == "RGB"
+        return _Strip(
+            [grey, *_chroma(np.asarray(part) if wanted else None)], None, None
+        )
 
     strips = (strip(*rows) for rows in _row_ranges(image.height, image.width))
     width, height = extent or image.size
-    pixels = _assemble(strips, height, width, sides, value_range, image.mode == "F")
+    pixels, chroma, _ = _assemble(strips, height, width, reading, image.mode == "F")
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF too.
         orientation = None
-    return _upright(pixels, orientation)
+    return Picture(
+        _upright(pixels, orientation),
+        None if chroma is None else _upright(chroma, orientation),
+    )
 
 
-def _from_array(
-    array: np.ndarray, sides: tuple[int, int], value_range: Sequence[float]
-) -> np.ndarray:
+def _from_array(array: np.ndarray, reading: Reading) -> Picture:
     if array.dtype.kind not in "biuf":
         raise InputError(f"pixels must be real numbers, not {array.dtype}")
     if array.ndim != 2 and not (array.ndim == 3 and 1 <= array.shape[2] <= 4):
@@ -245,10 +272,10 @@ def _from_array(
             float(np.nanmax(array[..., -1], initial=0)), array.dtype.kind == "f"
         )
     strips = (
-        _array_strip(array[top:bottom], opaque)
+        _array_strip(array[top:bottom], reading, opaque)
         for top, bottom in _row_ranges(height, width)
     )
-    return _assemble(strips, height, width, sides, value_range, array.dtype.kind == "f")
+    return _assemble(strips, height, width, reading, array.dtype.kind == "f")
 
 
 def _row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
@@ -256,7 +283,18 @@ def _row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
     return ((top, min(top + step, height)) for top in range(0, height, step))
 
 
-def _array_strip(values: np.ndarray, opaque: float | None = None) -> _Strip:
+def _chroma(rgb: np.ndarray | None) -> list[np.ndarray]:
+    """Red - grey and blue - grey, from differences, so that grey gives exactly 0."""
+    if rgb is None:
+        return []
+    red, blue = (rgb[..., band].astype(np.float32) - rgb[..., 1] for band in (0, 2))
+    grey = float(LUMA[0]) * red + float(LUMA[2]) * blue
+    return [(band - grey).astype(np.float32, copy=False) for band in (red, blue)]
+
+
+def _array_strip(
+    values: np.ndarray, reading: Reading, opaque: float | None = None
+) -> _Strip:
     values = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
     alpha, visible = None, values
     if values.shape[2] in (2, 4):
@@ -266,13 +304,14 @@ def _array_strip(values: np.ndarray, opaque: float | None = None) -> _Strip:
         values = np.where(alpha[..., None] != 0, values[..., :-1], 0)
     if not np.isfinite(values).all() or (alpha is not None and np.isnan(alpha).any()):
         raise InputError("the image has NaN or infinite pixels")
-    grey = values @ _LUMA if values.shape[2] == 3 else values[..., 0]
+    grey = values @ LUMA if values.shape[2] == 3 else values[..., 0]
     extremes = None
     if values.dtype != np.uint8 and visible.size:
         extremes = (float(visible.min()), float(visible.max()))
         if max(map(abs, extremes)) > 1e30:
             raise InputError("the image has pixels beyond 1e30, perhaps for no data")
-    return _Strip(grey.astype(np.float32), alpha, extremes)
+    chroma = _chroma(values if reading.color and values.shape[2] == 3 else None)
+    return _Strip([grey.astype(np.float32), *chroma], alpha, extremes)
 
 
 def _white(largest: float, is_float: bool) -> float:
@@ -283,11 +322,9 @@ def _white(largest: float, is_float: bool) -> float:
     return 2.0 ** max(8, math.ceil(largest).bit_length()) - 1
 
 
-def _target_shape(
-    height: float, width: float, sides: tuple[int, int]
-) -> tuple[int, int]:
+def _target_shape(height: float, width: float, reading: Reading) -> tuple[int, int]:
     longer = max(height, width)
-    scale = min(max(longer, sides[0]), sides[1]) / longer
+    scale = min(max(longer, reading.min_side), reading.max_side) / longer
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
@@ -305,37 +342,42 @@ def _assemble(
     strips: Iterable[_Strip],
     height: float,
     width: float,
-    sides: tuple[int, int],
-    value_range: Sequence[float],
+    reading: Reading,
     is_float: bool,
-) -> np.ndarray:
+) -> Picture:
     """Resizes strip by strip, scales to [0, 1], and lays the image over white."""
-    shape = _target_shape(height, width, sides)
-    greys, alphas, extremes = [], [], list[float]()
-    for grey, alpha, found in strips:
-        narrow, extent = (len(grey), shape[1]), (len(grey), width)
+    shape = _target_shape(height, width, reading)
+    narrowed, alphas, extremes = [], [], list[float]()
+    for planes, alpha, found in strips:
+        narrow, extent = (len(planes[0]), shape[1]), (len(planes[0]), width)
         if alpha is not None:
-            grey = grey * alpha
+            planes = [plane * alpha for plane in planes]
             alphas.append(_resize(alpha, narrow, extent))
-        greys.append(_resize(grey, narrow, extent))
+        narrowed.append([_resize(plane, narrow, extent) for plane in planes])
         extremes += found or ()
 
     black, white = 0.0, 255.0
-    if extremes and len(value_range):
-        black, white = value_range
+    if extremes and len(reading.value_range):
+        black, white = reading.value_range
     elif extremes:
         black = min(0, *extremes)
         white = black + _white(max(extremes) - black, is_float and black > -1e-6)
-    grey = _resize(np.concatenate(greys), shape, (height, shape[1]))
+    grey, *chroma = (
+        _resize(np.concatenate(parts), shape, (height, shape[1]))
+        for parts in zip(*narrowed, strict=True)
+    )
     cover = _resize(np.concatenate(alphas), shape, (height, shape[1])) if alphas else 1
     pixels = (grey - black * cover) / np.float32(white - black) + (1 - cover)
-    return np.clip(pixels, 0, 1, out=pixels)
+    np.clip(pixels, 0, 1, out=pixels)
+    if not any(plane.any() for plane in chroma):
+        return Picture(pixels)
+    return Picture(pixels, (np.dstack(chroma) / np.float32(white - black)).clip(-1, 1))
 
 
 def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
     """Applies an EXIF orientation. After shrinking, that needs no large copy."""
     if orientation in (5, 6, 7, 8):
-        pixels = pixels.T
+        pixels = pixels.swapaxes(0, 1)
     if orientation in (2, 3, 6, 7):
         pixels = pixels[:, ::-1]
     if orientation in (3, 4, 7, 8):

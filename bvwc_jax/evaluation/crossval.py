@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.pipeline import scoring
-from bvwc_jax.pipeline.classifier import held_out_folds
 from bvwc_jax.pipeline.fit import check_classes, check_seed, fit
+from bvwc_jax.pipeline.held_out import held_out_folds
 from bvwc_jax.pipeline.model import score_scanned
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.progress import log

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,13 @@ from bvwc_jax.coding.codes import Codes
 from bvwc_jax.data.dataset import Label
 from bvwc_jax.data.folders import list_images
 from bvwc_jax.data.images import ImageSource
+from bvwc_jax.descriptors.views import View
 from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.numerics import TINY, matmul
-from bvwc_jax.pipeline import encode
-from bvwc_jax.pipeline.describe import Described, map_described
+from bvwc_jax.numerics import TINY
+from bvwc_jax.pipeline import channel
+from bvwc_jax.pipeline.channel import Recipe, Vocabulary
+from bvwc_jax.pipeline.describe import Described, describer, map_images
+from bvwc_jax.pipeline.encode import Encoder, encode
 from bvwc_jax.pipeline.model import Model, score_scanned
 from bvwc_jax.pipeline.scan import load, scan
 from bvwc_jax.pooling import feature_norm
@@ -30,9 +33,9 @@ class Explanation(NamedTuple):
       score: Its SVM score.
       bias: The part of the score that no patch gives.
       contributions: [patches, k] what each patch adds through each of its words.
-      words: [patches, k] those words.
+      words: [patches, k] those words, numbered on through the channels.
       boxes: [patches, 3] each patch's top, left and side in `pixels`.
-      pixels: The image as the model sees it.
+      pixels: The image as the model sees it: grey, or RGB.
     """
 
     label: Label
@@ -45,7 +48,7 @@ class Explanation(NamedTuple):
 
     def heatmap(self) -> np.ndarray:
         """Spreads each patch's part evenly over its pixels, keeping the sum."""
-        heat = np.zeros(self.pixels.shape)
+        heat = np.zeros(self.pixels.shape[:2])
         for (top, left, side), part in zip(
             self.boxes, self.contributions.sum(1), strict=True
         ):
@@ -60,7 +63,8 @@ def explain(
     """Explains the score of one class, by default the best.
 
     With max pooling, each element of the feature belongs to the patch that won its
-    maximum; ties share it. With sum pooling, every patch has its share.
+    maximum; ties share it. With sum pooling, VLAD and Fisher vectors, every patch has
+    its share, with the factors of normalisation held fixed.
     """
     images = list_images(image)
     if len(images) != 1:
@@ -83,60 +87,103 @@ def explain_each(
     scores: Sequence[float],
 ) -> Iterator[Explanation]:
     """Explains readable images, given each one's class index and score."""
-    encoder = encode.Encoder(model.config, model.vocabulary)
-    vocabulary, support = jax.device_put((model.vocabulary, model.classifier.support))
-    described = map_described(lambda batch: batch, images, model.config)
-    for source, index, score, image in zip(
+    encoder = Encoder(model.config, jax.device_put(model.vocabulary))
+    channels = list(encoder.channels.values())
+    describers = [describer(each.config) for each in channels]
+    described = map_images(
+        lambda batch: [describe(batch) for describe in describers], images, model.config
+    )
+    ends = np.cumsum([each.width for each in channels])[:-1]
+    first_words = np.cumsum([0, *(len(each.vocabulary.words) for each in channels)])
+    for source, index, score, patches in zip(
         images, classes, scores, described, strict=True
     ):
-        words, parts = _evidence(
-            image,
-            vocabulary,
-            model.classifier.weights[:, index],
-            support,
-            (encoder.neighbors, encoder.coding, encoder.pooling),
-            model.config.classifier.kernel,
-        )
-        real, sides = np.asarray(image.patches.mask), image.patches.sizes
-        corners = image.patches.positions - (sides[:, None] + 1) / 2
+        weights = np.split(_element_weights(model, source, index), ends)
+        found = [
+            _explain_channel(each, image, part * gain, first)
+            for each, image, part, gain, first in zip(
+                channels, patches, weights, encoder.weights, first_words, strict=False
+            )
+        ]
+        parts, words, boxes = zip(*found, strict=True)
         yield Explanation(
             model.classes[index],
             score,
             float(model.classifier.bias[index]),
-            np.asarray(parts)[real],
-            np.asarray(words)[real],
-            np.column_stack([np.rint(corners), sides]).astype(int)[real],
-            load(source, model.config).pixels,
+            _stack(parts, "constant"),
+            _stack(words, "edge"),
+            np.concatenate(boxes),
+            load(source, model.config).shown(),
         )
 
 
-@functools.partial(jax.jit, static_argnames=("settings", "kernel"))
+def _stack(arrays: Sequence[np.ndarray], fill: Any) -> np.ndarray:
+    """Joins the channels' rows, widening those that have fewer words a patch."""
+    width = max(array.shape[1] for array in arrays)
+    return np.concatenate(
+        [np.pad(x, ((0, 0), (0, width - x.shape[1])), fill) for x in arrays]
+    )
+
+
+def _element_weights(model: Model, image: ImageSource, index: int) -> np.ndarray:
+    """What each element of this image's feature is multiplied by in the score."""
+    weights, support = model.classifier.weights[:, index], model.classifier.support
+    if support is None:
+        return weights
+    # Both kernels add up over elements, so each has a weight of its own here.
+    (feature,) = encode([image], Encoder(model.config, model.vocabulary))
+    if model.config.classifier.kernel == "intersection":
+        return weights @ np.minimum(feature, support) / (feature + TINY)
+    return weights @ (2 * support / (feature + support + TINY))
+
+
+def _explain_channel(
+    encoder: Encoder, image: Described, weights: np.ndarray, first_word: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Contributions and words, with the views side by side, and the boxes."""
+    recipe = Recipe.of(encoder.config)
+    codes, features = zip(
+        *(
+            _evidence(image, view, encoder.vocabulary, weights, recipe)
+            for view in channel.views_of(encoder.config).values()
+        ),
+        strict=True,
+    )
+    norm = len(features) * feature_norm(
+        sum(features) / len(features), recipe.normalization
+    )
+    words, parts = (np.hstack(arrays) for arrays in zip(*codes, strict=True))
+    real, sides = np.asarray(image.patches.mask), image.patches.sizes
+    corners = image.patches.positions - (sides[:, None] + 1) / 2
+    return (
+        parts[real] / float(norm),
+        words[real] + first_word,
+        np.column_stack([np.rint(corners), sides]).astype(int)[real],
+    )
+
+
+@functools.partial(jax.jit, static_argnames="recipe")
 def _evidence(
     image: Described,
-    vocabulary: encode.Vocabulary,
+    view: View | None,
+    vocabulary: Vocabulary,
     weights: Array,
-    support: Array | None,
-    settings: tuple[int, tuple[str, encode.Options], encode.Options],
-    kernel: str,
-) -> Codes:
-    neighbors, coding, pooling = settings
-    located = encode.locate(image, vocabulary, neighbors)
-    codes = encode.code(image, located, vocabulary.words, coding)
-    unnormalized = tuple({**dict(pooling), "normalization": "none"}.items())
+    recipe: Recipe,
+) -> tuple[Codes, Array]:
+    """Each code's part of `weights` times one view's feature, and that feature."""
+    whitening = channel.whitening_of(vocabulary)
+    image = channel.prepare(image, (view, whitening), recipe.transform)
+    located = channel.locate(image, vocabulary, recipe.neighbors)
+    points = channel.points_of(image, located)
+    codes = channel.code(points, located.indices, vocabulary, recipe, image.count)
 
     def pool(values: Array) -> Array:
         changed = codes._replace(weights=values)
-        return encode.pool(image, changed, len(vocabulary.words), unnormalized)
+        return channel.pool(image, points, changed, vocabulary, recipe)
 
-    pooled, pull_back = jax.vjp(pool, codes.weights)
-    norm = feature_norm(pooled, dict(pooling)["normalization"])
-    if support is not None:
-        # Both kernels add up over elements, so each has a weight of its own here.
-        feature = pooled / norm
-        if kernel == "intersection":
-            ratios = jnp.minimum(feature, support) / (feature + TINY)
-        else:
-            ratios = 2 * support / (feature + support + TINY)
-        weights = matmul(weights, ratios)
+    blocks, pull_back = jax.vjp(pool, codes.weights)
+    feature = channel.normalize(blocks, recipe)
+    gains = feature.reshape(blocks.shape) / jnp.where(blocks == 0, 1, blocks)
     # Pooling is homogeneous, so values times gradients add up to the whole.
-    return codes._replace(weights=codes.weights * pull_back(weights / norm)[0])
+    (slopes,) = pull_back(weights.reshape(blocks.shape) * gains)
+    return codes._replace(weights=codes.weights * slopes), feature

@@ -85,7 +85,7 @@ def _mistakes(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
             "name": name_of(dataset.images[row], row),
             "truth": names(present[row]),
             "guess": names(chosen[row]),
-            "url": _data_url(load(dataset.images[row], model.config).pixels, "jpeg"),
+            "url": _data_url(load(dataset.images[row], model.config).shown(), "jpeg"),
         }
         for row in wrong[np.argsort(-badness[wrong])][:_MISTAKES]
     ]

@@ -1,6 +1,5 @@
 """Trains the classifier: picks the solver and C, and calibrates."""
 
-from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +9,11 @@ from ml_collections import ConfigDict
 from bvwc_jax.classifiers import calibration, dual
 from bvwc_jax.classifiers.kernels import kernel_matrix
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.splits import assign_folds
 from bvwc_jax.errors import InputError
-from bvwc_jax.pipeline import scoring
 from bvwc_jax.pipeline.features import Features
+from bvwc_jax.pipeline.held_out import Folds, quality
 from bvwc_jax.pipeline.svm import DualSolver, PrimalSolver
-from bvwc_jax.progress import log, progress, some
+from bvwc_jax.progress import log, progress
 
 # The dual keeps about four [n, n] arrays.
 _DUAL_COPIES = 4
@@ -64,30 +62,8 @@ def uses_dual(config: ConfigDict, length: int, width: int) -> bool:
     return True
 
 
-def held_out_folds(
-    dataset: Dataset, identities: Sequence[Hashable], folds: int, seed: int
-) -> list[np.ndarray]:
-    """Masks of the images that each fold holds out. Groups and copies stay whole."""
-    assigned = assign_folds(
-        dataset.targets > 0, folds, seed, identities, dataset.groups
-    )
-    lonely = [
-        name
-        for name, column in zip(dataset.classes, dataset.targets.T, strict=True)
-        if len(set(assigned[column > 0])) < 2
-    ]
-    if lonely:
-        unit = "groups" if dataset.groups else "different images"
-        joined = " Groups that share an image count as one." if dataset.groups else ""
-        raise InputError(
-            f"Cross-validation needs each class in two or more {unit}, in different "
-            f"folds, but found only one of {some(lonely, 10)}.{joined}"
-        )
-    return [assigned == fold for fold in np.unique(assigned)]
-
-
 def train_classifier(
-    features: Features, dataset: Dataset, folds: list[np.ndarray], config: ConfigDict
+    features: Features, dataset: Dataset, folds: Folds | None, config: ConfigDict
 ) -> tuple[Classifier, dict[str, Any]]:
     """Gives the classifier and diagnostics. `features` are this host's share."""
     settings, targets = config.classifier, dataset.targets
@@ -97,22 +73,25 @@ def train_classifier(
     else:
         solver = PrimalSolver(features, settings, config.runtime.threads)
 
-    def held_out_scores(c: float) -> np.ndarray:
+    def held_out_scores(c: float, masks: list[np.ndarray]) -> np.ndarray:
         scores = np.zeros(targets.shape, np.float32)
-        for fold in progress(folds, f"Cross-validating C = {c:g}"):
+        for fold in progress(masks, f"Cross-validating C = {c:g}"):
             scores[fold] = solver.fit(targets * ~fold[:, None], c)[1][fold]
         return scores
 
     c, fitted, diagnostics = settings.c, None, dict[str, Any]()
     if folds:
-        trials = {float(c): held_out_scores(float(c)) for c in settings.c_grid or [c]}
-        quality = {
-            c: scoring.headline(scores, targets, dataset.multilabel)
+        grid = sorted(map(float, settings.c_grid or [c]))
+        trials = {c: held_out_scores(c, folds.masks) for c in grid}
+        found = {
+            c: quality(scores, targets, folds.lonely, dataset.multilabel)
             for c, scores in trials.items()
         }
-        c = max(sorted(quality), key=quality.__getitem__)
-        diagnostics["cross_validation"] = [[*item] for item in quality.items()]
-        log.info("C = %g scores %.1f%% on held-out folds", c, 100 * quality[c])
+        c = min(grid, key=found.__getitem__)
+        diagnostics["cross_validation"] = [
+            {"c": c, **each._asdict()} for c, each in found.items()
+        ]
+        log.info("C = %g scores %.1f%% on held-out folds", c, 100 * found[c].score)
         if settings.calibrate:
             fitted = calibration.fit_calibration(
                 trials[c], targets, multilabel=dataset.multilabel

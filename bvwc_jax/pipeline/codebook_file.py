@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.configs.channels import point_width
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.descriptors import hog
+from bvwc_jax.descriptors.grid import WIDTH
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path
 
@@ -35,11 +36,11 @@ def read_codebook(path: PathLike) -> np.ndarray:
 
 def _checked(words: Any, name: str) -> np.ndarray:
     words = np.asarray(words)
-    if words.ndim != 2 or hog.WIDTH not in words.shape or not words.size:
+    if words.ndim != 2 or WIDTH not in words.shape or not words.size:
         raise InputError(f"{name} must have shape [words, 128], not {words.shape}.")
     if words.dtype.kind not in "iuf" or not np.isfinite(words).all():
         raise InputError(f"{name} must hold finite numbers.")
-    return np.ascontiguousarray(words if words.shape[1] == hog.WIDTH else words.T, "f4")
+    return np.ascontiguousarray(words if words.shape[1] == WIDTH else words.T, "f4")
 
 
 def with_codebook(
@@ -50,13 +51,17 @@ def with_codebook(
         return config, None
     settings = config.codebook
     if (
-        settings.method == "bilevel_spectral"
+        settings.method in ("bilevel_spectral", "mixture")
         or settings.pca_dim
         or settings.subspaces > 1
+        or config.transform.whiten_dim
+        or config.channels
+        or config.choose.positions
+        or point_width(config) != WIDTH
     ):
         raise InputError(
-            "A ready codebook has no projection or subspaces. Use a preset that needs "
-            "none, such as llc, llc2010, lsac or vq."
+            "A ready codebook is plain 128-d words, with no projection, whitening, "
+            "subspaces or channels. Use a preset such as llc, llc2010, lsac or vq."
         )
     if isinstance(codebook, str | os.PathLike):
         words = read_codebook(codebook)

@@ -1,8 +1,9 @@
-"""From described images to pooled features."""
+"""From images to features, over every channel and view."""
 
+import collections
 import functools
-import inspect
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,45 +11,14 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from bvwc_jax.coding import CODERS
-from bvwc_jax.coding.codes import Codes
-from bvwc_jax.configs.validation import feature_width
+from bvwc_jax.configs.channels import MAIN, channel_configs, feature_width
 from bvwc_jax.data.images import ImageSource
-from bvwc_jax.neighbors import nearest_words, nearest_words_hierarchical
-from bvwc_jax.numerics import map_tiles, matmul
-from bvwc_jax.pipeline import parallel
-from bvwc_jax.pipeline.describe import Described, map_described
-from bvwc_jax.pooling import spatial_pyramid
+from bvwc_jax.pipeline import channel, parallel
+from bvwc_jax.pipeline.channel import Recipe, Vocabulary
+from bvwc_jax.pipeline.describe import Padded, describer, map_images
+from bvwc_jax.pipeline.stages import fingerprint
+from bvwc_jax.pooling import feature_norm
 from bvwc_jax.progress import progress
-
-_CODING_TILE = 256
-
-Options = tuple[tuple[str, Any], ...]
-
-
-class Vocabulary(NamedTuple):
-    """What coding needs. Only `words` is always there.
-
-    Attributes:
-      words: [m, dₑ].
-      projection: [d, dₑ], from descriptors to the words' space.
-      centers: [L, dₑ] subspaces of a hierarchical search.
-      first_level: [h, d] words that are searched in place of a projection.
-      embedding: [h, dₑ] where those lie in the words' space.
-    """
-
-    words: Any
-    projection: Any = None
-    centers: Any = None
-    first_level: Any = None
-    embedding: Any = None
-
-
-class Located(NamedTuple):
-    """Descriptors in the words' space (None if as they were), and their words."""
-
-    points: Array | None
-    indices: Array | None
 
 
 class Encoder(NamedTuple):
@@ -60,95 +30,100 @@ class Encoder(NamedTuple):
     @property
     def width(self) -> int:
         """The length of a feature."""
-        return feature_width(self.config, len(self.vocabulary.words))
+        return feature_width(self.config)
 
     @property
-    def neighbors(self) -> int:
-        """How many nearest words the coder needs; 0 if it looks at all of them."""
-        arguments = _arguments(self.config.coding.method)
-        if "neighbors" in arguments:
-            return self.config.coding.neighbors
-        return int("indices" in arguments)
+    def channels(self) -> dict[str, "Encoder"]:
+        """The encoder of each channel in use, in the order of the feature."""
+        main = self.vocabulary._replace(channels=None)
+        vocabularies = {MAIN: main, **(self.vocabulary.channels or {})}
+        return {
+            name: Encoder(config, vocabularies[name])
+            for name, config in channel_configs(self.config).items()
+        }
 
     @property
-    def coding(self) -> tuple[str, Options]:
-        """The coder's name and arguments, in a form that can be static."""
-        coding = self.config.coding
-        wanted = _arguments(coding.method)
-        return coding.method, tuple(
-            item for item in coding.items() if item[0] in wanted
-        )
-
-    @property
-    def pooling(self) -> Options:
-        """The arguments of `spatial_pyramid`, likewise."""
-        return tuple(self.config.pooling.items())
+    def weights(self) -> list[float]:
+        """What each channel is multiplied by. Their squares add up to 1."""
+        weights = [c.pooling.weight for c in channel_configs(self.config).values()]
+        return [weight / math.hypot(*weights) for weight in weights]
 
 
-@functools.cache
-def _arguments(method: str) -> frozenset[str]:
-    return frozenset(inspect.signature(CODERS[method]).parameters)
+def average_views(features: Sequence[Array], normalization: str) -> Array:
+    """A channel's feature, from those of its views."""
+    if len(features) == 1:
+        return features[0]
+    mean = sum(features[1:], features[0]) / len(features)
+    return mean / feature_norm(mean, normalization)
 
 
-def locate(image: Described, vocabulary: Vocabulary, neighbors: int) -> Located:
-    """Takes descriptors to the words' space, and searches there."""
-    descriptors, count = image.patches.descriptors, image.count
-    points = None
-    if vocabulary.first_level is not None:
-        nearest = nearest_words(descriptors, vocabulary.first_level, 1, count=count)
-        points = vocabulary.embedding[nearest.indices[:, 0]]
-    elif vocabulary.projection is not None:
-        points = matmul(descriptors, vocabulary.projection)
-    if not neighbors:
-        return Located(points, None)
-    queries = descriptors if points is None else points
-    if vocabulary.centers is None:
-        found = nearest_words(queries, vocabulary.words, neighbors, count=count)
-    else:
-        found = nearest_words_hierarchical(
-            queries, vocabulary.centers, vocabulary.words, neighbors, count=count
-        )
-    return Located(points, found.indices)
-
-
-def code(
-    image: Described, located: Located, words: Array, coding: tuple[str, Options]
-) -> Codes:
-    """The codes of an image's patches, as they are pooled."""
-    method, options = coding
-    points = image.patches.descriptors if located.points is None else located.points
-
-    def code_rows(rows: tuple[Array, Array | None]) -> Codes:
-        searched = {"indices": rows[1]} if "indices" in _arguments(method) else {}
-        return CODERS[method](rows[0], words, **dict(options), **searched)
-
-    tile = _CODING_TILE if parallel.on_cpu() else len(points)
-    codes = map_tiles(code_rows, (points, located.indices), tile, image.count)
-    return (
-        codes._replace(weights=jnp.abs(codes.weights)) if method == "sparse" else codes
-    )
-
-
-def pool(image: Described, codes: Codes, num_words: int, pooling: Options) -> Array:
-    """An image's feature."""
-    patches = image.patches
-    return spatial_pyramid(
-        codes,
-        patches.positions,
-        image.size,
-        num_words,
-        mask=patches.mask,
-        **dict(pooling),
-    )
-
-
-def _code_and_pool(
-    item: tuple[Described, Located],
-    words: Array,
-    coding: tuple[str, Options],
-    pooling: Options,
+def _join(
+    channels: list[list[Array]], weights: Array, normalizations: tuple[str, ...]
 ) -> Array:
-    return pool(item[0], code(*item, words, coding), len(words), pooling)
+    parts = zip(channels, weights, normalizations, strict=True)
+    return jnp.concatenate([weight * average_views(x, n) for x, weight, n in parts])
+
+
+class _Steps:
+    """The compiled calls that some channels need, each made once for a batch."""
+
+    def __init__(self, channels: Sequence[Encoder]) -> None:
+        self._calls: dict[Any, tuple[Callable[..., Any], list[Any]]] = {}
+        self._neighbors: dict[Any, int] = collections.defaultdict(int)
+        self._on_device: dict[Any, Vocabulary] = {}
+        for config, vocabulary in channels:
+            space, k = tuple(map(id, vocabulary)), Recipe.of(config).neighbors
+            self._neighbors[space] = max(self._neighbors[space], k)
+            self._on_device[space] = parallel.replicate(vocabulary)
+
+    def _add(self, key: Any, call: Callable[..., Any], *inputs: Any) -> Any:
+        self._calls.setdefault((key, *inputs), (call, list(inputs)))
+        return (key, *inputs)
+
+    def _views(self, config: ConfigDict, vocabulary: Vocabulary) -> Iterator[Any]:
+        recipe, space = Recipe.of(config), tuple(map(id, vocabulary))
+        shared, transform = self._on_device[space], recipe.transform
+        locate = parallel.batched(channel.locate, self._neighbors[space])
+        finish = parallel.batched(channel.finish, recipe)
+        prepare = parallel.batched(channel.prepare, transform)
+        plain = not (
+            transform.root or transform.position or config.transform.whiten_dim
+        )
+        described = self._add(fingerprint(config.descriptor), describer(config), None)
+        for moves, view in channel.views_of(config).items():
+            image = described
+            if view is not None or not plain:
+                arrays = (parallel.replicate(view), channel.whitening_of(shared))
+                image = self._add(
+                    (moves, transform, id(vocabulary.whitening)),
+                    lambda batch, arrays=arrays: prepare(batch, arrays),
+                    described,
+                )
+            located = self._add(space, lambda batch: locate(batch, shared), image)
+            yield self._add(recipe, lambda *both: finish(both, shared), image, located)
+
+    def add(self, encoder: Encoder) -> Any:
+        """Adds an encoder's calls, and gives the key of its features."""
+        channels = encoder.channels.values()
+        keys = [list(self._views(*each)) for each in channels]
+        if len(keys) == len(keys[0]) == 1:
+            return keys[0][0]
+        normalizations = tuple(each.config.pooling.normalization for each in channels)
+        weights = parallel.replicate(np.float32(encoder.weights))
+
+        def join(*features: Array) -> Array:
+            rest = iter(features)
+            nested = [[next(rest) for _ in views] for views in keys]
+            return parallel.batched(_join, normalizations)(nested, weights)
+
+        return self._add(id(encoder), join, *(key for views in keys for key in views))
+
+    def run(self, keys: Sequence[Any], batch: Padded) -> list[Array]:
+        """The results of these keys."""
+        results: dict[Any, Any] = {None: batch}
+        for key, (call, inputs) in self._calls.items():
+            results[key] = call(*(results[name] for name in inputs))
+        return [results[key] for key in keys]
 
 
 def encode_with_each(
@@ -156,31 +131,14 @@ def encode_with_each(
 ) -> Iterator[list[np.ndarray]]:
     """Yields each image's feature under every encoder.
 
-    The image and descriptor settings are those of the first. Encoders with the
-    very same arrays share one search.
+    The images are read as the first says. Channels share what they have in common:
+    descriptors, and with the very same arrays, the transform and the search.
     """
-    spaces = [tuple(map(id, encoder.vocabulary)) for encoder in encoders]
-    searches = {}
-    for space, encoder in dict(zip(spaces, encoders, strict=True)).items():
-        k = max(
-            e.neighbors for s, e in zip(spaces, encoders, strict=True) if s == space
-        )
-        searches[space] = (
-            parallel.batched(locate, k),
-            parallel.replicate(encoder.vocabulary),
-        )
-    finishes = [parallel.batched(_code_and_pool, e.coding, e.pooling) for e in encoders]
-
-    def encode(batch: Described) -> list[Array]:
-        located = {
-            space: run(batch, shared) for space, (run, shared) in searches.items()
-        }
-        return [
-            finish((batch, located[space]), searches[space][1].words)
-            for finish, space in zip(finishes, spaces, strict=True)
-        ]
-
-    features = map_described(encode, images, encoders[0].config)
+    steps = _Steps([c for encoder in encoders for c in encoder.channels.values()])
+    keys = [steps.add(encoder) for encoder in encoders]
+    features = map_images(
+        functools.partial(steps.run, keys), images, encoders[0].config
+    )
     yield from progress(features, "Encoding", len(images))
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from bvwc_jax.configs.channels import SECTIONS, feature_width
 from bvwc_jax.configs.loading import ConfigLike, get_config
-from bvwc_jax.configs.validation import feature_width
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import Images, list_images
 from bvwc_jax.data.images import ImageSource, name_of
@@ -21,14 +20,15 @@ from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike
 from bvwc_jax.pipeline import parallel
-from bvwc_jax.pipeline.classifier import held_out_folds, train_classifier, uses_dual
+from bvwc_jax.pipeline.classifier import train_classifier, uses_dual
 from bvwc_jax.pipeline.codebook_file import with_codebook
-from bvwc_jax.pipeline.encode import Encoder, encode
+from bvwc_jax.pipeline.encode import encode
 from bvwc_jax.pipeline.features import FeatureFile, Features, collect
+from bvwc_jax.pipeline.held_out import Folds, held_out_folds
+from bvwc_jax.pipeline.learn import TOO_FEW, Learned, learn_encoder
 from bvwc_jax.pipeline.model import Model
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.stages import Stages
-from bvwc_jax.pipeline.vocabulary import VocabularyLearner
 from bvwc_jax.progress import log, plural, some
 
 
@@ -66,7 +66,7 @@ def fit(
     stages = Stages(workdir)
     listed = as_dataset(images, labels, groups)
     check_classes(listed)
-    uses_dual(asked, len(listed), feature_width(asked, asked.codebook.size))
+    uses_dual(asked, len(listed), feature_width(asked))
 
     found = scan(
         listed.images, asked, skip_unreadable=skip_unreadable, across_hosts=True
@@ -75,9 +75,14 @@ def fit(
     check_classes(named)
     _warn_of_conflicts(named, found.hashes)
     dataset = Dataset(found.images, named.classes, named.targets, named.groups)
-    settings, folds = asked.classifier, []
+    settings, folds = asked.classifier, None
+    if settings.calibrate:
+        held_out_folds(dataset, found.identities, settings.folds, seed)
     if settings.c_grid or settings.calibrate:
-        folds = held_out_folds(dataset, found.identities, settings.folds, seed)
+        folds = Folds.of(dataset, found.identities, settings.folds, seed)
+        if not folds.usable:
+            log.warning("Choosing C %s: keeping %g.", TOO_FEW, settings.c)
+            folds = None
     log.info(
         "Training on %s of %s%s",
         plural(len(dataset), "image"),
@@ -85,17 +90,17 @@ def fit(
         ", with any number of labels each" if dataset.multilabel else "",
     )
 
-    encoder, learned = VocabularyLearner(dataset, found.hashes, seed, stages).learn(
-        asked, words
-    )
-    with _training_features(dataset.images, found.hashes, encoder, stages) as features:
+    learned = learn_encoder(dataset, found, asked, seed, stages, words)
+    encoder, diagnostics = learned.encoder, learned.diagnostics
+    with _training_features(dataset.images, found.hashes, learned, stages) as features:
         classifier, fitted = train_classifier(features, dataset, folds, encoder.config)
-    encoder.config.classifier.c = fitted.pop("c")
-    diagnostics = {
+    encoder.config.classifier.c = c = fitted.pop("c")
+    if folds and settings.c_grid:
+        diagnostics.setdefault("chosen", {})["classifier.c"] = c
+    diagnostics |= {
         "seed": int(seed),
         "images": len(dataset),
         "skipped": found.skipped,
-        **learned,
         **fitted,
     }
     log.info("Trained in %.0f s", time.perf_counter() - started)
@@ -164,18 +169,18 @@ def _warn_of_conflicts(dataset: Dataset, hashes: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def _training_features(
-    images: Sequence[ImageSource], hashes: list[str], encoder: Encoder, stages: Stages
+    images: Sequence[ImageSource], hashes: list[str], learned: Learned, stages: Stages
 ) -> Iterator[Features]:
     """This host's features: on disk if they exceed the budget or must be kept."""
-    config: ConfigDict = encoder.config
+    encoder, config = learned.encoder, learned.encoder.config
     share = parallel.host_share(len(images))
-    stream = encode([images[row] for row in share], encoder)
+    stream = learned.features or encode([images[row] for row in share], encoder)
     gigabytes = 4 * len(share) * encoder.width / 1e9
     fits = gigabytes <= config.runtime.memory_gb
     if fits and stages.folder is None:
         yield collect(stream, len(share), encoder.width)
         return
-    settings = [config.image, config.descriptor, encoder.coding, encoder.pooling]
+    settings = [config[section] for section in ("image", "channels", *SECTIONS)]
     inputs = [hashes[share.start : share.stop], settings, encoder.vocabulary]
     with tempfile.TemporaryDirectory(prefix="bvwc-") as scratch:
         path = stages.path("features", inputs, ".f32") or Path(scratch, "features")

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax.classifiers.calibration import probabilities
+from bvwc_jax.configs.channels import channel_configs
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.data.dataset import Label
 from bvwc_jax.data.folders import Images, list_images
@@ -17,9 +18,10 @@ from bvwc_jax.data.images import ImageSource
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike
 from bvwc_jax.pipeline import model_file
+from bvwc_jax.pipeline.channel import Vocabulary
 from bvwc_jax.pipeline.classifier import Classifier
 from bvwc_jax.pipeline.codebook_file import with_codebook
-from bvwc_jax.pipeline.encode import Encoder, Vocabulary
+from bvwc_jax.pipeline.encode import Encoder
 from bvwc_jax.pipeline.encode import encode as stream_features
 from bvwc_jax.pipeline.features import collect
 from bvwc_jax.pipeline.scan import scan
@@ -37,7 +39,7 @@ class Model:
     Attributes:
       config: The settings, with the values that training adjusted or chose.
       classes: The class names, in the order of the scores.
-      vocabulary: The words, and the projection if there is one.
+      vocabulary: The words and what else coding needs, for each channel.
       classifier: The SVMs' weights and bias.
       multilabel: Whether an image can have any number of classes.
       training_hashes: Of the training images' pixels.
@@ -53,10 +55,15 @@ class Model:
     diagnostics: dict[str, Any]
 
     def __repr__(self) -> str:
-        codebook, coding = self.config.codebook, self.config.coding
-        return (
-            f"Model({len(self.classes)} classes, {codebook.size} {codebook.method} "
-            f"words, {coding.method} coding)"
+        return f"Model({len(self.classes)} classes; {self.summary})"
+
+    @property
+    def summary(self) -> str:
+        """Each channel in a few words."""
+        return "; ".join(
+            f"{each.descriptor.kind}, {each.codebook.size:,} {each.codebook.method} "
+            f"words, {each.coding.method} coding, {each.pooling.method} pooling"
+            for each in channel_configs(self.config).values()
         )
 
     def encode(self, images: Images) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The model file: one .npz of arrays and a JSON header, read without pickle."""
 
+import functools
 import json
 import zipfile
 from typing import Any
@@ -7,23 +8,33 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.configs.channels import (
+    MAIN,
+    channel_configs,
+    channel_key,
+    feature_width,
+    point_width,
+    word_width,
+)
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.configs.validation import feature_width
-from bvwc_jax.descriptors import hog
+from bvwc_jax.descriptors import DESCRIPTORS
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path, replacing
+from bvwc_jax.pipeline.channel import Vocabulary
 from bvwc_jax.pipeline.classifier import Classifier
-from bvwc_jax.pipeline.encode import Vocabulary
 
 FORMAT = "bvwc_jax model"
 VERSION = 1
+_ARRAYS = [name for name in Vocabulary._fields if name != "channels"]
 
 Fields = dict[str, Any]
 
 
 def write(path: PathLike, model: Fields) -> None:
     """Writes the fields of a `Model`."""
-    named = {**model["vocabulary"]._asdict(), **model["classifier"]._asdict()}
+    named, main = model["classifier"]._asdict(), model["vocabulary"]
+    for channel, vocabulary in {MAIN: main, **(main.channels or {})}.items():
+        named |= {channel_key(channel, n): getattr(vocabulary, n) for n in _ARRAYS}
     arrays = {name: np.asarray(x) for name, x in named.items() if x is not None}
     arrays["training_hashes"] = np.array(sorted(model["training_hashes"]), "S")
     header = {
@@ -79,10 +90,15 @@ def _fields(header: Fields, stored: Any) -> Fields:
     hashes = arrays.pop("training_hashes")
     config, classes = get_config(header["config"]), tuple(header["classes"])
     _check_arrays(arrays, config, len(classes))
+    vocabularies = {
+        channel: Vocabulary(*(arrays.get(channel_key(channel, n)) for n in _ARRAYS))
+        for channel in channel_configs(config)
+    }
+    main = vocabularies.pop(MAIN)
     return {
         "config": config,
         "classes": classes,
-        "vocabulary": Vocabulary(*map(arrays.get, Vocabulary._fields)),
+        "vocabulary": main._replace(channels=vocabularies or None),
         "classifier": Classifier(*map(arrays.get, Classifier._fields)),
         "multilabel": header["multilabel"],
         "training_hashes": frozenset(hashes.astype(str).tolist()),
@@ -91,21 +107,32 @@ def _fields(header: Fields, stored: Any) -> Fields:
 
 
 def _check_arrays(arrays: Fields, config: ConfigDict, classes: int) -> None:
-    words, dim = config.codebook.size, arrays["words"].shape[1]
-    width = feature_width(config, words)
-    lengths = {name: len(array) for name, array in arrays.items()}
-    projected = "projection" in arrays or "embedding" in arrays
-    expected = {
-        "words": (words, dim if projected else hog.WIDTH),
-        "projection": (hog.WIDTH, dim),
-        "centers": (lengths.get("centers"), dim),
-        "first_level": (lengths.get("embedding"), hog.WIDTH),
-        "embedding": (lengths.get("first_level"), dim),
+    width, lengths = feature_width(config), {n: len(x) for n, x in arrays.items()}
+    expected: dict[str, tuple[Any, ...]] = {
         "weights": (lengths.get("support", width), classes),
         "bias": (classes,),
         "support": (lengths["weights"], width),
         "calibration": (2,),
     }
+    for name, channel in channel_configs(config).items():
+        key = functools.partial(channel_key, name)
+        words, dim, point = (
+            lengths[key("words")],
+            word_width(channel),
+            point_width(channel),
+        )
+        described = DESCRIPTORS[channel.descriptor.kind].width
+        expected |= {
+            key("words"): (channel.codebook.size, dim),
+            key("projection"): (point, dim),
+            key("centers"): (lengths.get(key("centers")), dim),
+            key("first_level"): (lengths.get(key("embedding")), point),
+            key("embedding"): (lengths.get(key("first_level")), dim),
+            key("variances"): (words, dim),
+            key("priors"): (words,),
+            key("whitening_mean"): (described,),
+            key("whitening"): (described, channel.transform.whiten_dim),
+        }
     for name, array in arrays.items():
         if array.shape != expected[name] or not np.isfinite(array).all():
             raise InputError(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.data.images import ImageSource, Picture, name_of, read_picture
+from bvwc_jax.configs.channels import reads_color
+from bvwc_jax.data.images import ImageSource, Picture, Reading, name_of, read_picture
 from bvwc_jax.errors import InputError
 from bvwc_jax.pipeline import parallel
 from bvwc_jax.progress import log, plural, progress, some
@@ -16,6 +17,8 @@ from bvwc_jax.progress import log, plural, progress, some
 _KEPT_IMAGES = 512
 _KEPT_PIXELS = _KEPT_IMAGES * 300 * 300
 _FLAT = 0.02
+# A grey picture saved as a colour JPEG strays less than this from grey.
+_COLORLESS = 0.02
 
 
 class Scan(NamedTuple):
@@ -27,6 +30,7 @@ class Scan(NamedTuple):
       hashes: Of their pixels as the model sees them, so a renamed copy matches.
       identities: Equal for copies of one image. Blank images are not copies.
       skipped: "name: cause" for each of the others.
+      colorful: How many have colour, if the config reads it.
     """
 
     rows: list[int]
@@ -34,12 +38,14 @@ class Scan(NamedTuple):
     hashes: list[str]
     identities: list[str | int]
     skipped: list[str]
+    colorful: int
 
 
 def load(source: ImageSource, config: ConfigDict) -> Picture:
     """Reads an image as the config says."""
     image = config.image
-    return read_picture(source, image.max_side, image.min_side, image.range)
+    reading = Reading(image.max_side, image.min_side, image.range, reads_color(config))
+    return read_picture(source, reading)
 
 
 def scan(
@@ -56,18 +62,23 @@ def scan(
     loaded = list(images)
     kept = min(_KEPT_IMAGES, _KEPT_PIXELS // config.image.max_side**2)
 
-    def inspect(row: int) -> tuple[str, str]:
+    def inspect(row: int) -> tuple[str, str, bool]:
         try:
             picture = load(images[row], config)
         except InputError as error:
-            return "unreadable", str(error)
+            return "unreadable", str(error), False
         if row - share.start < kept:
             loaded[row] = picture
         levels = (picture.pixels * 65535 + 0.5).astype(np.uint16)
         digest = hashlib.sha256(str(levels.shape).encode())
         digest.update(levels.data)
-        kind = "flat" if levels.max() - levels.min() < _FLAT * 65535 else "fine"
-        return "pages" if picture.more_pages else kind, digest.hexdigest()[:32]
+        colorful = False
+        if picture.chroma is not None:
+            digest.update(np.rint(picture.chroma * 32767).astype(np.int16).data)
+            colorful = bool(np.abs(picture.chroma).max() > _COLORLESS)
+        flat = levels.max() - levels.min() < _FLAT * 65535 and not colorful
+        kind = "pages" if picture.more_pages else "flat" if flat else "fine"
+        return kind, digest.hexdigest()[:32], colorful
 
     inspected = parallel.thread_map(inspect, share, config.runtime.threads)
     found = list(progress(inspected, "Checking images", len(share)))
@@ -77,7 +88,7 @@ def scan(
     def names(wanted: str) -> list[str]:
         return [name_of(images[i], i) for i, f in enumerate(found) if f[0] == wanted]
 
-    causes = [cause for kind, cause in found if kind == "unreadable"]
+    causes = [cause for kind, cause, _ in found if kind == "unreadable"]
     skipped = [f"{n}: {c}" for n, c in zip(names("unreadable"), causes, strict=True)]
     _report_unreadable(skipped, len(images), skip_unreadable)
     if paged := names("pages"):
@@ -88,10 +99,11 @@ def scan(
             "set image.range.",
             some(flat),
         )
-    rows = [row for row, (kind, _) in enumerate(found) if kind != "unreadable"]
+    rows = [row for row, (kind, *_) in enumerate(found) if kind != "unreadable"]
     hashes = [found[row][1] for row in rows]
     identities = [row if found[row][0] == "flat" else found[row][1] for row in rows]
-    return Scan(rows, [loaded[row] for row in rows], hashes, identities, skipped)
+    readable, colorful = [loaded[row] for row in rows], sum(f[2] for f in found)
+    return Scan(rows, readable, hashes, identities, skipped, colorful)
 
 
 def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:

@@ -1,6 +1,5 @@
 """Learns the vocabulary that a config asks for."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +8,17 @@ import numpy as np
 from jax import Array
 from ml_collections import ConfigDict
 
-from bvwc_jax.codebooks import dictionary, llc_online, projection, spectral
+from bvwc_jax.codebooks import dictionary, llc_online, mixture, projection, spectral
+from bvwc_jax.configs.channels import MAIN, channel_configs, channel_key
+from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.neighbors import nearest_words
 from bvwc_jax.numerics import matmul
 from bvwc_jax.pipeline import clustering, parallel
-from bvwc_jax.pipeline.encode import Encoder, Vocabulary
+from bvwc_jax.pipeline.channel import Vocabulary
+from bvwc_jax.pipeline.encode import Encoder
 from bvwc_jax.pipeline.features import aligned_zeros
-from bvwc_jax.pipeline.sampling import sample_descriptors
+from bvwc_jax.pipeline.sampling import Sampler
 from bvwc_jax.pipeline.stages import Arrays, Stages, fingerprint
 from bvwc_jax.progress import log, progress
 
@@ -25,6 +27,7 @@ _POINTS_PER_WORD = 3
 _TRIPLETS_PER_DESCRIPTOR = 20
 _CALIBRATION_DESCRIPTORS = 32
 _OPTIMIZATION_CHUNK = 1024
+_ADJUSTED = ("codebook.size", "coding.neighbors", "coding.sigma")
 
 Diagnostics = dict[str, Any]
 
@@ -36,8 +39,8 @@ class VocabularyLearner:
         self, dataset: Dataset, hashes: Sequence[str], seed: int, stages: Stages
     ) -> None:
         self._dataset, self._seed, self._stages = dataset, seed, stages
-        self._content = fingerprint(list(hashes), seed)
-        self._samples: dict[str, list[np.ndarray]] = {}
+        content = fingerprint(list(hashes), seed)
+        self._sampler = Sampler(dataset.images, content, seed, stages)
 
     def learn(
         self, config: ConfigDict, words: np.ndarray | None = None
@@ -46,8 +49,22 @@ class VocabularyLearner:
 
         `words` is a ready codebook, which takes the place of clustering.
         """
+        vocabularies, adjusted, diagnostics = {}, {}, {}
+        for name, channel in channel_configs(config).items():
+            (resolved, vocabularies[name]), scalars = self._learn_channel(
+                channel, words
+            )
+            adjusted |= {channel_key(name, key): resolved[key] for key in _ADJUSTED}
+            diagnostics |= {channel_key(name, key): x for key, x in scalars.items()}
+        main = vocabularies.pop(MAIN)._replace(channels=vocabularies or None)
+        return Encoder(get_config(config, adjusted), main), diagnostics
+
+    def _learn_channel(
+        self, config: ConfigDict, words: np.ndarray | None
+    ) -> tuple[Encoder, Diagnostics]:
         found = self._codebook(config) if words is None else {"words": words}
-        resolved = copy.deepcopy(config)
+        found = found | self._sampler.whitening(config)
+        resolved = get_config(config)
         resolved.codebook.size = len(found["words"])
         if words is None and resolved.codebook.size < config.codebook.size:
             log.warning(
@@ -70,6 +87,7 @@ class VocabularyLearner:
         return {
             "kmeans": self._kmeans,
             "dictionary": self._dictionary,
+            "mixture": self._mixture,
             "bilevel_kmeans": self._bilevel_kmeans,
             "bilevel_spectral": self._bilevel_spectral,
         }[config.codebook.method](config)
@@ -80,21 +98,7 @@ class VocabularyLearner:
     def _inputs(self, config: ConfigDict, *keys: str) -> list[Any]:
         """What a stage's result depends on, given the codebook keys that it reads."""
         settings = [config.codebook[key] for key in ("iterations", *keys)]
-        return [self._content, config.image, config.descriptor, settings]
-
-    def _sample(
-        self, config: ConfigDict, pools: list[np.ndarray], size: int
-    ) -> list[np.ndarray]:
-        key = fingerprint(config.image, config.descriptor, pools, size)
-        if key not in self._samples:
-            self._samples[key] = sample_descriptors(
-                self._dataset.images, pools, size, config, self._seed
-            )
-        return self._samples[key]
-
-    def _sample_all(self, config: ConfigDict) -> np.ndarray:
-        everything = [np.arange(len(self._dataset))]
-        return self._sample(config, everything, config.codebook.samples)[0]
+        return [self._sampler.inputs(config), settings]
 
     def _cluster(self, config: ConfigDict, points: np.ndarray, size: int) -> Arrays:
         size = max(1, min(size, len(points) // _POINTS_PER_WORD))
@@ -112,7 +116,7 @@ class VocabularyLearner:
         codebook = config.codebook
 
         def compute() -> Arrays:
-            points, found = self._sample_all(config), {}
+            points, found = self._sampler.of_all(config), {}
             if codebook.pca_dim:
                 found["projection"] = spectral.principal_axes(points, codebook.pca_dim)
                 points = np.asarray(matmul(points, found["projection"]))
@@ -143,7 +147,7 @@ class VocabularyLearner:
 
         def compute() -> Arrays:
             log.info("Learning the dictionary")
-            points = self._sample_all(config)
+            points = self._sampler.of_all(config)
             words, objectives = dictionary.learn_dictionary(
                 self._key(2),
                 points,
@@ -159,6 +163,19 @@ class VocabularyLearner:
         inputs = [self._inputs(config, "samples", "dictionary_steps"), start, coding]
         return self._stages.run("dictionary", inputs, compute)
 
+    def _mixture(self, config: ConfigDict) -> Arrays:
+        def compute() -> Arrays:
+            fitted = mixture.fit_mixture(
+                self._sampler.of_all(config),
+                self._kmeans(config)["words"],
+                iterations=config.codebook.mixture_steps,
+            )
+            names = ("words", "variances", "priors", "mixture_log_likelihood")
+            return dict(zip(names, fitted, strict=True))
+
+        inputs = self._inputs(config, "size", "samples", "mixture_steps")
+        return self._stages.run("mixture", inputs, compute)
+
     def _words_per_class(self, config: ConfigDict) -> int:
         needed = -(
             -_POINTS_PER_WORD * config.codebook.size // len(self._dataset.classes)
@@ -168,7 +185,7 @@ class VocabularyLearner:
     def _sample_classes(self, config: ConfigDict) -> list[np.ndarray]:
         pools = [np.flatnonzero(column > 0) for column in self._dataset.targets.T]
         size = self._words_per_class(config) * config.codebook.samples_per_word
-        return self._sample(config, pools, size)
+        return self._sampler.of_pools(config, pools, size)
 
     def _bilevel_inputs(self, config: ConfigDict, *keys: str) -> list[Any]:
         inputs = self._inputs(config, "samples_per_word", *keys)
@@ -293,7 +310,7 @@ class VocabularyLearner:
         """Training descriptors in the space of the words."""
         if "embedding" in found:
             return np.random.default_rng(self._seed).permutation(found["embedding"])
-        points = self._sample_all(config)
+        points = self._sampler.of_all(config)
         return points @ found["projection"] if "projection" in found else points
 
     def _sigma(self, config: ConfigDict, found: Arrays) -> float:

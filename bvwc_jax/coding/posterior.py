@@ -1,0 +1,53 @@
+"""Assignment by the posteriors of a Gaussian mixture."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.codebooks.mixture import log_joint
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.neighbors import largest_by_packing
+from bvwc_jax.numerics import as_float, map_tiles
+
+_TILE = 256
+
+
+@functools.partial(jax.jit, static_argnames="neighbors")
+def posteriors(
+    descriptors: Array,
+    words: Array,
+    *,
+    variances: Array | None = None,
+    priors: Array | None = None,
+    neighbors: int = 5,
+) -> Codes:
+    """The posteriors of each descriptor's likeliest Gaussians, scaled to add up to 1.
+
+    Args:
+      descriptors: [n, d].
+      words: [m, d] means.
+      variances: [m, d]. Without them, all are 1.
+      priors: [m]. Without them, all are equal.
+      neighbors: How many Gaussians to keep; with all m, nothing is cut. Static.
+    """
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    chex.assert_scalar_in(neighbors, 1, len(words))
+    means = as_float(words)
+    spreads = jnp.ones_like(means) if variances is None else as_float(variances)
+    weights = jnp.ones_like(means[:, 0]) if priors is None else as_float(priors)
+    chex.assert_equal_shape([means, spreads])
+    chex.assert_shape(weights, (len(means),))
+
+    def code(tile: Array) -> Codes:
+        scores = log_joint(tile, means, spreads, weights)
+        # Near zero, a packed index would make a score denormal.
+        ranked = lax.stop_gradient(scores - scores.max(0) - 1)
+        _, indices = largest_by_packing(ranked, neighbors)
+        best = jnp.take_along_axis(scores, indices, 0, mode="clip")
+        return Codes(indices.T, jax.nn.softmax(best, axis=0).T)
+
+    return map_tiles(code, as_float(descriptors), _TILE)

@@ -1,0 +1,56 @@
+"""Local colour statistics, after Perronnin, Sánchez and Mensink (ECCV 2010)."""
+
+from collections.abc import Sequence
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bvwc_jax.descriptors.grid import MAPS, Descriptor, Patches, describe_grid
+from bvwc_jax.numerics import TINY, Scalar, as_float, matmul
+
+LUMA = np.array([0.299, 0.587, 0.114])
+# From RGB to the planes grey, red - grey and blue - grey.
+TO_PLANES = np.column_stack([LUMA, [1, 0, 0] - LUMA, [0, 0, 1] - LUMA])
+
+# Colours differ less than grey values do, and would otherwise hardly count.
+_GAINS = np.float32([1, 3, 3])
+# Without this, the root would blow up the rounding in a flat cell's variance.
+_LEAST_VARIANCE = 1e-5
+
+
+def dense_color(
+    image: Array,
+    *,
+    patch_sizes: Sequence[int] = (16, 25, 31),
+    stride: int = 8,
+    size: Array | None = None,
+) -> Patches:
+    """Describes patches by 96 values: three means and deviations in each of 16 cells.
+
+    They are those of grey - ½, 3 (red - grey) and 3 (blue - grey). `image` is [height,
+    width, 3] RGB in [0, 1]. The grid and the other arguments are as in `dense_hog`.
+    """
+    chex.assert_shape(image, (None, None, 3))
+    chex.assert_type(image, float)
+    planes = matmul(as_float(image), as_float(TO_PLANES))
+    return describe_grid(COLOR, planes, patch_sizes, stride, 0.0, size)
+
+
+def _moment_maps(planes: Array, size: Array, height: int) -> Array:
+    values = (planes - np.float32([0.5, 0, 0])) * _GAINS
+    maps = jnp.concatenate([values, values**2, jnp.ones_like(values[..., :2])], -1)
+    return jnp.pad(maps, ((0, max(0, height - len(maps))), (0, 0), (0, 0)))
+
+
+def _statistics(sums: Array, _: Scalar) -> Array:
+    cells = sums.reshape(*sums.shape[:-1], -1, MAPS)
+    moments = cells / (cells[..., -1:] + TINY)
+    means = moments[..., :3]
+    variances = jnp.maximum(moments[..., 3:6] - means**2, 0)
+    both = jnp.concatenate([means, jnp.sqrt(variances + _LEAST_VARIANCE)], -1)
+    return both.reshape(*sums.shape[:-1], -1)
+
+
+COLOR = Descriptor(_moment_maps, _statistics, tuple(range(6)), tuple(range(6)))

@@ -1,0 +1,68 @@
+"""Histograms of oriented curvature: lines and spots, where HOG sees edges."""
+
+from collections.abc import Sequence
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bvwc_jax.descriptors import hog
+from bvwc_jax.descriptors.grid import Descriptor, Patches, describe_grid
+from bvwc_jax.numerics import Scalar
+
+_SIGMA = 1.2
+_RADIUS = 4
+
+
+def dense_curvature(
+    image: Array,
+    *,
+    patch_sizes: Sequence[int] = (16, 25, 31),
+    stride: int = 8,
+    contrast_threshold: Scalar = 1.0,
+    size: Array | None = None,
+) -> Patches:
+    """As `dense_hog`, with second derivatives in the place of gradients.
+
+    A cell's eight values are the positive parts of the second derivative along 0°,
+    45°, 90° and 135°, then the negative parts. The image is smoothed by σ = 1.2.
+    """
+    chex.assert_rank(image, 2)
+    chex.assert_type(image, float)
+    return describe_grid(
+        CURVATURE, image, patch_sizes, stride, contrast_threshold, size
+    )
+
+
+def _curvature_maps(image: Array, size: Array, height: int) -> Array:
+    steps = np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA
+    smooth = np.exp(-(steps**2) / 2)
+    smooth /= smooth.sum()
+    first = steps * smooth
+    second = (steps**2 - smooth @ steps**2) * smooth
+
+    # Repeating the edge keeps the image's border from looking like a line.
+    rows = jnp.arange(-_RADIUS, max(height, len(image)) + _RADIUS).clip(0, size[0] - 1)
+    columns = jnp.arange(-_RADIUS, image.shape[1] + _RADIUS).clip(0, size[1] - 1)
+    image = image[:, columns][rows]
+    across, mixed, down = (
+        hog.correlate(hog.correlate(image, vertical, 0), horizontal, 1)[..., None]
+        for vertical, horizontal in ((smooth, second), (first, first), (second, smooth))
+    )
+    # A dark line is a positive curvature of about its depth in grey values.
+    signs = np.repeat(np.float32([4, -4]), 4)
+    along = (
+        across * (signs * np.tile(np.float32([1, 0.5, 0, 0.5]), 2))
+        + mixed * (signs * np.tile(np.float32([0, 1, 0, -1]), 2))
+        + down * (signs * np.tile(np.float32([0, 0.5, 1, 0.5]), 2))
+    )
+    return jnp.maximum(along, 0)
+
+
+CURVATURE = Descriptor(
+    _curvature_maps,
+    hog.normalize,
+    mirrored=(0, 3, 2, 1, 4, 7, 6, 5),
+    transposed=(2, 1, 0, 3, 6, 5, 4, 7),
+)
