@@ -8,7 +8,7 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 SKLEARN = ["scikit-learn>=1.6"]
 BENCHMARK = [*SKLEARN, "faiss-cpu", "threadpoolctl"]
-TEST = [*BENCHMARK, "ipykernel", "nbclient", "pytest", "pytest-xdist"]
+TEST = [*BENCHMARK, "ipykernel", "nbclient", "pytest", "pytest-xdist", "scikit-image"]
 
 setup(
     name="bvwc_jax",

@@ -12,13 +12,13 @@ import bvwc_jax
 from bvwc_jax.data import benchmarks
 from bvwc_jax.data.images import Picture
 from bvwc_jax.data.splits import per_class_split
-from bvwc_jax.descriptors.hog import count_patches
+from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.numerics import map_tiles, matmul
 from bvwc_jax.pipeline import clustering, parallel
 from bvwc_jax.pipeline.describe import map_described
 from bvwc_jax.pipeline.encode import Encoder, encode
 from bvwc_jax.pipeline.model import encode_images
-from bvwc_jax.pipeline.sampling import sample_descriptors
+from bvwc_jax.pipeline.sampling import draw
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.scoring import mean_class_accuracy
 from bvwc_jax.pipeline.stages import Stages
@@ -92,7 +92,7 @@ class Contests:
     def _descriptors(self) -> np.ndarray:
         """Of test images, so that no codebook has seen them."""
         pools = [np.arange(0, len(self.test), 4)]
-        return sample_descriptors(self.test.images, pools, 200_000, self._config, 0)[0]
+        return draw(self.test.images, pools, 200_000, self._config, 0)[0][0]
 
     def _hog_operations(self) -> float:
         # A pixel takes two separable filters and 8 orientations. A cell's 12 taps, on

@@ -34,6 +34,15 @@ def small_config(preset="bvwc", **sections):
     return bvwc_jax.get_config(bvwc_jax.get_config(preset, SMALL), sections)
 
 
+def small_accurate():
+    """Every part of the preset, with few words, and at the other tests' image size."""
+    sizes = {
+        f"channels.{name}.codebook.size": 48
+        for name in bvwc_jax.get_config("accurate").channels
+    }
+    return bvwc_jax.get_config("accurate", {**SMALL, **sizes, "image.min_side": 0})
+
+
 def textures(per_class, seed, kinds=("dots", "rings", "stripes")):
     """uint8 images of mixed sizes that share one compiled shape, and their labels."""
     rng = np.random.default_rng(seed)

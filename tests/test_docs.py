@@ -13,7 +13,7 @@ import bvwc_jax
 from bvwc_jax.configs.loading import convert, flatten
 from bvwc_jax.configs.presets import DEFAULTS, PRESETS
 from experiments import claims, publish
-from tests.helpers import ROOT, SMALL
+from tests.helpers import ROOT, SMALL, small_accurate
 
 PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
@@ -31,6 +31,7 @@ def blocks(name):
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name)])
 def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(PRESETS, "accurate", small_accurate())
     for key, value in SMALL.items():
         section, setting = key.split(".")
         monkeypatch.setitem(DEFAULTS[section], setting, value)

@@ -30,7 +30,24 @@ def project(points, words):
     return bv.learn_projection(KEY, start, points, rule, words[:, :8], steps=1)
 
 
+def fisher(image, words):
+    patches = bv.dense_color(image)
+    points = bv.root_sift(patches.descriptors)
+    points = bv.whiten(points, bv.fit_whitening(points, 6))
+    points = bv.append_position(points, patches.positions, image.shape[:2])
+    means, variances, priors, _ = bv.fit_mixture(points, words[:, :8])
+    codes = bv.posteriors(points, means, variances=variances, priors=priors)
+    return bv.fisher_vector(codes, points, means, variances, priors)
+
+
+def vlad(image, words):
+    points = bv.dense_curvature(image, patch_sizes=(40,)).descriptors
+    return bv.power_normalize(bv.vlad(bv.vq(points, words), points, words))
+
+
 CORE = {
+    "fisher": (fisher, np.ones((40, 40, 3), np.float32), WORDS),
+    "vlad": (vlad, np.ones((40, 40), np.float32), WORDS),
     **{name: (coder, POINTS, WORDS) for name, coder in CODERS.items()},
     "encode": (jax.vmap(encode, (0, None)), np.ones((2, 40, 40), np.float32), WORDS),
     "hierarchical": (

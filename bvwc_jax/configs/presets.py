@@ -109,15 +109,18 @@ _FAST = {
     "codebook.size": 256,
     "coding.neighbors": 3,
 }
+_COLOR = {
+    "descriptor.kind": "color",
+    "descriptor.patch_sizes": (16, 32),
+    "descriptor.stride": 8,
+    "transform.root": False,
+    "transform.whiten_dim": 46,
+    "codebook.size": 256,
+}
+# Residuals do not say which words occur, so `palette` and `pyramid` count them.
 _CHANNELS: dict[str, dict[str, Any]] = {
-    "color": {
-        "descriptor.kind": "color",
-        "descriptor.patch_sizes": (16, 32),
-        "descriptor.stride": 8,
-        "transform.root": False,
-        "transform.whiten_dim": 46,
-        "codebook.size": 256,
-    },
+    "color": _COLOR,
+    "palette": {**_COLOR, "pooling.method": "sum", "pooling.block_power": 1.0},
     "curvature": {
         "descriptor.kind": "curvature",
         "descriptor.patch_sizes": (16, 24, 32),
@@ -147,7 +150,7 @@ _ACCURATE = {
     },
     "choose.positions": (0.0, 0.5, 1.5),
     "choose.views": True,
-    "choose.weights": (0.0, 0.35, 0.5, 0.7, 1.0, 1.4),
+    "choose.weights": (0.0, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5),
     "classifier.c_grid": (1.0, 10.0, 100.0),
     "classifier.folds": 3,
     "runtime.memory_gb": 4.0,

@@ -15,7 +15,7 @@ LUMA = np.array([0.299, 0.587, 0.114])
 TO_PLANES = np.column_stack([LUMA, [1, 0, 0] - LUMA, [0, 0, 1] - LUMA])
 
 # Colours differ less than grey values do, and would otherwise hardly count.
-_GAINS = np.float32([1, 3, 3])
+_GAINS = np.array([1, 3, 3], np.float32)
 # Without this, the root would blow up the rounding in a flat cell's variance.
 _LEAST_VARIANCE = 1e-5
 
@@ -39,7 +39,7 @@ def dense_color(
 
 
 def _moment_maps(planes: Array, size: Array, height: int) -> Array:
-    values = (planes - np.float32([0.5, 0, 0])) * _GAINS
+    values = (planes - np.array([0.5, 0, 0], np.float32)) * _GAINS
     maps = jnp.concatenate([values, values**2, jnp.ones_like(values[..., :2])], -1)
     return jnp.pad(maps, ((0, max(0, height - len(maps))), (0, 0), (0, 0)))
 

@@ -51,11 +51,11 @@ def _curvature_maps(image: Array, size: Array, height: int) -> Array:
         for vertical, horizontal in ((smooth, second), (first, first), (second, smooth))
     )
     # A dark line is a positive curvature of about its depth in grey values.
-    signs = np.repeat(np.float32([4, -4]), 4)
+    signs = np.repeat(np.array([4, -4], np.float32), 4)
     along = (
-        across * (signs * np.tile(np.float32([1, 0.5, 0, 0.5]), 2))
-        + mixed * (signs * np.tile(np.float32([0, 1, 0, -1]), 2))
-        + down * (signs * np.tile(np.float32([0, 0.5, 1, 0.5]), 2))
+        across * (signs * np.tile(np.array([1, 0.5, 0, 0.5], np.float32), 2))
+        + mixed * (signs * np.tile(np.array([0, 1, 0, -1], np.float32), 2))
+        + down * (signs * np.tile(np.array([0, 0.5, 1, 0.5], np.float32), 2))
     )
     return jnp.maximum(along, 0)
 

@@ -150,7 +150,7 @@ def _explain_channel(
         strict=True,
     )
     norm = len(features) * feature_norm(
-        sum(features) / len(features), recipe.normalization
+        jnp.stack(features).mean(0), recipe.normalization
     )
     words, parts = (np.hstack(arrays) for arrays in zip(*codes, strict=True))
     real, sides = np.asarray(image.patches.mask), image.patches.sizes

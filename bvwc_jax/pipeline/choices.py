@@ -206,7 +206,7 @@ def _best_weights(
 
     def loss(places: tuple[int, ...]) -> float:
         if places not in tried:
-            squares = np.square(np.float32(weights_at(places)))
+            squares = np.square(weights_at(places), dtype=np.float32)
             tried[places] = judge(np.tensordot(squares / squares.sum(), stacked, 1))
         return tried[places].loss
 

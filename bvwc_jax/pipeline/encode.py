@@ -109,7 +109,7 @@ class _Steps:
         if len(keys) == len(keys[0]) == 1:
             return keys[0][0]
         normalizations = tuple(each.config.pooling.normalization for each in channels)
-        weights = parallel.replicate(np.float32(encoder.weights))
+        weights = parallel.replicate(np.array(encoder.weights, np.float32))
 
         def join(*features: Array) -> Array:
             rest = iter(features)

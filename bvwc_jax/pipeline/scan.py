@@ -71,10 +71,10 @@ def scan(
             loaded[row] = picture
         levels = (picture.pixels * 65535 + 0.5).astype(np.uint16)
         digest = hashlib.sha256(str(levels.shape).encode())
-        digest.update(levels.data)
+        digest.update(levels.tobytes())
         colorful = False
         if picture.chroma is not None:
-            digest.update(np.rint(picture.chroma * 32767).astype(np.int16).data)
+            digest.update(np.rint(picture.chroma * 32767).astype(np.int16).tobytes())
             colorful = bool(np.abs(picture.chroma).max() > _COLORLESS)
         flat = levels.max() - levels.min() < _FLAT * 65535 and not colorful
         kind = "pages" if picture.more_pages else "flat" if flat else "fine"

@@ -49,7 +49,7 @@ class VocabularyLearner:
 
         `words` is a ready codebook, which takes the place of clustering.
         """
-        vocabularies, adjusted, diagnostics = {}, {}, {}
+        vocabularies, adjusted, diagnostics = {}, dict[str, Any](), Diagnostics()
         for name, channel in channel_configs(config).items():
             (resolved, vocabularies[name]), scalars = self._learn_channel(
                 channel, words
@@ -79,9 +79,9 @@ class VocabularyLearner:
             resolved.coding.sigma = self._sigma(config, found)
         if config.codebook.optimize:
             found = {**found, **self._optimized(resolved, found)}
-        vocabulary = Vocabulary(*map(found.get, Vocabulary._fields))
+        arrays = {name: found[name] for name in Vocabulary._fields if name in found}
         scalars = {name: x.item() for name, x in found.items() if np.ndim(x) == 0}
-        return Encoder(resolved, vocabulary), scalars
+        return Encoder(resolved, Vocabulary(**arrays)), scalars
 
     def _codebook(self, config: ConfigDict) -> Arrays:
         return {

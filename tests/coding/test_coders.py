@@ -1,11 +1,14 @@
 import functools
+import types
 
+import jax
 import numpy as np
 import pytest
 import scipy.optimize
 from sklearn.linear_model import ElasticNet
 
 import bvwc_jax
+from bvwc_jax.coding import sparse
 from bvwc_jax.coding.llc import CONSTRAINTS
 from tests import oracles
 from tests.helpers import unit_rows
@@ -90,3 +93,22 @@ def test_sparse_codes_are_optimal(signed):
     np.testing.assert_allclose(
         codes, net.fit(WORDS.T.astype(float), points.T).coef_, atol=2e-3
     )
+
+
+def test_a_full_sparse_code_ends_its_search_early(monkeypatch):
+    rounds = []
+
+    def counted_loop(condition, body, state):
+        while condition(state):
+            state = body(state)
+        rounds.append(state[2])
+        return state
+
+    lax = types.SimpleNamespace(while_loop=counted_loop, top_k=jax.lax.top_k)
+    monkeypatch.setattr(sparse, "lax", lax)
+    monkeypatch.setattr(sparse, "map_tiles", lambda encode, rows, _: encode(rows))
+    monkeypatch.setattr(sparse, "solve_nonnegative", jax.jit(sparse.solve_nonnegative))
+    code = sparse.sparse_code.__wrapped__
+    codes = code(POINTS[:2], WORDS, sparsity=0.01, max_words=4)
+    assert np.all(codes.weights != 0)
+    assert rounds[0] < 10

@@ -50,6 +50,19 @@ def test_values_as_people_type_them(key, given, wanted):
         ("bvwc", {"codebook.optimize": True}, "llc"),
         ("llc", {"classifier.kernel": "intersection"}, "never negative"),
         ("llc", {"codebook.subspaces": 3}, "divide"),
+        ("vlad", {"pooling.method": "fisher"}, "codebook.method=mixture"),
+        ("vlad", {"pooling.normalization": "sum"}, "have signs"),
+        ("vlad", {"classifier.kernel": "intersection"}, "max or sum"),
+        ("vlad", {"transform.whiten_dim": 129}, "width, 128"),
+        ("vlad", {"pooling.power": 2}, "at most 1"),
+        ("vlad", {"pooling.weight": 0}, "cannot be 0"),
+        ("vq", {"finetune.epochs": 1}, "coder with gradients"),
+        ("accurate", {"finetune.epochs": 1}, "one channel"),
+        ("accurate", {"choose.weights": "1,-1"}, "0 or more"),
+        ("accurate", {"channels.colour.pooling.weight": 0}, "Did you mean color"),
+        ("accurate", {"channels.main.codebook.size": 8}, "no prefix"),
+        ("accurate", {"channels.color.image.max_side": 99}, "Unknown config key"),
+        ("accurate", {"channels.color.transform.whiten_dim": 97}, "channel color.*96"),
     ],
 )
 def test_mistakes_are_named(preset, overrides, message):
@@ -68,3 +81,19 @@ def test_files_copies_and_locking(tmp_path):
     path.write_text("1 / 0")
     with pytest.raises(InputError, match="ZeroDivisionError"):
         get_config(path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "choice"),
+    [
+        ("classifier.c", 3, "classifier.c_grid"),
+        ("transform.position", 2, "choose.positions"),
+        ("pooling.views", "turns", "choose.views"),
+        ("channels.color.pooling.weight", 2, "choose.weights"),
+    ],
+)
+def test_a_value_that_is_given_is_not_chosen(key, value, choice):
+    assert get_config("accurate")[choice]
+    config = get_config("accurate", {key: value})
+    assert config[key] == value
+    assert not config[choice]

@@ -287,3 +287,24 @@ def test_other_faults_are_named(tmp_path):
 def test_damaged_exif_is_passed_over(tmp_path):
     path = saved(tmp_path, "a.png", GREY, exif=b"not exif at all")
     np.testing.assert_allclose(read_image(path), GREY / 255, atol=1e-6)
+
+
+def test_colour_is_read_from_every_kind_of_source(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    alpha = np.full((60, 90), 51, np.uint8)
+    for source, wanted in [
+        (COLOUR, COLOUR),
+        (COLOUR.astype(np.uint16) * 257, COLOUR),
+        (saved(tmp_path, "plain.png", COLOUR), COLOUR),
+        (saved(tmp_path, "turned.png", COLOUR, exif=exif), np.rot90(COLOUR, -1)),
+        (saved(tmp_path, "clear.png", np.dstack([COLOUR, alpha])), COLOUR / 5 + 204),
+        (saved(tmp_path, "grey.png", GREY), np.dstack([GREY] * 3)),
+    ]:
+        np.testing.assert_allclose(
+            255 * read_image(source, color=True), wanted, atol=0.01
+        )
+    bands = [read_image(COLOUR[..., band], max_side=45) for band in range(3)]
+    np.testing.assert_allclose(
+        read_image(COLOUR, max_side=45, color=True), np.dstack(bands), atol=1e-3
+    )

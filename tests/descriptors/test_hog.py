@@ -25,7 +25,12 @@ def assert_matches_oracle(patches, image, sizes, stride):
 
 @pytest.mark.parametrize(
     ("shape", "sizes", "stride"),
-    [((53, 70), (16, 25, 31), 8), ((20, 41), (5, 12, 24), 3), ((40, 40), (8,), 13)],
+    [
+        ((53, 70), (16, 25, 31), 8),
+        ((20, 41), (5, 12, 24), 3),
+        ((40, 40), (8,), 13),
+        ((70, 77), (16, 48, 64), 6),
+    ],
 )
 def test_matches_oracle(shape, sizes, stride):
     image = image_with_flat_part(shape)

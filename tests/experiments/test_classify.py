@@ -96,3 +96,18 @@ def test_voc_on_a_small_tree(run, data, tmp_path):
     found = results["methods"]["LLC"]["splits"]["0"]
     assert list(found["average_precision"]) == ["lines", "rings"]
     assert found["scores"]["32"] > 70
+
+
+def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
+    flags = ["--method=vlad", "--config.train_sizes=5", "--config.splits=1"]
+    flags += ["--config.choose.positions=0"]
+    run("presets_scenes15", data, *flags)
+    _, results = run("presets_scenes15", data, *flags, "--time_encoding")
+    dataset = benchmarks.read_benchmark("scenes15", data)
+    train, test = map(dataset.select, splits.per_class_split(dataset, [5], 0, 0)[5])
+    model = bvwc_jax.fit(train, config=small_config("vlad", transform={"position": 0}))
+    wanted = 100 * mean_class_accuracy(model.scores(test.images), test.targets)
+    found = results["methods"]["vlad"]
+    assert found["splits"]["0"]["scores"]["5"] == pytest.approx(wanted, abs=1e-3)
+    assert found["splits"]["0"]["diagnostics"]["chosen"] == {"transform.position": 0}
+    assert found["encoding_ms"] > 0

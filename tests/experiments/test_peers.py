@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.svm import LinearSVC
 
-from bvwc_jax.descriptors.hog import count_patches
+from bvwc_jax.descriptors.grid import count_patches
 from tests import oracles
 from tests.helpers import unit_rows
 from third_party import liblinear, peer_pipeline, vlfeat

@@ -40,6 +40,12 @@ def test_order_batch_size_and_threads_change_nothing(model):
     np.testing.assert_allclose(found, wanted, atol=1e-6)
 
 
+def test_an_arrays_layout_in_memory_changes_nothing(model):
+    for image in (IMAGES[0], np.dstack([IMAGES[0]] * 3)):
+        found = model.encode([image, np.asfortranarray(image), np.flip(image[::-1], 0)])
+        np.testing.assert_array_equal(found[1:], found[[0, 0]])
+
+
 def test_the_accelerators_batching_gives_the_same_features(model, monkeypatch):
     wanted = model.encode(IMAGES[:3])
     monkeypatch.setattr(parallel, "on_cpu", lambda: False)
