@@ -1,12 +1,30 @@
 """Plots of the results."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.errors import InputError
 from experiments.configs.llc_figures import BASE, FIGURES
 from experiments.tables import CONTESTS, Results, scores_by_size
+
+# For each panel: the presets' own results, and the papers' table that has the rest.
+_PANELS = {
+    "Caltech-101, 30 images a class": ("presets_caltech101", "bvwc_table1"),
+    "15-Scenes, 100 images a class": ("presets_scenes15", "bvwc_table2"),
+}
+_PAPER_ROWS = {
+    "1km-LSAC": "lsac",
+    "2km-LSAC": "lsac_bilevel",
+    "LLC": "llc",
+    "VQ": "vq",
+    "SC": "scspm",
+}
+PRESET_RESULTS = [name for names in _PANELS.values() for name in names]
 
 
 def benchmark(results: Results, path: Path) -> None:
@@ -46,3 +64,34 @@ def llc_figures(results: Results, path: Path) -> None:
         axes.set(title=title, xlabel="Training images per class", ylabel="Accuracy, %")
         axes.legend(fontsize=8)
     figure.savefig(path, dpi=90)
+
+
+def preset_points(own: Results, paper: Results) -> dict[str, tuple[float, float]]:
+    """Each measured preset's milliseconds per image, and its mean accuracy."""
+    if own["encoding_machine"] != paper["encoding_machine"]:
+        raise InputError("Times from two machines cannot share a plot: time both.")
+    rows = {_PAPER_ROWS.get(name): entry for name, entry in paper["methods"].items()}
+    rows |= own["methods"]
+    return {
+        name: (entry["encoding_ms"], [*scores_by_size(entry).values()][-1].mean())
+        for name in PRESETS
+        if (entry := rows.get(name)) and entry["splits"]
+    }
+
+
+def presets(results: Results, path: Path) -> None:
+    """Accuracy against time per image. `results` holds all of `PRESET_RESULTS`."""
+    figure = Figure((10, 4.4), layout="constrained")
+    colors = dict(zip(PRESETS, colormaps["tab20"](range(len(PRESETS))), strict=True))
+    markers = dict(zip(PRESETS, itertools.cycle("osD^v")))
+    for axes, (title, names) in zip(
+        figure.subplots(1, 2), _PANELS.items(), strict=True
+    ):
+        for name, point in preset_points(*(results[name] for name in names)).items():
+            axes.plot(*point, markers[name], color=colors[name], mec="k", label=name)
+        axes.set(title=title, xscale="log", xlabel="Milliseconds per image")
+        axes.set_ylabel("Accuracy, %")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.grid(alpha=0.3, which="both")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(path, dpi=100)

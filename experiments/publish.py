@@ -32,6 +32,8 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
         if name == "claims":
             rows = [claims.judge(claim, results) for claim in claims.CLAIMS]
             return tables.markdown(["Claim", "Splits", "Difference", "Verdict"], rows)
+        if name == "choices":
+            return tables.choices_table(results)
         if name not in results:
             return "Not run."
         makers = {"benchmark": tables.benchmark_table, "scale": tables.scale_table}
@@ -53,6 +55,8 @@ def main(_: common.Arguments) -> None:
     ):
         if name in results:
             plot(results[name], docs / f"{name}.png")
+    if results.keys() >= set(plots.PRESET_RESULTS):
+        plots.presets(results, docs / "presets.png")
 
 
 if __name__ == "__main__":

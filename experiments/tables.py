@@ -19,6 +19,7 @@ CONTESTS = {
     "sparse": "Sparse coding",
     "hierarchical": "Hierarchical search (peer: flat)",
 }
+_PRESET_SETS = {"Caltech-101": "presets_caltech101", "15-Scenes": "presets_scenes15"}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -54,6 +55,34 @@ def _score(scores: np.ndarray | None, paper: float | None) -> str:
     if scores is not None and len(scores) > 1:
         text += f" ± {scores.std(ddof=1):.2f}"
     return text if paper is None else f"{text} ({paper:.2f})"
+
+
+def choices_table(results: Mapping[str, Results]) -> str:
+    """What `accurate` chose in each split, and what the split cost."""
+    rows = []
+    for title, name in _PRESET_SETS.items():
+        methods = results.get(name, {}).get("methods", {})
+        for seed, split in methods.get("accurate", {}).get("splits", {}).items():
+            chosen = split["diagnostics"]["chosen"]
+            weights = [
+                f"{key.split('.')[1]} {value:g}"
+                for key, value in chosen.items()
+                if key.startswith("channels.") and value
+            ]
+            rows.append(
+                [
+                    f"{title}, {seed}",
+                    *(f"{score:.2f}" for score in split["scores"].values()),
+                    f"{chosen['transform.position']:g}",
+                    chosen["pooling.views"],
+                    ", ".join(weights),
+                    f"{chosen['classifier.c']:g}",
+                    f"{split['seconds'] / 60:.1f}",
+                    f"{split['peak_gb']:.1f}",
+                ]
+            )
+    header = ["Split", "Score", "Position", "Views", "Weights", "C"]
+    return markdown([*header, "Minutes", "Peak GB"], rows)
 
 
 def benchmark_table(results: Results) -> str:
