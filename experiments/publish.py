@@ -44,19 +44,24 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
     )
 
 
-def main(_: common.Arguments) -> None:
-    """Rewrites the pages and the plots."""
-    results, docs = read_all(), ROOT / "docs"
-    for path in docs.glob("*.md"):
-        write_text(path, refreshed(path.read_text("utf-8"), results))
+def draw(results: dict[str, Any], folder: Path) -> None:
+    """Writes each plot that has its results."""
     for name, plot in (
         ("benchmark", plots.benchmark),
         ("llc_figures", plots.llc_figures),
     ):
         if name in results:
-            plot(results[name], docs / f"{name}.png")
+            plot(results[name], folder / f"{name}.png")
     if results.keys() >= set(plots.PRESET_RESULTS):
-        plots.presets(results, docs / "presets.png")
+        plots.presets(results, folder / "presets.png")
+
+
+def main(_: common.Arguments) -> None:
+    """Rewrites the pages and the plots."""
+    results, docs = read_all(), ROOT / "docs"
+    for path in docs.glob("*.md"):
+        write_text(path, refreshed(path.read_text("utf-8"), results))
+    draw(results, docs)
 
 
 if __name__ == "__main__":
