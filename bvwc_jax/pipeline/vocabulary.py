@@ -79,7 +79,7 @@ class VocabularyLearner:
             resolved.coding.sigma = self._sigma(config, found)
         if config.codebook.optimize:
             found = {**found, **self._optimized(resolved, found)}
-        arrays = {name: found[name] for name in Vocabulary._fields if name in found}
+        arrays: dict[str, Any] = {name: found.get(name) for name in Vocabulary._fields}
         scalars = {name: x.item() for name, x in found.items() if np.ndim(x) == 0}
         return Encoder(resolved, Vocabulary(**arrays)), scalars
 

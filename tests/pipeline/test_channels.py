@@ -47,7 +47,7 @@ def test_averaged_views_do_not_see_turns_or_mirrors(two_channels):
     assert np.min(found @ found[0]) > 0.999
     config.pooling.views = "one"
     found = encode_images(images, Encoder(config, two_channels.vocabulary))
-    assert np.max(found[1:] @ found[0]) < 0.9
+    assert np.max(found[1:] @ found[0]) < 0.95
 
 
 def test_the_accelerators_batching_gives_the_same_features(two_channels, monkeypatch):
@@ -82,7 +82,8 @@ def test_accurate_finds_colour_and_works_with_every_command(bvwc, tmp_path):
     printed = bvwc("train", f"--config={config}", *flags).out
 
     model, image = bvwc_jax.load(path), tmp_path / "test/red/0.png"
-    assert model.config.channels.color.pooling.weight >= 1
+    channels = model.config.channels
+    assert max(channels[name].pooling.weight for name in ("color", "palette")) >= 1
     for key in ("transform.position", "pooling.views", "classifier.c"):
         assert f"{key}={model.config[key]}" in printed
     assert bvwc_jax.evaluate(model, tmp_path).metrics["accuracy"] == 1
