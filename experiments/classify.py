@@ -140,14 +140,13 @@ def _milliseconds(images: Any, encoder: Encoder) -> float:
     """Per image, from decoded pixels to feature. Slow coders are timed once."""
     pictures = scan(images, encoder.config).images
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 5):
+    while len(times) < 2 or (len(times) < 20 and sum(times[1:]) < 5):
         started = time.perf_counter()
         for _ in encode(pictures, encoder):
             pass
         times.append(time.perf_counter() - started)
-    return round(
-        1000 * float(np.median(times[1:])) / len(pictures), 2
-    )  # The first compiles.
+    seconds = float(np.median(times[1:]))  # The first run compiles.
+    return round(1000 * seconds / len(pictures), 2)
 
 
 if __name__ == "__main__":

@@ -103,11 +103,9 @@ _FISHER = {
     "pooling.method": "fisher",
 }
 _FAST = {
-    "descriptor.patch_sizes": (16, 32),
-    "descriptor.stride": 12,
-    "transform.whiten_dim": 38,
+    "descriptor.patch_sizes": (28,),
+    "transform.position": 1.3,
     "codebook.size": 256,
-    "coding.neighbors": 3,
 }
 _COLOR = {
     "descriptor.kind": "color",
