@@ -7,6 +7,7 @@ import numpy as np
 import scipy.stats
 
 from experiments.configs.llc_figures import BASE
+from experiments.tables import PRESET_SETS
 
 # One split has no spread of its own. Splits differ by about this many points.
 _SINGLE_SPLIT_NOISE = 1.0
@@ -51,6 +52,10 @@ CLAIMS = [
         for text, *pair in _BVWC + _SCENES_ONLY
     ),
     *(Claim(f"LLC: {text}", "llc_figures", *pair) for text, *pair in _LLC),
+]
+FINETUNING = [
+    Claim(f"Fine-tuning helps BVWC, {title}", name, "bvwc, fine-tuned", "bvwc")
+    for title, name in PRESET_SETS.items()
 ]
 
 

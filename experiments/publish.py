@@ -17,6 +17,7 @@ from experiments import claims, plots, tables
 ROOT = Path(__file__).parent.parent
 
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_CLAIMS = {"claims": claims.CLAIMS, "finetuning": claims.FINETUNING}
 
 
 def read_all() -> dict[str, Any]:
@@ -29,8 +30,8 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
     """A page with each marked table made anew."""
 
     def table(name: str) -> str:
-        if name == "claims":
-            rows = [claims.judge(claim, results) for claim in claims.CLAIMS]
+        if name in _CLAIMS:
+            rows = [claims.judge(claim, results) for claim in _CLAIMS[name]]
             return tables.markdown(["Claim", "Splits", "Difference", "Verdict"], rows)
         if name == "choices":
             return tables.choices_table(results)

@@ -19,7 +19,7 @@ CONTESTS = {
     "sparse": "Sparse coding",
     "hierarchical": "Hierarchical search (peer: flat)",
 }
-_PRESET_SETS = {"Caltech-101": "presets_caltech101", "15-Scenes": "presets_scenes15"}
+PRESET_SETS = {"Caltech-101": "presets_caltech101", "15-Scenes": "presets_scenes15"}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -60,7 +60,7 @@ def _score(scores: np.ndarray | None, paper: float | None) -> str:
 def choices_table(results: Mapping[str, Results]) -> str:
     """What `accurate` chose in each split, and what the split cost."""
     rows = []
-    for title, name in _PRESET_SETS.items():
+    for title, name in PRESET_SETS.items():
         methods = results.get(name, {}).get("methods", {})
         for seed, split in methods.get("accurate", {}).get("splits", {}).items():
             chosen = split["diagnostics"]["chosen"]
