@@ -26,12 +26,17 @@ def test_later_defaults_do_not_change_a_saved_model(model, model_path, monkeypat
     assert loaded.diagnostics == model.diagnostics
 
 
-def test_a_stored_version_1_file_still_gives_its_scores():
+@pytest.mark.parametrize(
+    ("file", "image", "scores"),
+    [
+        ("model_v1.npz", "image.png", "scores_v1.txt"),
+        ("channels_v1.npz", "color.png", "channels_scores_v1.txt"),
+    ],
+)
+def test_a_stored_file_still_gives_its_scores(file, image, scores):
     stored = ROOT / "tests" / "pipeline" / "stored"
-    found = bvwc_jax.load(stored / "model_v1.npz").scores(stored / "image.png")
-    np.testing.assert_allclose(
-        found, np.loadtxt(stored / "scores_v1.txt", ndmin=2), atol=1e-4
-    )
+    found = bvwc_jax.load(stored / file).scores(stored / image)
+    np.testing.assert_allclose(found, np.loadtxt(stored / scores, ndmin=2), atol=1e-4)
 
 
 def test_cut_or_flipped_anywhere_it_is_refused_or_unchanged(
