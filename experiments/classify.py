@@ -6,6 +6,7 @@
 Writes DIR/results.json after every step, and prints the table.
 """
 
+import collections
 import time
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,9 @@ _TIME = flags.DEFINE_bool(
 )
 
 _TIMED_IMAGES = 100
+_TIMED_RUNS = 7
+# An encoder that has had this long needs no more runs.
+_TIMED_SECONDS = 12
 
 
 def main(arguments: common.Arguments) -> None:
@@ -130,23 +134,30 @@ def _time_encoders(
         Stages(path.parent),
     )
     sample = images[:: -(-len(images) // _TIMED_IMAGES)]
-    for name, (encoder, _) in learned.items():
-        results["methods"][name]["encoding_ms"] = _milliseconds(sample, encoder)
-        results["encoding_machine"] = machine.describe()
-        write_json(path, results)
+    encoders = {name: encoder for name, (encoder, _) in learned.items()}
+    for name, milliseconds in _milliseconds(sample, encoders).items():
+        results["methods"][name]["encoding_ms"] = milliseconds
+    results["encoding_machine"] = machine.describe()
+    write_json(path, results)
 
 
-def _milliseconds(images: Any, encoder: Encoder) -> float:
-    """Per image, from decoded pixels to feature. Slow coders are timed once."""
-    pictures = scan(images, encoder.config).images
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < 20 and sum(times[1:]) < 5):
-        started = time.perf_counter()
-        for _ in encode(pictures, encoder):
-            pass
-        times.append(time.perf_counter() - started)
-    seconds = float(np.median(times[1:]))  # The first run compiles.
-    return round(1000 * seconds / len(pictures), 2)
+def _milliseconds(images: Any, encoders: dict[str, Encoder]) -> dict[str, float]:
+    """Per image, from decoded pixels to feature.
+
+    The encoders take turns, so that a slow spell of the machine falls on all alike.
+    """
+    pictures = {name: scan(images, e.config).images for name, e in encoders.items()}
+    times: dict[str, list[float]] = {name: [] for name in encoders}
+    for _ in range(1 + _TIMED_RUNS):  # The first run compiles.
+        for name, encoder in encoders.items():
+            if sum(times[name][1:]) < _TIMED_SECONDS:
+                started = time.perf_counter()
+                collections.deque(encode(pictures[name], encoder), maxlen=0)
+                times[name].append(time.perf_counter() - started)
+    return {
+        name: round(1000 * float(np.median(seconds[1:])) / len(images), 2)
+        for name, seconds in times.items()
+    }
 
 
 if __name__ == "__main__":
