@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.errors import InputError
@@ -41,7 +42,7 @@ def benchmark(results: Results, path: Path) -> None:
         targets, range(len(names)), "|", color="#d0402e", ms=16, mew=2.5, label="Target"
     )
     axes.set_xscale("log")
-    ticks = [1, 2, 3, 5, 10]
+    ticks = [1, 2, 3, 5, 10, 20, 50]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
     axes.set_yticks(range(len(names)), [CONTESTS[name] for name in names])
@@ -91,7 +92,9 @@ def presets(results: Results, path: Path) -> None:
             axes.plot(*point, markers[name], color=colors[name], mec="k", label=name)
         axes.set(title=title, xscale="log", xlabel="Milliseconds per image")
         axes.set_ylabel("Accuracy, %")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.grid(alpha=0.3, which="both")
+        axes.xaxis.set_minor_formatter("")
+        axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     figure.savefig(path, dpi=100)
