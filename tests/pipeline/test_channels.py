@@ -25,7 +25,9 @@ def tinted(per_class, seed):
 
 @pytest.fixture(scope="module")
 def two_channels():
-    config = small_config("vlad", pooling={"views": "all"}, channels={"color": COLOR})
+    config = small_config(
+        "vlad", pooling={"views": "mirror"}, channels={"color": COLOR}
+    )
     return bvwc_jax.fit(*tinted(4, 0), config=config)
 
 
@@ -40,7 +42,8 @@ def test_a_feature_is_its_channels_by_their_weights(two_channels):
 
 def test_averaged_views_do_not_see_turns_or_mirrors(two_channels):
     # At this size, every patch grid is symmetric.
-    config = bvwc_jax.get_config(two_channels.config, {"descriptor.patch_sizes": 16})
+    changes = {"descriptor.patch_sizes": 16, "pooling.views": "all"}
+    config = bvwc_jax.get_config(two_channels.config, changes)
     image = tinted(1, 1)[0][0][:80, :88]
     images = [image, np.rot90(image), image[::-1]]
     found = encode_images(images, Encoder(config, two_channels.vocabulary))
