@@ -13,20 +13,14 @@ from bvwc_jax.data import synthetic
 from tests.helpers import small_config
 
 
-def pytest_addoption(parser):
-    parser.addoption("--optimized", action="store_true", help="Compile as for users.")
-
-
 @pytest.fixture(scope="session", autouse=True)
-def quick_compiling(request, tmp_path_factory):
-    """One fresh cache for the workers and the processes that tests start."""
+def one_compile_cache(tmp_path_factory):
+    """Shared by the workers and the processes that tests start; fresh for each run."""
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     for name, value in [
         ("jax_compilation_cache_dir", str(folder)),
         ("jax_persistent_cache_min_compile_time_secs", 0),
-        # Compiling is most of the tests' time, and this spares a third of it.
-        ("jax_disable_most_optimizations", not request.config.getoption("optimized")),
     ]:
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)

@@ -52,8 +52,7 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
             assert (program, outcome.status) == ("bvwc", 0), outcome
 
 
-def test_the_notebook_runs_and_draws_each_stage(monkeypatch):
-    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+def test_the_notebook_runs_and_draws_each_stage():
     notebook = nbformat.read(ROOT / "docs" / "walkthrough.ipynb", 4)
     nbclient.execute(notebook, cwd=ROOT)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
