@@ -7,6 +7,7 @@ Writes DIR/results.json after every step, and prints the table.
 """
 
 import collections
+import functools
 import time
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from bvwc_jax.pipeline.encode import Encoder, encode
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.stages import Stages
 from bvwc_jax.progress import log
-from experiments import machine, protocol, results_file, settings, tables
+from experiments import machine, protocol, results_file, settings, tables, timing
 
 FLAGS = flags.FlagValues()
 _CONFIG = flags.DEFINE_string("config", None, "A file of experiments/configs.", FLAGS)
@@ -151,9 +152,9 @@ def _milliseconds(images: Any, encoders: dict[str, Encoder]) -> dict[str, float]
     for _ in range(1 + _TIMED_RUNS):  # The first run compiles.
         for name, encoder in encoders.items():
             if sum(times[name][1:]) < _TIMED_SECONDS:
-                started = time.perf_counter()
-                collections.deque(encode(pictures[name], encoder), maxlen=0)
-                times[name].append(time.perf_counter() - started)
+                features = encode(pictures[name], encoder)
+                drain: Any = functools.partial(collections.deque, features, maxlen=0)
+                times[name].append(timing.timed(drain)[0])
     return {
         name: round(1000 * float(np.median(seconds[1:])) / len(images), 2)
         for name, seconds in times.items()
