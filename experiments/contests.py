@@ -10,7 +10,7 @@ from sklearn.decomposition import sparse_encode
 
 import bvwc_jax
 from bvwc_jax.data import benchmarks
-from bvwc_jax.data.images import Picture
+from bvwc_jax.data.pixels import Picture
 from bvwc_jax.data.splits import per_class_split
 from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.numerics import map_tiles, matmul

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.images import ImageSource, Picture
+from bvwc_jax.data.images import ImageSource
+from bvwc_jax.data.pixels import Picture
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path
 from bvwc_jax.progress import log, plural, some

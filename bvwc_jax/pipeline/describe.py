@@ -11,7 +11,8 @@ from jax import Array
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.channels import channel_configs, reads_color
-from bvwc_jax.data.images import ImageSource, Picture, name_of
+from bvwc_jax.data.images import ImageSource, name_of
+from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors import DESCRIPTORS, grid
 from bvwc_jax.errors import InputError
 from bvwc_jax.pipeline import parallel

@@ -8,7 +8,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.channels import reads_color
-from bvwc_jax.data.images import ImageSource, Picture, Reading, name_of, read_picture
+from bvwc_jax.data.images import ImageSource, name_of, read_picture
+from bvwc_jax.data.pixels import Picture, Reading
 from bvwc_jax.errors import InputError
 from bvwc_jax.pipeline import parallel
 from bvwc_jax.progress import log, plural, progress, some

@@ -9,7 +9,7 @@ import scipy.ndimage
 from PIL import Image, ImageOps
 
 from bvwc_jax import InputError, read_image
-from bvwc_jax.data import images
+from bvwc_jax.data import pixels
 from tests.helpers import run_python
 
 
@@ -199,7 +199,7 @@ def test_twelve_bits_in_sixteen_bit_colour(tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_strips_resize_as_pillow_does_at_once(seed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(images, "_STRIP_PIXELS", 3000)
+    monkeypatch.setattr(pixels, "_STRIP_PIXELS", 3000)
     grey = smooth(seed, tuple(rng.integers(2, 400, 2)))
     found = read_image(grey, max_side=100, min_side=100)
     assert max(found.shape) == 100

@@ -1,0 +1,182 @@
+"""Brings decoded pixels of any type and size to [0, 1], a strip of rows at a time."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from bvwc_jax.descriptors.color import LUMA, TO_PLANES
+from bvwc_jax.errors import InputError
+
+MAX_PIXELS = 250_000_000
+
+_STRIP_PIXELS = 1 << 21
+
+
+class Picture(NamedTuple):
+    """An image ready for describing.
+
+    Attributes:
+      pixels: [height, width] grey values.
+      chroma: [height, width, 2] red - grey and blue - grey. None for a grey image,
+        or if colour was not asked for.
+      more_pages: Whether its file has further pages.
+    """
+
+    pixels: np.ndarray
+    chroma: np.ndarray | None = None
+    more_pages: bool = False
+
+    def shown(self) -> np.ndarray:
+        """The grey pixels, or with chroma [height, width, 3] RGB."""
+        if self.chroma is None:
+            return self.pixels
+        rgb = np.dstack([self.pixels, self.chroma]) @ np.linalg.inv(TO_PLANES)
+        return rgb.clip(0, 1).astype(np.float32)
+
+
+class Reading(NamedTuple):
+    """How to read an image: the arguments of `read_image`."""
+
+    max_side: int
+    min_side: int
+    value_range: Sequence[float]
+    color: bool
+
+
+class Strip(NamedTuple):
+    """Some rows of an image. `extremes` is None where white is known to be 255."""
+
+    planes: list[np.ndarray]  # Grey, and perhaps the two of chroma.
+    alpha: np.ndarray | None
+    extremes: tuple[float, float] | None
+
+
+def check_size(height: int, width: int) -> None:
+    if not height * width:
+        raise InputError("the image has no pixels")
+    if height * width > MAX_PIXELS:
+        raise InputError(
+            f"{width:,} × {height:,} is more than the limit of {MAX_PIXELS:,} pixels"
+        )
+
+
+def from_array(array: np.ndarray, reading: Reading) -> Picture:
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"pixels must be real numbers, not {array.dtype}")
+    if array.ndim != 2 and not (array.ndim == 3 and 1 <= array.shape[2] <= 4):
+        raise InputError(
+            f"shape {array.shape} is not [height, width] or [height, width, 1 to 4 "
+            "channels]"
+        )
+    height, width = array.shape[:2]
+    check_size(height, width)
+    has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
+    opaque = None
+    if has_alpha and array.dtype not in (bool, np.uint8):
+        opaque = _white(
+            float(np.nanmax(array[..., -1], initial=0)), array.dtype.kind == "f"
+        )
+    strips = (
+        array_strip(array[top:bottom], reading, opaque)
+        for top, bottom in row_ranges(height, width)
+    )
+    return assemble(strips, height, width, reading, array.dtype.kind == "f")
+
+
+def row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
+    step = max(1, _STRIP_PIXELS // width)
+    return ((top, min(top + step, height)) for top in range(0, height, step))
+
+
+def chroma_planes(rgb: np.ndarray | None) -> list[np.ndarray]:
+    """Red - grey and blue - grey, from differences, so that grey gives exactly 0."""
+    if rgb is None:
+        return []
+    red, blue = (rgb[..., band].astype(np.float32) - rgb[..., 1] for band in (0, 2))
+    grey = float(LUMA[0]) * red + float(LUMA[2]) * blue
+    return [(band - grey).astype(np.float32, copy=False) for band in (red, blue)]
+
+
+def array_strip(
+    values: np.ndarray, reading: Reading, opaque: float | None = None
+) -> Strip:
+    values = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
+    alpha, visible = None, values
+    if values.shape[2] in (2, 4):
+        alpha = values[..., -1].astype(np.float32)
+        alpha /= opaque or np.iinfo(values.dtype).max
+        visible = values[alpha != 0, :-1]
+        values = np.where(alpha[..., None] != 0, values[..., :-1], 0)
+    if not np.isfinite(values).all() or (alpha is not None and np.isnan(alpha).any()):
+        raise InputError("the image has NaN or infinite pixels")
+    grey = values @ LUMA if values.shape[2] == 3 else values[..., 0]
+    extremes = None
+    if values.dtype != np.uint8 and visible.size:
+        extremes = (float(visible.min()), float(visible.max()))
+        if max(map(abs, extremes)) > 1e30:
+            raise InputError("the image has pixels beyond 1e30, perhaps for no data")
+    chroma = chroma_planes(values if reading.color and values.shape[2] == 3 else None)
+    return Strip([grey.astype(np.float32), *chroma], alpha, extremes)
+
+
+def _white(largest: float, is_float: bool) -> float:
+    if is_float:
+        largest /= 1 + 1e-6  # Rounding must not change the range.
+        if largest <= 1:
+            return 1
+    return 2.0 ** max(8, math.ceil(largest).bit_length()) - 1
+
+
+def target_shape(height: float, width: float, reading: Reading) -> tuple[int, int]:
+    longer = max(height, width)
+    scale = min(max(longer, reading.min_side), reading.max_side) / longer
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _resize(
+    array: np.ndarray, shape: tuple[int, int], extent: tuple[float, float]
+) -> np.ndarray:
+    if array.shape == shape:
+        return array
+    box = (0, 0, extent[1], extent[0])
+    image = Image.fromarray(array)
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BICUBIC, box))
+
+
+def assemble(
+    strips: Iterable[Strip],
+    height: float,
+    width: float,
+    reading: Reading,
+    is_float: bool,
+) -> Picture:
+    """Resizes strip by strip, scales to [0, 1], and lays the image over white."""
+    shape = target_shape(height, width, reading)
+    narrowed, alphas, extremes = [], [], list[float]()
+    for planes, alpha, found in strips:
+        narrow, extent = (len(planes[0]), shape[1]), (len(planes[0]), width)
+        if alpha is not None:
+            planes = [plane * alpha for plane in planes]
+            alphas.append(_resize(alpha, narrow, extent))
+        narrowed.append([_resize(plane, narrow, extent) for plane in planes])
+        extremes += found or ()
+
+    black, white = 0.0, 255.0
+    if extremes and len(reading.value_range):
+        black, white = reading.value_range
+    elif extremes:
+        black = min(0, *extremes)
+        white = black + _white(max(extremes) - black, is_float and black > -1e-6)
+    grey, *chroma = (
+        _resize(np.concatenate(parts), shape, (height, shape[1]))
+        for parts in zip(*narrowed, strict=True)
+    )
+    cover = _resize(np.concatenate(alphas), shape, (height, shape[1])) if alphas else 1
+    pixels = (grey - black * cover) / np.float32(white - black) + (1 - cover)
+    np.clip(pixels, 0, 1, out=pixels)
+    if not any(plane.any() for plane in chroma):
+        return Picture(pixels)
+    return Picture(pixels, (np.dstack(chroma) / np.float32(white - black)).clip(-1, 1))
