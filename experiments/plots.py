@@ -54,7 +54,7 @@ def benchmark(results: Results, path: Path) -> None:
 
 def llc_figures(results: Results, path: Path) -> None:
     """LLC's Figures 5 to 8: accuracy against training images."""
-    figure = Figure((10, 7), layout="constrained")
+    figure = Figure((10, 8), layout="constrained")
     for axes, (title, names) in zip(
         figure.subplots(2, 2).flat, FIGURES.items(), strict=True
     ):
@@ -63,7 +63,7 @@ def llc_figures(results: Results, path: Path) -> None:
             means = [np.mean(values) for values in scores.values()]
             axes.plot(list(map(int, scores)), means, "o-", ms=3, lw=1, label=name)
         axes.set(title=title, xlabel="Training images per class", ylabel="Accuracy, %")
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     figure.savefig(path, dpi=90)
 
 
