@@ -12,6 +12,11 @@ from bvwc_jax.cli.main import main
 from bvwc_jax.data import synthetic
 from tests.helpers import small_config
 
+# Compiling is most of the suite's time, and XLA's older code generator halves it.
+# Later versions may drop the flag, and XLA aborts on one that it does not know.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def one_compile_cache(tmp_path_factory):

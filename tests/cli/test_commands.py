@@ -11,7 +11,7 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax.cli.main import COMMANDS
-from tests.helpers import SMALL_FLAGS
+from tests.helpers import SMALL_FLAGS, run_python
 
 
 def table(text):
@@ -19,9 +19,10 @@ def table(text):
 
 
 def test_demo(bvwc, tmp_path):
-    outcome = bvwc("demo", f"--workdir={tmp_path}")
-    assert "synthetic" in outcome.out
-    assert "train --data=YOUR_FOLDER" in outcome.out.splitlines()[-1]
+    # As a user starts it: in a process of its own, with XLA's default settings.
+    out = run_python("-m", "bvwc_jax", "demo", f"--workdir={tmp_path}", XLA_FLAGS="")
+    assert "synthetic" in out
+    assert "train --data=YOUR_FOLDER" in out.splitlines()[-1]
     assert (
         json.loads((tmp_path / "demo_results/metrics.json").read_text())["accuracy"]
         > 0.85
