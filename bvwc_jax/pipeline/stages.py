@@ -14,13 +14,16 @@ from bvwc_jax.pipeline import parallel
 from bvwc_jax.progress import log
 
 # Raise this when a stage's result changes for the same input.
-_VERSION = 1
+_VERSION = 2
 
 Arrays = dict[str, Any]
 
 
 def fingerprint(*parts: Any) -> str:
-    """A short hash of JSON values, configs and arrays."""
+    """A short hash of JSON values, configs and arrays.
+
+    Results files store it, so it must stay the same in every release.
+    """
 
     def plain(value: Any) -> Any:
         if hasattr(value, "to_dict"):
@@ -28,7 +31,7 @@ def fingerprint(*parts: Any) -> str:
         array = np.ascontiguousarray(value)
         return [array.shape, hashlib.sha256(array.data).hexdigest()]
 
-    text = json.dumps([_VERSION, parts], sort_keys=True, default=plain)
+    text = json.dumps([1, parts], sort_keys=True, default=plain)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
@@ -43,7 +46,8 @@ class Stages:
 
     def path(self, name: str, inputs: Any, suffix: str) -> Path | None:
         """Where a stage's result belongs, if there is a work folder."""
-        return self.folder and self.folder / f"{name}-{fingerprint(inputs)}{suffix}"
+        digest = self.folder and fingerprint(_VERSION, inputs)
+        return self.folder and self.folder / f"{name}-{digest}{suffix}"
 
     def run(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
         """The named arrays that `compute` gives, or gave before for these inputs."""

@@ -9,6 +9,7 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax.cli import common
 from bvwc_jax.data import benchmarks, splits
+from bvwc_jax.pipeline import stages
 from bvwc_jax.pipeline.scoring import mean_class_accuracy
 from experiments import classify, protocol, settings
 from tests.helpers import ROOT, SMALL_FLAGS, small_config
@@ -111,3 +112,9 @@ def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
     assert found["splits"]["0"]["scores"]["5"] == pytest.approx(wanted, abs=1e-3)
     assert found["splits"]["0"]["diagnostics"]["chosen"] == {"transform.position": 0}
     assert found["encoding_ms"] > 0
+
+
+def test_the_hash_in_results_files_outlives_the_cache(monkeypatch):
+    monkeypatch.setattr(stages, "_VERSION", 99)
+    found = stages.fingerprint(("a", "b"), np.int8([[1, -1]]), [5])
+    assert found == "53a05c79ed9c1f7beb15c48c"
