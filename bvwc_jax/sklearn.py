@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import is_multilabel
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
@@ -13,7 +15,7 @@ from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import Images, list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.pipeline.fit import check_seed, fit
-from bvwc_jax.pipeline.learn import learn_encoder
+from bvwc_jax.pipeline.learn import has_bilevel_codebook, learn_encoder, uses_labels
 from bvwc_jax.pipeline.model import encode_images
 from bvwc_jax.pipeline.scan import scan
 from bvwc_jax.pipeline.stages import Stages
@@ -51,20 +53,24 @@ class VisualWordsTransformer(TransformerMixin, BaseEstimator):
         self.seed = seed
 
     def fit(self, X: Images, y: Any = None) -> Self:
-        """Learns the vocabulary."""
+        """Learns the vocabulary. `y` is labels, or a multi-label indicator matrix."""
         check_seed(self.seed)
         config = get_config(
             self.config, _given(self.overrides, codebook__size=self.num_words)
         )
-        if y is None and config.codebook.method.startswith("bilevel"):
+        if y is None and has_bilevel_codebook(config):
             raise InputError(
                 "A bilevel codebook needs labels. Give y, or use lsac or llc."
             )
         found = scan(list_images(X), config)
-        dataset = Dataset.from_labels(
-            found.images, [0] * len(found.images) if y is None else y
-        )
-        self.encoder_, self.diagnostics_, _ = learn_encoder(
+        if y is None or not uses_labels(config):
+            y = [0] * len(found.images)
+        elif is_multilabel(y):
+            y = sparse.lil_array(
+                y > 0 if sparse.issparse(y) else np.asarray(y) > 0
+            ).rows
+        dataset = Dataset.from_labels(found.images, y)
+        self.encoder_, self.diagnostics_, *_ = learn_encoder(
             dataset, found, config, self.seed, Stages()
         )
         return self
@@ -111,14 +117,12 @@ class VisualWordsClassifier(ClassifierMixin, BaseEstimator):
         changes = _given(
             self.overrides, codebook__size=self.num_words, classifier__c=self.C
         )
+        config = get_config(self.config, changes)
+        if self.C is not None and config.classifier.c_grid:
+            raise InputError("Give C, or classifier.c_grid to choose it, not both.")
         self.classes_, labels = np.unique(column_or_1d(y), return_inverse=True)
         names = self.classes_.tolist()
-        self.model_ = fit(
-            X,
-            [names[i] for i in labels],
-            config=get_config(self.config, changes),
-            seed=self.seed,
-        )
+        self.model_ = fit(X, [names[i] for i in labels], config=config, seed=self.seed)
         # The model spells accents in one way, which can change the order.
         spelled = Dataset.from_labels(names, names)
         self._columns = spelled.labels

@@ -2,12 +2,15 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import label_binarize
 from sklearn.svm import LinearSVC
 
+from bvwc_jax import InputError
 from bvwc_jax.sklearn import VisualWordsClassifier, VisualWordsTransformer
 from tests.helpers import SMALL, textures
 
@@ -44,3 +47,20 @@ def test_two_classes_on_a_stack_with_probabilities():
     np.testing.assert_array_equal(
         classifier.predict_proba(stack)[:, 1] > 0.5, labels == 7
     )
+
+
+def test_transformer_takes_an_indicator_matrix_and_ignores_what_it_does_not_need():
+    def words(preset, y):
+        fitted = VisualWordsTransformer(preset, overrides=SMALL).fit(IMAGES, y)
+        return fitted.encoder_.vocabulary.words
+
+    matrix = label_binarize(LABELS, classes=sorted(set(LABELS)))
+    for y in (matrix, matrix.tolist(), sparse.csr_array(matrix)):
+        np.testing.assert_array_equal(words("bvwc", y), words("bvwc", LABELS))
+    np.testing.assert_array_equal(words("vq", np.ones((24, 2))), words("vq", None))
+
+
+def test_c_is_given_or_chosen_but_not_both():
+    classifier = VisualWordsClassifier(C=3, overrides={"classifier.c_grid": (1, 10)})
+    with pytest.raises(InputError, match="not both"):
+        classifier.fit(IMAGES, LABELS)

@@ -77,14 +77,14 @@ def train_classifier(
         scores = np.zeros(targets.shape, np.float32)
         for fold in progress(masks, f"Cross-validating C = {c:g}"):
             scores[fold] = solver.fit(targets * ~fold[:, None], c)[1][fold]
-        return scores
+        return scores[np.any(masks, 0)]
 
     c, fitted, diagnostics = settings.c, None, dict[str, Any]()
     if folds:
         grid = sorted(map(float, settings.c_grid or [c]))
         trials = {c: held_out_scores(c, folds.masks) for c in grid}
         found = {
-            c: quality(scores, targets, folds.lonely, dataset.multilabel)
+            c: quality(scores, targets[folds.held], folds.lonely, dataset.multilabel)
             for c, scores in trials.items()
         }
         c = min(grid, key=found.__getitem__)
@@ -94,7 +94,7 @@ def train_classifier(
         log.info("C = %g scores %.1f%% on held-out folds", c, 100 * found[c].score)
         if settings.calibrate:
             fitted = calibration.fit_calibration(
-                trials[c], targets, multilabel=dataset.multilabel
+                trials[c], targets[folds.held], multilabel=dataset.multilabel
             )
 
     svm, _ = solver.fit(targets, c)

@@ -1,12 +1,15 @@
 """Holds training features, in memory or on disk."""
 
+import contextlib
 import math
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from bvwc_jax.files import replacing
+from bvwc_jax.progress import log
 
 _ALIGNMENT = 64
 
@@ -57,3 +60,28 @@ class FeatureFile:
 
 
 Features = np.ndarray | FeatureFile
+
+
+@contextlib.contextmanager
+def holding(
+    stream: Iterable[np.ndarray],
+    length: int,
+    width: int,
+    memory_gb: float,
+    kept_at: Path | None = None,
+) -> Iterator[Features]:
+    """Streamed features: on disk if they exceed the budget or must be kept."""
+    gigabytes = 4 * length * width / 1e9
+    if gigabytes <= memory_gb and kept_at is None:
+        yield collect(stream, length, width)
+        return
+    with tempfile.TemporaryDirectory(prefix="bvwc-") as scratch:
+        path = kept_at or Path(scratch, "features")
+        file = FeatureFile(path, length, width)
+        if gigabytes > memory_gb:
+            log.info("%.1f GB of features go to %s", gigabytes, path.parent)
+        if file.complete:
+            log.info("Reusing the finished stage features")
+        else:
+            file.write(stream)
+        yield file

@@ -17,12 +17,13 @@ from bvwc_jax.pipeline.channel import Recipe, Vocabulary
 from bvwc_jax.pipeline.classifier import Classifier, train_classifier
 from bvwc_jax.pipeline.describe import Described, map_described
 from bvwc_jax.pipeline.encode import Encoder, encode
-from bvwc_jax.pipeline.features import collect
+from bvwc_jax.pipeline.features import holding
 from bvwc_jax.pipeline.held_out import Folds, Quality, quality
 from bvwc_jax.pipeline.stages import Arrays
 from bvwc_jax.progress import log, progress
 
 _TUNED = ("words", "projection")
+_SCORED_AT_ONCE = 256
 
 
 def image_loss(
@@ -49,16 +50,16 @@ def image_loss(
 _gradient = jax.jit(jax.grad(image_loss), static_argnames="recipe")
 
 
-def finetune(encoder: Encoder, dataset: Dataset, folds: Folds, seed: int) -> Arrays:
+def finetune(encoder: Encoder, dataset: Dataset, fold: Folds, seed: int) -> Arrays:
     """Gives the tuned arrays of the best epoch, and diagnostics.
 
     Each epoch fits the SVM, and then takes Adam through the images with the SVM
-    fixed. The first fold takes no part in either, and decides when to stop.
+    fixed. The validation fold takes no part in either, and decides when to stop.
     """
     import optax  # Slow to import.
 
     settings, vocabulary = encoder.config.finetune, encoder.vocabulary
-    held = folds.masks[0] & ~(dataset.targets[:, folds.lonely] > 0).any(1)
+    held = fold.held
     arrays = vocabulary._asdict()
     tuned = {name: arrays[name] for name in _TUNED if arrays[name] is not None}
     sizes = jax.tree.map(lambda x: np.sqrt(np.mean(x * x)), tuned)
@@ -73,7 +74,7 @@ def finetune(encoder: Encoder, dataset: Dataset, folds: Folds, seed: int) -> Arr
     history: list[tuple[Quality, Arrays]] = []
     while True:
         current = Encoder(encoder.config, vocabulary._replace(**tuned))
-        classifier, found = _fit_and_validate(current, dataset, held, folds.lonely)
+        classifier, found = _fit_and_validate(current, dataset, held, fold.lonely)
         log.info(
             "Fine-tuning epoch %d: %.1f%% on validation images, loss %.3f",
             len(history),
@@ -103,10 +104,15 @@ def _fit_and_validate(
 ) -> tuple[Classifier, Quality]:
     share = parallel.host_share(len(dataset))
     images = [dataset.images[row] for row in share]
-    features = collect(encode(images, encoder), len(share), encoder.width)
     rest = Dataset(dataset.images, dataset.classes, dataset.targets * ~held[:, None])
-    classifier, _ = train_classifier(features, rest, None, encoder.config)
-    scores = parallel.gather_rows(classifier.scores(features, "linear"))
+    stream, budget = encode(images, encoder), encoder.config.runtime.memory_gb
+    with holding(stream, len(share), encoder.width, budget) as features:
+        classifier, _ = train_classifier(features, rest, None, encoder.config)
+        parts = [
+            classifier.scores(features[start : start + _SCORED_AT_ONCE], "linear")
+            for start in range(0, max(1, len(share)), _SCORED_AT_ONCE)
+        ]
+    scores = parallel.gather_rows(np.concatenate(parts))
     found = quality(scores[held], dataset.targets[held], lonely, dataset.multilabel)
     return classifier, found
 

@@ -1,12 +1,10 @@
 """Training, from images to a model."""
 
 import collections
-import contextlib
 import os
-import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,7 @@ from bvwc_jax.pipeline import parallel
 from bvwc_jax.pipeline.classifier import train_classifier, uses_dual
 from bvwc_jax.pipeline.codebook_file import with_codebook
 from bvwc_jax.pipeline.encode import encode
-from bvwc_jax.pipeline.features import FeatureFile, Features, collect
+from bvwc_jax.pipeline.features import Features, holding
 from bvwc_jax.pipeline.held_out import Folds, held_out_folds
 from bvwc_jax.pipeline.learn import TOO_FEW, Learned, learn_encoder
 from bvwc_jax.pipeline.model import Model
@@ -92,6 +90,8 @@ def fit(
 
     learned = learn_encoder(dataset, found, asked, seed, stages, words)
     encoder, diagnostics = learned.encoder, learned.diagnostics
+    if folds and learned.validation:
+        folds = learned.validation  # The words have been fitted to the others' labels.
     with _training_features(dataset.images, found.hashes, learned, stages) as features:
         classifier, fitted = train_classifier(features, dataset, folds, encoder.config)
     encoder.config.classifier.c = c = fitted.pop("c")
@@ -167,28 +167,14 @@ def _warn_of_conflicts(dataset: Dataset, hashes: Sequence[str]) -> None:
         log.warning("The same image has different labels: %s", some(conflicts, 10))
 
 
-@contextlib.contextmanager
 def _training_features(
     images: Sequence[ImageSource], hashes: list[str], learned: Learned, stages: Stages
-) -> Iterator[Features]:
-    """This host's features: on disk if they exceed the budget or must be kept."""
+) -> AbstractContextManager[Features]:
+    """This host's features, kept as a stage if there is a work folder."""
     encoder, config = learned.encoder, learned.encoder.config
     share = parallel.host_share(len(images))
     stream = learned.features or encode([images[row] for row in share], encoder)
-    gigabytes = 4 * len(share) * encoder.width / 1e9
-    fits = gigabytes <= config.runtime.memory_gb
-    if fits and stages.folder is None:
-        yield collect(stream, len(share), encoder.width)
-        return
     settings = [config[section] for section in ("image", "channels", *SECTIONS)]
     inputs = [hashes[share.start : share.stop], settings, encoder.vocabulary]
-    with tempfile.TemporaryDirectory(prefix="bvwc-") as scratch:
-        path = stages.path("features", inputs, ".f32") or Path(scratch, "features")
-        file = FeatureFile(path, len(share), encoder.width)
-        if not fits:
-            log.info("%.1f GB of features go to %s", gigabytes, path.parent)
-        if file.complete:
-            log.info("Reusing the finished stage features")
-        else:
-            file.write(stream)
-        yield file
+    path = stages.path("features", inputs, ".f32")
+    return holding(stream, len(share), encoder.width, config.runtime.memory_gb, path)

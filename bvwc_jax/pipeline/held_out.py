@@ -14,7 +14,7 @@ from bvwc_jax.progress import some
 
 
 class Folds(NamedTuple):
-    """Each image's fold, and the classes that lie in only one."""
+    """Each image's fold (-1: never held out), and the classes that none can judge."""
 
     assigned: np.ndarray
     lonely: np.ndarray
@@ -28,10 +28,40 @@ class Folds(NamedTuple):
         assigned = assign_folds(present, count, seed, identities, dataset.groups)
         return cls(assigned, np.array([len(set(assigned[c])) < 2 for c in present.T]))
 
+    @classmethod
+    def validation(
+        cls, dataset: Dataset, identities: Sequence[Hashable], count: int, seed: int
+    ) -> "Folds":
+        """One fold of `count`, with as many classes as can be on both sides.
+
+        Where groups leave no fold with two classes, the folds are made larger.
+        """
+        present = dataset.targets > 0
+
+        def alone(held: np.ndarray) -> "Folds":
+            judged = present[held].any(0) & present[~held].any(0)
+            return cls(np.where(held, 0, -1), ~judged)
+
+        for fewer in range(count, 1, -1):
+            folds = cls.of(dataset, identities, fewer, seed)
+            needed = present[:, folds.lonely].any(1)
+            best = min(
+                (alone(mask & ~needed) for mask in folds.masks),
+                key=lambda each: (each.lonely.sum(), each.held.mean() > 0.5),
+            )
+            if best.usable:
+                break
+        return best
+
+    @property
+    def held(self) -> np.ndarray:
+        """The images that some fold holds out."""
+        return self.assigned >= 0
+
     @property
     def masks(self) -> list[np.ndarray]:
         """The images that each fold holds out."""
-        return [self.assigned == fold for fold in np.unique(self.assigned)]
+        return [self.assigned == fold for fold in np.unique(self.assigned[self.held])]
 
     @property
     def usable(self) -> bool:

@@ -24,11 +24,19 @@ TOO_FEW = "needs two classes that each have two different images, or groups"
 
 
 class Learned(NamedTuple):
-    """An encoder, its diagnostics, and this host's features if they came with it."""
+    """An encoder, and what came with it.
+
+    Attributes:
+      encoder: With every chosen and adjusted value in its config.
+      diagnostics: By name.
+      features: This host's, if choosing has already encoded every image.
+      validation: After fine-tuning, the one fold whose labels gave no gradient.
+    """
 
     encoder: Encoder
     diagnostics: dict[str, Any]
     features: Iterator[np.ndarray] | None
+    validation: Folds | None
 
 
 def learn_encoder(
@@ -60,9 +68,28 @@ def learn_encoder(
     if chosen:
         diagnostics["chosen"] = chosen
     if config.finetune.epochs:
-        encoder, tuning = _finetuned(encoder, dataset, found, seed, stages)
-        diagnostics |= tuning
-    return Learned(encoder, diagnostics, features)
+        fold = Folds.validation(
+            dataset, found.identities, config.classifier.folds, seed
+        )
+        if fold.usable:
+            encoder, tuning = _finetuned(encoder, dataset, found, fold, seed, stages)
+            return Learned(encoder, diagnostics | tuning, None, fold)
+        log.warning("Fine-tuning %s: skipping it.", TOO_FEW)
+    return Learned(encoder, diagnostics, features, None)
+
+
+def uses_labels(config: ConfigDict) -> bool:
+    """Whether the encoder that a config gives depends on the labels."""
+    choose = config.choose
+    return bool(
+        choose.positions or choose.views or choose.weights or config.finetune.epochs
+    ) or has_bilevel_codebook(config)
+
+
+def has_bilevel_codebook(config: ConfigDict) -> bool:
+    """Whether some channel learns words for each class."""
+    channels = channel_configs(config).values()
+    return any(each.codebook.method.startswith("bilevel") for each in channels)
 
 
 def _without_color(config: ConfigDict) -> dict[str, Any]:
@@ -77,15 +104,16 @@ def _without_color(config: ConfigDict) -> dict[str, Any]:
 
 
 def _finetuned(
-    encoder: Encoder, dataset: Dataset, found: Scan, seed: int, stages: Stages
+    encoder: Encoder,
+    dataset: Dataset,
+    found: Scan,
+    fold: Folds,
+    seed: int,
+    stages: Stages,
 ) -> tuple[Encoder, dict[str, Any]]:
-    folds = Folds.of(dataset, found.identities, encoder.config.classifier.folds, seed)
-    if not folds.usable:
-        log.warning("Fine-tuning %s: skipping it.", TOO_FEW)
-        return encoder, {}
-    inputs = [found.hashes, seed, dataset.targets, folds.assigned, encoder]
+    inputs = [found.hashes, seed, dataset.targets, fold.assigned, encoder]
     tuned = stages.run(
-        "finetune", inputs, lambda: finetune(encoder, dataset, folds, seed)
+        "finetune", inputs, lambda: finetune(encoder, dataset, fold, seed)
     )
     arrays = {name: x for name, x in tuned.items() if x.ndim}
     scalars = {name: x.item() for name, x in tuned.items() if not x.ndim}

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import bvwc_jax
-from bvwc_jax.pipeline import finetune
+from bvwc_jax.pipeline import finetune, svm
 from bvwc_jax.pipeline.channel import Recipe
 from bvwc_jax.pipeline.describe import map_described
-from bvwc_jax.pipeline.held_out import Quality
+from bvwc_jax.pipeline.held_out import Folds, Quality
 from tests.helpers import small_config, textures
 
 IMAGES, LABELS = textures(6, 0)
@@ -68,8 +68,15 @@ def test_it_lowers_the_objective_and_keeps_the_best_epoch(monkeypatch):
         np.testing.assert_array_equal(*after)
 
 
-def test_validation_images_give_no_gradient(monkeypatch):
-    used, held = [], []
+def test_validation_images_give_no_gradient_and_alone_calibrate(monkeypatch, caplog):
+    used, held, left_out = [], [], set()
+    solve = svm.PrimalSolver.fit
+
+    def watched(solver, targets, c):
+        left_out.update(np.flatnonzero(~targets.any(1)))
+        return solve(solver, targets, c)
+
+    monkeypatch.setattr(svm.PrimalSolver, "fit", watched)
     gradient, validate = finetune._batch_gradient, finetune._fit_and_validate
     monkeypatch.setattr(
         finetune, "_batch_gradient", lambda *a: used.extend(a[2]) or gradient(*a)
@@ -77,6 +84,36 @@ def test_validation_images_give_no_gradient(monkeypatch):
     monkeypatch.setattr(
         finetune, "_fit_and_validate", lambda *a: held.append(a[2]) or validate(*a)
     )
-    bvwc_jax.fit(IMAGES, LABELS, config=small_config(finetune={"epochs": 1}))
+    config = small_config(
+        finetune={"epochs": 1},
+        classifier={"calibrate": True},
+        runtime={"memory_gb": 1e-5},
+    )
+    model = bvwc_jax.fit(IMAGES, LABELS, config=config)
+    assert model.predict_proba(IMAGES).argmax(1).tolist() == sorted([0, 1, 2] * 6)
+    assert caplog.text.count("features go to") == 3  # Two epochs, and the last SVM.
     assert held[0].any()
+    assert sorted(left_out) == np.flatnonzero(held[0]).tolist()
     assert sorted(used) == np.flatnonzero(~held[0]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "held"),
+    [
+        ([[1] * 10] * 3, [2, 2, 2]),
+        ([[90, 10], [50, 50]], [10, 50]),
+        ([[6], [3, 3], [3, 3]], [0, 3, 3]),
+        ([[1], [1, 1], [1, 1]], [0, 1, 1]),
+    ],
+)
+def test_validation_holds_part_of_each_class_that_can_be_parted(sizes, held):
+    rows = [
+        (label, f"{label} {group}")
+        for label, groups in enumerate(sizes)
+        for group, size in enumerate(groups)
+        for _ in range(size)
+    ]
+    dataset = bvwc_jax.Dataset.from_labels(rows, *zip(*rows, strict=True))
+    fold = Folds.validation(dataset, range(len(rows)), 5, 0)
+    assert (dataset.targets[fold.held] > 0).sum(0).tolist() == held
+    assert fold.lonely.tolist() == [not count for count in held]
