@@ -85,7 +85,7 @@ def _default(key: str, defaults: Mapping[str, Any]) -> Any:
 
 def _choice_of(key: str, value: Any) -> str | None:
     """The key that would choose this setting in training."""
-    if re.fullmatch(r"channels\.\w+\.pooling\.weight", key):
+    if re.fullmatch(r"(channels\.\w+\.)?pooling\.weight", key):
         return "choose.weights" if convert(key, value, float) else None
     return _CHOICES.get(key)
 
@@ -108,12 +108,14 @@ def _check_channel_names(given: Mapping[str, Any], changes: Mapping[str, Any]) -
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The values of a nested config, by dotted key."""
+    if not isinstance(config, ConfigDict | Mapping):
+        raise InputError(f"Expected a config, or settings by name, not {config!r}.")
     flat = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat
 
 

@@ -131,8 +131,8 @@ def _check_lists(config: ConfigDict) -> None:
         f"image.range must be black,white, such as 0,4095, not {limits}.",
     )
     _require(
-        _all_finite(c_grid) and all(c > 0 for c in c_grid),
-        f"classifier.c_grid must be numbers above 0, not {c_grid}.",
+        _all_finite(c_grid) and all(0 < c < 2**31 for c in c_grid),
+        f"classifier.c_grid must be numbers above 0 and below 2³¹, not {c_grid}.",
     )
     for key in ("choose.positions", "choose.weights"):
         _require(

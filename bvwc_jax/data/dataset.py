@@ -31,6 +31,19 @@ class Dataset:
     targets: np.ndarray
     groups: tuple[Label, ...] | None = None
 
+    def __post_init__(self) -> None:
+        groups = None if self.groups is None else tuple(map(plain_label, self.groups))
+        object.__setattr__(self, "groups", groups)
+        object.__setattr__(self, "classes", tuple(map(plain_label, self.classes)))
+        object.__setattr__(self, "targets", np.asarray(self.targets))
+        if self.targets.shape != (len(self), len(self.classes)):
+            raise InputError(
+                f"{len(self)} images and {len(self.classes)} classes, but targets of "
+                f"shape {self.targets.shape}."
+            )
+        if groups is not None and len(groups) != len(self):
+            raise InputError(f"{len(self)} images, but {len(groups)} groups.")
+
     @classmethod
     def from_labels(
         cls,
@@ -41,10 +54,8 @@ class Dataset:
         """Takes for each image one label, or a list or set of them."""
         images = list(images)  # A pandas column would index by name, not position.
         label_sets = [_label_set(label) for label in labels]
-        names = None if groups is None else tuple(map(_plain, groups))
-        for what, values in (("labels", label_sets), ("groups", names)):
-            if values is not None and len(values) != len(images):
-                raise InputError(f"{len(images)} images, but {len(values)} {what}.")
+        if len(label_sets) != len(images):
+            raise InputError(f"{len(images)} images, but {len(label_sets)} labels.")
         found = set().union(*label_sets)
         if len({isinstance(label, str) for label in found}) > 1:
             raise InputError("Labels must be all text or all numbers.")
@@ -55,7 +66,7 @@ class Dataset:
         targets = np.full((len(images), len(classes)), -1, np.int8)
         for row, label_set in zip(targets, label_sets, strict=True):
             row[[column[label] for label in label_set]] = 1
-        return cls(images, classes, targets, names)
+        return cls(images, classes, targets, None if groups is None else tuple(groups))
 
     def __len__(self) -> int:
         return len(self.images)
@@ -80,13 +91,14 @@ class Dataset:
 def _label_set(label: Any) -> set[Label]:
     label = label.tolist() if hasattr(label, "tolist") else label
     several = isinstance(label, list | tuple | set | frozenset)
-    result = set(map(_plain, label if several else [label]))
+    result = set(map(plain_label, label if several else [label]))
     if several and len(result) < len(label):
         raise InputError(f"The labels {label} repeat. {_NOT_ONE_HOT}")
     return result
 
 
-def _plain(label: Any) -> Label:
+def plain_label(label: Any) -> Label:
+    """A label or group as it is stored and compared."""
     label = label.item() if isinstance(label, np.generic) else label
     if not isinstance(label, str | int | float) or label != label:
         raise InputError(f"A label or group must be text or a number, not {label!r}.")

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.codes import Codes
-from bvwc_jax.data.dataset import Label
+from bvwc_jax.data.dataset import Label, plain_label
 from bvwc_jax.data.folders import list_images
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.descriptors.views import View
@@ -49,8 +49,10 @@ class Explanation(NamedTuple):
     def heatmap(self) -> np.ndarray:
         """Spreads each patch's part evenly over its pixels, keeping the sum."""
         heat = np.zeros(self.pixels.shape[:2])
-        for (top, left, side), part in zip(
-            self.boxes, self.contributions.sum(1), strict=True
+        # A thin image is padded, and a small patch can lie wholly in the padding.
+        corners = np.minimum(self.boxes[:, :2], np.subtract(heat.shape, 1))
+        for (top, left), side, part in zip(
+            corners, self.boxes[:, 2], self.contributions.sum(1), strict=True
         ):
             covered = heat[top : top + side, left : left + side]
             covered += part / covered.size
@@ -70,6 +72,7 @@ def explain(
     if len(images) != 1:
         raise InputError(f"Give one image to explain, not {len(images)}.")
     names = [str(name) for name in model.classes]
+    label = None if label is None else plain_label(label)
     if label is not None and str(label) not in names:
         raise InputError(
             f"The model has no class {label}. {suggestion(str(label), names)}"

@@ -14,6 +14,7 @@ from bvwc_jax.pipeline.training_set import POINTS_PER_WORD, TrainingSet
 from bvwc_jax.progress import log
 
 _TRIPLETS_PER_DESCRIPTOR = 20
+_NOTABLE_SHARE = 0.05
 
 
 def _words_per_class(training: TrainingSet, config: ConfigDict) -> int:
@@ -90,6 +91,13 @@ def spectral_codebook(training: TrainingSet, config: ConfigDict) -> Arrays:
         }
 
     found = dict(training.stages.run("spectral", inputs, compute))
+    if (lost := np.mean(~found["embedding"].any(1))) > _NOTABLE_SHARE:
+        log.warning(
+            "The spectral embedding lost %.0f%% of the first-level words: it needs "
+            "descriptors that are neither blank nor signed. For colour or whitened "
+            "ones, take codebook.method=bilevel_kmeans or kmeans.",
+            100 * lost,
+        )
     if method == "first_level_search":
         del found["projection"]
         return found

@@ -126,6 +126,7 @@ class Chooser:
         If that took encoding every training image, this host's features come too.
         """
         channels, grid = encoder.channels, encoder.config.choose.weights
+        main = encoder.config.pooling.weight
         matrices: dict[str, np.ndarray] = {}
 
         def compute() -> Arrays:
@@ -138,7 +139,7 @@ class Chooser:
                     matrices.values(), encoder.weights, strict=True
                 )
             ]
-            weights, best = _best_weights(grams, grid, self._judge)
+            weights, best = _best_weights(grams, main, grid, self._judge)
             return {"weights": weights, "quality": best}
 
         inputs = [self._inputs, self._c, grid, _what_encodes(encoder)]
@@ -195,14 +196,15 @@ def _balanced_rows(dataset: Dataset, limit: int, seed: int) -> np.ndarray:
 
 def _best_weights(
     grams: Sequence[np.ndarray],
+    main: float,
     grid: Sequence[float],
     judge: Callable[[np.ndarray], Quality],
 ) -> tuple[tuple[float, ...], Quality]:
-    """Moves one weight at a time along the grid, for as long as that helps."""
+    """Moves one further weight at a time along the grid, for as long as that helps."""
     values, tried = sorted(set(map(float, grid))), dict[tuple[int, ...], Quality]()
 
     def weights_at(places: tuple[int, ...]) -> tuple[float, ...]:
-        return 1.0, *(values[place] for place in places)
+        return main, *(values[place] for place in places)
 
     def loss(places: tuple[int, ...]) -> float:
         if places not in tried:

@@ -63,11 +63,12 @@ def scan(
     loaded = list(images)
     kept = min(_KEPT_IMAGES, _KEPT_PIXELS // config.image.max_side**2)
 
-    def inspect(row: int) -> tuple[str, str, bool]:
+    def inspect(row: int) -> tuple[str, str, bool, bool]:
+        """Its kind, its hash or fault, and whether it is colourful, and blank."""
         try:
             picture = load(images[row], config)
         except InputError as error:
-            return "unreadable", str(error), False
+            return "unreadable", str(error), False, False
         if row - share.start < kept:
             loaded[row] = picture
         levels = (picture.pixels * 65535 + 0.5).astype(np.uint16)
@@ -77,9 +78,9 @@ def scan(
         if picture.chroma is not None:
             digest.update(np.rint(picture.chroma * 32767).astype(np.int16).tobytes())
             colorful = bool(np.abs(picture.chroma).max() > _COLORLESS)
-        flat = levels.max() - levels.min() < _FLAT * 65535 and not colorful
-        kind = "pages" if picture.more_pages else "flat" if flat else "fine"
-        return kind, digest.hexdigest()[:32], colorful
+        contrast = 1.0 if colorful else float(np.ptp(levels)) / 65535
+        kind = "pages" if picture.more_pages else "flat" if contrast < _FLAT else "fine"
+        return kind, digest.hexdigest()[:32], colorful, not contrast
 
     inspected = parallel.thread_map(inspect, share, config.runtime.threads)
     found = list(progress(inspected, "Checking images", len(share)))
@@ -89,7 +90,7 @@ def scan(
     def names(wanted: str) -> list[str]:
         return [name_of(images[i], i) for i, f in enumerate(found) if f[0] == wanted]
 
-    causes = [cause for kind, cause, _ in found if kind == "unreadable"]
+    causes = [cause for kind, cause, *_ in found if kind == "unreadable"]
     skipped = [f"{n}: {c}" for n, c in zip(names("unreadable"), causes, strict=True)]
     _report_unreadable(skipped, len(images), skip_unreadable)
     if paged := names("pages"):
@@ -102,7 +103,7 @@ def scan(
         )
     rows = [row for row, (kind, *_) in enumerate(found) if kind != "unreadable"]
     hashes = [found[row][1] for row in rows]
-    identities = [row if found[row][0] == "flat" else found[row][1] for row in rows]
+    identities = [row if found[row][3] else found[row][1] for row in rows]
     readable, colorful = [loaded[row] for row in rows], sum(f[2] for f in found)
     return Scan(rows, readable, hashes, identities, skipped, colorful)
 

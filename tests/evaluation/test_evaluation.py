@@ -9,6 +9,7 @@ import sklearn.metrics
 
 import bvwc_jax
 from bvwc_jax.evaluation import metrics, report
+from bvwc_jax.evaluation.explain import Explanation
 from bvwc_jax.pipeline.scoring import average_precision
 from tests.helpers import textures
 
@@ -115,3 +116,9 @@ def test_the_report_is_self_contained_and_names_stay_text(model, data, tmp_path)
     assert not any("onload" in attributes for _, attributes in page.tags)
     kinds = {found["src"].partition(";")[0] for tag, found in page.tags if tag == "img"}
     assert kinds == {"data:image/jpeg", "data:image/png"}
+
+
+def test_a_patch_in_the_padding_lands_on_the_edge():
+    boxes, parts = np.array([[0, 0, 8], [8, 0, 8]]), np.array([[1.0], [2.0]])
+    found = Explanation("a", 3, 0, parts, parts, boxes, np.zeros((5, 8)))
+    assert found.heatmap().sum(1) == pytest.approx([0.2, 0.2, 0.2, 0.2, 2.2])

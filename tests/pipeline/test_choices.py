@@ -48,3 +48,11 @@ def test_a_class_of_one_image_does_not_stop_the_choice():
     images, labels = textures(4, 0)
     found = chosen(images[3:], labels[3:], positions=(0.5,))
     assert found == {"transform.position": 0.5}
+
+
+def test_choosing_weights_keeps_the_main_channels():
+    changes = {"pooling": {"weight": 3}, "channels": {"twin": {"coding.theta": 10}}}
+    config = small_config("vlad", choose={"weights": (2,)}, **changes)
+    found = bvwc_jax.fit(*textures(4, 0), config=config).config
+    assert (found.pooling.weight, found.channels.twin.pooling.weight) == (3, 2)
+    assert not bvwc_jax.get_config(config, {"pooling.weight": 3}).choose.weights

@@ -8,6 +8,7 @@ import bvwc_jax
 from bvwc_jax import InputError
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.pipeline import clustering
+from bvwc_jax.pipeline.scan import scan
 from tests.helpers import small_config, textures
 
 IMAGES, LABELS = textures(6, 0)
@@ -165,3 +166,27 @@ def test_a_ready_codebook_is_used_as_it_is(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             bvwc_jax.fit(IMAGES, LABELS, config=config, codebook=codebook)
+
+
+def test_faint_copies_are_copies_but_blank_images_are_not():
+    faint, blank = IMAGES[0] // 64, 0 * IMAGES[0]
+    found = scan([faint, faint, blank, blank], small_config()).identities
+    assert (found[0] == found[1], found[2] == found[3]) == (True, False)
+
+
+def test_warns_when_the_spectral_embedding_loses_words(caplog):
+    fit()
+    assert "embedding lost" not in caplog.text
+    fit(transform={"whiten_dim": 128})
+    assert "embedding lost" in caplog.text
+
+
+def test_a_dataset_made_of_numpy_values_is_checked_saved_and_explained(tmp_path):
+    targets = bvwc_jax.Dataset.from_labels(IMAGES, LABELS).targets
+    for classes, typed in [(np.arange(3), 2), (np.array(["a", "b", "é"]), "e\u0301")]:
+        dataset = bvwc_jax.Dataset(IMAGES, classes, targets, np.arange(18))
+        bvwc_jax.fit(dataset, config=small_config()).save(tmp_path / "model.npz")
+        model = bvwc_jax.load(tmp_path / "model.npz")
+        assert bvwc_jax.explain(model, IMAGES[0], typed).label == classes[2]
+    with pytest.raises(InputError, match=r"targets of shape \(3, 18\)"):
+        bvwc_jax.Dataset(IMAGES, classes, targets.T)
