@@ -1,16 +1,20 @@
 """Array helpers that every stage shares."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 Scalar = float | Array
 
 TINY = 1e-30
+_ALIGNMENT = 64
 
 # GPUs and TPUs round products to 10 or 7 bits by default, more than LLC's ridge.
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -18,8 +22,35 @@ einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 def as_float(array: Any) -> Array:
-    """Converts to float32, the one working precision."""
+    """Converts real numbers of any type to float32, the one working precision."""
+    if isinstance(array, np.ndarray | Array) and array.dtype.kind not in "biuOV":
+        chex.assert_type(array, float)
     return jnp.asarray(array, jnp.float32)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """float32 zeros that JAX can use on a CPU without copying them."""
+    raw = np.zeros(4 * math.prod(shape) + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start - _ALIGNMENT].view(np.float32).reshape(shape)
+
+
+@jax.custom_jvp
+def safe_sqrt(array: Array) -> Array:
+    """The square root, with slope 0 in place of ∞ at 0, as in a flat patch."""
+    return jnp.sqrt(array)
+
+
+@safe_sqrt.defjvp
+def _root_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    root = safe_sqrt(*primals)
+    return root, tangents[0] * safe_divide(0.5, root)
+
+
+def safe_divide(above: Scalar, below: Array) -> Array:
+    """A ratio that is 0, with no slope, where `below` is too small to be squared."""
+    usable = jnp.abs(below) > 1e-18
+    return jnp.where(usable, above / jnp.where(usable, below, 1), 0)
 
 
 def squared_norm(array: Array, axis: int = -1, keepdims: bool = False) -> Array:

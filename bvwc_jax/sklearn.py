@@ -7,18 +7,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import is_multilabel
+from sklearn.utils.multiclass import is_multilabel, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import Images, list_images
 from bvwc_jax.errors import InputError
-from bvwc_jax.pipeline.fit import check_seed, fit
-from bvwc_jax.pipeline.learn import has_bilevel_codebook, learn_encoder, uses_labels
-from bvwc_jax.pipeline.model import encode_images
-from bvwc_jax.pipeline.scan import scan
-from bvwc_jax.pipeline.stages import Stages
+from bvwc_jax.training.fit import fit, fit_encoder
 
 __all__ = ["VisualWordsClassifier", "VisualWordsTransformer"]
 
@@ -28,7 +25,21 @@ def _given(overrides: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
     return {**(overrides or {}), **chosen}
 
 
-class VisualWordsTransformer(TransformerMixin, BaseEstimator):
+class _OfImages(BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # A 2-d array is one image here, not a table with a row for each sample.
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
+
+def _listed(X: Images) -> list[Any]:
+    if sparse.issparse(X):
+        raise InputError("X must be images or their paths, not a sparse matrix.")
+    return list_images(X)
+
+
+class VisualWordsTransformer(TransformerMixin, _OfImages):
     """Learns a vocabulary, and turns paths or image arrays into features.
 
     Args:
@@ -54,38 +65,55 @@ class VisualWordsTransformer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Images, y: Any = None) -> Self:
         """Learns the vocabulary. `y` is labels, or a multi-label indicator matrix."""
-        check_seed(self.seed)
         config = get_config(
             self.config, _given(self.overrides, codebook__size=self.num_words)
         )
-        if y is None and has_bilevel_codebook(config):
-            raise InputError(
-                "A bilevel codebook needs labels. Give y, or use lsac or llc."
-            )
-        found = scan(list_images(X), config)
-        if y is None or not uses_labels(config):
-            y = [0] * len(found.images)
-        elif is_multilabel(y):
+        recipe = Recipe.of(config)
+        choose = recipe.choose
+        chooses = choose.positions or choose.views or choose.weights
+        if not (recipe.needs_labels or chooses or recipe.finetune.epochs):
+            y = None  # It may be anything, such as the targets of a regression.
+        elif y is not None and is_multilabel(y):
             y = sparse.lil_array(
                 y > 0 if sparse.issparse(y) else np.asarray(y) > 0
             ).rows
-        dataset = Dataset.from_labels(found.images, y)
-        self.encoder_, self.diagnostics_, *_ = learn_encoder(
-            dataset, found, config, self.seed, Stages()
-        )
+        self.encoder_ = fit_encoder(_listed(X), y, config=config, seed=self.seed)
+        self.diagnostics_ = self.encoder_.diagnostics
         return self
 
     def transform(self, X: Images) -> np.ndarray:
-        """The [n, width] features."""
+        """Returns the [n, width] features."""
         check_is_fitted(self)
-        return encode_images(X, self.encoder_)
+        return self.encoder_.encode(_listed(X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Returns a name for each column, such as `main_cell5_word12`.
+
+        With VLAD and Fisher vectors, a last number counts within the word's block.
+        """
+        check_is_fitted(self)
+        names = []
+        for name, (channel, arrays) in self.encoder_.parts.items():
+            words, width = arrays.words.shape
+            block = channel.pooling.block_width(width)
+            cells = channel.pooling.width(words, width) // (words * block)
+            names += [
+                f"{name}_cell{cell}_word{word}" + (f"_{index}" if block > 1 else "")
+                for cell, word, index in np.ndindex(cells, words, block)
+            ]
+        return np.array(names, object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
 
 def _is_calibrated(estimator: "VisualWordsClassifier") -> bool:
     return get_config(estimator.config, estimator.overrides).classifier.calibrate
 
 
-class VisualWordsClassifier(ClassifierMixin, BaseEstimator):
+class VisualWordsClassifier(ClassifierMixin, _OfImages):
     """The whole pipeline, for one label an image. `model_` is the fitted `Model`.
 
     Args:
@@ -120,30 +148,37 @@ class VisualWordsClassifier(ClassifierMixin, BaseEstimator):
         config = get_config(self.config, changes)
         if self.C is not None and config.classifier.c_grid:
             raise InputError("Give C, or classifier.c_grid to choose it, not both.")
-        self.classes_, labels = np.unique(column_or_1d(y), return_inverse=True)
+        if y is None:
+            raise InputError("It requires y to be passed, but the target y is None.")
+        y = column_or_1d(y, warn=True)
+        if type_of_target(y, "y") == "continuous" and len(set(y)) == len(y):
+            raise InputError("y is continuous, as in a regression. Give class labels.")
+        self.classes_, labels = np.unique(y, return_inverse=True)
         names = self.classes_.tolist()
-        self.model_ = fit(X, [names[i] for i in labels], config=config, seed=self.seed)
+        self.model_ = fit(
+            _listed(X), [names[i] for i in labels], config=config, seed=self.seed
+        )
         # The model spells accents in one way, which can change the order.
         spelled = Dataset.from_labels(names, names)
         self._columns = spelled.labels
         return self
 
     def decision_function(self, X: Images) -> np.ndarray:
-        """[n, classes] scores; with two classes, [n] in favour of the second."""
+        """Returns [n, classes] scores; with two classes, [n] for the second."""
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Images) -> np.ndarray:
-        """Each image's best class."""
+        """Returns each image's best class."""
         best = self._scores(X).argmax(1)
         return self.classes_[best]
 
     @available_if(_is_calibrated)
     def predict_proba(self, X: Images) -> np.ndarray:
-        """[n, classes] probabilities, calibrated on held-out folds."""
+        """Returns [n, classes] probabilities, calibrated on held-out folds."""
         check_is_fitted(self)
-        return self.model_.predict_proba(X)[:, self._columns]
+        return self.model_.predict_proba(_listed(X))[:, self._columns]
 
     def _scores(self, X: Images) -> np.ndarray:
         check_is_fitted(self)
-        return self.model_.scores(X)[:, self._columns]
+        return self.model_.scores(_listed(X))[:, self._columns]

@@ -1,12 +1,14 @@
-"""Solvers for the many small systems that coding needs."""
+"""Small linear systems, and principal axes."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.numerics import TINY, matmul
+from bvwc_jax.numerics import TINY, as_float, matmul
 
 
 def solve_positive_definite(matrices: Array, vectors: Array) -> Array:
@@ -44,6 +46,29 @@ def solve_nonnegative(matrix: Array, vector: Array) -> Array:
     """
     size = len(vector)
     chex.assert_shape(matrix, (size, size))
+    return on_active_set(_pivot(*lax.stop_gradient((matrix, vector))), matrix, vector)
+
+
+@jax.custom_jvp
+def on_active_set(solution: Array, matrix: Array, vector: Array) -> Array:
+    """Gives a ready solution the derivative of matrix w = vector over its nonzeros.
+
+    A small change keeps the zeros, so that is the derivative of the whole solver.
+    """
+    return solution
+
+
+@on_active_set.defjvp
+def _active_slopes(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    solution, matrix, active = on_active_set(*primals), primals[1], primals[0] != 0
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    system = jnp.where(active[:, None] & active, matrix, identity)
+    change = jnp.where(active, tangents[2] - matmul(tangents[1], solution), 0)
+    return solution, matmul(jnp.linalg.inv(system), change)
+
+
+def _pivot(matrix: Array, vector: Array) -> Array:
+    size = len(vector)
     tolerance = 1e-6 * jnp.max(jnp.maximum(vector, 0))
 
     def step(state: _Pivoting) -> _Pivoting:
@@ -80,3 +105,24 @@ def solve_nonnegative(matrix: Array, vector: Array) -> Array:
     residual = jnp.where(end.free, vector - matmul(matrix, end.solution), 0)
     refined = end.solution + matmul(end.tableau, residual)
     return jnp.where(end.free, jnp.maximum(refined, 0), 0)
+
+
+def leading_eigenpairs(rows: Array, dim: int) -> tuple[Array, Array]:
+    """Of rowsᵀ rows. Past its width, both are padded with zeros."""
+    values, vectors = jnp.linalg.eigh(matmul(rows.T, rows))
+    values, vectors = values[::-1][:dim], vectors[:, ::-1][:, :dim]
+    # Fixing the signs makes the result the same on every platform.
+    largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(0)[None], 0)
+    missing = dim - len(values)
+    return (
+        jnp.pad(values, (0, missing)),
+        jnp.pad(vectors * jnp.sign(largest), ((0, 0), (0, missing))),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="dim")
+def principal_axes(points: Array, dim: int) -> Array:
+    """The [d, dim] directions of largest variance of [n, d] points."""
+    chex.assert_rank(points, 2)
+    points = as_float(points)
+    return leading_eigenpairs(points - points.mean(0), dim)[1]

@@ -3,20 +3,18 @@
     python -m experiments.benchmark --data=CALTECH101 --workdir=DIR [--only=hog,svm]
 
 Run it on an idle machine. It writes DIR/benchmark.json after every contest, and
-skips the contests found there unless --only names them.
+skips the contests that it holds unless --only names them.
 """
 
 import json
+from pathlib import Path
 
 import jax
 from absl import flags
 
-from bvwc_jax.cli import common
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.files import as_path, write_json
-from bvwc_jax.pipeline.stages import Stages
-from bvwc_jax.progress import log
-from experiments import machine, tables, timing
+from bvwc_jax import InputError, mains
+from bvwc_jax.mains import suggestion, write_json
+from experiments import log, machine, tables, timing
 from experiments.contests import Contests
 from third_party import vlfeat
 
@@ -32,15 +30,15 @@ _LONG_RUNS = flags.DEFINE_integer(
 )
 
 
-def main(_: common.Arguments) -> None:
+def main(_: mains.Arguments) -> None:
     """Runs the contests."""
-    data, workdir = common.require(_DATA, _WORKDIR)
+    data, workdir = mains.require(_DATA, _WORKDIR)
     if not vlfeat.available():
         raise InputError("VLFeat is missing. On Debian: apt-get install libvlfeat1")
     jax.config.update("jax_enable_compilation_cache", False)  # To show compile times.
-    path = as_path(workdir) / "benchmark.json"
+    path = Path(workdir).expanduser() / "benchmark.json"
     results = json.loads(path.read_text("utf-8")) if path.exists() else {}
-    contests = Contests(data, Stages(workdir)).by_name()
+    contests = Contests(data, workdir).by_name()
     names = _ONLY.value or [name for name in contests if name not in results]
     if unknown := [name for name in names if name not in contests]:
         raise InputError(
@@ -58,4 +56,4 @@ def main(_: common.Arguments) -> None:
 
 
 if __name__ == "__main__":
-    common.run(main, FLAGS, __doc__)
+    mains.run(main, FLAGS, __doc__)

@@ -3,7 +3,8 @@
     python -m experiments.classify --config=experiments/configs/bvwc_table1.py \\
         --data=PATH --workdir=DIR [--config.splits=1] [--config.codebook.size=1024]
 
-Writes DIR/results.json after every step, and prints the table.
+Writes DIR/results.json after every step, and prints the table. For a labelled folder
+of your own, add --config.dataset=own and --config.train_sizes=N.
 """
 
 import collections
@@ -15,21 +16,17 @@ from typing import Any
 import numpy as np
 from absl import flags
 from ml_collections import ConfigDict
+from tqdm import tqdm
 
-from bvwc_jax.cli import common
-from bvwc_jax.configs.loading import get_config
-from bvwc_jax.data import benchmarks
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.files import as_path, write_json
-from bvwc_jax.pipeline.encode import Encoder, encode
-from bvwc_jax.pipeline.scan import scan
-from bvwc_jax.pipeline.stages import Stages
-from bvwc_jax.progress import log
-from experiments import machine, protocol, results_file, settings, tables, timing
+import bvwc_jax
+from bvwc_jax import Encoder, InputError, get_config, mains
+from bvwc_jax.mains import suggestion, write_json
+from experiments import log, machine, protocol, results_file, settings, tables, timing
+from experiments.datasets import Benchmark
 
 FLAGS = flags.FlagValues()
 _CONFIG = flags.DEFINE_string("config", None, "A file of experiments/configs.", FLAGS)
-_DATA = flags.DEFINE_string("data", None, "The data set's folder.", FLAGS)
+_DATA = flags.DEFINE_string("data", None, "The data set's folder or manifest.", FLAGS)
 _WORKDIR = flags.DEFINE_string("workdir", None, "For results and caches.", FLAGS)
 _METHODS = flags.DEFINE_multi_string(
     "method", None, "Run only this method. Can be repeated.", FLAGS
@@ -54,9 +51,9 @@ _TIMED_RUNS = 7
 _TIMED_SECONDS = 12
 
 
-def main(arguments: common.Arguments) -> None:
+def main(arguments: mains.Arguments) -> None:
     """Runs the splits that results.json lacks."""
-    config_path, data, workdir = common.require(_CONFIG, _DATA, _WORKDIR)
+    config_path, data, workdir = mains.require(_CONFIG, _DATA, _WORKDIR)
     config, pipelines = settings.load_experiment(config_path, arguments.overrides)
     wanted = _METHODS.value or list(pipelines)
     if unknown := [name for name in wanted if name not in pipelines]:
@@ -64,10 +61,12 @@ def main(arguments: common.Arguments) -> None:
             f"Unknown method {unknown[0]}. {suggestion(unknown[0], pipelines)}"
         )
     if _DOWNLOAD.value:
-        benchmarks.download(config.dataset, data)
-    benchmark = protocol.Benchmark.read(config, data)
-    path = as_path(workdir) / "results.json"
-    results = results_file.open_results(path, config, pipelines, benchmark.dataset)
+        bvwc_jax.download_benchmark(config.dataset, data)
+    benchmark = Benchmark.read(config, data)
+    path = Path(workdir).expanduser() / "results.json"
+    results = results_file.open_results(
+        path, config, pipelines, benchmark.dataset, benchmark.is_papers
+    )
     chosen = {name: pipelines[name] for name in wanted}
     if _TIME.value:
         _time_encoders(benchmark, config, chosen, results, path)
@@ -77,14 +76,14 @@ def main(arguments: common.Arguments) -> None:
 
 
 def _run_splits(
-    benchmark: protocol.Benchmark,
+    benchmark: Benchmark,
     config: ConfigDict,
     pipelines: dict[str, ConfigDict],
     results: dict[str, Any],
     path: Path,
 ) -> None:
     counts = {method.name: config.splits or method.splits for method in config.methods}
-    checked = False
+    unchecked = benchmark.dataset.images
     for index in range(max(counts.values())):
         seed, started = config.first_seed + index, time.perf_counter()
         pending = {
@@ -95,12 +94,14 @@ def _run_splits(
         }
         if not pending:
             continue
-        if not checked:
-            scan(benchmark.dataset.images, next(iter(pending.values())))
-            checked = True
-        split, stages = benchmark.split(config, seed), Stages(path.parent)
+        split = benchmark.split(config, seed)
+        if unchecked:
+            # An unreadable test image should not surface after an hour's training.
+            for image in tqdm(unchecked, "Checking images", leave=False, delay=2):
+                bvwc_jax.read_image(image)
+            unchecked = []
         for finished in protocol.run_split(
-            benchmark.dataset, split, pending, seed, stages, _MEMORY.value
+            benchmark.dataset, split, pending, seed, path.parent, _MEMORY.value
         ):
             for name, result in finished.items():
                 log.info("Split %d, %s: %s", seed, name, result["scores"])
@@ -116,7 +117,7 @@ def _run_splits(
 
 
 def _time_encoders(
-    benchmark: protocol.Benchmark,
+    benchmark: Benchmark,
     config: ConfigDict,
     pipelines: dict[str, ConfigDict],
     results: dict[str, Any],
@@ -127,15 +128,14 @@ def _time_encoders(
         first = results["methods"][name]["splits"].get(str(seed), {})
         chosen = first.get("diagnostics", {}).get("chosen")
         pipelines[name] = get_config(pipeline, chosen)
-    learned = protocol.learn_encoders(
+    encoders = protocol.learn_encoders(
         benchmark.dataset,
         benchmark.split(config, seed),
         pipelines,
         seed,
-        Stages(path.parent),
+        path.parent,
     )
     sample = images[:: -(-len(images) // _TIMED_IMAGES)]
-    encoders = {name: encoder for name, (encoder, _) in learned.items()}
     for name, milliseconds in _milliseconds(sample, encoders).items():
         results["methods"][name]["encoding_ms"] = milliseconds
     results["encoding_machine"] = machine.describe()
@@ -147,12 +147,12 @@ def _milliseconds(images: Any, encoders: dict[str, Encoder]) -> dict[str, float]
 
     The encoders take turns, so that a slow spell of the machine falls on all alike.
     """
-    pictures = {name: scan(images, e.config).images for name, e in encoders.items()}
+    pictures = {name: _decoded(images, each) for name, each in encoders.items()}
     times: dict[str, list[float]] = {name: [] for name in encoders}
     for _ in range(1 + _TIMED_RUNS):  # The first run compiles.
         for name, encoder in encoders.items():
             if sum(times[name][1:]) < _TIMED_SECONDS:
-                features = encode(pictures[name], encoder)
+                features = bvwc_jax.stream_features(pictures[name], [encoder])
                 drain: Any = functools.partial(collections.deque, features, maxlen=0)
                 times[name].append(timing.timed(drain)[0])
     return {
@@ -161,5 +161,15 @@ def _milliseconds(images: Any, encoders: dict[str, Encoder]) -> dict[str, float]
     }
 
 
+def _decoded(images: Any, encoder: Encoder) -> list[np.ndarray]:
+    size = encoder.config.image
+    return [
+        bvwc_jax.read_image(
+            x, max_side=size.max_side, min_side=size.min_side, color=encoder.needs_color
+        )
+        for x in images
+    ]
+
+
 if __name__ == "__main__":
-    common.run(main, FLAGS, __doc__)
+    mains.run(main, FLAGS, __doc__)

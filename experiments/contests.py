@@ -1,4 +1,7 @@
-"""The work that the benchmark times, on one split of Caltech-101."""
+"""The work that the benchmark times, on one split of Caltech-101.
+
+It times single stages as training runs them, so it alone imports private modules.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -9,20 +12,17 @@ import numpy as np
 from sklearn.decomposition import sparse_encode
 
 import bvwc_jax
-from bvwc_jax.data import benchmarks
+from bvwc_jax import Encoder
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.pixels import Picture
-from bvwc_jax.data.splits import per_class_split
 from bvwc_jax.descriptors.grid import count_patches
+from bvwc_jax.descriptors.hog import Hog
+from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.numerics import map_tiles, matmul
-from bvwc_jax.pipeline import clustering, parallel
-from bvwc_jax.pipeline.describe import map_described
-from bvwc_jax.pipeline.encode import Encoder, encode
-from bvwc_jax.pipeline.model import encode_images
-from bvwc_jax.pipeline.sampling import draw
-from bvwc_jax.pipeline.scan import scan
-from bvwc_jax.pipeline.scoring import mean_class_accuracy
-from bvwc_jax.pipeline.stages import Stages
-from bvwc_jax.pipeline.vocabulary import VocabularyLearner
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.plan import describe_images
+from bvwc_jax.training import clustering
+from bvwc_jax.training.sampling import draw
 from experiments.timing import Contest, timed
 from third_party import faiss_peer, liblinear, peer_pipeline
 
@@ -50,12 +50,12 @@ def _in_parts(function: Callable[[Any], Any], rows: np.ndarray, size: int) -> li
 class Contests:
     """Builds each contest, and what it needs, when it is asked for."""
 
-    def __init__(self, root: str, stages: Stages) -> None:
-        dataset = benchmarks.read_benchmark("caltech101", root)
+    def __init__(self, root: str, workdir: str) -> None:
+        dataset = bvwc_jax.read_benchmark("caltech101", root)
         self.train, self.test = map(
-            dataset.select, per_class_split(dataset, [30], 50, _SEED)[30]
+            dataset.select, bvwc_jax.per_class_split(dataset, [30], 50, _SEED)[30]
         )
-        self._stages, self._config = stages, bvwc_jax.get_config()
+        self._workdir, self._config = workdir, bvwc_jax.get_config()
         chosen = np.random.default_rng(0).choice(len(dataset), _IMAGES, replace=False)
         self._pixels = [bvwc_jax.read_image(dataset.images[row]) for row in chosen]
         self._pictures = [Picture(pixels) for pixels in self._pixels]
@@ -78,21 +78,27 @@ class Contests:
             "split": self._split,
         }
 
-    @functools.cached_property
-    def _learner(self) -> VocabularyLearner:
-        hashes = scan(self.train.images, self._config).hashes
-        return VocabularyLearner(self.train, hashes, _SEED, self._stages)
-
     def _encoder(self, preset: str, **codebook: Any) -> Encoder:
-        return self._learner.learn(bvwc_jax.get_config(preset, {"codebook": codebook}))[
-            0
-        ]
+        config = bvwc_jax.get_config(preset, {"codebook": codebook})
+        return bvwc_jax.fit_encoder(
+            self.train, config=config, seed=_SEED, workdir=self._workdir
+        )
 
     @functools.cached_property
     def _descriptors(self) -> np.ndarray:
         """Of test images, so that no codebook has seen them."""
         pools = [np.arange(0, len(self.test), 4)]
-        return draw(self.test.images, pools, 200_000, self._config, 0)[0][0]
+        return draw(
+            self.test.images,
+            pools,
+            200_000,
+            least_per_image=self._config.codebook.samples_per_image,
+            descriptor=Hog(),
+            arrays=None,
+            framing=Framing(300, least_side=16),
+            runtime=Runtime(),
+            seed=0,
+        )[0][0]
 
     def _hog_operations(self) -> float:
         # A pixel takes two separable filters and 8 orientations. A cell's 12 taps, on
@@ -102,10 +108,9 @@ class Contests:
         )
 
     def _hog(self) -> Contest:
+        encoder = self._encoder("bvwc")
         return Contest(
-            lambda: _drain(
-                map_described(lambda x: x.patches, self._pictures, self._config)
-            ),
+            lambda: _drain(describe_images(self._pictures, encoder, Runtime())),
             lambda: _drain(
                 peer_pipeline.on_every_core(peer_pipeline.describe, self._pixels)
             ),
@@ -127,7 +132,7 @@ class Contests:
         )
         products = words.size + (0 if projection is None else projection.size)
         return Contest(
-            lambda: _drain(encode(self._pictures, encoder)),
+            lambda: _drain(bvwc_jax.stream_features(self._pictures, [encoder])),
             lambda: _drain(peer_pipeline.on_every_core(peer, self._pixels)),
             target,
             self._hog_operations() + 2 * self._patches * products,
@@ -146,13 +151,13 @@ class Contests:
             return map_tiles(lambda tile: matmul(words, tile.T).max(0), rows, 128)
 
         def quality(ours: Any, peer: Any) -> dict[str, Any]:
-            found = np.concatenate([part.distances for part in ours])
+            own = np.concatenate([part.distances for part in ours])
             wanted = np.concatenate([part[0] for part in peer])
             alone = [
                 timed(lambda: _in_parts(product, points, 2048))[0] for _ in range(6)
             ]
             return {
-                "largest_distance_difference": float(np.abs(found - wanted).max()),
+                "largest_distance_difference": float(np.abs(own - wanted).max()),
                 "product_alone_seconds": round(float(np.median(alone[1:])), 5),
             }
 
@@ -194,7 +199,7 @@ class Contests:
 
     def _svm(self) -> Contest:
         features, targets = (
-            encode_images(self.train.images, self._encoder("bvwc")),
+            self._encoder("bvwc").encode(self.train.images),
             self.train.targets,
         )
 
@@ -266,13 +271,9 @@ class Contests:
         points = self._descriptors[:_QUERIES]
 
         def recall(ours: Any, flat: Any) -> dict[str, Any]:
-            found, wanted = (
-                np.concatenate([x.indices for x in r]) for r in (ours, flat)
-            )
+            own, wanted = (np.concatenate([x.indices for x in r]) for r in (ours, flat))
             return {
-                "recall": float(
-                    np.mean(np.any(wanted[:, :, None] == found[:, None], 2))
-                )
+                "recall": float(np.mean(np.any(wanted[:, :, None] == own[:, None], 2)))
             }
 
         return Contest(
@@ -290,6 +291,10 @@ class Contests:
 
     def _split(self) -> Contest:
         train, test = self.train, self.test
+
+        def accuracy(scores: np.ndarray) -> float:
+            return bvwc_jax.compute_metrics(scores, test)["mean_class_accuracy"]
+
         return Contest(
             lambda: bvwc_jax.fit(train, seed=_SEED).scores(test.images),
             lambda: peer_pipeline.bvwc_scores(
@@ -302,7 +307,7 @@ class Contests:
             3,
             long=True,
             quality=lambda ours, peer: {
-                "accuracy": mean_class_accuracy(ours, test.targets),
-                "peer_accuracy": mean_class_accuracy(peer, test.targets),
+                "accuracy": accuracy(ours),
+                "peer_accuracy": accuracy(peer),
             },
         )

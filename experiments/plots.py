@@ -8,8 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from bvwc_jax.configs.presets import PRESETS
-from bvwc_jax.errors import InputError
+from bvwc_jax import InputError
 from experiments.configs.llc_figures import BASE, FIGURES
 from experiments.tables import CONTESTS, Results, scores_by_size
 
@@ -25,6 +24,17 @@ _PAPER_ROWS = {
     "VQ": "vq",
     "SC": "scspm",
 }
+PRESETS: tuple[str, ...] = (
+    "bvwc",
+    "lsac",
+    "lsac_bilevel",
+    "llc",
+    "llc2010",
+    "vq",
+    "scspm",
+    "spm_kernel",
+)
+PRESETS += ("vlad", "fisher", "fast", "accurate")
 PRESET_RESULTS = [name for names in _PANELS.values() for name in names]
 
 

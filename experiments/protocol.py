@@ -3,64 +3,20 @@
 import itertools
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.classifiers import dual, kernels
-from bvwc_jax.data import benchmarks, voc
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.splits import per_class_split
-from bvwc_jax.pipeline import scoring
-from bvwc_jax.pipeline.classifier import Classifier, svm_diagnostics
-from bvwc_jax.pipeline.encode import Encoder, encode_with_each
-from bvwc_jax.pipeline.features import aligned_zeros
-from bvwc_jax.pipeline.fit import fit
-from bvwc_jax.pipeline.scan import scan
-from bvwc_jax.pipeline.stages import Stages, fingerprint
-from bvwc_jax.pipeline.vocabulary import VocabularyLearner
-from bvwc_jax.progress import log
-from experiments import machine
+import bvwc_jax
+from bvwc_jax import Dataset, Encoder
+from experiments import log, machine
+from experiments.datasets import Split
 
 _SCORING_BATCH = 128
-
-# For each training size, the rows that train and those that test.
-Split = dict[int, tuple[np.ndarray, np.ndarray]]
-
-
-class Benchmark(NamedTuple):
-    """All images of a data set, and its official split if it has one."""
-
-    dataset: Dataset
-    official: Split | None
-
-    @classmethod
-    def read(cls, config: ConfigDict, root: str) -> "Benchmark":
-        """Reads the data set that an experiment names."""
-        if config.dataset != "voc2007":
-            found = benchmarks.read_benchmark(
-                config.dataset, root, clutter=config.clutter
-            )
-            return cls(found, None)
-        train, test = voc.read_voc(root, "trainval"), voc.read_voc(root, "test")
-        targets = np.concatenate([train.targets, test.targets])
-        both = Dataset([*train.images, *test.images], train.classes, targets)
-        rows = np.arange(len(both))
-        return cls(both, {len(train): (rows[: len(train)], rows[len(train) :])})
-
-    def split(self, config: ConfigDict, seed: int) -> Split:
-        """The split of this seed, the smallest training size first."""
-        if self.official:
-            return self.official
-        sizes, within = sorted(config.train_sizes), config.validate_within
-        if not within:
-            return per_class_split(self.dataset, sizes, config.max_test, seed)
-        split = per_class_split(self.dataset, [*sizes, within], 0, seed)
-        return {
-            n: (split[n][0], np.setdiff1d(split[within][0], split[n][0])) for n in sizes
-        }
+# The features of a pass are in memory, so their solver need not stream them.
+_IN_MEMORY = {"runtime.memory_gb": 1e6}
 
 
 def learn_encoders(
@@ -68,13 +24,14 @@ def learn_encoders(
     split: Split,
     pipelines: Mapping[str, ConfigDict],
     seed: int,
-    stages: Stages,
-) -> dict[str, tuple[Encoder, dict[str, Any]]]:
+    workdir: Path,
+) -> dict[str, Encoder]:
     """Learns from the smallest training set, which no size tests on."""
     smallest = dataset.select(split[min(split)][0])
-    hashes = scan(smallest.images, next(iter(pipelines.values()))).hashes
-    learner = VocabularyLearner(smallest, hashes, seed, stages)
-    return {name: learner.learn(pipeline) for name, pipeline in pipelines.items()}
+    return {
+        name: bvwc_jax.fit_encoder(smallest, config=config, seed=seed, workdir=workdir)
+        for name, config in pipelines.items()
+    }
 
 
 def run_split(
@@ -82,13 +39,16 @@ def run_split(
     split: Split,
     pipelines: Mapping[str, ConfigDict],
     seed: int,
-    stages: Stages,
+    workdir: Path,
     memory_gb: float,
 ) -> Iterator[dict[str, dict[str, Any]]]:
     """Yields results by method, for as many methods at a time as fit in memory."""
     shared = {name: x for name, x in pipelines.items() if _can_share(x)}
-    if shared:
-        yield from _run_shared(dataset, split, shared, seed, stages, memory_gb)
+    encoders = learn_encoders(dataset, split, shared, seed, workdir)
+    for names in _passes(encoders, memory_gb * 1e9 / 4 / len(split[max(split)][0])):
+        log.info("Split %d: %s", seed, ", ".join(names))
+        results = _run_pass(dataset, split, [encoders[name] for name in names])
+        yield dict(zip(names, results, strict=True))
     for name, pipeline in pipelines.items():
         if name not in shared:
             log.info("Split %d: %s", seed, name)
@@ -96,7 +56,7 @@ def run_split(
 
 
 def _can_share(config: ConfigDict) -> bool:
-    """Whether one encoder and one Gram matrix serve every training size."""
+    """Whether one encoder serves every training size."""
     choose, classifier = config.choose, config.classifier
     return not (
         choose.positions
@@ -112,36 +72,16 @@ def _run_alone(
     dataset: Dataset, split: Split, config: ConfigDict, seed: int
 ) -> dict[str, Any]:
     """Trains and scores as a user would, from the files, for each size."""
-    started = time.perf_counter()
-    scores = np.zeros((len(dataset), len(split), len(dataset.classes)))
-    for index, (train, test) in enumerate(split.values()):
-        model = fit(dataset.select(train), config=config, seed=seed)
-        scores[test, index] = model.scores(dataset.select(test).images)
+    started, scores = time.perf_counter(), []
+    for train, test in split.values():
+        model = bvwc_jax.fit(dataset.select(train), config=config, seed=seed)
+        scores.append(model.scores(dataset.select(test).images))
     return {
-        **_score(dataset, split, scores.reshape(len(dataset), -1)),
+        **_score(dataset, split, scores),
         "diagnostics": model.diagnostics,
         "seconds": round(time.perf_counter() - started),
         "peak_gb": machine.peak_gigabytes(),
     }
-
-
-def _run_shared(
-    dataset: Dataset,
-    split: Split,
-    pipelines: Mapping[str, ConfigDict],
-    seed: int,
-    stages: Stages,
-    memory_gb: float,
-) -> Iterator[dict[str, dict[str, Any]]]:
-    learned = learn_encoders(dataset, split, pipelines, seed, stages)
-    encoders = {name: encoder for name, (encoder, _) in learned.items()}
-    for names in _passes(encoders, memory_gb * 1e9 / 4 / len(split[max(split)][0])):
-        log.info("Split %d: %s", seed, ", ".join(names))
-        results = _run_pass(dataset, split, [encoders[name] for name in names])
-        yield {
-            name: {**result, "diagnostics": learned[name][1]}
-            for name, result in zip(names, results, strict=True)
-        }
 
 
 def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[str]]:
@@ -149,14 +89,11 @@ def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[st
     passes: list[list[str]] = []
 
     def pixels(name: str) -> str:
-        return fingerprint(
-            encoders[name].config.image, encoders[name].config.descriptor
-        )
+        return str([encoders[name].config.image, encoders[name].config.descriptor])
 
-    def order(name: str) -> tuple[str, str]:
-        return pixels(name), fingerprint(encoders[name].vocabulary.words)
-
-    for name in sorted(encoders, key=order):
+    for name in sorted(
+        encoders, key=lambda n: (pixels(n), encoders[n].vocabulary.words.tobytes())
+    ):
         last = passes[-1] if passes else []
         width = sum(encoders[other].width for other in [*last, name])
         if last and pixels(last[0]) == pixels(name) and width <= total_width:
@@ -169,86 +106,71 @@ def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[st
 def _run_pass(
     dataset: Dataset, split: Split, encoders: list[Encoder]
 ) -> list[dict[str, Any]]:
-    # Each training set is a prefix of this order, so one Gram matrix serves all.
+    """Encodes each image once, for all these methods and every training size."""
+    # Each training set is a prefix of this order.
     train = list(dict.fromkeys(np.concatenate([rows for rows, _ in split.values()])))
     rest = np.setdiff1d(np.concatenate([rows for _, rows in split.values()]), train)
-    features = [aligned_zeros(len(train), encoder.width) for encoder in encoders]
-    for row, found in enumerate(
-        encode_with_each(dataset.select(train).images, encoders)
+    matrices = [np.empty((len(train), each.width), np.float32) for each in encoders]
+    for row, features in enumerate(
+        bvwc_jax.stream_features(dataset.select(train).images, encoders)
     ):
-        for matrix, feature in zip(features, found, strict=True):
+        for matrix, feature in zip(matrices, features, strict=True):
             matrix[row] = feature
 
-    lengths = [len(rows) for rows, _ in split.values()]
-    scores = np.zeros((len(encoders), len(dataset), len(split) * len(dataset.classes)))
-    classifiers, fits = [], []
-    for index, encoder in enumerate(encoders):
-        classifier, scores[index, train], svms = _fit_each_size(
-            features.pop(0), dataset.targets[train], lengths, encoder.config.classifier
+    scores = np.zeros((len(encoders), len(split), *dataset.targets.shape), np.float32)
+    fitted = []
+    for encoder, own in zip(encoders, scores, strict=True):
+        matrix, config = (
+            matrices.pop(0),
+            bvwc_jax.get_config(encoder.config, _IN_MEMORY),
         )
-        classifiers.append(classifier)
-        fits.append(svms)
+        fitted.append(
+            [
+                bvwc_jax.fit_classifier(
+                    matrix[: len(rows)],
+                    dataset.select(train[: len(rows)]),
+                    config=config,
+                )
+                for rows, _ in split.values()
+            ]
+        )
+        # The larger training sets hold test images of the smaller ones.
+        for index, each in enumerate(fitted[-1][:-1]):
+            own[index, train] = each.scores(matrix)
 
-    stream = encode_with_each(dataset.select(rest).images, encoders)
+    stream = bvwc_jax.stream_features(dataset.select(rest).images, encoders)
     for start in range(0, len(rest), _SCORING_BATCH):
-        batches = zip(*itertools.islice(stream, _SCORING_BATCH), strict=True)
-        for index, batch in enumerate(batches):
-            scores[index, rest[start : start + _SCORING_BATCH]] = classifiers[
-                index
-            ].scores(np.stack(batch), encoders[index].config.classifier.kernel)
+        batches = map(
+            np.stack, zip(*itertools.islice(stream, _SCORING_BATCH), strict=True)
+        )
+        for own, by_size, batch in zip(scores, fitted, batches, strict=True):
+            own[:, rest[start : start + _SCORING_BATCH]] = [
+                x.scores(batch) for x in by_size
+            ]
     return [
         {
-            **_score(dataset, split, found),
-            "svm": dict(zip(map(str, split), svms, strict=True)),
+            **_score(
+                dataset,
+                split,
+                [x[test] for x, (_, test) in zip(own, split.values(), strict=True)],
+            ),
+            "svm": {str(n): x.diagnostics for n, x in zip(split, by_size, strict=True)},
+            "diagnostics": encoder.diagnostics,
         }
-        for found, svms in zip(scores, fits, strict=True)
+        for encoder, own, by_size in zip(encoders, scores, fitted, strict=True)
     ]
 
 
-def _fit_each_size(
-    features: np.ndarray, targets: np.ndarray, lengths: list[int], settings: ConfigDict
-) -> tuple[Classifier, np.ndarray, list[dict[str, Any]]]:
-    """All sizes' SVMs side by side, their scores of `features`, and diagnostics."""
-    on_device = jax.device_put(features)
-    gram = np.asarray(kernels.gram_matrix(on_device, kernel=settings.kernel))
-    svms = [
-        dual.fit_kernel_svm(
-            gram[:length, :length],
-            targets[:length],
-            c=settings.c,
-            tolerance=settings.tolerance,
-            max_iterations=settings.max_iterations,
-        )
-        for length in lengths
-    ]
-    coefficients = np.hstack(
-        [
-            np.pad(svm.weights, ((0, len(gram) - len(svm.weights)), (0, 0)))
-            for svm in svms
-        ]
-    )
-    bias = np.hstack([svm.bias for svm in svms])
-    if settings.kernel == "linear":
-        classifier = Classifier(dual.primal_weights(on_device, coefficients), bias)
-    else:
-        classifier = Classifier(coefficients, bias, on_device)
-    return (
-        classifier,
-        gram @ coefficients + bias,
-        [svm_diagnostics(svm) for svm in svms],
-    )
-
-
-def _score(dataset: Dataset, split: Split, scores: np.ndarray) -> dict[str, Any]:
+def _score(dataset: Dataset, split: Split, scores: list[np.ndarray]) -> dict[str, Any]:
     result: dict[str, Any] = {"scores": {}}
-    for size, part in zip(split, np.hsplit(scores, len(split)), strict=True):
-        test = split[size][1]
-        found, targets = part[test], dataset.targets[test]
-        score = scoring.headline(found, targets, dataset.multilabel)
+    for (size, (_, test)), part in zip(split.items(), scores, strict=True):
+        metrics = bvwc_jax.compute_metrics(part, dataset.select(test))
+        score = metrics.get("mean_average_precision") or metrics["mean_class_accuracy"]
         result["scores"][str(size)] = round(100 * score, 4)
-        if dataset.multilabel:
+        if "mean_average_precision" in metrics:
             result["average_precision"] = {
-                name: 100 * scoring.average_precision(found[:, c], targets[:, c])
-                for c, name in enumerate(dataset.classes)
+                row["class"]: 100 * row["average_precision"]
+                for row in metrics["per_class"]
+                if row["images"]
             }
     return result

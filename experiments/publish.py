@@ -10,8 +10,8 @@ from typing import Any
 
 from absl import flags
 
-from bvwc_jax.cli import common
-from bvwc_jax.files import write_text
+from bvwc_jax import mains
+from bvwc_jax.mains import write_text
 from experiments import claims, plots, tables
 
 ROOT = Path(__file__).parent.parent
@@ -41,7 +41,7 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
         return makers.get(name, tables.accuracy_table)(results[name])
 
     return _BLOCK.sub(
-        lambda found: f"{found[1]}\n{table(found[2])}\n\n{found[3]}", page
+        lambda block: f"{block[1]}\n{table(block[2])}\n\n{block[3]}", page
     )
 
 
@@ -57,7 +57,7 @@ def draw(results: dict[str, Any], folder: Path) -> None:
         plots.presets(results, folder / "presets.png")
 
 
-def main(_: common.Arguments) -> None:
+def main(_: mains.Arguments) -> None:
     """Rewrites the pages and the plots."""
     results, docs = read_all(), ROOT / "docs"
     for path in docs.glob("*.md"):
@@ -66,4 +66,4 @@ def main(_: common.Arguments) -> None:
 
 
 if __name__ == "__main__":
-    common.run(main, flags.FlagValues(), __doc__)
+    mains.run(main, flags.FlagValues(), __doc__)

@@ -1,17 +1,16 @@
 """An experiment's results.json, which is also what lets it resume."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import flatten, get_config
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import check_writable
-from bvwc_jax.pipeline.stages import fingerprint
+from bvwc_jax import Dataset, InputError, get_config
+from bvwc_jax.mains import check_writable, flatten_config
 
 Results = dict[str, Any]
 
@@ -21,12 +20,13 @@ def open_results(
     config: ConfigDict,
     pipelines: Mapping[str, ConfigDict],
     dataset: Dataset,
+    papers_data: bool,
 ) -> Results:
     """The results so far. Fails if they came from other settings or other data."""
     check_writable(path)
     protocol = {k: v for k, v in config.items() if k not in ("methods", "splits")}
     sizes = [Path(str(image)).stat().st_size for image in dataset.images]
-    protocol["data"] = fingerprint(dataset.classes, dataset.targets, sizes)
+    protocol["data"] = data_hash(dataset, sizes)
     protocol = json.loads(json.dumps(protocol))
     results = (
         read_results(path) if path.exists() else {"protocol": protocol, "methods": {}}
@@ -36,10 +36,28 @@ def open_results(
         pipeline = pipelines[method.name]
         entry = results["methods"].setdefault(method.name, {"splits": {}})
         if entry["splits"]:
-            _require_same(path, flatten(get_config(entry["config"])), flatten(pipeline))
+            _require_same(
+                path,
+                flatten_config(get_config(entry["config"])),
+                flatten_config(pipeline),
+            )
         entry["config"] = pipeline.to_dict()
-        entry["paper"] = {str(size): score for size, score in method.paper.items()}
+        paper = method.paper if papers_data else {}
+        entry["paper"] = {str(size): score for size, score in paper.items()}
     return results
+
+
+def data_hash(dataset: Dataset, sizes: list[int]) -> str:
+    """Tells data sets apart. Results files store it, so it must never change."""
+    targets = np.ascontiguousarray(dataset.targets)
+    labels = [targets.shape, hashlib.sha256(targets.data).hexdigest()]
+    parts = [
+        dataset.classes,
+        labels,
+        sizes,
+        *([dataset.groups] if dataset.groups else []),
+    ]
+    return hashlib.sha256(json.dumps([1, parts]).encode()).hexdigest()[:24]
 
 
 def read_results(path: Path) -> Results:

@@ -18,12 +18,11 @@ from typing import Any
 import numpy as np
 from absl import flags
 from PIL import Image
+from tqdm import tqdm
 
 import bvwc_jax
-from bvwc_jax.cli import common
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import as_path, write_json
-from bvwc_jax.progress import progress
+from bvwc_jax import InputError, mains
+from bvwc_jax.mains import write_json
 from experiments import machine, tables
 
 FLAGS = flags.FlagValues()
@@ -52,9 +51,7 @@ def _write_images(
     if not folder.exists():
         staging = folder.with_suffix(".partial")
         images = read("images-idx3", 16).reshape(-1, 28, 28)
-        for index, label in enumerate(
-            progress(read("labels-idx1", 8)[:limit], "Writing")
-        ):
+        for index, label in enumerate(tqdm(read("labels-idx1", 8)[:limit], "Writing")):
             (staging / str(label)).mkdir(parents=True, exist_ok=True)
             Image.fromarray(images[index]).save(staging / str(label) / f"{index}.png")
         staging.rename(folder)
@@ -73,9 +70,9 @@ def _measure(*arguments: object) -> dict[str, Any]:
     return {"seconds": seconds, "peak_gb": machine.peak_gigabytes(usage)}
 
 
-def main(_: common.Arguments) -> None:
+def main(_: mains.Arguments) -> None:
     """Runs and records."""
-    data, workdir = map(as_path, common.require(_DATA, _WORKDIR))
+    data, workdir = (Path(x).expanduser() for x in mains.require(_DATA, _WORKDIR))
     path, model = workdir / "scale.json", workdir / "model.npz"
     results = json.loads(path.read_text("utf-8")) if path.exists() else {"runs": {}}
     runs = results["runs"]
@@ -117,4 +114,4 @@ def main(_: common.Arguments) -> None:
 
 
 if __name__ == "__main__":
-    common.run(main, FLAGS, __doc__)
+    mains.run(main, FLAGS, __doc__)

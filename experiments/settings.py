@@ -6,8 +6,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import convert, get_config, run_config_file
-from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax import InputError, get_config
+from bvwc_jax.mains import convert_setting, run_config_file, suggestion
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +33,8 @@ def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDi
     """An experiment's config. The keys below can be set, here or by flags."""
     config = ConfigDict(
         {
+            # caltech101, caltech256, scenes15, voc2007, or "own" for any labelled
+            # folder or manifest.
             "dataset": dataset,
             "methods": tuple(methods),
             # Training images per class. VOC has fixed lists, and ignores this.
@@ -54,7 +56,7 @@ def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDi
 
 
 def load_experiment(
-    path: str, overrides: Mapping[str, str]
+    path: str, overrides: Mapping[str, Any]
 ) -> tuple[ConfigDict, dict[str, ConfigDict]]:
     """The experiment, and each method's pipeline config by name.
 
@@ -68,7 +70,7 @@ def load_experiment(
     for key in overrides.keys() - shared.keys():
         if key not in known:
             raise InputError(f"Unknown config key {key}. {suggestion(key, known)}")
-        config[key] = convert(key, overrides[key], type(config[key]))
+        config[key] = convert_setting(key, overrides[key], type(config[key]))
     sizes = config.train_sizes
     if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
         raise InputError(f"train_sizes must be whole numbers above 0, not {sizes}.")

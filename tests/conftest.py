@@ -9,13 +9,18 @@ import pytest
 
 import bvwc_jax
 from bvwc_jax.cli.main import main
+from bvwc_jax.configs.sections import KINDS
 from bvwc_jax.data import synthetic
 from tests.helpers import small_config
 
-# Compiling is most of the suite's time, and XLA's older code generator halves it.
-# Later versions may drop the flag, and XLA aborts on one that it does not know.
+FAST_COMPILES = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_optimization_level=0"
+)
+# Compiling is most of the suite's time, and these flags more than halve it.
+# Later versions may drop them, and XLA aborts on one that it does not know.
 if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("XLA_FLAGS", FAST_COMPILES)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,6 +42,15 @@ def library_logging():
     log = logging.getLogger("bvwc_jax")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.INFO)
+
+
+@pytest.fixture(autouse=True)
+def own_stages_are_forgotten():
+    before = {kind: dict(kind.registry) for kind in KINDS}
+    yield
+    for kind, registry in before.items():
+        kind.registry.clear()
+        kind.registry.update(registry)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Small inputs that many tests share."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import bvwc_jax
 from bvwc_jax.data import synthetic
 
 ROOT = Path(__file__).parent.parent
+RELEASED = ROOT / "tests" / "released" / "v1"
 SHARED = ROOT.parent / "shared"
 
 needs_shared = pytest.mark.skipif(
@@ -41,6 +43,23 @@ def small_accurate():
         for name in bvwc_jax.get_config("accurate").channels
     }
     return bvwc_jax.get_config("accurate", {**SMALL, **sizes, "image.min_side": 0})
+
+
+def reconfigured(model, changes):
+    """The same arrays under other settings."""
+    config = bvwc_jax.get_config(model.config, changes)
+    return dataclasses.replace(model, config=config)
+
+
+def released(name):
+    """A small model that format version 1 stored: tests/released/record.py."""
+    return bvwc_jax.load(RELEASED / f"{name}.npz")
+
+
+def released_images():
+    """One RGB image of each class that those models know."""
+    with np.load(RELEASED / "images.npz") as stored:
+        return list(stored.values())
 
 
 def textures(per_class, seed, kinds=("dots", "rings", "stripes")):

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 
 import nbclient
 import nbformat
@@ -10,8 +11,10 @@ import pytest
 from PIL import Image
 
 import bvwc_jax
-from bvwc_jax.configs.loading import convert, flatten
-from bvwc_jax.configs.presets import DEFAULTS, PRESETS
+import bvwc_jax.mains
+from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.sections import defaults
+from bvwc_jax.configs.values import convert, flatten
 from experiments import claims, publish
 from tests.helpers import ROOT, SMALL, small_accurate
 
@@ -31,10 +34,9 @@ def blocks(name):
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name)])
 def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(PRESETS, "accurate", small_accurate())
-    for key, value in SMALL.items():
-        section, setting = key.split(".")
-        monkeypatch.setitem(DEFAULTS[section], setting, value)
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    for preset, values in (PRESETS | {"accurate": small_accurate()}).items():
+        monkeypatch.setitem(PRESETS, preset, flatten(values) | SMALL)
     shutil.copytree(data / "train", "photos")
     shutil.copytree(data / "test", "held_out")
     (tmp_path / "new").mkdir()
@@ -44,6 +46,9 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
     (tmp_path / "manifest.csv").write_text("\n".join(["path,label", *rows]))
     namespace = {}
     for language, code in blocks(name):
+        if file := re.match(r"# (\w+)\.py\n", code):
+            (tmp_path / f"{file[1]}.py").write_text(code)
+            continue
         if language == "python":
             exec(code, namespace)
             continue
@@ -56,7 +61,7 @@ def test_the_notebook_runs_and_draws_each_stage():
     notebook = nbformat.read(ROOT / "docs" / "walkthrough.ipynb", 4)
     nbclient.execute(notebook, cwd=ROOT)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 7
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 8
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -66,12 +71,14 @@ def test_ci_runs_the_readmes_test_command():
 
 def test_every_public_name_preset_and_default_is_documented():
     assert [
-        n for n in bvwc_jax.__all__ if not re.search(rf"`{n}\b", text("api.md"))
+        n
+        for n in [*bvwc_jax.__all__, *bvwc_jax.mains.__all__]
+        if not re.search(rf"`{n}\b", text("api.md"))
     ] == []
-    page, defaults = text("configuration.md"), flatten(DEFAULTS)
+    page, known = text("configuration.md"), defaults()
     assert all(f"| `{name}`" in page for name in PRESETS)
     listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| ([^|]*?) ?\|", page, re.MULTILINE))
-    assert {k: convert(k, v, type(defaults[k])) for k, v in listed.items()} == defaults
+    assert {k: convert(k, v, type(known[k])) for k, v in listed.items()} == known
 
 
 @pytest.mark.parametrize("name", PAGES)

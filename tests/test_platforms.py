@@ -1,6 +1,5 @@
-"""The core lowers for accelerators, at full precision, and keeps to its layer."""
+"""The core lowers for accelerators, at full precision, with the same answers."""
 
-import ast
 import functools
 import re
 
@@ -9,9 +8,9 @@ import numpy as np
 import pytest
 
 import bvwc_jax as bv
-from bvwc_jax.coding import CODERS
-from tests.helpers import ROOT, run_python
+from tests.helpers import released, released_images, run_python, unit_rows
 
+CODERS = ("llc", "llc_exact", "posteriors", "soft_assignment", "sparse_code", "vq")
 KEY = np.zeros(2, np.uint32)
 POINTS, WORDS = np.ones((64, 128), np.float32), np.ones((32, 128), np.float32)
 TARGETS = np.ones((64, 3), np.float32)
@@ -48,7 +47,7 @@ def vlad(image, words):
 CORE = {
     "fisher": (fisher, np.ones((40, 40, 3), np.float32), WORDS),
     "vlad": (vlad, np.ones((40, 40), np.float32), WORDS),
-    **{name: (coder, POINTS, WORDS) for name, coder in CODERS.items()},
+    **{name: (getattr(bv, name), POINTS, WORDS) for name in CODERS},
     "encode": (jax.vmap(encode, (0, None)), np.ones((2, 40, 40), np.float32), WORDS),
     "hierarchical": (
         functools.partial(bv.nearest_words_hierarchical, k=3),
@@ -60,9 +59,16 @@ CORE = {
     "projection": (project, POINTS, WORDS),
     "online": (bv.optimize_codebook, POINTS, WORDS),
     "dictionary": (bv.learn_dictionary, KEY, POINTS, WORDS),
+    "gram": (lambda x: bv.kernel_matrix(x, x), POINTS),
     "dual": (bv.fit_svm_dual, POINTS, TARGETS),
     "primal": (bv.fit_svm_primal, POINTS, TARGETS),
 }
+
+
+def assert_full_precision(text):
+    products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
+    assert products
+    assert [line for line in products if line.count("HIGHEST") != 2] == []
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -70,31 +76,41 @@ CORE = {
 def test_lowers_with_every_product_at_full_precision(name, platform):
     function, *arguments = CORE[name]
     lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
-    products = re.findall(r"stablehlo\.(?:dot|convolution).*", lowered.as_text())
-    assert products
-    assert [line for line in products if "HIGHEST" not in line] == []
+    assert_full_precision(lowered.as_text())
 
 
-def test_imports_point_upward():
-    layers = ["configs", "data", "pipeline", "evaluation", "cli"]
-    host = ["errors", "files", "progress", "absl", "logging", "ml_collections", "PIL"]
-    for path in (ROOT / "bvwc_jax").rglob("*.py"):
-        own = path.relative_to(ROOT / "bvwc_jax").parts[0].removesuffix(".py")
-        if own in ("__main__", "sklearn"):
-            continue
-        banned = layers[layers.index(own) + 1 :] if own in layers else layers
-        banned = banned if own in layers + host else banned + host
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                module = getattr(node, "module", None) or node.names[0].name
-                assert module.removeprefix("bvwc_jax.").split(".")[0] not in banned, (
-                    path
-                )
+@pytest.mark.parametrize("name", ["bvwc", "chi_square", "channels_v1"])
+def test_a_whole_model_lowers_by_the_accelerators_branches(name):
+    model = released(name)
+    traced = jax.jit(model).trace(np.ones((40, 40, 3), np.float32))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert_full_precision(text)
+    assert "top_k" in text.lower().replace("topk", "top_k")
+
+
+def test_the_accelerators_branches_give_the_same_answers(monkeypatch):
+    def exact(points):
+        return bv.llc_exact(points, unit_rows(1, 30, 12)).dense(30)
+
+    model, image = released("bvwc"), released_images()[0][:67, :61]
+    wanted, taken = (model.scores(image)[0], exact(unit_rows(0, 40, 12))[:21]), []
+
+    def default_branch(*arguments, cpu, default):
+        taken.append(default)
+        return default(*arguments)
+
+    # Shapes that nothing else compiles, so that no earlier trace is reused.
+    monkeypatch.setattr(jax.lax, "platform_dependent", default_branch)
+    np.testing.assert_allclose(model(image), wanted[0], atol=1e-3)
+    np.testing.assert_allclose(exact(unit_rows(0, 40, 12)[:21]), wanted[1], atol=2e-4)
+    assert len(taken) == 3  # The grid, the search and exact LLC.
 
 
 def test_importing_changes_no_jax_setting():
     script = (
-        "import jax; before = dict(jax.config.values); from bvwc_jax import *;"
+        "import jax; before = dict(jax.config.values); import bvwc_jax, pkgutil;"
+        "[__import__(x.name) for x in pkgutil.walk_packages(bvwc_jax.__path__, "
+        "'bvwc_jax.')];"
         "print([k for k, v in before.items() if jax.config.values[k] != v])"
     )
     assert run_python("-c", script).strip() == "[]"

@@ -70,6 +70,9 @@ def fit_kernel_svm(
       c: Weight of the loss.
       tolerance: Relative duality gap at which to stop.
       max_iterations: Most steps.
+
+    Returns:
+      An `Svm` with [n, classes] weights.
     """
     chex.assert_rank(targets, 2)
     chex.assert_shape(gram, (len(targets), len(targets)))
@@ -164,7 +167,10 @@ def fit_svm_dual(
     tolerance: Scalar = 1e-4,
     max_iterations: int = 2000,
 ) -> Svm:
-    """The linear SVM on [n, d] features, by `fit_kernel_svm`. For n up to thousands."""
+    """Returns the linear `Svm` of [n, d] features, for n up to thousands.
+
+    The other arguments are as in `fit_kernel_svm`.
+    """
     svm = fit_kernel_svm(
         gram_matrix(features),
         targets,

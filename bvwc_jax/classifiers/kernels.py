@@ -1,22 +1,29 @@
 """Kernels between pooled features."""
 
 import functools
+from collections.abc import Callable
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.numerics import TINY, as_float, einsum, map_tiles
+from bvwc_jax.numerics import as_float, einsum, map_tiles
 
-KERNELS = ("linear", "intersection", "chi_square")
+LINEAR = "linear"
+# What one element adds to each nonlinear kernel.
+ADDITIVE: dict[str, Callable[[Array, Array], Array]] = {
+    "intersection": jnp.minimum,
+    "chi_square": lambda x, y: 2 * x * y / (x + y + 1e-18),
+}
+KERNELS = (LINEAR, *ADDITIVE)
 
 _GRAM_BLOCK = 512
 
 
 @functools.partial(jax.jit, static_argnames="kernel")
 def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array:
-    """The [n, m] kernel values between [n, d] and [m, d] features.
+    """Returns the [n, m] kernel values between [n, d] and [m, d] features.
 
     "intersection" is Σ min(x, y) and "chi_square" is Σ 2xy / (x + y). Both are
     for features that are not negative.
@@ -26,14 +33,12 @@ def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array
     if kernel not in KERNELS:
         raise ValueError(f"kernel must be one of {KERNELS}: {kernel!r}")
     left, right = as_float(left), as_float(right)
-    if kernel == "linear":
+    if kernel == LINEAR:
         return einsum("nd,md->nm", left, right)
 
     def against(others: Array) -> Array:
         def row(feature: Array) -> Array:
-            if kernel == "intersection":
-                return jnp.minimum(feature, others).sum(1)
-            return jnp.sum(2 * feature * others / (feature + others + TINY), 1)
+            return ADDITIVE[kernel](feature, others).sum(1)
 
         return lax.map(row, left).T
 

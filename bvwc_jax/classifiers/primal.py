@@ -122,7 +122,7 @@ def fit_svm_primal(
     tolerance: Scalar = 1e-4,
     max_iterations: int = 2000,
 ) -> Svm:
-    """The linear SVM on [n, d] features. Arguments as in `fit_kernel_svm`."""
+    """Returns the linear `Svm` of [n, d] features. The rest is as `fit_kernel_svm`."""
     chex.assert_rank([features, targets], 2)
     chex.assert_equal_shape_prefix([features, targets], 1)
     features, targets = as_float(features), as_float(targets)

@@ -8,22 +8,23 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import tqdm
 from absl import app, flags
 from PIL import Image
 
+from bvwc_jax.configs.values import BARE
 from bvwc_jax.errors import InputError, suggestion
 from bvwc_jax.progress import log
 
 
 class Arguments(NamedTuple):
-    """What the command line holds besides flags."""
+    """The command line's `paths`, and its `--config.KEY` flags as `overrides`."""
 
     paths: list[str]
-    overrides: dict[str, str]
+    overrides: dict[str, Any]
 
 
 class _AboveBars(logging.Handler):
@@ -77,7 +78,7 @@ def run(
 
 
 def require(*holders: flags.FlagHolder[str | None]) -> list[str]:
-    """The values of flags that must be given."""
+    """Returns the values of flags that must be given."""
     if missing := [f"--{holder.name}" for holder in holders if not holder.value]:
         raise InputError(f"Missing {' and '.join(missing)}. See --help.")
     return [str(holder.value) for holder in holders]
@@ -93,17 +94,24 @@ def _flag_help(values: flags.FlagValues) -> str:
 
 
 def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
-    plain, overrides = ["bvwc"], {}
+    plain, overrides = ["bvwc"], dict[str, Any]()
     while words:
         word = words.pop(0)
-        if word.startswith("--config.") and "config" in values:
-            key, equals, value = word.removeprefix("--config.").partition("=")
-            if not equals:
-                value = words.pop(0) if words and words[0][:2] != "--" else "true"
-            overrides[key] = value
-        elif word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            plain.append(f"--{name.replace('-', '_')}{equals}{value}")
+        name, equals, value = word.partition("=")
+        value_follows = not equals and words and not words[0].startswith("--")
+        if word == "--":
+            plain, words = [*plain, word, *words], []
+        elif name.startswith("--config.") and "config" in values:
+            stated = value if equals else words.pop(0) if value_follows else BARE
+            overrides[name.removeprefix("--config.")] = stated
+        elif name.startswith("--noconfig.") and "config" in values and not equals:
+            overrides[name.removeprefix("--noconfig.")] = "false"
+        elif name.startswith("--"):
+            name = name[2:].replace("-", "_")
+            # absl would take the next flag for the value.
+            if name in values and not (equals or value_follows or values[name].boolean):
+                raise InputError(f"--{name} needs a value. See --help.")
+            plain.append(f"--{name}{equals}{value}")
         else:
             plain.append(word)
     values.unparse_flags()

@@ -6,6 +6,7 @@ Folds are stratified. A manifest's groups, and copies of an image, stay in one f
 """
 
 import dataclasses
+import re
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,10 @@ _SKIP = common.skip_flag(FLAGS)
 def main(arguments: common.Arguments) -> None:
     """Cross-validates."""
     (data,) = common.require(_DATA)
-    names = [name.strip() for value in _CONFIGS.value for name in value.split(",")]
+    # A file's argument may hold commas, so it runs to the end of its flag.
+    names = [
+        n.strip() for x in _CONFIGS.value for n in re.findall(r"[^,]*\.py:.*|[^,]+", x)
+    ]
     configs = {name: get_config(name, arguments.overrides) for name in names if name}
     if not configs:
         raise InputError("--config names no preset.")

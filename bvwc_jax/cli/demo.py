@@ -16,8 +16,8 @@ from bvwc_jax.data import synthetic
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
 from bvwc_jax.files import as_path, check_writable, write_text
-from bvwc_jax.pipeline.fit import fit
-from bvwc_jax.pipeline.model import load
+from bvwc_jax.models.model import load
+from bvwc_jax.training.fit import fit
 
 FLAGS = flags.FlagValues()
 _WORKDIR = flags.DEFINE_string(
@@ -64,10 +64,10 @@ def main(_: common.Arguments) -> None:
 def _program() -> str:
     """The command as the user can type it, in or out of a virtual environment."""
     if Path(sys.argv[0]).stem == "bvwc":
-        found = shutil.which("bvwc")
+        on_path = shutil.which("bvwc")
         return (
             "bvwc"
-            if found and Path(found) == Path(sys.argv[0])
+            if on_path and Path(on_path) == Path(sys.argv[0])
             else shlex.quote(sys.argv[0])
         )
     return f"{shlex.quote(sys.executable)} -m bvwc_jax"

@@ -2,25 +2,29 @@
 
 Usage: bvwc encode --model=FILE PATH... --output=FILE.npz
        bvwc encode --config=PRESET --codebook=FILE PATH... --output=FILE.npz
+
+--model takes the file of a model or of an encoder.
 """
 
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import check_output
+from bvwc_jax.cli.trained import CONFIG_HELP, open_trained
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data.folders import list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import replacing
-from bvwc_jax.pipeline.encode import Encoder, encode
-from bvwc_jax.pipeline.model import codebook_encoder, load
-from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.models.encoder import Encoder, codebook_encoder, scan_for
+from bvwc_jax.models.model import as_encoder
 from bvwc_jax.progress import plural
+from bvwc_jax.runtime.plan import encode_images
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
@@ -28,7 +32,11 @@ _CODEBOOK = flags.DEFINE_string(
     "codebook", None, "Ready words, as .npy or .mat.", FLAGS
 )
 _CONFIG = flags.DEFINE_string(
-    "config", None, "With --codebook: a preset or a FILE.py. Default: llc.", FLAGS
+    "config",
+    None,
+    "With --codebook: a preset or a FILE.py; llc by default. With --model: "
+    + CONFIG_HELP,
+    FLAGS,
 )
 _OUTPUT = flags.DEFINE_string("output", None, "The .npz file to write.", FLAGS)
 _SKIP = common.skip_flag(FLAGS)
@@ -44,10 +52,11 @@ def main(arguments: common.Arguments) -> None:
     path = check_output(output, "a file of features", _holds_only_features)
     encoder = _encoder(arguments.overrides)
     images = list_images(arguments.paths)
-    found = scan(images, encoder.config, skip_unreadable=_SKIP.value)
-    paths = [str(images[row]) for row in found.rows]
-    _write(path, encode(found.images, encoder), encoder.width, paths)
-    skipped = f", {len(found.skipped):,} skipped" if found.skipped else ""
+    scanned = scan_for(encoder, images, _SKIP.value)
+    paths = [str(images[row]) for row in scanned.rows]
+    features = encode_images(scanned.images, encoder, encoder.record.runtime)
+    _write(path, features, encoder.width, paths)
+    skipped = f", {len(scanned.skipped):,} skipped" if scanned.skipped else ""
     print(f"Wrote {path}: {plural(len(paths), 'image')} × {encoder.width:,}{skipped}")
 
 
@@ -58,17 +67,16 @@ def _holds_only_features(path: Path) -> bool:
         return archive.namelist() == [_FEATURES, _PATHS]
 
 
-def _encoder(overrides: dict[str, str]) -> Encoder:
+def _encoder(overrides: dict[str, Any]) -> Encoder:
     if _CODEBOOK.value and not _MODEL.value:
         return codebook_encoder(
             _CODEBOOK.value, get_config(_CONFIG.value or "llc", overrides)
         )
-    if not _MODEL.value or _CODEBOOK.value or _CONFIG.value or overrides:
+    if not _MODEL.value or _CODEBOOK.value:
         raise InputError(
             "Give either --model, which holds its config, or --codebook with --config."
         )
-    model = load(_MODEL.value)
-    return Encoder(model.config, model.vocabulary)
+    return open_trained(as_encoder, _MODEL.value, _CONFIG.value, overrides)
 
 
 def _write(

@@ -12,15 +12,17 @@ from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
 from bvwc_jax.evaluation.metrics import headlines, percent
 from bvwc_jax.evaluation.report import write_report
 from bvwc_jax.files import as_path, write_json
-from bvwc_jax.pipeline.model import Model, load
+from bvwc_jax.models.model import Model, load_model
 from bvwc_jax.progress import log, plural, some
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
+_CONFIG = config_flag(FLAGS)
 _DATA = common.data_flag(FLAGS)
 _SPLIT = flags.DEFINE_enum(
     "split", "test", ["train", "val", "test"], "Which part of divided data.", FLAGS
@@ -31,7 +33,7 @@ _WORKDIR = flags.DEFINE_string(
 _SKIP = common.skip_flag(FLAGS)
 
 
-def main(_: common.Arguments) -> None:
+def main(arguments: common.Arguments) -> None:
     """Evaluates."""
     path, data = common.require(_MODEL, _DATA)
     folder = as_path(_WORKDIR.value) if _WORKDIR.value else None
@@ -40,7 +42,7 @@ def main(_: common.Arguments) -> None:
         check_output(
             folder / "report.html", "from bvwc", begins_with("bvwc evaluate", 300)
         )
-    model = load(path)
+    model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
     evaluation = evaluate(model, data, split=_SPLIT.value, skip_unreadable=_SKIP.value)
     print(summary(evaluation.metrics))
     if folder:

@@ -7,13 +7,15 @@ from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.explain import explain
 from bvwc_jax.evaluation.overlay import CREATOR, save_overlay
-from bvwc_jax.pipeline.model import load
+from bvwc_jax.models.model import load_model
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
+_CONFIG = config_flag(FLAGS)
 _LABEL = flags.DEFINE_string(
     "label", None, "The class. Without it, the best one.", FLAGS
 )
@@ -28,9 +30,10 @@ def main(arguments: common.Arguments) -> None:
     if not output.lower().endswith(".png"):
         raise InputError(f"--output must end in .png: {output}")
     check_output(output, "an earlier explanation", begins_with(CREATOR, 200))
-    found = explain(load(path), arguments.paths[0], _LABEL.value)
-    save_overlay(found, output)
+    model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
+    why = explain(model, arguments.paths[0], _LABEL.value)
+    save_overlay(why, output)
     print(
-        f"{found.label}: score {found.score:.4f} = patches "
-        f"{found.contributions.sum():+.4f}, bias {found.bias:+.4f}\nWrote {output}"
+        f"{why.label}: score {why.score:.4f} = patches "
+        f"{why.contributions.sum():+.4f}, bias {why.bias:+.4f}\nWrote {output}"
     )

@@ -17,6 +17,7 @@ COMMANDS = {
     "crossval": "Estimates accuracy on held-out folds, and compares presets.",
     "encode": "Writes images' features.",
     "explain": "Lays a class's evidence over an image.",
+    "export": "Writes a model as a program that runs without this package.",
 }
 
 _USAGE = "\n".join(

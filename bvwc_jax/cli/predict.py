@@ -14,15 +14,17 @@ from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import as_csv, begins_with, check_output, spreadsheet_text
+from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.data.folders import list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import write_text
-from bvwc_jax.pipeline.model import Model, calibrated, load, score_scanned
-from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.models.encoder import scan_for
+from bvwc_jax.models.model import Model, calibrated, load_model, score_scanned
 from bvwc_jax.progress import log, plural
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
+_CONFIG = config_flag(FLAGS)
 _TOP = flags.DEFINE_integer(
     "top",
     None,
@@ -48,9 +50,8 @@ def main(arguments: common.Arguments) -> None:
         check_output(
             _OUTPUT.value, "a table of predictions", begins_with(",".join(_HEADER))
         )
-    text = predictions(
-        load(path), list_images(arguments.paths), _TOP.value, _SKIP.value
-    )
+    model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
+    text = predictions(model, list_images(arguments.paths), _TOP.value, _SKIP.value)
     if _OUTPUT.value:
         write_text(_OUTPUT.value, text)
         log.info("Wrote %s", _OUTPUT.value)
@@ -65,13 +66,15 @@ def predictions(
     skip_unreadable: bool = False,
 ) -> str:
     """The CSV text."""
-    found = scan(images, model.config, skip_unreadable=skip_unreadable)
-    scores = score_scanned(model, found.images)
-    if found.skipped:
+    scanned = scan_for(model.encoder, images, skip_unreadable)
+    scores = score_scanned(model, scanned.images)
+    if scanned.skipped:
         log.info(
-            "Labelled %s; skipped %d", plural(len(scores), "image"), len(found.skipped)
+            "Labelled %s; skipped %d",
+            plural(len(scores), "image"),
+            len(scanned.skipped),
         )
-    return as_csv(_rows(model, [str(images[row]) for row in found.rows], scores, top))
+    return as_csv(_rows(model, [str(images[row]) for row in scanned.rows], scores, top))
 
 
 def _rows(

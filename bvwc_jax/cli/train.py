@@ -1,29 +1,44 @@
 """Learns a model from class folders or a CSV manifest.
 
 Usage: bvwc train --data=PATH --model=FILE [--config=PRESET] [--config.a.b=VALUE]
+       bvwc train --data=PATH --model=FILE --encoder=FILE
 """
+
+from typing import Any
 
 import jax
 from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import check_output
-from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.config_file import is_config_file, run_config_file
+from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.values import flatten
 from bvwc_jax.errors import InputError
-from bvwc_jax.pipeline.fit import fit
-from bvwc_jax.pipeline.model import Model
-from bvwc_jax.pipeline.model_file import is_model
+from bvwc_jax.models.model import Model
+from bvwc_jax.models.model_file import is_model
 from bvwc_jax.progress import plural
+from bvwc_jax.training.fit import fit
 
 FLAGS = flags.FlagValues()
 _DATA = common.data_flag(FLAGS)
 _MODEL = common.model_flag(FLAGS)
 _CONFIG = flags.DEFINE_string(
-    "config", "bvwc", f"A FILE.py, or a preset: {', '.join(PRESETS)}.", FLAGS
+    "config",
+    "bvwc",
+    f"A FILE.py or FILE.py:ARGUMENT, or a preset: {', '.join(PRESETS)}.",
+    FLAGS,
 )
 _CODEBOOK = flags.DEFINE_string(
     "codebook", None, "Ready words, as .npy or .mat.", FLAGS
+)
+_ENCODER = flags.DEFINE_string(
+    "encoder",
+    None,
+    "A saved encoder or model. Its encoder and settings are kept, and "
+    "only the classifier is learned.",
+    FLAGS,
 )
 _SEED = flags.DEFINE_integer("seed", 0, "Fixes the result.", flag_values=FLAGS)
 _WORKDIR = flags.DEFINE_string(
@@ -50,7 +65,7 @@ _HEARTBEAT_SECONDS = 30
 def main(arguments: common.Arguments) -> None:
     """Trains and saves."""
     data, path = common.require(_DATA, _MODEL)
-    config = get_config(_CONFIG.value, arguments.overrides)
+    config = _config(arguments.overrides)
     check_output(path, "a model", is_model)
     _join_hosts()
     model = fit(
@@ -60,10 +75,19 @@ def main(arguments: common.Arguments) -> None:
         codebook=_CODEBOOK.value,
         workdir=_WORKDIR.value,
         skip_unreadable=_SKIP.value,
+        encoder=_ENCODER.value,
     )
     if jax.process_index() == 0:
         model.save(path)
         print(summary(model, path))
+
+
+def _config(overrides: dict[str, Any]) -> ConfigLike:
+    if _ENCODER.value and not _CONFIG.present:
+        return overrides
+    if _ENCODER.value and is_config_file(_CONFIG.value):
+        return flatten(run_config_file(_CONFIG.value, required=False)) | overrides
+    return get_config(_CONFIG.value, overrides)
 
 
 def summary(model: Model, path: object) -> str:

@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.coding.sparse import sparse_code
+from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
+from bvwc_jax.codebooks.flat import KMeans
+from bvwc_jax.coding.sparse import Sparse, sparse_code
 from bvwc_jax.numerics import (
     TINY,
     Scalar,
@@ -17,6 +19,8 @@ from bvwc_jax.numerics import (
     matmul,
     squared_norm,
 )
+from bvwc_jax.settings import setting
+from bvwc_jax.stages import register
 
 
 class Dictionary(NamedTuple):
@@ -52,6 +56,9 @@ def learn_dictionary(
       steps: Number of batches. Static.
       batch_size: Descriptors per batch. Static.
       max_words: As in `sparse_code`. Static.
+
+    Returns:
+      The [m, d] `words`, and each batch's `objectives`.
     """
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
@@ -95,3 +102,30 @@ def learn_dictionary(
     )
     (words, _, _), objectives = lax.scan(step, start, jnp.arange(steps))
     return Dictionary(words, objectives)
+
+
+@register("dictionary")
+class SparseDictionary(Codebook):
+    """Sparse coding's dictionary, started from k-means."""
+
+    dictionary_steps: int = setting(50, above=0)
+    coder: Sparse = Sparse()
+
+    def learn(self, training: TrainingData) -> Arrays:
+        def compute() -> Arrays:
+            points, start = training.points(), KMeans(size=self.size).learn(training)
+            training.note("Learning the dictionary")
+            words, objectives = learn_dictionary(
+                training.key(2),
+                points,
+                start["words"],
+                sparsity=self.coder.sparsity,
+                ridge=self.coder.ridge,
+                steps=self.dictionary_steps,
+                batch_size=min(4096, len(points)),
+                max_words=self.coder.max_words,
+            )
+            return {"words": words, "dictionary_objective": objectives[-1]}
+
+        inputs = [self.size, self.dictionary_steps, self.coder]
+        return training.remember("dictionary", inputs, compute)

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.neighbors import nearest_words
 from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
+from bvwc_jax.search.exact import nearest_words
 
 _SEEDING_ROUNDS = 16
 _RESEEDS_PER_STEP = 64
@@ -59,8 +59,8 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
         scores = jnp.log(distances + TINY) + jax.random.gumbel(key, distances.shape)
         _, chosen = lax.top_k(jnp.where(mask, scores, -jnp.inf), batch)
         seeds = points[jnp.where(mask[chosen], chosen, chosen[0])]
-        found = nearest_words(points, seeds, 1).distances[:, 0]
-        return jnp.minimum(distances, found).at[chosen].set(0), seeds
+        nearest = nearest_words(points, seeds, 1).distances[:, 0]
+        return jnp.minimum(distances, nearest).at[chosen].set(0), seeds
 
     far = jnp.full(len(points), 1e30, jnp.float32)
     _, seeds = lax.scan(draw, far, jax.random.split(key, rounds))
@@ -105,27 +105,32 @@ def merge(blocks: Statistics) -> Statistics:
 
 @jax.jit
 def update(
-    state: KMeansResult, found: Statistics, iterations: int | Array, tolerance: Scalar
+    state: KMeansResult,
+    assigned: Statistics,
+    iterations: int | Array,
+    tolerance: Scalar,
 ) -> KMeansResult:
     """Moves the words past their means, and empty ones to the farthest points."""
-    objective = found.error / jnp.maximum(found.counts.sum(), 1)
-    empty = found.counts == 0
-    rank = jnp.minimum(jnp.cumsum(empty) - 1, len(found.outliers))
+    objective = assigned.error / jnp.maximum(assigned.counts.sum(), 1)
+    empty = assigned.counts == 0
+    rank = jnp.minimum(jnp.cumsum(empty) - 1, len(assigned.outliers))
     # A point that sits on its word, up to rounding, would only duplicate it.
-    worthwhile = found.outlier_distances > 1e-6 * squared_norm(state.words).mean()
+    worthwhile = assigned.outlier_distances > 1e-6 * squared_norm(state.words).mean()
     reseed = empty & jnp.append(worthwhile, False)[rank]
 
     settled = state.objective - objective <= tolerance * objective
     converged = settled & ~reseed.any()
     last = converged | (state.iterations + 1 >= iterations)
-    means = found.sums / jnp.maximum(found.counts, 1)[:, None]
+    means = assigned.sums / jnp.maximum(assigned.counts, 1)[:, None]
     step = jnp.where(last | (state.iterations == 0), 1, RELAXATION)
     words = jnp.where(
         empty[:, None], state.words, state.words + step * (means - state.words)
     )
-    words = jnp.where(reseed[:, None], found.outliers.at[rank].get(mode="clip"), words)
+    words = jnp.where(
+        reseed[:, None], assigned.outliers.at[rank].get(mode="clip"), words
+    )
     return KMeansResult(
-        words, found.counts + reseed, objective, state.iterations + 1, converged
+        words, assigned.counts + reseed, objective, state.iterations + 1, converged
     )
 
 
@@ -148,6 +153,10 @@ def kmeans(
       iterations: Most assignment steps.
       tolerance: Stop when a step lowers the objective by less than this share.
       mask: [n], False for rows to leave out.
+
+    Returns:
+      The [num_words, d] `words`, with `counts`, `objective`, `iterations` and
+      `converged`.
     """
     chex.assert_rank(points, 2)
     chex.assert_scalar_in(num_words, 1, len(points))

@@ -27,41 +27,6 @@ class OptimizedCodebook(NamedTuple):
     support: Array
 
 
-@jax.jit
-def calibrate_sigma(
-    descriptors: Array, words: Array, *, support: Scalar = 18, locality: Scalar = 500.0
-) -> Array:
-    """Finds the σ at which exact LLC keeps about `support` words per descriptor.
-
-    The support grows with σ until the code spreads so thin that no coefficient
-    passes the threshold. The answer lies on the growing side, or at its peak.
-
-    Args:
-      descriptors: [n, d]; a few dozen are enough.
-      words: [m, d].
-      support: Wanted mean number of words.
-      locality: λ.
-    """
-    descriptors, words = as_float(descriptors), as_float(words)
-
-    def mean_support(sigma: Array) -> Array:
-        codes = llc_exact(descriptors, words, locality=locality, sigma=sigma)
-        return jnp.mean(jnp.sum(codes.weights != 0, 1))
-
-    scale = jnp.sqrt(squared_norm(words - words.mean(0)).mean() + TINY)
-    sigmas = scale * jnp.geomspace(0.1, 4.0, 24, dtype=jnp.float32)
-    supports = lax.map(mean_support, sigmas)
-    # Past its trough or peak the curve is not monotonic: take the last rise
-    # through the wanted value.
-    below, above = supports[:-1], supports[1:]
-    crossing = (below < support) & (above >= support)
-    index = len(crossing) - 1 - jnp.argmax(crossing[::-1])
-    share = (support - below[index]) / (above[index] - below[index] + TINY)
-    between = sigmas[index] + share * (sigmas[index + 1] - sigmas[index])
-    closest = sigmas[jnp.argmin(jnp.abs(supports - support))]
-    return jnp.where(crossing.any(), between, closest)
-
-
 def _refit(descriptors: Array, words: Array, codes: Codes) -> Codes:
     """Line 10: least squares on each support, summing to one."""
     used = codes.weights != 0
@@ -96,6 +61,9 @@ def optimize_codebook(
       threshold: Line 9's 0.01.
       batch_size: Descriptors coded with the same words. Static.
       steps_before: Descriptors seen in earlier calls, which lower the step size.
+
+    Returns:
+      The [m, d] `words`, and the size of each descriptor's `support`.
     """
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))

@@ -7,8 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.neighbors import nearest_words
+from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
+from bvwc_jax.codebooks.flat import KMeans
+from bvwc_jax.coding.posterior import log_joint
 from bvwc_jax.numerics import Scalar, as_float, einsum, sum_tiles
+from bvwc_jax.search.exact import nearest_words
+from bvwc_jax.settings import require, setting
+from bvwc_jax.stages import register
 
 _TILE = 1024
 
@@ -29,18 +34,6 @@ class Mixture(NamedTuple):
     log_likelihood: Array
 
 
-def log_joint(points: Array, means: Array, variances: Array, priors: Array) -> Array:
-    """[m, n] log(prior × density) of [n, d] points, by one product."""
-    centre = means.mean(0)  # Keeps the squares small, and with them the rounding.
-    points, means = points - centre, means - centre
-    slopes = jnp.hstack([means / variances, -0.5 / variances])
-    offsets = jnp.log(priors) - 0.5 * jnp.sum(
-        means**2 / variances + jnp.log(2 * jnp.pi * variances), 1
-    )
-    powers = jnp.hstack([points, points**2])
-    return einsum("md,dn->mn", slopes, powers.T) + offsets[:, None]
-
-
 @jax.jit
 def fit_mixture(
     points: Array,
@@ -57,6 +50,9 @@ def fit_mixture(
       iterations: Steps of EM.
       variance_floor: This share of the points' mean variance is added to every
         variance, so that no Gaussian collapses onto identical points.
+
+    Returns:
+      `means`, `variances`, `priors` and the mean `log_likelihood`.
     """
     chex.assert_rank(means, 2)
     chex.assert_shape(points, (None, means.shape[1]))
@@ -93,3 +89,30 @@ def fit_mixture(
     first = jax.ops.segment_sum(powers, owners, len(start))
     end = lax.fori_loop(0, iterations, step, maximize(first, zero - jnp.inf))
     return end._replace(means=end.means + centre)
+
+
+@register("mixture")
+class GaussianMixture(Codebook):
+    """Fisher vectors' mixture, started from k-means."""
+
+    gives = ("variances", "priors")
+
+    mixture_steps: int = setting(10, above=0)
+
+    def check(self) -> None:
+        super().check()
+        require(
+            not self.optimize,
+            "codebook.optimize would move the words away from their mixture.",
+        )
+
+    def learn(self, training: TrainingData) -> Arrays:
+        def compute() -> Arrays:
+            start = KMeans(size=self.size).learn(training)["words"]
+            mixture = fit_mixture(
+                training.points(), start, iterations=self.mixture_steps
+            )
+            names = ("words", *self.gives, "mixture_log_likelihood")
+            return dict(zip(names, mixture, strict=True))
+
+        return training.remember("mixture", [self.size, self.mixture_steps], compute)

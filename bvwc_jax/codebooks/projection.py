@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.neighbors import nearest_words
 from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
+from bvwc_jax.search.exact import nearest_words
 
 _BLOCK = 1024
 _RECALL_SAMPLES = 20_000
@@ -35,7 +35,7 @@ class ProjectionResult(NamedTuple):
 
 @jax.jit
 def regress_projection(first_level: Array, embedding: Array) -> Array:
-    """Section 3.2's least squares: the [d, dₑ] P that minimises ‖V - PᵀB₁‖²."""
+    """Returns the [d, dₑ] P that minimises ‖V - PᵀB₁‖² (section 3.2)."""
     chex.assert_rank([first_level, embedding], 2)
     chex.assert_equal_shape_prefix([first_level, embedding], 1)
     first_level = as_float(first_level)
@@ -75,8 +75,8 @@ def rule_recall(
     projection: Array, descriptors: Array, words: Array, rule: Array
 ) -> Array:
     """The share of the rule's words that a search after projection finds."""
-    found = nearest_words(matmul(descriptors, projection), words, rule.shape[1])
-    return jnp.mean(jnp.any(rule[:, :, None] == found.indices[:, None], -1))
+    nearest = nearest_words(matmul(descriptors, projection), words, rule.shape[1])
+    return jnp.mean(jnp.any(rule[:, :, None] == nearest.indices[:, None], -1))
 
 
 def passive_aggressive_step(
@@ -103,6 +103,9 @@ def passive_aggressive_step(
     """
     chex.assert_shape(projection, (*descriptor.shape, *positive.shape))
     chex.assert_equal_shape([positive, negative])
+    projection, descriptor, positive, negative = map(
+        as_float, (projection, descriptor, positive, negative)
+    )
     difference = positive - negative
     offset = margin + squared_norm(positive) - squared_norm(negative)
     gain = 2 * jnp.sum(matmul(descriptor, projection) * difference)
@@ -146,9 +149,13 @@ def learn_projection(
       hard_negatives: If not 0, b⁻ is drawn from the words outside the rule's
         among this many nearest to Pᵀx, in place of all words. Static.
       average: Return the mean of P over the run, not its last value. Static.
+
+    Returns:
+      The [d, dₑ] `projection`, with `loss`, `active_share` and the rule's `recall`.
     """
     chex.assert_shape(projection, (descriptors.shape[1], words.shape[1]))
     chex.assert_shape(rule, (len(descriptors), None))
+    chex.assert_type(rule, int)
     k = rule.shape[1]
     chex.assert_scalar_in(k, 1, len(words) - 1)
     projection, descriptors, words = map(as_float, (projection, descriptors, words))

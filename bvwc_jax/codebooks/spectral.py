@@ -1,6 +1,7 @@
-"""Linear embeddings: BVWC's efficient spectral one, and PCA as its control."""
+"""BVWC's efficient spectral embedding."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -9,8 +10,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.numerics import TINY, as_float, matmul, squared_norm
+from bvwc_jax.solvers import leading_eigenpairs
 
-SCALINGS = ("mean_square", "rows", "none")
+# From the rows' squared norms to the square of what each row is divided by.
+SCALINGS: dict[str, Callable[[Array], Array]] = {
+    "mean_square": jnp.mean,
+    "rows": lambda norms: norms,
+    "none": jnp.ones_like,
+}
 
 
 class Embedding(NamedTuple):
@@ -18,19 +25,6 @@ class Embedding(NamedTuple):
 
     points: Array
     eigenvalues: Array
-
-
-def _leading_eigenpairs(rows: Array, dim: int) -> tuple[Array, Array]:
-    """Of rowsᵀ rows. Past its width, both are padded with zeros."""
-    values, vectors = jnp.linalg.eigh(matmul(rows.T, rows))
-    values, vectors = values[::-1][:dim], vectors[:, ::-1][:, :dim]
-    # Fixing the signs makes the result the same on every platform.
-    largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(0)[None], 0)
-    missing = dim - len(values)
-    return (
-        jnp.pad(values, (0, missing)),
-        jnp.pad(vectors * jnp.sign(largest), ((0, 0), (0, missing))),
-    )
 
 
 @functools.partial(jax.jit, static_argnames=("dim", "scaling"))
@@ -48,26 +42,20 @@ def spectral_embedding(
       scaling: "none" is Eq. 4 as printed. Its rows have norm about √(dₑ / n), at
         which θ and η mean nothing, so "mean_square" rescales to a mean squared
         norm of 1, and "rows" each row to norm 1. Static.
+
+    Returns:
+      The [n, dₑ] `points` and the [dₑ] `eigenvalues`.
     """
     chex.assert_rank(words, 2)
     if scaling not in SCALINGS:
-        raise ValueError(f"scaling must be one of {SCALINGS}: {scaling!r}")
+        raise ValueError(f"scaling must be one of {list(SCALINGS)}: {scaling!r}")
     words = as_float(words)
     degrees = matmul(words, words.sum(0))
     connected = degrees > 1e-7 * jnp.abs(degrees).max() + TINY
     scaled = words * jnp.where(connected, lax.rsqrt(degrees), 0)[:, None]
-    values, vectors = _leading_eigenpairs(scaled, dim)
+    values, vectors = leading_eigenpairs(scaled, dim)
     kept = values > 1e-6 * values[0] + TINY
     points = matmul(scaled, vectors * jnp.where(kept, lax.rsqrt(values), 0))
     norms = squared_norm(points, keepdims=True)
-    if scaling != "none":
-        points *= lax.rsqrt((norms if scaling == "rows" else norms.mean()) + TINY)
+    points *= lax.rsqrt(SCALINGS[scaling](norms) + TINY)
     return Embedding(points, jnp.where(kept, values, 0))
-
-
-@functools.partial(jax.jit, static_argnames="dim")
-def principal_axes(points: Array, dim: int) -> Array:
-    """The [d, dim] directions of largest variance of [n, d] points."""
-    chex.assert_rank(points, 2)
-    points = as_float(points)
-    return _leading_eigenpairs(points - points.mean(0), dim)[1]

@@ -6,8 +6,8 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.neighbors import nearest_words
 from bvwc_jax.numerics import as_float, einsum
+from bvwc_jax.search.exact import nearest_words
 
 
 class Codes(NamedTuple):
@@ -38,6 +38,14 @@ def local_bases(
     chex.assert_shape(descriptors, (None, words.shape[1]))
     if indices is None:
         indices = nearest_words(descriptors, words, neighbors).indices
+    chex.assert_type(indices, int)
     indices = indices[:, :neighbors]
     chex.assert_shape(indices, (len(descriptors), neighbors))
     return indices, as_float(words).at[indices].get(mode="clip")
+
+
+def check_codes(codes: Codes) -> None:
+    """Asserts [n, k] whole-number indices, and weights of the same shape."""
+    chex.assert_rank(codes.indices, 2)
+    chex.assert_equal_shape(codes)
+    chex.assert_type(codes.indices, int)

@@ -1,16 +1,34 @@
 """Approximated LLC, under each of the paper's four constraints."""
 
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_bases
+from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.numerics import Scalar, as_float, einsum
+from bvwc_jax.settings import setting
 from bvwc_jax.solvers import solve_nonnegative, solve_positive_definite
+from bvwc_jax.stages import register
 
-CONSTRAINTS = ("shift_invariant", "none", "nonnegative", "nonnegative_shift_invariant")
+
+class Constraint(NamedTuple):
+    """What the weights must obey."""
+
+    sums_to_one: bool
+    nonnegative: bool
+
+
+CONSTRAINTS = {
+    "shift_invariant": Constraint(True, False),
+    "none": Constraint(False, False),
+    "nonnegative": Constraint(False, True),
+    "nonnegative_shift_invariant": Constraint(True, True),
+}
 
 # A descriptor can equal all its words, and then the relative ridge is 0.
 _RIDGE_FLOOR = 1e-12
@@ -39,13 +57,18 @@ def llc(
       constraint: Section 5.4's "shift_invariant" (Σw = 1), "none", "nonnegative"
         or "nonnegative_shift_invariant". All are solved exactly. Static.
       indices: [n, ≥ K] nearest words, if they are known already.
+
+    Returns:
+      [n, K] codes.
     """
     if constraint not in CONSTRAINTS:
-        raise ValueError(f"constraint must be one of {CONSTRAINTS}: {constraint!r}")
+        raise ValueError(
+            f"constraint must be one of {list(CONSTRAINTS)}: {constraint!r}"
+        )
     indices, bases = local_bases(descriptors, words, neighbors, indices)
     descriptors = as_float(descriptors)
     shifted = bases - descriptors[:, None]
-    sums_to_one = constraint.endswith("shift_invariant")
+    sums_to_one, nonnegative = CONSTRAINTS[constraint]
 
     # With Σw = 1 the error is wᵀCw. Its minimiser, with or without w ≥ 0, is a
     # multiple of the minimiser of ½uᵀCu - Σu.
@@ -62,10 +85,32 @@ def llc(
         penalty = jnp.maximum(ridge * jnp.sum(shifted**2, (1, 2)), 1e-6 * trace)
     gram += (penalty + _RIDGE_FLOOR)[:, None, None] * identity
 
-    if constraint.startswith("nonnegative"):
+    if nonnegative:
         weights = jax.vmap(solve_nonnegative)(gram, target)
     else:
         weights = solve_positive_definite(gram, target)
     if sums_to_one:
         weights /= weights.sum(1, keepdims=True)
     return Codes(indices, weights)
+
+
+@register("llc")
+class Llc(LocalCoder):
+    """Codes by `llc`."""
+
+    ridge: float = setting(1e-4, above=0)
+    constraint: str = setting("shift_invariant", choices=CONSTRAINTS)
+
+    @property
+    def signed(self) -> bool:
+        return not CONSTRAINTS[self.constraint].nonnegative
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        return llc(
+            points,
+            vocabulary.words,
+            neighbors=self.neighbors,
+            ridge=self.ridge,
+            constraint=self.constraint,
+            indices=indices,
+        )

@@ -1,17 +1,25 @@
 """Exact LLC, with the locality adaptor over all words."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any, Self
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
+from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
+from bvwc_jax.settings import setting
+from bvwc_jax.stages import register
 
 # Below this share of the squared distances, float32 cannot resolve a penalty.
 _PENALTY_FLOOR = 1e-5
+_CALIBRATION_DESCRIPTORS = 32
 
 
 def locality_code(
@@ -62,6 +70,9 @@ def llc_exact(
         descriptors; 0.3 gives the 4 to 34 words that it reports.
       threshold: Coefficients of at most this size become 0.
       max_words: How many of the largest coefficients a code can hold. Static.
+
+    Returns:
+      [n, max_words] signed codes, largest first.
     """
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
@@ -77,3 +88,75 @@ def llc_exact(
         cpu=lambda rows: lax.map(encode, rows),
         default=lambda rows: lax.map(encode, rows, batch_size=16),
     )
+
+
+@jax.jit
+def calibrate_sigma(
+    descriptors: Array, words: Array, *, support: Scalar = 18, locality: Scalar = 500.0
+) -> Array:
+    """Finds the σ at which exact LLC keeps about `support` words per descriptor.
+
+    The support grows with σ until the code spreads so thin that no coefficient
+    passes the threshold. The answer lies on the growing side, or at its peak.
+
+    Args:
+      descriptors: [n, d]; a few dozen are enough.
+      words: [m, d].
+      support: Wanted mean number of words.
+      locality: λ.
+
+    Returns:
+      σ.
+    """
+    descriptors, words = as_float(descriptors), as_float(words)
+
+    def mean_support(sigma: Array) -> Array:
+        codes = llc_exact(descriptors, words, locality=locality, sigma=sigma)
+        return jnp.mean(jnp.sum(codes.weights != 0, 1))
+
+    scale = jnp.sqrt(squared_norm(words - words.mean(0)).mean() + TINY)
+    sigmas = scale * jnp.geomspace(0.1, 4.0, 24, dtype=jnp.float32)
+    supports = lax.map(mean_support, sigmas)
+    # Past its trough or peak the curve is not monotonic: take the last rise
+    # through the wanted value.
+    below, above = supports[:-1], supports[1:]
+    crossing = (below < support) & (above >= support)
+    index = len(crossing) - 1 - jnp.argmax(crossing[::-1])
+    share = (support - below[index]) / (above[index] - below[index] + TINY)
+    between = sigmas[index] + share * (sigmas[index + 1] - sigmas[index])
+    closest = sigmas[jnp.argmin(jnp.abs(supports - support))]
+    return jnp.where(crossing.any(), between, closest)
+
+
+@register("llc_exact")
+class ExactLlc(Coder):
+    """Codes by `llc_exact`. A σ of 0 is calibrated in training."""
+
+    signed = True
+
+    locality: float = setting(500.0, above=0)
+    sigma: float = setting(0.0, least=0)
+    support: int = setting(18, above=0)
+    threshold: float = setting(0.01, least=0)
+    max_words: int = setting(64, above=0)
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        return llc_exact(
+            points,
+            vocabulary.words,
+            locality=self.locality,
+            sigma=self.sigma,
+            threshold=self.threshold,
+            max_words=self.max_words,
+        )
+
+    def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
+        if self.sigma:
+            return self
+        sigma = calibrate_sigma(
+            points()[:_CALIBRATION_DESCRIPTORS],
+            words,
+            support=self.support,
+            locality=self.locality,
+        )
+        return dataclasses.replace(self, sigma=float(sigma))

@@ -1,18 +1,33 @@
 """Assignment by the posteriors of a Gaussian mixture."""
 
 import functools
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.codebooks.mixture import log_joint
+from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes
-from bvwc_jax.neighbors import largest_by_packing
-from bvwc_jax.numerics import as_float, map_tiles
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.numerics import as_float, einsum, map_tiles
+from bvwc_jax.search.exact import largest_by_packing
+from bvwc_jax.stages import register
 
 _TILE = 256
+
+
+def log_joint(points: Array, means: Array, variances: Array, priors: Array) -> Array:
+    """[m, n] log(prior × density) of [n, d] points, by one product."""
+    centre = means.mean(0)  # Keeps the squares small, and with them the rounding.
+    points, means = points - centre, means - centre
+    slopes = jnp.hstack([means / variances, -0.5 / variances])
+    offsets = jnp.log(priors) - 0.5 * jnp.sum(
+        means**2 / variances + jnp.log(2 * jnp.pi * variances), 1
+    )
+    powers = jnp.hstack([points, points**2])
+    return einsum("md,dn->mn", slopes, powers.T) + offsets[:, None]
 
 
 @functools.partial(jax.jit, static_argnames="neighbors")
@@ -32,6 +47,9 @@ def posteriors(
       variances: [m, d]. Without them, all are 1.
       priors: [m]. Without them, all are equal.
       neighbors: How many Gaussians to keep; with all m, nothing is cut. Static.
+
+    Returns:
+      [n, neighbors] codes, likeliest first.
     """
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
@@ -51,3 +69,19 @@ def posteriors(
         return Codes(indices.T, jax.nn.softmax(best, axis=0).T)
 
     return map_tiles(code, as_float(descriptors), _TILE)
+
+
+@register("posterior")
+class Posterior(LocalCoder):
+    """Codes by `posteriors`."""
+
+    nearest = 0  # The likeliest Gaussians need not be the nearest.
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        return posteriors(
+            points,
+            vocabulary.words,
+            variances=vocabulary.variances,
+            priors=vocabulary.priors,
+            neighbors=self.neighbors,
+        )

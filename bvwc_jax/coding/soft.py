@@ -1,13 +1,18 @@
 """Localized soft assignment."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_bases
+from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
+from bvwc_jax.settings import setting
+from bvwc_jax.stages import register
 
 
 @functools.partial(jax.jit, static_argnames=("neighbors", "squared"))
@@ -29,9 +34,30 @@ def soft_assignment(
       theta: θ.
       squared: Use squared distances, as Liu et al. do. Eq. 18 prints plain ones.
       indices: [n, ≥ k] nearest words, if they are known already.
+
+    Returns:
+      [n, k] codes, whose weights add up to 1.
     """
     indices, bases = local_bases(descriptors, words, neighbors, indices)
     distances = squared_norm(bases - as_float(descriptors)[:, None])
     if not squared:
         distances = jnp.sqrt(distances + TINY)
     return Codes(indices, jax.nn.softmax(-theta * distances.T, axis=0).T)
+
+
+@register("soft")
+class Soft(LocalCoder):
+    """Codes by `soft_assignment`."""
+
+    theta: float = setting(10.0, least=0)
+    squared: bool = True
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        return soft_assignment(
+            points,
+            vocabulary.words,
+            neighbors=self.neighbors,
+            theta=self.theta,
+            squared=self.squared,
+            indices=indices,
+        )

@@ -1,16 +1,21 @@
 """Sparse coding (the lasso) by a batched working-set method."""
 
 import functools
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
-from bvwc_jax.neighbors import largest_by_packing
+from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.numerics import Scalar, as_float, einsum, map_tiles, pad_rows
-from bvwc_jax.solvers import solve_nonnegative
+from bvwc_jax.search.exact import largest_by_packing
+from bvwc_jax.settings import setting
+from bvwc_jax.solvers import on_active_set, solve_nonnegative
+from bvwc_jax.stages import register
 
 _TILE = 32
 _CANDIDATES = 8
@@ -40,12 +45,38 @@ def sparse_code(
         to its largest, and is then no longer optimal. Static.
 
     Returns:
-      Signed codes. ScSPM pools their absolute values.
+      [n, max_words] signed codes; ScSPM pools their absolute values. Their
+      derivative is that of the solution over the words in use.
     """
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
-    num_words, room = len(words), min(max_words, len(words))
-    words = pad_rows(as_float(words), -(-num_words // _CANDIDATES) * _CANDIDATES)
+    descriptors, words = as_float(descriptors), as_float(words)
+    problem = lax.stop_gradient((descriptors, words, sparsity, ridge))
+    indices, weights = _search(*problem, min(max_words, len(words)))
+    # Only derivatives read this system, so without them it is never computed.
+    system = _signed_system(
+        descriptors, words[indices], jnp.sign(weights), sparsity, ridge
+    )
+    return Codes(
+        indices, jnp.sign(weights) * jax.vmap(on_active_set)(jnp.abs(weights), *system)
+    )
+
+
+def _signed_system(
+    descriptors: Array, atoms: Array, signs: Array, sparsity: Scalar, ridge: Scalar
+) -> tuple[Array, Array]:
+    """With their signs fixed, the weights' sizes minimise ½ wᵀ gram w - targetᵀ w."""
+    bases = atoms * signs[:, :, None]
+    gram = einsum("nkd,nld->nkl", bases, bases)
+    gram += 2 * ridge * jnp.eye(signs.shape[1], dtype=gram.dtype)
+    return gram, einsum("nkd,nd->nk", bases, descriptors) - sparsity
+
+
+def _search(
+    descriptors: Array, words: Array, sparsity: Scalar, ridge: Scalar, room: int
+) -> Codes:
+    num_words = len(words)
+    words = pad_rows(words, -(-num_words // _CANDIDATES) * _CANDIDATES)
 
     def violators(tile: Array, codes: Codes) -> Codes:
         """The worst violator of each group of words, weighted by its sign or 0."""
@@ -67,10 +98,7 @@ def sparse_code(
     def solve(tile: Array, codes: Codes, candidates: Codes) -> Codes:
         indices = jnp.hstack([codes.indices, candidates.indices])
         signs = jnp.hstack([jnp.sign(codes.weights), candidates.weights])
-        bases = words[indices] * signs[:, :, None]
-        gram = einsum("nkd,nld->nkl", bases, bases)
-        gram += 2 * ridge * jnp.eye(indices.shape[1], dtype=gram.dtype)
-        target = einsum("nkd,nd->nk", bases, tile) - sparsity
+        gram, target = _signed_system(tile, words[indices], signs, sparsity, ridge)
         sizes, kept = lax.top_k(jax.vmap(solve_nonnegative)(gram, target), room)
         return Codes(
             jnp.take_along_axis(indices, kept, 1),
@@ -83,8 +111,8 @@ def sparse_code(
             # A full code keeps its violators for ever: stop once it takes none in.
             known = codes.indices[:, :, None] == state[0].indices[:, None]
             stuck = jnp.all(known.any(-1) & (codes.weights != 0), 1, keepdims=True)
-            found = violators(tile, codes)
-            return codes, found._replace(weights=found.weights * ~stuck), state[2] + 1
+            worst = violators(tile, codes)
+            return codes, worst._replace(weights=worst.weights * ~stuck), state[2] + 1
 
         shape = (len(tile), room)
         empty = Codes(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32))
@@ -94,4 +122,23 @@ def sparse_code(
             (empty, violators(tile, empty), 0),
         )[0]
 
-    return map_tiles(encode, as_float(descriptors), _TILE)
+    return map_tiles(encode, descriptors, _TILE)
+
+
+@register("sparse")
+class Sparse(Coder):
+    """Codes by the absolute values of `sparse_code`, as ScSPM does."""
+
+    sparsity: float = setting(0.15, above=0)
+    ridge: float = setting(1e-4, above=0)
+    max_words: int = setting(64, above=0)
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        codes = sparse_code(
+            points,
+            vocabulary.words,
+            sparsity=self.sparsity,
+            ridge=self.ridge,
+            max_words=self.max_words,
+        )
+        return codes._replace(weights=jnp.abs(codes.weights))

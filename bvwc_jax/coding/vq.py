@@ -1,10 +1,15 @@
 """Vector quantisation."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes, local_bases
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.stages import register
 
 
 @jax.jit
@@ -15,6 +20,20 @@ def vq(descriptors: Array, words: Array, *, indices: Array | None = None) -> Cod
       descriptors: [n, d].
       words: [m, d].
       indices: [n, ≥ 1] nearest words, if they are known already.
+
+    Returns:
+      [n, 1] codes. Their weights are constants, so they have no gradient.
     """
     indices, _ = local_bases(descriptors, words, 1, indices)
     return Codes(indices, jnp.ones(indices.shape, jnp.float32))
+
+
+@register("vq")
+class Vq(Coder):
+    """Codes by `vq`."""
+
+    differentiable = False
+    nearest = 1
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        return vq(points, vocabulary.words, indices=indices)

@@ -1,32 +1,26 @@
 """Builds a config from a preset or a file, and overrides."""
 
-import ast
 import difflib
-import numbers
 import os
 import re
-import runpy
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.channels import MAIN, SECTIONS
-from bvwc_jax.configs.presets import DEFAULTS, PRESETS
+from bvwc_jax.configs.config_file import is_config_file, run_config_file
+from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.sections import CHANNEL_SECTIONS, KINDS, defaults
 from bvwc_jax.configs.validation import validate
+from bvwc_jax.configs.values import convert, flatten, nested
+from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.files import PathLike, as_path
+from bvwc_jax.files import PathLike
+from bvwc_jax.settings import fields_of
 
 ConfigLike: TypeAlias = PathLike | ConfigDict | Mapping[str, Any]
 
-_KINDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "a name",
-    tuple: "a list of numbers, such as 1,2,4",
-}
+_CHANNEL = re.compile(r"(channels\.\w+\.)?")
 _CHOICES = {
     "classifier.c": "classifier.c_grid",
     "transform.position": "choose.positions",
@@ -37,55 +31,79 @@ _CHOICES = {
 def get_config(
     config: ConfigLike = "bvwc", overrides: Mapping[str, Any] | None = None
 ) -> ConfigDict:
-    """Gives a new, checked config that accepts no unknown key.
+    """Returns a new, checked config that accepts no unknown key.
 
     Args:
-      config: A preset's name, a Python file with `get_config()`, or a config.
-        Keys that it lacks have their default.
+      config: A preset's name, a config, or a Python file with `get_config()`, to
+        which `file.py:text` passes the text. Keys that it lacks have their default.
       overrides: Values by dotted key, such as `{"codebook.size": 1024}`. A value
         that training would choose is then no longer chosen.
     """
-    if isinstance(config, str | os.PathLike):
-        config = _preset_or_file(os.fspath(config))
-    defaults, given, changes = (
-        flatten(DEFAULTS),
-        flatten(config),
-        flatten(overrides or {}),
-    )
+    given, changes = stated_values(config), flatten(overrides or {})
     _check_channel_names(given, changes)
-    tree = ConfigDict(DEFAULTS).to_dict()
+    base = defaults()  # After a file has registered its stages.
     fixed = {
-        choice: type(defaults[choice])()
+        choice: base[choice]
         for key, value in changes.items()
         if (choice := _choice_of(key, value))
     }
-    for key, value in {**given, **fixed, **changes}.items():
-        value = convert(key, value, type(_default(key, defaults)))
-        *sections, name = key.split(".")
-        node = tree
-        for section in sections:
-            node = node.setdefault(section, {})
-        node[name] = value
-    result = ConfigDict(tree)
-    validate(result)
-    return result.lock()
+    values, like = base | given | fixed | changes, dict(base)
+    for prefix in sorted(set(map(_prefix, values))):
+        for kind in KINDS:
+            selector = prefix + kind.selector
+            stage = kind.registry.get(str(values.get(selector, values[kind.selector])))
+            stated = changes if selector in changes else given | changes
+            # Stages may share a key, and yet differ in its default and type.
+            for key, field in fields_of(stage).items() if stage else ():
+                if key.startswith(kind.section) and repr(field.default) != repr(
+                    base[key]
+                ):
+                    like[prefix + key] = field.default
+                    now = values.get(prefix + key, values[key])
+                    if (
+                        selector in stated
+                        and prefix + key not in stated
+                        and now == base[key]
+                    ):
+                        values[prefix + key] = field.default
+    values = {key: convert(key, x, type(_like(key, like))) for key, x in values.items()}
+    validate(values)
+    return ConfigDict(nested(values)).lock()
 
 
-def _default(key: str, defaults: Mapping[str, Any]) -> Any:
-    prefix, known = "", list(defaults)
-    if channel := re.match(r"channels\.\w+\.", key):
-        prefix, known = channel[0], [k for k in known if k.startswith(SECTIONS)]
-    if key.removeprefix(prefix) not in known:
-        hint = suggestion(key, [prefix + name for name in known])
-        if not channel and key.startswith("channels"):
-            hint = "A channel's key is like channels.NAME.codebook.size."
-        raise InputError(f"Unknown config key {key}. {hint}")
-    return defaults[key.removeprefix(prefix)]
+def stated_values(config: ConfigLike) -> dict[str, Any]:
+    """What a preset, file or config sets, by dotted key."""
+    if not isinstance(config, str | os.PathLike):
+        return flatten(config)
+    name = os.fspath(config)
+    if is_config_file(name):
+        return flatten(run_config_file(name))
+    if name not in PRESETS:
+        raise InputError(f"Unknown preset {name}. {suggestion(name, PRESETS)}")
+    return flatten(PRESETS[name])
+
+
+def _prefix(key: str) -> str:
+    return _CHANNEL.findall(key)[0]
+
+
+def _like(key: str, known: Mapping[str, Any]) -> Any:
+    """A value of the type that a key takes."""
+    prefix = _prefix(key)
+    name = key.removeprefix(prefix)
+    if name in known and (not prefix or name.startswith(CHANNEL_SECTIONS)):
+        return known.get(key, known[name])
+    hint = suggestion(
+        key, [prefix + k for k in known if not prefix or k.startswith(CHANNEL_SECTIONS)]
+    )
+    if not prefix and key.startswith("channels"):
+        hint = "A channel's key is like channels.NAME.codebook.size."
+    raise InputError(f"Unknown config key {key}. {hint}")
 
 
 def _choice_of(key: str, value: Any) -> str | None:
     """The key that would choose this setting in training."""
-    if re.fullmatch(r"(channels\.\w+\.)?pooling\.weight", key):
+    if key.removeprefix(_prefix(key)) == "pooling.weight":
         return "choose.weights" if convert(key, value, float) else None
     return _CHOICES.get(key)
 
@@ -104,70 +122,3 @@ def _check_channel_names(given: Mapping[str, Any], changes: Mapping[str, Any]) -
                 f"There is no channel {name}. Did you mean {close[0]}? If not, give "
                 "the new one a name that is less alike."
             )
-
-
-def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The values of a nested config, by dotted key."""
-    if not isinstance(config, ConfigDict | Mapping):
-        raise InputError(f"Expected a config, or settings by name, not {config!r}.")
-    flat = {}
-    for key, value in config.items():
-        if isinstance(value, ConfigDict | Mapping):
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def run_config_file(name: PathLike) -> ConfigDict | Mapping[str, Any]:
-    """What the `get_config()` of a Python file returns."""
-    if not as_path(name).is_file():
-        raise InputError(f"The config file {name} does not exist.")
-    try:
-        config = runpy.run_path(str(as_path(name))).get("get_config", lambda: None)()
-    except Exception as error:  # The user's own code can raise anything.
-        raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
-    if not isinstance(config, ConfigDict | Mapping):
-        raise InputError(f"{name} must define get_config(), which returns a config.")
-    return config
-
-
-def _preset_or_file(name: str) -> ConfigDict | Mapping[str, Any]:
-    if name.endswith(".py"):
-        return run_config_file(name)
-    if name not in PRESETS:
-        raise InputError(f"Unknown preset {name}. {suggestion(name, PRESETS)}")
-    return PRESETS[name]
-
-
-def convert(key: str, value: Any, kind: type) -> Any:
-    """Gives a value, or the text of one, the type that its key has."""
-    try:
-        typed = isinstance(value, str) and kind is not str
-        return _as_kind(_parse(value) if typed else value, kind)
-    except (ValueError, SyntaxError, TypeError, OverflowError):
-        raise InputError(f"{key} must be {_KINDS[kind]}, not {value!r}.") from None
-
-
-def _parse(text: str) -> Any:
-    text = re.sub(r"(\d+)\s*[x×]\s*(\d+)", r"[\1,\2],", text).replace(",,", ",")
-    return ast.literal_eval(text.strip().capitalize() or "()")
-
-
-def _as_kind(value: Any, kind: type) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if kind is tuple:
-        items = value if isinstance(value, list | tuple) else (value,)
-        return tuple(_as_kind(item, _item_kind(item)) for item in items)
-    if kind is str and isinstance(value, str):
-        return value
-    if kind is not str and isinstance(value, numbers.Real) and kind(value) == value:
-        return kind(value)
-    raise TypeError(value)
-
-
-def _item_kind(item: Any) -> type:
-    if isinstance(item, list | tuple):
-        return tuple
-    return int if isinstance(item, numbers.Integral) else float

@@ -56,7 +56,7 @@ TOP_FOLDERS = {
 
 
 def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Dataset:
-    """All images of "caltech101", "caltech256" or "scenes15", for random splits.
+    """Returns all of "caltech101", "caltech256" or "scenes15", for random splits.
 
     Args:
       name: The data set.
@@ -84,8 +84,8 @@ def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Datas
     return Dataset.from_labels(images, [image.parent.name for image in images])
 
 
-def download(name: str, root: PathLike) -> Path:
-    """Fetches, checks and unpacks a data set under `root`, unless it is there."""
+def download_benchmark(name: str, root: PathLike) -> Path:
+    """Returns a data set's folder under `root`, fetched and checked if it is new."""
     import pooch  # Slow to import, and seldom needed.
 
     if name not in ARCHIVES:

@@ -56,10 +56,10 @@ class Dataset:
         label_sets = [_label_set(label) for label in labels]
         if len(label_sets) != len(images):
             raise InputError(f"{len(images)} images, but {len(label_sets)} labels.")
-        found = set().union(*label_sets)
-        if len({isinstance(label, str) for label in found}) > 1:
+        distinct = set().union(*label_sets)
+        if len({isinstance(label, str) for label in distinct}) > 1:
             raise InputError("Labels must be all text or all numbers.")
-        classes = tuple(sorted(found))
+        classes = tuple(sorted(distinct))
         if classes == (0, 1) and all(len(each) == 2 for each in label_sets):
             raise InputError(_NOT_ONE_HOT)
         column = {label: index for index, label in enumerate(classes)}

@@ -12,6 +12,7 @@ from PIL import Image
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.pixels import Picture
+from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path
 from bvwc_jax.progress import log, plural, some
@@ -60,8 +61,8 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def list_images(images: Images) -> list[Any]:
-    """The single images that `images` stands for, in the order of every result."""
-    if isinstance(images, str | os.PathLike | Image.Image | Picture):
+    """Returns the single images of `images`, in the order of every result."""
+    if isinstance(images, str | os.PathLike | Image.Image | Picture | LocalFeatures):
         images = [images]
     elif hasattr(images, "shape"):
         array = np.asarray(images)
@@ -69,16 +70,16 @@ def list_images(images: Images) -> list[Any]:
             array = array[:, 0]  # A table with one column of paths.
         single = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
         images = [array] if single and array.dtype.kind in "biuf" else array
-    found: list[Any] = []
+    listed: list[Any] = []
     for image in images:
         if isinstance(image, str | os.PathLike) and as_path(image).is_dir():
             inside = find_images(as_path(image))
             if not inside:
                 raise InputError(f"There are no images in {image}.")
-            found += inside
+            listed += inside
         else:
-            found.append(image)
-    return found
+            listed.append(image)
+    return listed
 
 
 def split_named(name: str) -> str | None:
@@ -89,20 +90,24 @@ def split_named(name: str) -> str | None:
 def split_folders(root: Path) -> dict[str, Path]:
     """The root's train, val and test folders, if it is divided in that way."""
     folders = [entry for entry in entries(root) if entry.is_dir()]
-    found = {split: f for f in folders if (split := split_named(f.name))}
+    by_split = {split: f for f in folders if (split := split_named(f.name))}
     # Beside "bus" and "car", a lone "train" is a class.
-    if len(found) >= min(2, len(folders)):
-        return found
+    if len(by_split) >= min(2, len(folders)):
+        return by_split
     # Names such as seg_train and test_set count if the first holds class folders.
-    found = {
+    by_split = {
         split: folder
         for folder in folders
         for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", folder.name)
         if (split := split_named(word))
     }
-    if len(set(found.values())) < 2 or "train" not in found:
+    if len(set(by_split.values())) < 2 or "train" not in by_split:
         return {}
-    return found if sum(entry.is_dir() for entry in entries(found["train"])) > 1 else {}
+    return (
+        by_split
+        if sum(entry.is_dir() for entry in entries(by_split["train"])) > 1
+        else {}
+    )
 
 
 def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:

@@ -16,7 +16,6 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from bvwc_jax.data.pixels import (
     MAX_PIXELS,
     Picture,
-    Reading,
     Strip,
     array_strip,
     assemble,
@@ -24,8 +23,9 @@ from bvwc_jax.data.pixels import (
     chroma_planes,
     from_array,
     row_ranges,
-    target_shape,
 )
+from bvwc_jax.descriptors.precomputed import LocalFeatures
+from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path
 
@@ -34,7 +34,7 @@ _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
 
 
-ImageSource = PathLike | np.ndarray | Image.Image | Picture
+ImageSource = PathLike | np.ndarray | Image.Image | Picture | LocalFeatures
 
 
 def read_image(
@@ -45,7 +45,7 @@ def read_image(
     value_range: Sequence[float] = (),
     color: bool = False,
 ) -> np.ndarray:
-    """Gives [height, width] float32 grey values in [0, 1], as the pipeline sees them.
+    """Returns [height, width] float32 grey values in [0, 1], as the pipeline sees them.
 
     Args:
       source: A path, a Pillow image, or a [height, width] or [height, width,
@@ -61,7 +61,9 @@ def read_image(
       InputError: With the name of the file and the cause.
     """
     try:
-        picture = read_picture(source, Reading(max_side, min_side, value_range, color))
+        picture = read_picture(
+            source, Framing(max_side, min_side, tuple(value_range), color)
+        )
     except InputError as error:
         raise InputError(f"{name_of(source)}: {error}") from error
     if color and picture.chroma is None:
@@ -76,16 +78,17 @@ def name_of(source: ImageSource, index: int | None = None) -> str:
     return "image" if index is None else f"image {index}"
 
 
-def read_picture(source: ImageSource, reading: Reading) -> Picture:
+def read_picture(source: ImageSource, framing: Framing) -> Picture:
     """As `read_image`, but an `InputError` gives the cause alone."""
+    framing.check_kind(source)
     if isinstance(source, Picture):
         return source
     try:
         if isinstance(source, str | os.PathLike):
-            return _from_file(as_path(source), reading)
+            return _from_file(as_path(source), framing)
         if isinstance(source, Image.Image):
-            return _from_pillow(source, None, reading)
-        return from_array(np.asarray(source), reading)
+            return _from_pillow(source, None, framing)
+        return from_array(np.asarray(source), framing)
     except InputError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds for a bad file.
@@ -107,7 +110,7 @@ def _cause(path: Path, error: Exception) -> str:
     return "not an image in a known format, or damaged"
 
 
-def _from_file(path: Path, reading: Reading) -> Picture:
+def _from_file(path: Path, framing: Framing) -> Picture:
     # Pillow's own guard, which only a global sets, would refuse 200 megapixels.
     if Image.MAX_IMAGE_PIXELS and Image.MAX_IMAGE_PIXELS < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -118,7 +121,7 @@ def _from_file(path: Path, reading: Reading) -> Picture:
         more_pages = getattr(image, "is_animated", False) and image.format != "MPO"
         full_size = image.size
         # A JPEG can be decoded at a half, a quarter or an eighth of its size.
-        wanted = target_shape(image.height, image.width, reading)
+        wanted = framing.shape(image.height, image.width)
         draft = image.draft(None, (4 * wanted[1], 4 * wanted[0]))
         held = full_size if image.info.get("progressive") else image.size
         if math.prod(held) > _HUGE_PIXELS:
@@ -126,7 +129,7 @@ def _from_file(path: Path, reading: Reading) -> Picture:
             stack.callback(image.close)
         low_bytes = _low_bytes(path, image)
         extent = draft[1][2:] if draft and image.size != full_size else None
-        picture = _from_pillow(image, low_bytes, reading, extent)
+        picture = _from_pillow(image, low_bytes, framing, extent)
         return picture._replace(more_pages=more_pages)
 
 
@@ -176,7 +179,7 @@ def _low_bytes(path: Path, image: Any) -> Image.Image | None:
 def _from_pillow(
     image: Image.Image,
     low_bytes: Image.Image | None,
-    reading: Reading,
+    framing: Framing,
     extent: tuple[float, float] | None = None,
 ) -> Picture:
     image.load()
@@ -187,25 +190,25 @@ def _from_pillow(
         part = image if bottom - top == image.height else image.crop(box)
         if low_bytes is not None:
             whole = np.asarray(part).astype(np.uint16) << 8
-            return array_strip(whole | np.asarray(low_bytes.crop(box)), reading)
+            return array_strip(whole | np.asarray(low_bytes.crop(box)), framing)
         if part.mode.startswith(("I", "F")):
             values = np.asarray(part)
             if "transparency" in image.info:
                 values = np.dstack([values, values != image.info["transparency"]])
-            return array_strip(values, reading, opaque=1)
+            return array_strip(values, framing, opaque=1)
         if part.has_transparency_data:
-            return array_strip(np.asarray(part.convert("RGBA")), reading)
+            return array_strip(np.asarray(part.convert("RGBA")), framing)
         if part.mode not in ("L", "RGB"):
             part = part.convert("RGB")
         grey = np.asarray(part.convert("F"))
-        wanted = reading.color and part.mode == "RGB"
+        wanted = framing.color and part.mode == "RGB"
         return Strip(
             [grey, *chroma_planes(np.asarray(part) if wanted else None)], None, None
         )
 
     strips = (strip(*rows) for rows in row_ranges(image.height, image.width))
     width, height = extent or image.size
-    pixels, chroma, _ = assemble(strips, height, width, reading, image.mode == "F")
+    pixels, chroma, _ = assemble(strips, height, width, framing, image.mode == "F")
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF too.

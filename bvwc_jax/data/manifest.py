@@ -75,7 +75,7 @@ def _warn_of_lookalikes(what: str, names: Iterable[str]) -> None:
     for name in sorted(set(names)):
         plain = unicodedata.normalize("NFKC", name).casefold()
         spellings[re.sub(r"[\s._\0]", "", plain)].append(repr(name))
-    if alike := [" and ".join(found) for found in spellings.values() if len(found) > 1]:
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         log.warning("These %s look alike, but are kept apart: %s", what, some(alike))
 
 

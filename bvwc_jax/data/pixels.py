@@ -1,13 +1,14 @@
 """Brings decoded pixels of any type and size to [0, 1], a strip of rows at a time."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from bvwc_jax.descriptors.color import LUMA, TO_PLANES
+from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
+from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.errors import InputError
 
 MAX_PIXELS = 250_000_000
@@ -37,15 +38,6 @@ class Picture(NamedTuple):
         return rgb.clip(0, 1).astype(np.float32)
 
 
-class Reading(NamedTuple):
-    """How to read an image: the arguments of `read_image`."""
-
-    max_side: int
-    min_side: int
-    value_range: Sequence[float]
-    color: bool
-
-
 class Strip(NamedTuple):
     """Some rows of an image. `extremes` is None where white is known to be 255."""
 
@@ -63,7 +55,9 @@ def check_size(height: int, width: int) -> None:
         )
 
 
-def from_array(array: np.ndarray, reading: Reading) -> Picture:
+def from_array(array: np.ndarray, framing: Framing) -> Picture:
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported: pixels must be real numbers")
     if array.dtype.kind not in "biuf":
         raise InputError(f"pixels must be real numbers, not {array.dtype}")
     if array.ndim != 2 and not (array.ndim == 3 and 1 <= array.shape[2] <= 4):
@@ -80,10 +74,10 @@ def from_array(array: np.ndarray, reading: Reading) -> Picture:
             float(np.nanmax(array[..., -1], initial=0)), array.dtype.kind == "f"
         )
     strips = (
-        array_strip(array[top:bottom], reading, opaque)
+        array_strip(array[top:bottom], framing, opaque)
         for top, bottom in row_ranges(height, width)
     )
-    return assemble(strips, height, width, reading, array.dtype.kind == "f")
+    return assemble(strips, height, width, framing, array.dtype.kind == "f")
 
 
 def row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
@@ -101,7 +95,7 @@ def chroma_planes(rgb: np.ndarray | None) -> list[np.ndarray]:
 
 
 def array_strip(
-    values: np.ndarray, reading: Reading, opaque: float | None = None
+    values: np.ndarray, framing: Framing, opaque: float | None = None
 ) -> Strip:
     values = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
     alpha, visible = None, values
@@ -118,7 +112,7 @@ def array_strip(
         extremes = (float(visible.min()), float(visible.max()))
         if max(map(abs, extremes)) > 1e30:
             raise InputError("the image has pixels beyond 1e30, perhaps for no data")
-    chroma = chroma_planes(values if reading.color and values.shape[2] == 3 else None)
+    chroma = chroma_planes(values if framing.color and values.shape[2] == 3 else None)
     return Strip([grey.astype(np.float32), *chroma], alpha, extremes)
 
 
@@ -128,12 +122,6 @@ def _white(largest: float, is_float: bool) -> float:
         if largest <= 1:
             return 1
     return 2.0 ** max(8, math.ceil(largest).bit_length()) - 1
-
-
-def target_shape(height: float, width: float, reading: Reading) -> tuple[int, int]:
-    longer = max(height, width)
-    scale = min(max(longer, reading.min_side), reading.max_side) / longer
-    return max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def _resize(
@@ -150,23 +138,23 @@ def assemble(
     strips: Iterable[Strip],
     height: float,
     width: float,
-    reading: Reading,
+    framing: Framing,
     is_float: bool,
 ) -> Picture:
     """Resizes strip by strip, scales to [0, 1], and lays the image over white."""
-    shape = target_shape(height, width, reading)
+    shape = framing.shape(height, width)
     narrowed, alphas, extremes = [], [], list[float]()
-    for planes, alpha, found in strips:
+    for planes, alpha, own_extremes in strips:
         narrow, extent = (len(planes[0]), shape[1]), (len(planes[0]), width)
         if alpha is not None:
             planes = [plane * alpha for plane in planes]
             alphas.append(_resize(alpha, narrow, extent))
         narrowed.append([_resize(plane, narrow, extent) for plane in planes])
-        extremes += found or ()
+        extremes += own_extremes or ()
 
     black, white = 0.0, 255.0
-    if extremes and len(reading.value_range):
-        black, white = reading.value_range
+    if extremes and len(framing.value_range):
+        black, white = framing.value_range
     elif extremes:
         black = min(0, *extremes)
         white = black + _white(max(extremes) - black, is_float and black > -1e-6)

@@ -9,7 +9,7 @@ from bvwc_jax.files import PathLike, as_path
 
 
 def read_dataset(path: PathLike, split: str = "train") -> Dataset:
-    """Reads class folders, a CSV manifest or a PASCAL VOC tree.
+    """Returns the `Dataset` of class folders, a CSV manifest or a PASCAL VOC tree.
 
     Args:
       path: The folder or the manifest.

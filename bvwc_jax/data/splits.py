@@ -11,30 +11,35 @@ from bvwc_jax.errors import InputError
 def per_class_split(
     dataset: Dataset, train_sizes: Sequence[int], max_test: int, seed: int
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """The papers' protocol: for each size N, the (training, test) indices.
+    """Returns for each size N the (training, test) indices of the papers' protocol.
 
     Each class is shuffled once. Its first N images train, so smaller training
     sets lie within larger ones. Of the rest, the last `max_test` (0: all) test.
+    With groups, training takes one group after another, and their other images are
+    left out of the test.
     """
-    rng = np.random.default_rng(seed)
-    labels = dataset.labels
+    rng, labels = np.random.default_rng(seed), dataset.labels
     orders = [
         rng.permutation(np.flatnonzero(labels == label))
         for label in range(len(dataset.classes))
     ]
-    for name, order in zip(dataset.classes, orders, strict=True):
-        if len(order) <= max(train_sizes):
-            raise InputError(
-                f"The class {name} has {len(order)} images: too few to train on "
-                f"{max(train_sizes)} and test on the rest."
-            )
-    return {
-        size: (
-            np.concatenate([order[:size] for order in orders]),
-            np.concatenate([order[size:][-max_test:] for order in orders]),
-        )
-        for size in train_sizes
-    }
+    turns = np.arange(len(dataset))
+    if dataset.groups:
+        names, groups = np.unique(list(map(str, dataset.groups)), return_inverse=True)
+        turns = rng.permutation(len(names))[groups]
+        orders = [order[np.argsort(turns[order], kind="stable")] for order in orders]
+    split, rest = {}, "other groups" if dataset.groups else "the rest"
+    for size in train_sizes:
+        train = np.concatenate([order[:size] for order in orders])
+        tests = [order[~np.isin(turns[order], turns[train])] for order in orders]
+        for name, order, test in zip(dataset.classes, orders, tests, strict=True):
+            if not len(test):
+                raise InputError(
+                    f"The class {name} has {len(order)} images: too few to train on "
+                    f"{size} and test on {rest}."
+                )
+        split[size] = train, np.concatenate([test[-max_test:] for test in tests])
+    return split
 
 
 def assign_folds(

@@ -1,5 +1,5 @@
-"""Local descriptors on a dense grid, and their transforms."""
+"""Local descriptors, and their transforms. Importing one registers it."""
 
-from bvwc_jax.descriptors import color, curvature, hog
+from bvwc_jax.descriptors import color, curvature, hog, precomputed
 
-DESCRIPTORS = {"hog": hog.HOG, "curvature": curvature.CURVATURE, "color": color.COLOR}
+__all__ = ["color", "curvature", "hog", "precomputed"]

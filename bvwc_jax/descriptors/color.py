@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import chex
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from bvwc_jax.descriptors.grid import MAPS, Descriptor, Patches, describe_grid
+from bvwc_jax.descriptors.canvas import TO_PLANES, Canvas
+from bvwc_jax.descriptors.grid import MAPS, GridDescriptor, describe_grid
+from bvwc_jax.descriptors.patches import Patches
 from bvwc_jax.numerics import TINY, Scalar, as_float, matmul
-
-LUMA = np.array([0.299, 0.587, 0.114])
-# From RGB to the planes grey, red - grey and blue - grey.
-TO_PLANES = np.column_stack([LUMA, [1, 0, 0] - LUMA, [0, 0, 1] - LUMA])
+from bvwc_jax.stages import register
 
 # Colours differ less than grey values do, and would otherwise hardly count.
 _GAINS = np.array([1, 3, 3], np.float32)
@@ -31,26 +30,40 @@ def dense_color(
 
     They are those of grey - ½, 3 (red - grey) and 3 (blue - grey). `image` is [height,
     width, 3] RGB in [0, 1]. The grid and the other arguments are as in `dense_hog`.
+
+    Returns:
+      `Patches` of 96 values.
     """
     chex.assert_shape(image, (None, None, 3))
     chex.assert_type(image, float)
     planes = matmul(as_float(image), as_float(TO_PLANES))
-    return describe_grid(COLOR, planes, patch_sizes, stride, 0.0, size)
+    return describe_grid(Color, planes, patch_sizes, stride, 0.0, size)
 
 
-def _moment_maps(planes: Array, size: Array, height: int) -> Array:
-    values = (planes - np.array([0.5, 0, 0], np.float32)) * _GAINS
+def _moment_maps(image: Array, size: Array, height: int) -> Array:
+    values = (image - np.array([0.5, 0, 0], np.float32)) * _GAINS
     maps = jnp.concatenate([values, values**2, jnp.ones_like(values[..., :2])], -1)
     return jnp.pad(maps, ((0, max(0, height - len(maps))), (0, 0), (0, 0)))
 
 
-def _statistics(sums: Array, _: Scalar) -> Array:
-    cells = sums.reshape(*sums.shape[:-1], -1, MAPS)
-    moments = cells / (cells[..., -1:] + TINY)
+def _statistics(raw: Array, threshold: Scalar) -> Array:
+    cells = raw.reshape(*raw.shape[:-1], -1, MAPS)
+    moments = cells / (lax.stop_gradient(cells[..., -1:]) + TINY)  # A constant area.
     means = moments[..., :3]
     variances = jnp.maximum(moments[..., 3:6] - means**2, 0)
     both = jnp.concatenate([means, jnp.sqrt(variances + _LEAST_VARIANCE)], -1)
-    return both.reshape(*sums.shape[:-1], -1)
+    return both.reshape(*raw.shape[:-1], -1)
 
 
-COLOR = Descriptor(_moment_maps, _statistics, tuple(range(6)), tuple(range(6)))
+@register("color")
+class Color(GridDescriptor):
+    """Describes by `dense_color`."""
+
+    needs_color = True
+    mirrored = transposed = tuple(range(6))
+    maps = staticmethod(_moment_maps)
+    finish = staticmethod(_statistics)
+
+    @staticmethod
+    def planes(image: Canvas) -> Array:
+        return jnp.dstack([image.grey, image.chroma])

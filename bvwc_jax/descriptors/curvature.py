@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.descriptors import hog
-from bvwc_jax.descriptors.grid import Descriptor, Patches, describe_grid
+from bvwc_jax.descriptors.grid import GridDescriptor, describe_grid
+from bvwc_jax.descriptors.patches import Patches
 from bvwc_jax.numerics import Scalar
+from bvwc_jax.stages import register
 
 _SIGMA = 1.2
 _RADIUS = 4
@@ -27,11 +29,14 @@ def dense_curvature(
 
     A cell's eight values are the positive parts of the second derivative along 0°,
     45°, 90° and 135°, then the negative parts. The image is smoothed by σ = 1.2.
+
+    Returns:
+      `Patches` of 128 values.
     """
     chex.assert_rank(image, 2)
     chex.assert_type(image, float)
     return describe_grid(
-        CURVATURE, image, patch_sizes, stride, contrast_threshold, size
+        Curvature, image, patch_sizes, stride, contrast_threshold, size
     )
 
 
@@ -60,9 +65,11 @@ def _curvature_maps(image: Array, size: Array, height: int) -> Array:
     return jnp.maximum(along, 0)
 
 
-CURVATURE = Descriptor(
-    _curvature_maps,
-    hog.normalize,
-    mirrored=(0, 3, 2, 1, 4, 7, 6, 5),
-    transposed=(2, 1, 0, 3, 6, 5, 4, 7),
-)
+@register("curvature")
+class Curvature(GridDescriptor):
+    """Describes by `dense_curvature`."""
+
+    mirrored = (0, 3, 2, 1, 4, 7, 6, 5)
+    transposed = (2, 1, 0, 3, 6, 5, 4, 7)
+    maps = staticmethod(_curvature_maps)
+    finish = staticmethod(hog.normalize)

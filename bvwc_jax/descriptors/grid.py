@@ -2,14 +2,18 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.descriptors.canvas import Canvas
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.patches import Patches, real_first
 from bvwc_jax.numerics import Scalar, as_float, einsum
+from bvwc_jax.settings import require, setting
 
 MAPS = 8
 CELLS = 4
@@ -18,42 +22,78 @@ WIDTH = MAPS * CELLS * CELLS
 _MAX_TAPS = 16
 
 
-class Patches(NamedTuple):
-    """The local descriptors of one image.
+class GridDescriptor(Descriptor):
+    """A descriptor made of eight maps, summed over the cells of each patch.
 
     Attributes:
-      descriptors: [n, d]. For HOG, element = orientation + 8 (cell row + 4 cell
-        column).
-      positions: [n, 2] patch centres (row, column): corner + size / 2 + ½.
-      sizes: [n] patch sides in pixels.
-      mask: [n] False for the rows that are only padding.
-    """
-
-    descriptors: Array
-    positions: Array
-    sizes: Array
-    mask: Array
-
-
-class Descriptor(NamedTuple):
-    """What sets one kind of descriptor apart.
-
-    Attributes:
-      maps: (image, true size, least height) to [≥ height, width, 8] maps.
-      finish: ([..., 128] cell sums, contrast threshold) to descriptors.
       mirrored: For each value of a cell, the one that a mirror puts in its place.
       transposed: The same, for swapping rows and columns.
     """
 
-    maps: Callable[[Array, Array, int], Array]
-    finish: Callable[[Array, Scalar], Array]
-    mirrored: tuple[int, ...]
-    transposed: tuple[int, ...]
+    mirrored: ClassVar[tuple[int, ...]]
+    transposed: ClassVar[tuple[int, ...]]
+
+    patch_sizes: tuple[int, ...] = (16, 25, 31)
+    stride: int = setting(8, above=0)
+    contrast_threshold: float = setting(1.0, least=0)
+
+    @staticmethod
+    def planes(image: Canvas) -> Array:
+        """What `maps` reads of an image."""
+        return image.grey
+
+    @staticmethod
+    def maps(image: Array, size: Array, height: int) -> Array:
+        """The [≥ height, width, 8] maps of an image of this true size."""
+        raise NotImplementedError
+
+    @staticmethod
+    def finish(raw: Array, threshold: Scalar) -> Array:
+        """The descriptors of [..., 128] cell sums."""
+        raise NotImplementedError
 
     @property
     def width(self) -> int:
-        """The length of a descriptor."""
         return CELLS * CELLS * len(self.mirrored)
+
+    @property
+    def least_side(self) -> int:
+        return min(self.patch_sizes)
+
+    @property
+    def most_side(self) -> int:
+        return max(self.patch_sizes)
+
+    @property
+    def symmetry(self) -> tuple[Any, Any]:
+        cells = np.arange(self.width).reshape(CELLS, CELLS, -1)
+        return (
+            cells[::-1, :, list(self.mirrored)].ravel(),
+            cells.swapaxes(0, 1)[..., list(self.transposed)].ravel(),
+        )
+
+    def __call__(self, image: Canvas, arrays: Any) -> Patches:
+        return describe_grid(
+            type(self),
+            self.planes(image),
+            self.patch_sizes,
+            self.stride,
+            self.contrast_threshold,
+            image.size,
+        )
+
+    def most_patches(self, image: Canvas) -> int:
+        return count_patches(image.grey.shape, self.patch_sizes, self.stride)
+
+    def check(self) -> None:
+        sizes = self.patch_sizes
+        require(
+            sizes and all(type(size) is int and size >= CELLS for size in sizes),
+            f"descriptor.patch_sizes must be whole numbers of at least 4, not {sizes}.",
+        )
+
+    def check_output(self, arrays: Any, side: int) -> None:
+        """The grid masks its own padding, so a trial would only cost compilations."""
 
 
 def count_patches(shape: Sequence[int], patch_sizes: Sequence[int], stride: int) -> int:
@@ -66,7 +106,7 @@ def count_patches(shape: Sequence[int], patch_sizes: Sequence[int], stride: int)
 
 
 def describe_grid(
-    kind: Descriptor,
+    kind: type[GridDescriptor],
     image: Array,
     patch_sizes: Sequence[int],
     stride: int,
@@ -82,19 +122,12 @@ def describe_grid(
     return real_first(patches, count_patches(image.shape, patch_sizes, stride))
 
 
-def real_first(patches: Patches, length: int) -> Patches:
-    """Moves the real patches to the front, and cuts or pads to `length` rows."""
-    (order,) = jnp.nonzero(patches.mask, size=length, fill_value=0)
-    moved = jax.tree.map(lambda x: x.at[order].get(mode="promise_in_bounds"), patches)
-    return moved._replace(mask=jnp.arange(length) < patches.mask.sum())
-
-
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def _padded_grid(
     image: Array,
     size: Array,
     threshold: Scalar,
-    kind: Descriptor,
+    kind: type[GridDescriptor],
     patch_sizes: tuple[int, ...],
     stride: int,
 ) -> Patches:
@@ -124,7 +157,7 @@ def _padded_grid(
         for x in jnp.broadcast_arrays(tops[:, :, None], lefts.T, sides[:, None])
     )
     return Patches(
-        descriptors=descriptors.reshape(-1, kind.width),
+        descriptors=descriptors.reshape(len(side), -1),
         positions=as_float(jnp.stack([top, left], 1)) + as_float(side + 1)[:, None] / 2,
         sizes=side,
         mask=(top + side <= size[0]) & (left + side <= size[1]),

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bvwc_jax.descriptors.grid import MAPS, Descriptor, Patches, describe_grid
-from bvwc_jax.numerics import TINY, Scalar, squared_norm
+from bvwc_jax.descriptors.grid import MAPS, GridDescriptor, describe_grid
+from bvwc_jax.descriptors.patches import Patches
+from bvwc_jax.numerics import TINY, Scalar, safe_sqrt, squared_norm
+from bvwc_jax.stages import register
 
 _CLIP = 0.2
 
@@ -39,7 +41,7 @@ def dense_hog(
     """
     chex.assert_rank(image, 2)
     chex.assert_type(image, float)
-    return describe_grid(HOG, image, patch_sizes, stride, contrast_threshold, size)
+    return describe_grid(Hog, image, patch_sizes, stride, contrast_threshold, size)
 
 
 def correlate(array: Array, taps: np.ndarray, axis: int) -> Array:
@@ -75,7 +77,7 @@ def _orientation_maps(image: Array, size: Array, height: int) -> Array:
 
 def normalize(raw: Array, threshold: Scalar) -> Array:
     """Normalises, clips and normalises again; below the threshold, only clips."""
-    norm = jnp.sqrt(squared_norm(raw, keepdims=True))
+    norm = safe_sqrt(squared_norm(raw, keepdims=True))
     strong = norm >= jnp.maximum(threshold, 1e-6)
     clipped = jnp.minimum(raw * (1 / jnp.where(strong, norm, 1)), _CLIP)
     return clipped * lax.rsqrt(
@@ -83,9 +85,11 @@ def normalize(raw: Array, threshold: Scalar) -> Array:
     )
 
 
-HOG = Descriptor(
-    _orientation_maps,
-    normalize,
-    mirrored=(4, 3, 2, 1, 0, 7, 6, 5),
-    transposed=(2, 1, 0, 7, 6, 5, 4, 3),
-)
+@register("hog")
+class Hog(GridDescriptor):
+    """Describes by `dense_hog`."""
+
+    mirrored = (4, 3, 2, 1, 0, 7, 6, 5)
+    transposed = (2, 1, 0, 7, 6, 5, 4, 3)
+    maps = staticmethod(_orientation_maps)
+    finish = staticmethod(normalize)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bvwc_jax.descriptors.grid import CELLS, Descriptor
+from bvwc_jax.descriptors.descriptor import Descriptor
 
 # Each view is (transpose, then flip the rows, then flip the columns).
 _TURNS = ((0, 0, 0), (1, 1, 0), (0, 1, 1), (1, 0, 1))
@@ -33,20 +33,14 @@ class View(NamedTuple):
     flipped: Any
 
 
-def make_view(kind: Descriptor, moves: tuple[int, int, int]) -> View:
+def make_view(descriptor: Descriptor, moves: tuple[int, int, int]) -> View:
     """The view of an entry of `VIEWS`."""
-
-    def transpose(cells: np.ndarray) -> np.ndarray:
-        return cells.swapaxes(0, 1)[..., list(kind.transposed)]
-
-    def mirror(cells: np.ndarray) -> np.ndarray:
-        return cells[::-1, :, list(kind.mirrored)]
-
-    cells = np.arange(kind.width, dtype=np.int32).reshape(CELLS, CELLS, -1)
-    cells = transpose(cells) if moves[0] else cells
-    cells = transpose(mirror(transpose(cells))) if moves[1] else cells
-    cells = mirror(cells) if moves[2] else cells
-    return View(cells.ravel(), np.bool_(moves[0]), np.array(moves[1:], bool))
+    mirror, transpose = map(np.asarray, descriptor.symmetry or ())
+    elements = np.arange(descriptor.width, dtype=np.int32)
+    elements = elements[transpose] if moves[0] else elements
+    elements = elements[transpose][mirror][transpose] if moves[1] else elements
+    elements = elements[mirror] if moves[2] else elements
+    return View(elements, np.bool_(moves[0]), np.array(moves[1:], bool))
 
 
 def move(view: View, positions: Array, size: Array) -> tuple[Array, Array]:

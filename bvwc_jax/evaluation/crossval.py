@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.pipeline import scoring
-from bvwc_jax.pipeline.fit import check_classes, check_seed, fit
-from bvwc_jax.pipeline.held_out import held_out_folds
-from bvwc_jax.pipeline.model import score_scanned
-from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.models.model import score_scanned
 from bvwc_jax.progress import log
+from bvwc_jax.runtime.scan import scan
+from bvwc_jax.training import scoring
+from bvwc_jax.training.fit import fit
+from bvwc_jax.training.held_out import held_out_folds
+from bvwc_jax.training.inputs import check_classes, check_seed
 
 
 def cross_validate(
@@ -29,12 +31,16 @@ def cross_validate(
     """Trains everything, the vocabulary too, once for each fold, repeat and config."""
     check_seed(seed)
     check_classes(dataset)
-    found = scan(
-        dataset.images, next(iter(configs.values())), skip_unreadable=skip_unreadable
+    first = Recipe.of(next(iter(configs.values())))
+    scanned = scan(
+        dataset.images,
+        first.framing,
+        first.runtime.threads,
+        skip_unreadable=skip_unreadable,
     )
-    dataset = dataset.select(found.rows)
+    dataset = dataset.select(scanned.rows)
     plans = [
-        held_out_folds(dataset, found.identities, folds, seed + r)
+        held_out_folds(dataset, scanned.identities, folds, seed + r)
         for r in range(repeats)
     ]
     return {
@@ -44,7 +50,7 @@ def cross_validate(
         "images": len(dataset),
         "grouped": dataset.groups is not None,
         "seed": seed,
-        "skipped": found.skipped,
+        "skipped": scanned.skipped,
         "held_out": [
             [str(image) for image in itertools.compress(dataset.images, fold)]
             for plan in plans

@@ -9,14 +9,14 @@ from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import Images
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.metrics import summarize
-from bvwc_jax.pipeline.fit import as_dataset
-from bvwc_jax.pipeline.model import Model, score_scanned
-from bvwc_jax.pipeline.scan import scan
+from bvwc_jax.models.encoder import scan_for
+from bvwc_jax.models.model import Model, score_scanned
 from bvwc_jax.progress import log, plural, some
+from bvwc_jax.training.inputs import as_dataset
 
 
 class Evaluation(NamedTuple):
-    """What `evaluate` found.
+    """What `evaluate` gives.
 
     Attributes:
       metrics: As in metrics.json.
@@ -45,12 +45,15 @@ def evaluate(
       labels: As in `fit`.
       split: Which part to read, if `images` is a folder with splits.
       skip_unreadable: Leave out and count unreadable images, in place of failing.
+
+    Returns:
+      The `metrics`, the `dataset` that was scored, and its `scores`.
     """
     known, unknown = _with_model_classes(as_dataset(images, labels, split=split), model)
-    found = scan(known.images, model.config, skip_unreadable=skip_unreadable)
-    dataset, scores = known.select(found.rows), score_scanned(model, found.images)
+    scanned = scan_for(model.encoder, known.images, skip_unreadable)
+    dataset, scores = known.select(scanned.rows), score_scanned(model, scanned.images)
     multilabel = model.multilabel or dataset.multilabel
-    new = np.array([digest not in model.training_hashes for digest in found.hashes])
+    new = np.array([digest not in model.training_hashes for digest in scanned.hashes])
     without = None
     if new.any() and not new.all():
         without = summarize(
@@ -62,7 +65,7 @@ def evaluate(
         "trained_on": int(np.sum(~new)),
         "without_training_images": without,
         "unknown_classes": unknown,
-        "skipped": found.skipped,
+        "skipped": scanned.skipped,
     }
     return Evaluation(metrics, dataset, scores)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bvwc_jax.data.dataset import Label
-from bvwc_jax.pipeline import scoring
+from bvwc_jax.data.dataset import Dataset, Label
+from bvwc_jax.settings import require
+from bvwc_jax.training import scoring
 
 _Z_95 = 1.959964
 
@@ -20,6 +21,16 @@ def wilson_interval(share: float, trials: float) -> list[float]:
         min(max((share + extra / 2 + sign * spread) / (1 + extra), 0), 1)
         for sign in (-1, 1)
     ]
+
+
+def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
+    """Returns the figures of metrics.json for [n, classes] scores of a `Dataset`."""
+    scores = np.asarray(scores)
+    require(
+        scores.shape == dataset.targets.shape,
+        f"The scores must have the shape {dataset.targets.shape}, not {scores.shape}.",
+    )
+    return summarize(scores, dataset.targets, dataset.classes, dataset.multilabel)
 
 
 def summarize(

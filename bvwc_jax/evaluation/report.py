@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.data.images import name_of
+from bvwc_jax.data.inputs import shown
 from bvwc_jax.evaluation import metrics
 from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.explain import Explanation, explain_each
 from bvwc_jax.files import PathLike, write_text
-from bvwc_jax.pipeline.model import Model
-from bvwc_jax.pipeline.scan import load
+from bvwc_jax.models.model import Model
 from bvwc_jax.progress import plural, progress
 
 _MISTAKES = 24
@@ -55,10 +55,10 @@ def _data_url(pixels: np.ndarray, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _confused_pairs(found: dict[str, Any]) -> list[tuple[int, Any, Any]]:
+def _confused_pairs(figures: dict[str, Any]) -> list[tuple[int, Any, Any]]:
     pairs = [
-        (count, found["classes"][true], found["classes"][guess])
-        for true, row in enumerate(found.get("confusion", []))
+        (count, figures["classes"][true], figures["classes"][guess])
+        for true, row in enumerate(figures.get("confusion", []))
         for guess, count in enumerate(row)
         if count and true != guess
     ]
@@ -85,7 +85,7 @@ def _mistakes(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
             "name": name_of(dataset.images[row], row),
             "truth": names(present[row]),
             "guess": names(chosen[row]),
-            "url": _data_url(load(dataset.images[row], model.config).shown(), "jpeg"),
+            "url": _data_url(shown(dataset.images[row], model.encoder.framing), "jpeg"),
         }
         for row in wrong[np.argsort(-badness[wrong])][:_MISTAKES]
     ]
@@ -113,19 +113,19 @@ def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:
     """The words that add most to the scores, each with its best patch of each image."""
     totals: dict[int, float] = collections.defaultdict(float)
     explained = list(explanations)
-    for found in explained:
-        sums = np.bincount(found.words.ravel(), found.contributions.ravel())
+    for each in explained:
+        sums = np.bincount(each.words.ravel(), each.contributions.ravel())
         for index in np.flatnonzero(sums):
             totals[int(index)] += sums[index] / len(explained)
 
     def patches(word: int) -> list[str]:
         urls = []
-        for found in explained:
-            parts = np.where(found.words == word, found.contributions, 0).sum(1)
+        for each in explained:
+            parts = np.where(each.words == word, each.contributions, 0).sum(1)
             if parts.max() > 0:
-                top, left, side = found.boxes[parts.argmax()]
+                top, left, side = each.boxes[parts.argmax()]
                 urls.append(
-                    _data_url(found.pixels[top : top + side, left : left + side], "png")
+                    _data_url(each.pixels[top : top + side, left : left + side], "png")
                 )
         return urls
 

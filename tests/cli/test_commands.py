@@ -166,6 +166,22 @@ def test_help(bvwc, command):
         ("train --data={data} --model={image}", "is not a model"),
         ("train --data={data} --model={data}", "is a folder"),
         ("train --data={image} --model={model}", "not UTF-8"),
+        ("train --data={data} --model={model} --config.classifier.c", "needs a value"),
+        ("train --config.coding.method --data={data} --model={model}", "needs a value"),
+        ("train --data={data} --model --seed=1", "--model needs a value"),
+        ("train --data={data} --model=m --encoder={model} --config=llc", "as it is"),
+        (
+            "train --data={data} --model=m --encoder={model} --config.coding.theta=1",
+            "theta=10",
+        ),
+        (
+            "train --data={data} --model=m --encoder={model} --config.coding.thet=1",
+            "Did you mean",
+        ),
+        ("predict --model={model} {image} --config.coding.theta=1", "cannot change"),
+        ("predict --model={model} {image} --config.runtime.threads=-1", "0 or more"),
+        ("predict --model={model} {image} --config=llc", "file of stages"),
+        ("export --model={model} --output={model}", "left as it is"),
         ("predict --model={image} {image}", "not a model file"),
         ("predict --model={model}", "at least one image"),
         ("predict --model={model} missing.png", "missing.png: No such file"),
@@ -195,3 +211,35 @@ def test_a_mistake_gets_one_plain_message_and_loses_nothing(
     assert message in outcome.err
     assert (model_path.read_bytes(), image.read_bytes()) == before
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_encoders_file_encodes_and_starts_training(bvwc, data, model, tmp_path):
+    path, new = tmp_path / "encoder.npz", tmp_path / "model.npz"
+    model.encoder.save(path)
+    assert (
+        bvwc(
+            "encode",
+            f"--model={path}",
+            data / "test",
+            f"--output={tmp_path / 'f.npz'}",
+            "--config.runtime.threads=1",
+        ).status
+        == 0
+    )
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "f.npz")["features"], model.encode(data / "test")
+    )
+    assert "no classifier" in bvwc("predict", f"--model={path}", data).err
+    assert "left as it is" in bvwc("train", f"--model={path}", f"--data={data}").err
+
+    flags = ["train", f"--data={data}", f"--model={new}", f"--encoder={path}"]
+    for more, calibrated in [
+        (["--config.classifier.calibrate"], True),
+        (["--config=bvwc", *SMALL_FLAGS, "--noconfig.classifier.calibrate"], False),
+    ]:
+        outcome = bvwc(*flags, *more)
+        assert (outcome.status, "k-means" in outcome.err) == (0, False), outcome
+        assert (bvwc_jax.load(new).classifier.calibration is not None) == calibrated
+        np.testing.assert_array_equal(
+            bvwc_jax.load(new).classifier.weights, model.classifier.weights
+        )

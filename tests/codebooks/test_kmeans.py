@@ -4,7 +4,7 @@ from sklearn.cluster import KMeans
 
 from bvwc_jax import kmeans
 from bvwc_jax.codebooks import kmeans as steps
-from bvwc_jax.pipeline.clustering import cluster
+from bvwc_jax.training.clustering import cluster
 from tests import oracles
 from tests.helpers import unit_rows
 

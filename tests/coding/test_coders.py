@@ -104,7 +104,11 @@ def test_a_full_sparse_code_ends_its_search_early(monkeypatch):
         rounds.append(state[2])
         return state
 
-    lax = types.SimpleNamespace(while_loop=counted_loop, top_k=jax.lax.top_k)
+    lax = types.SimpleNamespace(
+        while_loop=counted_loop,
+        top_k=jax.lax.top_k,
+        stop_gradient=jax.lax.stop_gradient,
+    )
     monkeypatch.setattr(sparse, "lax", lax)
     monkeypatch.setattr(sparse, "map_tiles", lambda encode, rows, _: encode(rows))
     monkeypatch.setattr(sparse, "solve_nonnegative", jax.jit(sparse.solve_nonnegative))

@@ -1,5 +1,9 @@
+import sys
+
 import numpy as np
 import pytest
+from absl import flags
+from ml_collections import config_flags
 
 from bvwc_jax import InputError, get_config
 
@@ -60,7 +64,14 @@ def test_values_as_people_type_them(key, given, wanted):
         ("vlad", {"pooling.power": 2}, "at most 1"),
         ("vlad", {"pooling.weight": 0}, "cannot be 0"),
         ("vq", {"finetune.epochs": 1}, "coder with gradients"),
-        ("accurate", {"finetune.epochs": 1}, "one channel"),
+        ("bvwc", {"classifier.c": "true"}, "a number"),
+        ("bvwc", {"codebook.pca_dim": 8}, "needs codebook.method=kmeans"),
+        ("bvwc", {"coding.constraint": "nonegative"}, "Did you mean nonnegative"),
+        (
+            "accurate",
+            {"channels.fine.descriptor.kind": "precomputed"},
+            "symmetry|every",
+        ),
         ("accurate", {"choose.weights": "1,-1"}, "0 or more"),
         ("accurate", {"channels.colour.pooling.weight": 0}, "Did you mean color"),
         ("accurate", {"channels.main.codebook.size": 8}, "no prefix"),
@@ -100,3 +111,26 @@ def test_a_value_that_is_given_is_not_chosen(key, value, choice):
     config = get_config("accurate", {key: value})
     assert config[key] == value
     assert not config[choice]
+
+
+def test_a_file_takes_an_argument_and_imports_its_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "beside_the_config.py").write_text("PRESET = 'llc'")
+    (tmp_path / "sweep.py").write_text(
+        "import bvwc_jax, beside_the_config\n"
+        "def get_config(grids='1'):\n"
+        "    changes = {'pooling.grids': grids}\n"
+        "    return bvwc_jax.get_config(beside_the_config.PRESET, changes)"
+    )
+    assert get_config(tmp_path / "sweep.py").pooling.grids == (1,)
+    config = get_config(f"{tmp_path}/sweep.py:1,3")
+    assert (config.coding.method, config.pooling.grids) == ("llc", (1, 3))
+
+
+def test_it_serves_as_the_config_of_a_users_own_config_flag():
+    values, words = flags.FlagValues(), ["main", "--config.coding.theta=3"]
+    config_flags.DEFINE_config_dict(
+        "config", get_config(), flag_values=values, sys_argv=words
+    )
+    values(words)
+    assert get_config(values.config).coding.theta == 3

@@ -73,10 +73,10 @@ def test_download_is_whole_or_leaves_nothing(served, tmp_path, monkeypatch):
     ):
         monkeypatch.setitem(benchmarks.ARCHIVES, "caltech101", [broken])
         with pytest.raises(InputError, match="Could not download"):
-            benchmarks.download("caltech101", root)
+            benchmarks.download_benchmark("caltech101", root)
         assert list(root.iterdir()) == []
     monkeypatch.setitem(benchmarks.ARCHIVES, "caltech101", [served])
-    benchmarks.download("caltech101", root)
+    benchmarks.download_benchmark("caltech101", root)
     assert benchmarks.read_benchmark("caltech101", root).classes == ("ant",)
 
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.ndimage
 
 import bvwc_jax as bv
-from bvwc_jax.descriptors import DESCRIPTORS, views
+from bvwc_jax.descriptors import views
 
 RGB = np.random.default_rng(0).random((32, 40, 3), np.float32)
 GRID = {"patch_sizes": (16, 24), "stride": 8}
@@ -51,14 +51,17 @@ def test_curvature_is_the_second_derivative_along_four_directions():
     np.testing.assert_allclose(patches.descriptors, wanted, atol=2e-3)
 
 
-@pytest.mark.parametrize("kind", DESCRIPTORS)
+@pytest.mark.parametrize("kind", FUNCTIONS)
 def test_each_view_is_the_description_of_the_moved_image(kind):
     patches = FUNCTIONS[kind](RGB)
     assert len(set(views.VIEWS["all"])) == 8
     for moves in views.VIEWS["all"]:
         image = RGB.swapaxes(0, 1) if moves[0] else RGB
         image = np.flip(image, tuple(np.flatnonzero(moves[1:])))
-        wanted, view = FUNCTIONS[kind](image), views.make_view(DESCRIPTORS[kind], moves)
+        wanted, view = (
+            FUNCTIONS[kind](image),
+            views.make_view(bv.Descriptor.registry[kind](), moves),
+        )
         positions, size = views.move(view, patches.positions, np.array(RGB.shape[:2]))
         assert tuple(size) == image.shape[:2]
         found = np.c_[patches.sizes, positions, patches.descriptors[:, view.elements]]
@@ -71,7 +74,7 @@ def test_turns_are_turns():
     corners = np.array([[1.0, 1], [1, 2], [2, 1], [2, 2]])
     found = set()
     for moves in views.VIEWS["turns"]:
-        view = views.make_view(DESCRIPTORS["hog"], moves)
+        view = views.make_view(bv.Descriptor.registry["hog"](), moves)
         moved, _ = views.move(view, corners, np.array([2, 2]))
         found.add(tuple(np.lexsort(np.asarray(moved).T[::-1])))
     square = np.arange(4).reshape(2, 2)

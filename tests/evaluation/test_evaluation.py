@@ -10,7 +10,7 @@ import sklearn.metrics
 import bvwc_jax
 from bvwc_jax.evaluation import metrics, report
 from bvwc_jax.evaluation.explain import Explanation
-from bvwc_jax.pipeline.scoring import average_precision
+from bvwc_jax.training.scoring import average_precision
 from tests.helpers import textures
 
 

@@ -9,9 +9,8 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax.cli import common
 from bvwc_jax.data import benchmarks, splits
-from bvwc_jax.pipeline import stages
-from bvwc_jax.pipeline.scoring import mean_class_accuracy
-from experiments import classify, protocol, settings
+from bvwc_jax.training.scoring import mean_class_accuracy
+from experiments import classify, datasets, protocol, results_file, settings
 from tests.helpers import ROOT, SMALL_FLAGS, small_config
 
 CONFIGS = ROOT / "experiments" / "configs"
@@ -43,6 +42,13 @@ def test_matches_plain_training_resumes_and_refuses_to_mix(run, data, monkeypatc
         100 * mean_class_accuracy(scores, test.targets), abs=1e-3
     )
 
+    larger = map(dataset.select, splits.per_class_split(dataset, [2, 5], 0, 0)[5])
+    (more, test), encoder = larger, bvwc_jax.fit_encoder(train, config=small_config())
+    metrics = bvwc_jax.evaluate(bvwc_jax.fit(more, encoder=encoder), test).metrics
+    assert first["methods"]["BVWC"]["splits"]["0"]["scores"]["5"] == pytest.approx(
+        100 * metrics["mean_class_accuracy"], abs=1e-3
+    )
+
     seeds, run_split = [], protocol.run_split
     monkeypatch.setattr(
         protocol, "run_split", lambda *a: seeds.append(a[3]) or run_split(*a)
@@ -61,7 +67,7 @@ def test_matches_plain_training_resumes_and_refuses_to_mix(run, data, monkeypatc
 
 def test_validation_never_sees_a_test_image(data):
     config = settings.experiment("scenes15", [], train_sizes=(3,), validate_within=8)
-    benchmark = protocol.Benchmark.read(config, data)
+    benchmark = datasets.Benchmark.read(config, data)
     train, validation = benchmark.split(config, 100)[3]
     wanted, _ = splits.per_class_split(benchmark.dataset, [8], 0, 100)[8]
     assert sorted([*train, *validation]) == sorted(wanted)
@@ -114,7 +120,33 @@ def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
     assert found["encoding_ms"] > 0
 
 
-def test_the_hash_in_results_files_outlives_the_cache(monkeypatch):
-    monkeypatch.setattr(stages, "_VERSION", 99)
-    found = stages.fingerprint(("a", "b"), np.int8([[1, -1]]), [5])
-    assert found == "53a05c79ed9c1f7beb15c48c"
+def test_the_hash_in_results_files_stays_the_same():
+    dataset = bvwc_jax.Dataset(["x"], ("a", "b"), np.int8([[1, -1]]))
+    assert results_file.data_hash(dataset, [5]) == "53a05c79ed9c1f7beb15c48c"
+
+
+def test_a_table_runs_on_a_manifest_and_keeps_its_groups_apart(run, data, tmp_path):
+    rows = [
+        f"{p},{p.parent.name},{int(p.stem) // 2}" for p in data.glob("train/*/*.png")
+    ]
+    (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *rows]))
+    flags = ["--config.train_sizes=5", "--config.splits=1", "--method=VQ"]
+    outcome, results = run("bvwc_table2", tmp_path / "list.csv", *flags)
+    assert results["methods"]["VQ"]["splits"]["0"]["scores"]["5"] > 50
+    assert "(" not in outcome.out  # No figure of the paper.
+    config = settings.experiment("own", [], train_sizes=(1, 3))
+    benchmark = datasets.Benchmark.read(config, tmp_path / "list.csv")
+    for size, (train, test) in benchmark.split(config, 0).items():
+        groups = [set(benchmark.dataset.select(x).groups) for x in (train, test)]
+        assert (len(train), len(test)) == (4 * size, 32 - 4 * (size + 1))
+        assert not groups[0] & groups[1]
+
+
+def test_a_users_own_test_folder_is_kept_for_testing(data):
+    config = settings.experiment("own", [], train_sizes=(2, 8))
+    benchmark = datasets.Benchmark.read(config, data)
+    for size, rows in benchmark.split(config, 0).items():
+        train, test = (
+            [x.parts[-3] for x in benchmark.dataset.select(r).images] for r in rows
+        )
+        assert (train, test) == (["train"] * 4 * size, ["test"] * 16)

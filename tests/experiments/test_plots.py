@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
-from PIL import Image
+from matplotlib.figure import Figure
 
+from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.errors import InputError
-from experiments import plots, publish
+from experiments import plots, publish, tables
 
 
 def results(machine, **methods):
@@ -32,10 +34,54 @@ def test_times_of_two_machines_do_not_share_a_plot():
         plots.preset_points(results("a"), results("b"))
 
 
-def test_the_committed_results_can_be_drawn(tmp_path):
-    publish.draw(publish.read_all(), tmp_path)
-    drawn = {path.name for path in tmp_path.iterdir()}
-    assert drawn == {path.name for path in publish.ROOT.glob("docs/*.png")}
-    for name in drawn:
-        with Image.open(tmp_path / name) as image:
-            assert image.convert("L").getextrema() == (0, 255)
+def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
+    figures, save = {}, Figure.savefig
+
+    def watched(figure, path, **options):
+        figures[path.name] = figure
+        save(figure, path, **options)
+
+    monkeypatch.setattr(Figure, "savefig", watched)
+    publish.draw(committed := publish.read_all(), tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {
+        path.name for path in publish.ROOT.glob("docs/*.png")
+    }
+
+    def mean(experiment, method, size):
+        splits = committed[experiment]["methods"][method]["splits"].values()
+        return pytest.approx(np.mean([split["scores"][size] for split in splits]))
+
+    def lines(axes):
+        return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+
+    (axes,) = figures["benchmark.png"].axes
+    rows = {
+        tables.CONTESTS[n]: x for n, x in committed["benchmark"].items() if x["target"]
+    }
+    titles = [label.get_text() for label in axes.get_yticklabels()]
+    assert sorted(titles) == sorted(rows)
+    for row, (title, bar) in enumerate(zip(titles, axes.patches, strict=True)):
+        assert (bar.get_bbox().x1, bar.get_center()[1]) == pytest.approx(
+            (rows[title]["speedup"], row)
+        )
+        assert lines(axes)["Target"][row] == [rows[title]["target"], row]
+
+    curves = {
+        k: x for axes in figures["llc_figures.png"].axes for k, x in lines(axes).items()
+    }
+    assert curves.keys() == committed["llc_figures"]["methods"].keys()
+    for name, points in curves.items():
+        assert points == [
+            [n, mean("llc_figures", name, str(n))] for n in range(5, 31, 5)
+        ]
+
+    caltech, scenes = map(lines, figures["presets.png"].axes)
+    assert scenes.keys() == PRESETS.keys()
+    for points, preset, experiment, method, size in [
+        (caltech, "fast", "presets_caltech101", "fast", "30"),
+        (caltech, "lsac", "bvwc_table1", "1km-LSAC", "30"),
+        (caltech, "lsac_bilevel", "bvwc_table1", "2km-LSAC", "30"),
+        (scenes, "scspm", "bvwc_table2", "SC", "100"),
+    ]:
+        time = committed[experiment]["methods"][method]["encoding_ms"]
+        assert points[preset] == [[time, mean(experiment, method, size)]]

@@ -1,0 +1,95 @@
+"""What a codebook says about itself, and what training offers it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from jax import Array
+
+from bvwc_jax.coding.llc_exact import ExactLlc
+from bvwc_jax.settings import require, setting
+from bvwc_jax.stages import Stage
+
+Arrays = dict[str, Any]
+
+# A clustering needs this many points for each word to be more than a copy.
+POINTS_PER_WORD = 3
+
+
+class TrainingData(Protocol):
+    """One channel's training descriptors, with the host's threads, cache and log."""
+
+    num_classes: int
+
+    def key(self, purpose: int) -> Array:
+        """The seed's random key for one numbered use."""
+
+    def points(self) -> np.ndarray:
+        """Up to `codebook.samples` shuffled, transformed descriptors."""
+
+    def points_by_class(self, count: int) -> list[np.ndarray]:
+        """Up to `count` of them for each class, if the codebook `needs_labels`."""
+
+    def cluster(self, points: np.ndarray, size: int) -> Arrays:
+        """k-means: up to `size` `words`, and their `kmeans_objective`."""
+
+    def cluster_each(
+        self, key: Array, point_sets: Sequence[np.ndarray], size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """k-means of each set: [sets, size, d] words, and their member counts."""
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Maps over the host's threads."""
+
+    def remember(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
+        """What `compute` gives, or gave before for these descriptors and inputs."""
+
+    def note(self, message: str, *, warning: bool = False) -> None:
+        """Tells the user."""
+
+
+class Codebook(Stage):
+    """Learns the words. Subclass it, and `register` that.
+
+    Attributes:
+      needs_labels: Whether it reads `points_by_class`.
+    """
+
+    section = "codebook"
+    selector = "codebook.method"
+    registry: ClassVar[dict[str, Any]] = {}
+
+    needs_labels: ClassVar[bool] = False
+
+    size: int = setting(2048, above=0)
+    samples: int = setting(200_000, above=0)
+    samples_per_image: int = setting(32, above=0)
+    iterations: int = setting(12, above=0)
+    # LLC's Algorithm 4.1 can refine any codebook's words.
+    optimize: bool = False
+    optimize_steps: int = setting(30_000, above=0)
+    optimize_batch: int = setting(1, above=0)
+    optimize_coder: ExactLlc = ExactLlc()
+
+    @property
+    def gives(self) -> tuple[str, ...]:
+        """The arrays that it learns besides `words`."""
+        return ()
+
+    def word_width(self, point_width: int) -> int:
+        """The length of a word, if descriptors have this one."""
+        return point_width
+
+    def reach(self, num_words: int) -> int:
+        """How many of the words one search covers."""
+        return num_words
+
+    def learn(self, training: TrainingData) -> Arrays:
+        """`words` and what it `gives`, by name. Single numbers become diagnostics."""
+        raise NotImplementedError(f"{type(self).__name__} must define learn.")
+
+    def check(self) -> None:
+        require(
+            self.needs_labels or self.samples >= self.size,
+            "codebook.samples must be at least codebook.size.",
+        )

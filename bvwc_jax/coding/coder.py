@@ -1,0 +1,75 @@
+"""What a coder says about itself."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from jax import Array
+
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.settings import require, setting
+from bvwc_jax.stages import Stage
+
+
+class Coder(Stage):
+    """Turns descriptors into sparse codes. Subclass it, and `register` that.
+
+    Attributes:
+      needs: The arrays besides `words` that the codebook must give.
+      differentiable: False if the weights are constants, so gradients are zero.
+    """
+
+    section = "coding"
+    selector = "coding.method"
+    registry: ClassVar[dict[str, Any]] = {}
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    differentiable: ClassVar[bool] = True
+
+    @property
+    def signed(self) -> bool:
+        """Whether a weight can be negative."""
+        return False
+
+    @property
+    def nearest(self) -> int:
+        """How many nearest words to search for it; 0 if it looks at them all."""
+        return 0
+
+    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+        """Codes [n, d] points, each on its own. `indices` is [n, nearest], or None."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__.")
+
+    def check_reach(self, reach: int) -> None:
+        """Raises `InputError` if a choice among `reach` words is too small."""
+
+    def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
+        """Itself, with any setting that depends on the learned words filled in.
+
+        Args:
+          words: [m, d].
+          reach: How many of them one search covers.
+          points: Gives shuffled training descriptors in the words' space.
+        """
+        return self
+
+
+class LocalCoder(Coder):
+    """A `Coder` over each descriptor's `coding.neighbors` nearest words."""
+
+    neighbors: int = setting(5, above=0)
+
+    @property
+    def nearest(self) -> int:
+        return self.neighbors
+
+    def check_reach(self, reach: int) -> None:
+        require(
+            self.neighbors <= reach,
+            f"coding.neighbors ({self.neighbors}) exceeds the {reach} words to choose "
+            "from: raise codebook.size.",
+        )
+
+    def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
+        return dataclasses.replace(self, neighbors=min(self.neighbors, reach))

@@ -1,0 +1,42 @@
+"""The learned arrays of an encoder."""
+
+from typing import Any, NamedTuple
+
+
+class Vocabulary(NamedTuple):
+    """What one channel has learned. Only `words` is always there.
+
+    Attributes:
+      words: [m, dₑ].
+      projection: [d, dₑ], from descriptors to the words' space.
+      centers: [L, dₑ] subspaces of a hierarchical search.
+      first_level: [h, d] words that are searched in place of a projection.
+      embedding: [h, dₑ] where those lie in the words' space.
+      variances: [m, dₑ] of a Gaussian mixture, whose means are the words.
+      priors: [m] of that mixture.
+      whitening_mean: With `whitening`, the `Whitening` of the descriptors.
+      whitening: Its matrix.
+      channels: In the main channel's, the vocabulary of each further one, by name.
+      descriptor: The arrays that the descriptor learned, by name.
+      extras: Any other arrays that the codebook learned, by name.
+    """
+
+    words: Any
+    projection: Any = None
+    centers: Any = None
+    first_level: Any = None
+    embedding: Any = None
+    variances: Any = None
+    priors: Any = None
+    whitening_mean: Any = None
+    whitening: Any = None
+    channels: dict[str, "Vocabulary"] | None = None
+    descriptor: dict[str, Any] | None = None
+    extras: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, arrays: dict[str, Any]) -> "Vocabulary":
+        """From arrays by name. Those with no field of their own become `extras`."""
+        known = {name: x for name, x in arrays.items() if name in cls._fields}
+        extras = {name: x for name, x in arrays.items() if name not in known}
+        return cls(**{"extras": extras or None, **known})

@@ -1,0 +1,91 @@
+"""A config as the stages and groups of settings that it names."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from bvwc_jax.codebooks.codebook import Codebook
+from bvwc_jax.configs.sections import Choose, Finetune, Image, Runtime, SvmSettings
+from bvwc_jax.configs.values import flatten
+from bvwc_jax.encoder.channel import Channel
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.settings import read
+from bvwc_jax.stages import read_stage
+
+
+def channel_values(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """All values of each channel: the main one, then the others by name."""
+    main = {k: x for k, x in values.items() if not k.startswith("channels.")}
+    channels = {MAIN: main}
+    for name in sorted({key.split(".")[1] for key in values.keys() - main.keys()}):
+        channels[name] = {
+            k: values.get(channel_key(name, k), x) for k, x in main.items()
+        }
+    return channels
+
+
+class ChannelRecipe(NamedTuple):
+    """A channel, and how its words are learned."""
+
+    channel: Channel
+    codebook: Codebook
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> "ChannelRecipe":
+        """Makes one from a channel's values."""
+        return cls(Channel.read(values), read_stage(Codebook, values))
+
+    @property
+    def width(self) -> int:
+        """The length of its feature, if it gets all its words."""
+        word_width = self.codebook.word_width(self.channel.point_width)
+        return self.channel.pooling.width(self.codebook.size, word_width)
+
+
+class Recipe(NamedTuple):
+    """What training reads. `channels` includes those of weight 0."""
+
+    channels: dict[str, ChannelRecipe]
+    image: Image
+    choose: Choose
+    finetune: Finetune
+    classifier: SvmSettings
+    runtime: Runtime
+
+    @classmethod
+    def of(cls, config: ConfigDict | Mapping[str, Any]) -> "Recipe":
+        """Reads a whole config."""
+        values = flatten(config)
+        channels = {n: ChannelRecipe.read(x) for n, x in channel_values(values).items()}
+        groups: Any = (Image, Choose, Finetune, SvmSettings, Runtime)
+        return cls(channels, *(read(group, values) for group in groups))
+
+    @property
+    def used(self) -> dict[str, ChannelRecipe]:
+        """The channels that have a weight."""
+        return {n: x for n, x in self.channels.items() if x.channel.blend.weight}
+
+    @property
+    def width(self) -> int:
+        """The length of a feature, if every channel gets all its words."""
+        return sum(each.width for each in self.used.values())
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether its words cannot be learned without labels."""
+        return any(each.codebook.needs_labels for each in self.used.values())
+
+    @property
+    def framing(self) -> Framing:
+        """How images are read. Unused channels count, so that hashes stay put."""
+        descriptors = [each.channel.descriptor for each in self.channels.values()]
+        return Framing(
+            self.image.max_side,
+            self.image.min_side,
+            self.image.range,
+            color=any(each.needs_color for each in descriptors),
+            least_side=max(each.least_side for each in descriptors),
+            precomputed=0 if descriptors[0].needs_pixels else descriptors[0].width,
+        )

@@ -1,0 +1,118 @@
+"""The settings that belong to no stage, and the list of all that a config has."""
+
+import dataclasses
+from typing import Any
+
+from bvwc_jax.classifiers.kernels import KERNELS, LINEAR
+from bvwc_jax.codebooks.codebook import Codebook
+from bvwc_jax.coding.coder import Coder
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.transforms import Transform
+from bvwc_jax.encoder.channel import Blend
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.settings import Settings, fields_of, require, setting
+from bvwc_jax.stages import Stage
+
+MAX_SIDE = 4096
+# Each kind of stage, with the one that a config has unless it names another.
+KINDS: dict[type[Stage], str] = {
+    Descriptor: "hog",
+    Codebook: "bilevel_spectral",
+    Coder: "soft",
+    Pooling: "max",
+}
+# What a channel has its own of. Whatever it does not set is the main channel's.
+CHANNEL_SECTIONS = (
+    "descriptor",
+    "transform",
+    "codebook",
+    "projection",
+    "coding",
+    "pooling",
+)
+
+
+class Image(Settings):
+    """How images are read."""
+
+    section = "image"
+
+    max_side: int = setting(300, above=0, most=MAX_SIDE)
+    min_side: int = setting(0, least=0)
+    range: tuple[float, ...] = ()
+
+    def check(self) -> None:
+        limits = self.range
+        plain = len(limits) == 2 and not any(isinstance(x, tuple) for x in limits)
+        require(
+            not limits or (plain and -1e30 < limits[0] < limits[1] < 1e30),
+            f"image.range must be black,white, such as 0,4095, not {limits}.",
+        )
+
+
+class Choose(Settings):
+    """What training chooses by cross-validation."""
+
+    section = "choose"
+
+    positions: tuple[float, ...] = setting((), least=0)
+    views: bool = False
+    weights: tuple[float, ...] = setting((), least=0)
+    images: int = setting(4000, above=0)
+
+
+class Finetune(Settings):
+    """Supervised fine-tuning of the words and the projection."""
+
+    section = "finetune"
+
+    epochs: int = setting(0, least=0)
+    patience: int = setting(2, above=0)
+    learning_rate: float = setting(0.01, above=0)
+    batch_size: int = setting(32, above=0)
+
+
+class SvmSettings(Settings):
+    """The classifier."""
+
+    section = "classifier"
+
+    kernel: str = setting(LINEAR, choices=KERNELS)
+    c: float = setting(10.0, above=0)
+    c_grid: tuple[float, ...] = setting((), above=0)
+    calibrate: bool = False
+    folds: int = setting(5, least=2)
+    solver: str = setting("auto", choices=("auto", "dual", "primal"))
+    tolerance: float = setting(1e-4, above=0)
+    max_iterations: int = setting(2000, above=0)
+
+    def check(self) -> None:
+        require(
+            self.kernel == LINEAR or self.solver != "primal",
+            "classifier.solver=primal needs classifier.kernel=linear.",
+        )
+
+
+class Runtime(Settings):
+    """How to use this machine. It is not saved."""
+
+    section = "runtime"
+
+    batch_size: int = setting(0, least=0)
+    threads: int = setting(0, least=0)
+    memory_gb: float = setting(2.0, above=0)
+
+
+def known_fields() -> dict[str, dataclasses.Field[Any]]:
+    """Every key of a config. Of stages that share one, the first registered rules."""
+    groups = [Image, Transform, Blend, Choose, Finetune, SvmSettings, Runtime]
+    groups += [stage for kind in KINDS for stage in kind.registry.values()]
+    fields = {kind.selector: setting(name) for kind, name in KINDS.items()}
+    for group in reversed(groups):
+        fields |= fields_of(group)
+    return fields
+
+
+def defaults() -> dict[str, Any]:
+    """The default of every key."""
+    return {key: field.default for key, field in known_fields().items()}

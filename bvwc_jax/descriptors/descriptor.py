@@ -1,0 +1,91 @@
+"""What a descriptor says about itself."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from bvwc_jax.descriptors.canvas import Canvas
+from bvwc_jax.descriptors.patches import Patches
+from bvwc_jax.settings import require
+from bvwc_jax.stages import Stage
+
+
+class Descriptor(Stage):
+    """Turns an image into local descriptors. Subclass it, and `register` that.
+
+    Attributes:
+      needs_color: Whether it reads `image.rgb` or `image.chroma`.
+      needs_pixels: False if it takes `LocalFeatures` in place of an image.
+    """
+
+    section = "descriptor"
+    selector = "descriptor.kind"
+    registry: ClassVar[dict[str, Any]] = {}
+
+    needs_color: ClassVar[bool] = False
+    needs_pixels: ClassVar[bool] = True
+
+    @property
+    def width(self) -> int:
+        """The length of a descriptor."""
+        raise NotImplementedError(f"{type(self).__name__} must define width.")
+
+    @property
+    def least_side(self) -> int:
+        """The side that one patch needs. A smaller image has its edge repeated."""
+        return 1
+
+    @property
+    def most_side(self) -> int:
+        """The side of the largest patch, which `image.max_side` must allow."""
+        return self.least_side
+
+    @property
+    def symmetry(self) -> tuple[Sequence[int], Sequence[int]] | None:
+        """Where each element comes from in the mirrored, and the transposed, image.
+
+        Without it, there is no averaging over views.
+        """
+        return None
+
+    def learn(self, key: Array, images: Iterator[Canvas]) -> dict[str, Any]:
+        """Its arrays by name, from as many shuffled, unpadded images as it takes."""
+        return {}
+
+    def __call__(self, image: Any, arrays: Any) -> Patches:
+        """Describes a `Canvas`. Its padding must change no unmasked patch."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__.")
+
+    def most_patches(self, image: Any) -> int | None:
+        """The most unmasked patches of a canvas, if that is fewer than the rows."""
+        return None
+
+    def check_output(self, arrays: Any, side: int) -> None:
+        """Raises `InputError` unless a trial image gets the patches it promises."""
+        shape, name = (side, side + 7), self.registered_name
+        planes = np.random.default_rng(0).random((*shape, 3), np.float32)
+        planes[..., 1:] *= 0.1
+
+        def real_rows(padding: int) -> np.ndarray:
+            padded = np.pad(planes, ((0, padding), (0, padding), (0, 0)))
+            chroma = padded[..., 1:] if self.needs_color else None
+            image = Canvas(padded[..., 0], chroma, np.array(shape, np.int32))
+            patches = jax.device_get(jax.jit(self.__call__)(image, arrays))
+            require(
+                patches.descriptors.shape == (len(patches.mask), self.width),
+                f"The descriptor {name} has the width {self.width}, but gives "
+                f"descriptors of shape {patches.descriptors.shape}.",
+            )
+            return np.hstack(patches[:2])[patches.mask]
+
+        plain, padded = real_rows(0), real_rows(side // 2 + 3)
+        require(np.isfinite(plain).all(), f"The descriptor {name} gives NaN or ∞.")
+        require(
+            plain.shape == padded.shape
+            and np.allclose(plain, padded, 1e-3, 1e-3 * plain[:, :-2].std()),
+            f"The descriptor {name} changes when its image is padded. It must read "
+            "only the pixels within image.size, and mask the patches beyond it.",
+        )

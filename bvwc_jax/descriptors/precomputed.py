@@ -1,0 +1,55 @@
+"""Descriptors that the user has computed."""
+
+import dataclasses
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.patches import Patches
+from bvwc_jax.numerics import as_float
+from bvwc_jax.settings import setting
+from bvwc_jax.stages import register
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class LocalFeatures:
+    """One image's own descriptors, to be given wherever an image can be.
+
+    Attributes:
+      descriptors: [n, d]. n may differ from image to image, and may be 0.
+      positions: [n, 2] (row, column) of each, from 0 to `size`.
+      size: The image's (height, width), in the same unit.
+      mask: [n], False for rows to leave out, so that a padded batch can be stacked.
+    """
+
+    descriptors: Any
+    positions: Any
+    size: Any
+    mask: Any = None
+
+
+@register("precomputed")
+class Precomputed(Descriptor):
+    """Passes `LocalFeatures` on. Training selects it for them, and sets the width."""
+
+    needs_pixels = False
+
+    width: int = setting(128, above=0)
+
+    def __call__(self, image: LocalFeatures, arrays: Any) -> Patches:
+        descriptors, positions = as_float(image.descriptors), as_float(image.positions)
+        chex.assert_shape(descriptors, (None, self.width))
+        chex.assert_shape(positions, (len(descriptors), 2))
+        ones = jnp.ones(len(descriptors), jnp.int32)
+        mask = jnp.asarray(ones if image.mask is None else image.mask, bool)
+        chex.assert_equal_shape([mask, ones])
+        # Masked rows may hold anything, and even 0 × NaN would spoil a sum.
+        kept = [jnp.where(mask[:, None], x, 0) for x in (descriptors, positions)]
+        return Patches(kept[0], kept[1], ones, mask)
+
+    def check_output(self, arrays: Any, side: int) -> None:
+        """There is no image to try."""

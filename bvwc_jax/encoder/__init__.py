@@ -1,0 +1,1 @@
+"""Channels put together: the encoder, a pytree that can be called."""

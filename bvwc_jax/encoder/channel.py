@@ -1,0 +1,98 @@
+"""One channel's structure: which stages, with which settings."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from bvwc_jax.coding.coder import Coder
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors import views
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.transforms import Transform, Whitening
+from bvwc_jax.encoder import steps
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.settings import Settings, read, setting, values_of
+from bvwc_jax.stages import read_stage, stage_values
+
+
+class Blend(Settings):
+    """How a channel's feature enters the whole."""
+
+    section = "pooling"
+
+    views: str = setting("one", choices=views.VIEWS)
+    weight: float = setting(1.0, least=0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Channel:
+    """All that a channel needs besides its arrays."""
+
+    descriptor: Descriptor
+    transform: Transform
+    coder: Coder
+    pooling: Pooling
+    blend: Blend
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> "Channel":
+        """Makes one from values by dotted key."""
+        return cls(
+            read_stage(Descriptor, values),
+            read(Transform, values),
+            read_stage(Coder, values),
+            read_stage(Pooling, values),
+            read(Blend, values),
+        )
+
+    def values(self) -> dict[str, Any]:
+        """The reverse of `read`."""
+        named = stage_values(self.descriptor) | stage_values(self.coder)
+        named |= stage_values(self.pooling)
+        return named | values_of(self.transform) | values_of(self.blend)
+
+    @property
+    def point_width(self) -> int:
+        """The length of a descriptor after its transforms."""
+        return self.transform.width(self.descriptor.width)
+
+    @property
+    def moves(self) -> tuple[tuple[int, int, int], ...]:
+        """The entry of `VIEWS` that it averages over."""
+        return views.VIEWS[self.blend.views]
+
+    def each_view(self, function: Any, run: steps.Runner) -> list[Any]:
+        """`function` of each view that is averaged. None is the image as it is."""
+        if len(self.moves) == 1:
+            return [function(None)]
+        return run.each_view(
+            function, [views.make_view(self.descriptor, x) for x in self.moves]
+        )
+
+    def locate(
+        self, image: Any, view: Any, vocabulary: Vocabulary, run: steps.Runner
+    ) -> tuple[Any, Any]:
+        """The described image in one view, transformed, and its nearest words."""
+        if view is not None or not self.transform.changes_nothing:
+            whitening = Whitening(vocabulary.whitening_mean, vocabulary.whitening)
+            image = run(steps.prepare, [image], (view, whitening), self.transform)
+        return image, run(steps.locate, [image], vocabulary, self.coder.nearest)
+
+    def features(
+        self, image: Any, vocabulary: Vocabulary, run: steps.Runner
+    ) -> list[Any]:
+        """The feature of each view of a described image."""
+
+        def feature(view: Any) -> Any:
+            located = self.locate(image, view, vocabulary, run)
+            return run(steps.finish, located, vocabulary, (self.coder, self.pooling))
+
+        return self.each_view(feature, run)
+
+    def gradient_block(self, vocabulary: Vocabulary) -> str | None:
+        """Why no gradient reaches the descriptors, if none does."""
+        if vocabulary.first_level is not None:
+            return "a first-level search replaces each descriptor by a word"
+        if not (self.coder.differentiable or self.pooling.reads_points):
+            return f"{self.coder.registered_name} coding gives constant weights"
+        return None

@@ -1,0 +1,132 @@
+"""The one definition of an image's feature."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.encoder import steps
+from bvwc_jax.encoder.channel import Channel
+from bvwc_jax.encoder.framing import Framing, as_input, frame
+from bvwc_jax.encoder.names import MAIN
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class PureEncoder:
+    """A pytree that can be called: the arrays are leaves, and the rest is static.
+
+    Attributes:
+      vocabulary: The main channel's arrays, with the others' in its `channels`.
+      structure: Each channel with its name, in the order of the feature.
+      framing: How it wants its images.
+    """
+
+    vocabulary: Vocabulary
+    structure: tuple[tuple[str, Channel], ...] = dataclasses.field(
+        metadata={"static": True}
+    )
+    framing: Framing = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, pixels: Any) -> Array:
+        """Returns the [width] feature of one image.
+
+        Args:
+          pixels: [height, width] grey or [height, width, 3] RGB, in [0, 1] as
+            `read_image` gives them. Or `LocalFeatures`, if it was trained on those.
+        """
+        # A subclass's record would only tell equal compilations apart.
+        pure = PureEncoder(self.vocabulary, self.structure, self.framing)
+        return _feature(pure, as_input(pixels, self.framing))
+
+    @property
+    def parts(self) -> dict[str, tuple[Channel, Vocabulary]]:
+        """Each channel's structure and arrays, by name."""
+        main = self.vocabulary._replace(channels=None)
+        arrays = {MAIN: main, **(self.vocabulary.channels or {})}
+        return {name: (channel, arrays[name]) for name, channel in self.structure}
+
+    @property
+    def needs_color(self) -> bool:
+        """Whether any channel reads colour."""
+        return any(channel.descriptor.needs_color for _, channel in self.structure)
+
+    @property
+    def widths(self) -> list[int]:
+        """The length of each channel's part of the feature."""
+        return [c.pooling.width(*v.words.shape) for c, v in self.parts.values()]
+
+    @property
+    def width(self) -> int:
+        """The length of a feature."""
+        return sum(self.widths)
+
+    @property
+    def weights(self) -> list[float]:
+        """What each channel is multiplied by. Their squares add up to 1."""
+        weights = [channel.blend.weight for _, channel in self.structure]
+        return [weight / math.hypot(*weights) for weight in weights]
+
+    def reweighted(self, weights: dict[str, float]) -> "PureEncoder":
+        """With these weights of its channels, and without those of weight 0."""
+        structure = tuple(
+            (name, replace(channel, blend=replace(channel.blend, weight=weights[name])))
+            for name, channel in self.structure
+            if weights[name]
+        )
+        kept = {n: x for n, x in (self.vocabulary.channels or {}).items() if weights[n]}
+        vocabulary = self.vocabulary._replace(channels=kept or None)
+        return PureEncoder(vocabulary, structure, self.framing)
+
+
+def describe(encoder: PureEncoder, image: Any, run: steps.Runner) -> list[Any]:
+    """Each channel's patches of a framed image."""
+    return [
+        run(steps.describe, [image], arrays.descriptor, (channel.descriptor, run.rows))
+        for channel, arrays in encoder.parts.values()
+    ]
+
+
+def pool(encoder: PureEncoder, described: list[Any], run: steps.Runner) -> Any:
+    """The feature of what `describe` gave."""
+    parts = encoder.parts.values()
+    features = [
+        channel.features(image, arrays, run)
+        for (channel, arrays), image in zip(parts, described, strict=True)
+    ]
+    if len(features) == len(features[0]) == 1:
+        return features[0][0]
+    norms = tuple(channel.pooling.normalization for channel, _ in parts)
+    return run(steps.join, [features], np.array(encoder.weights, np.float32), norms)
+
+
+@jax.jit
+def _feature(encoder: PureEncoder, pixels: Any) -> Array:
+    for name, (channel, arrays) in encoder.parts.items():
+        if reason := channel.gradient_block(arrays):
+            message = f"The channel {name} has a zero gradient: {reason}."
+            pixels = _warning_if_differentiated(message, pixels)
+            if arrays.first_level is None:
+                encoder = _warning_if_differentiated(message, encoder)
+    # Symbolic sides get the largest canvas, most of which may be padding.
+    sides = getattr(pixels, "shape", ())
+    run = steps.Runner(steps.Rows(counted=any(map(jax.export.is_symbolic_dim, sides))))
+    return pool(encoder, describe(encoder, frame(pixels, encoder.framing), run), run)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _warning_if_differentiated(message: str, value: Any) -> Any:
+    return value
+
+
+@_warning_if_differentiated.defjvp
+def _warn(message: str, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return primals[0], tangents[0]

@@ -1,0 +1,146 @@
+"""Brings an array of pixels to the size and planes that descriptors read."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bvwc_jax.descriptors.canvas import LUMA, Canvas
+from bvwc_jax.descriptors.precomputed import LocalFeatures
+from bvwc_jax.errors import InputError
+from bvwc_jax.numerics import as_float, einsum, pad_rows, safe_divide
+from bvwc_jax.settings import require
+
+# Resizing or a gradient step can overshoot 1, but not by this much.
+_BRIGHTEST = 2
+
+
+class Framing(NamedTuple):
+    """How an encoder wants its images.
+
+    Attributes:
+      max_side: A longer side above this is shrunk to it.
+      min_side: A longer side below this is enlarged to it.
+      value_range: The (black, white) of files and arrays that are not 8-bit.
+      color: Whether colour is read.
+      least_side: A side below this has its edge repeated, so one patch fits.
+      precomputed: If not 0, it takes `LocalFeatures` of this width, not pixels.
+    """
+
+    max_side: int
+    min_side: int = 0
+    value_range: tuple[float, ...] = ()
+    color: bool = False
+    least_side: int = 1
+    precomputed: int = 0
+
+    def shape(self, height: float, width: float) -> tuple[int, int]:
+        """The size that an image is resized to."""
+        longer = max(height, width)
+        scale = min(max(longer, self.min_side), self.max_side) / longer
+        return max(1, round(height * scale)), max(1, round(width * scale))
+
+    def check_kind(self, image: Any) -> None:
+        """Raises `InputError` for pixels in place of descriptors, or the reverse."""
+        kinds = ["pixels", "LocalFeatures"]
+        wanted, given = bool(self.precomputed), isinstance(image, LocalFeatures)
+        require(
+            wanted == given, f"the encoder takes {kinds[wanted]}, not {kinds[given]}"
+        )
+
+
+def as_input(image: Any, framing: Framing) -> Any:
+    """Checks what an encoder is called on, before it is traced."""
+    framing.check_kind(image)
+    if framing.precomputed:
+        return jax.tree.map(jnp.asarray, image, is_leaf=lambda x: x is not image)
+    if not isinstance(image, np.ndarray | Array):
+        raise InputError(
+            f"Call it on an array of pixels, not {type(image).__name__}. For files and "
+            "lists, use read_image, or the methods scores and encode."
+        )
+    require(
+        image.ndim in (2, 3)
+        and image.shape[2:] in ((), (1,), (3,))
+        and image.size != 0,
+        f"Pixels must be [height, width] or [height, width, 3], not {image.shape}. For "
+        "a stack of images, use jax.vmap.",
+    )
+    if image.dtype == np.uint8:
+        return as_float(image) / 255
+    known = not isinstance(image, jax.core.Tracer)
+    require(
+        jnp.issubdtype(image.dtype, jnp.floating)
+        and not (known and np.abs(np.asarray(image)).max() > _BRIGHTEST),
+        "Pixels must be floats from 0 to 1, or uint8. read_image scales other kinds.",
+    )
+    return as_float(image)
+
+
+def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
+    """What `read_image` and the batches' padding do, as a pure function.
+
+    Symbolic sides, which `jax.export` allows, get the largest canvas.
+    """
+    if framing.precomputed:
+        # With no row at all, there would be nothing to mask.
+        rows = len(image.descriptors)
+        mask = jnp.ones(rows, bool) if image.mask is None else image.mask
+        arrays = [
+            pad_rows(x, max(rows, 1))
+            for x in (image.descriptors, image.positions, mask)
+        ]
+        return LocalFeatures(arrays[0], arrays[1], as_float(image.size), arrays[2])
+    chex.assert_type(image, float)
+    planes, sides = _planes(image, framing.color), image.shape[:2]
+    shape: Any
+    if any(map(jax.export.is_symbolic_dim, sides)):
+        shape, canvas = _traced_shape(sides, framing), (framing.max_side,) * 2
+    else:
+        shape = framing.shape(*sides)
+        canvas = (max(shape[0], framing.least_side), max(shape[1], framing.least_side))
+    size = jnp.maximum(jnp.asarray(shape, jnp.int32), framing.least_side)
+    if not isinstance(shape, tuple) or not canvas == shape == sides:
+        down, across = (
+            _resampling(sides[axis], shape[axis], size[axis], canvas[axis])
+            for axis in (0, 1)
+        )
+        planes = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, planes))
+        least = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
+        # Unlike `clip`, this keeps the whole gradient of pure black and white.
+        planes = jnp.where(planes < least, least, jnp.where(planes > 1, 1, planes))
+    return Canvas(planes[..., 0], planes[..., 1:] if framing.color else None, size)
+
+
+def _planes(pixels: Array, color: bool) -> Array:
+    """Grey, and with `color` red - grey and blue - grey."""
+    if pixels.shape[2:] != (3,):
+        grey = pixels.reshape(*pixels.shape[:2], 1)
+        return jnp.pad(grey, ((0, 0), (0, 0), (0, 2 * color)))
+    green = pixels[..., 1]
+    red, blue = pixels[..., 0] - green, pixels[..., 2] - green
+    shift = float(LUMA[0]) * red + float(LUMA[2]) * blue
+    return jnp.stack([green + shift, red - shift, blue - shift][: 1 + 2 * color], -1)
+
+
+def _traced_shape(sides: Any, framing: Framing) -> Array:
+    """`Framing.shape` in integers, halves going to the even side."""
+    sides = jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
+    longer = sides.max()
+    whole, rest = jnp.divmod(
+        sides * longer.clip(framing.min_side, framing.max_side), longer
+    )
+    return jnp.maximum(whole + (2 * rest + whole % 2 > longer), 1)
+
+
+def _resampling(length: Any, resized: Any, size: Array, canvas: int) -> Array:
+    """[canvas, length] weights: Pillow's bicubic, its last row repeated, then 0."""
+    rows, scale = jnp.arange(canvas)[:, None], as_float(length) / as_float(resized)
+    centres = (as_float(jnp.minimum(rows, resized - 1)) + 0.5) * scale
+    x = jnp.abs(as_float(jnp.arange(length)) + 0.5 - centres) / jnp.maximum(scale, 1)
+    near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    weights = jnp.where(x < 1, near, jnp.where(x < 2, far, 0))
+    return safe_divide(weights, weights.sum(1, keepdims=True)) * (rows < size)

@@ -1,0 +1,171 @@
+"""The steps of encoding one image. Each is `step(*inputs, arrays, static)`."""
+
+import operator
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.coding.coder import Coder
+from bvwc_jax.coding.codes import Codes, check_codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors import views
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.patches import Described, real_first
+from bvwc_jax.descriptors.transforms import Transform, Whitening
+from bvwc_jax.numerics import map_tiles, matmul
+from bvwc_jax.pooling.normalization import feature_norm
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.search.exact import nearest_words
+from bvwc_jax.search.hierarchical import nearest_words_hierarchical
+
+_TILE = 256
+_ROW_STEP = 4096
+
+
+class Rows(NamedTuple):
+    """How an image's patches are laid out.
+
+    Attributes:
+      rounded: Pad them to one of a few lengths, which then share compilations.
+      counted: Skip the padding; see `Described`.
+    """
+
+    rounded: bool = False
+    counted: bool = False
+
+
+class Located(NamedTuple):
+    """Descriptors in the words' space (None if as they were), and their words."""
+
+    points: Array | None
+    indices: Array | None
+
+
+def rounded_rows(count: int) -> int:
+    """A power of two, or past 4,096 a multiple of that."""
+    count = max(count, 1)
+    return min(1 << (count - 1).bit_length(), -(-count // _ROW_STEP) * _ROW_STEP)
+
+
+def _map_rows(function: Any, rows: Any, count: Array | None) -> Any:
+    return function(rows) if count is None else map_tiles(function, rows, _TILE, count)
+
+
+def describe(image: Any, arrays: Any, static: tuple[Descriptor, Rows]) -> Described:
+    """The image's patches."""
+    descriptor, layout = static
+    patches = descriptor(image, arrays)
+    chex.assert_shape(patches.descriptors, (None, descriptor.width))
+    rows = descriptor.most_patches(image) or len(patches.mask)
+    patches = real_first(patches, rounded_rows(rows) if layout.rounded else rows)
+    return Described(
+        patches, image.size, patches.mask.sum() if layout.counted else None
+    )
+
+
+def prepare(
+    image: Described, arrays: tuple[views.View | None, Whitening], transform: Transform
+) -> Described:
+    """The image in one view, with its descriptors transformed."""
+    (view, whitening), (patches, size, count) = arrays, image
+    if view is not None:
+        positions, size = views.move(view, patches.positions, size)
+        patches = patches._replace(positions=positions)
+
+    def prepare_rows(rows: tuple[Array, Array]) -> Array:
+        descriptors, positions = rows
+        if view is not None:
+            descriptors = descriptors.at[:, view.elements].get(mode="promise_in_bounds")
+        return transform(descriptors, positions, size, whitening)
+
+    points = _map_rows(prepare_rows, patches[:2], count)
+    return Described(patches._replace(descriptors=points), size, count)
+
+
+def locate(image: Described, vocabulary: Vocabulary, nearest: int) -> Located:
+    """Takes descriptors to the words' space, and searches there."""
+    descriptors, count = image.patches.descriptors, image.patches.mask.sum()
+    points = None
+    if vocabulary.first_level is not None:
+        first = nearest_words(descriptors, vocabulary.first_level, 1, count=count)
+        points = vocabulary.embedding[first.indices[:, 0]]
+    elif vocabulary.projection is not None:
+        points = matmul(descriptors, vocabulary.projection)
+    if not nearest:
+        return Located(points, None)
+    queries, words = descriptors if points is None else points, vocabulary.words
+    if vocabulary.centers is None:
+        neighbors = nearest_words(queries, words, nearest, count=count)
+    else:
+        neighbors = nearest_words_hierarchical(
+            queries, vocabulary.centers, words, nearest, count=count
+        )
+    return Located(points, neighbors.indices)
+
+
+def code(
+    image: Described, located: Located, vocabulary: Vocabulary, coder: Coder
+) -> tuple[Codes, Described]:
+    """The codes, and the image with its descriptors in the words' space."""
+    if located.points is not None:
+        image = image._replace(
+            patches=image.patches._replace(descriptors=located.points)
+        )
+    codes = _map_rows(
+        lambda rows: Codes(*coder(rows[0], vocabulary, rows[1])),
+        (image.patches.descriptors, located.indices),
+        image.count,
+    )
+    check_codes(codes)
+    return codes, image
+
+
+def finish(
+    image: Described,
+    located: Located,
+    vocabulary: Vocabulary,
+    static: tuple[Coder, Pooling],
+) -> Array:
+    """Codes, pools and normalises one view of an image."""
+    coder, pooling = static
+    blocks = pooling(*code(image, located, vocabulary, coder), vocabulary)
+    chex.assert_size(blocks, pooling.width(*vocabulary.words.shape))
+    return pooling.normalize(blocks)
+
+
+def view_divisor(features: list[Array], normalization: str) -> Array:
+    """What the sum of a channel's views is divided by."""
+    if len(features) == 1:
+        return jnp.float32(1)
+    mean = sum(features[1:], features[0]) / len(features)
+    return len(features) * feature_norm(mean, normalization)
+
+
+def join(channels: list[list[Array]], gains: Array, norms: tuple[str, ...]) -> Array:
+    """The whole feature, from those of every channel's views."""
+    parts = zip(channels, gains, norms, strict=True)
+    return jnp.concatenate(
+        [sum(x[1:], x[0]) * (gain / view_divisor(x, norm)) for x, gain, norm in parts]
+    )
+
+
+class Runner:
+    """Runs the steps at once. The host's subclass plans compiled, batched calls."""
+
+    def __init__(self, rows: Rows = Rows()) -> None:  # noqa: B008
+        self.rows = rows
+
+    def __call__(self, step: Any, inputs: Any, arrays: Any, static: Any) -> Any:
+        """The step's result. `inputs` may only be passed on, never looked at."""
+        return step(*inputs, arrays, static)
+
+    def each_view(self, function: Any, chosen: list[views.View]) -> list[Any]:
+        """`function` of each view. A loop compiles it once."""
+        stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *chosen)
+        results = jax.lax.map(function, stacked)
+        return [
+            jax.tree.map(operator.itemgetter(i), results) for i in range(len(chosen))
+        ]

@@ -1,0 +1,21 @@
+"""For an absl main of your own that behaves as the commands do."""
+
+from bvwc_jax.cli.common import Arguments, require, run
+from bvwc_jax.configs.config_file import run_config_file
+from bvwc_jax.configs.values import convert as convert_setting
+from bvwc_jax.configs.values import flatten as flatten_config
+from bvwc_jax.errors import suggestion
+from bvwc_jax.files import check_writable, write_json, write_text
+
+__all__ = [
+    "Arguments",
+    "check_writable",
+    "convert_setting",
+    "flatten_config",
+    "require",
+    "run",
+    "run_config_file",
+    "suggestion",
+    "write_json",
+    "write_text",
+]

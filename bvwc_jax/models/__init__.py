@@ -1,0 +1,1 @@
+"""What users hold and save, and its files."""

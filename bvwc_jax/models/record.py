@@ -1,0 +1,63 @@
+"""How an encoder or a model came to be. Encoding and scoring never read it."""
+
+import dataclasses
+import functools
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.sections import Runtime, defaults
+from bvwc_jax.configs.values import flatten, nested
+from bvwc_jax.progress import log, some
+from bvwc_jax.settings import check_value, fields_of, read, values_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """Compared by value, so that it can be the static part of a pytree.
+
+    Attributes:
+      asked: The config as it was given, by dotted key, without `runtime`.
+      settled: The values that training adjusted or chose in place of those.
+      diagnostics: Objectives, convergence and skipped images.
+      training_hashes: Of the training images' pixels.
+      first_runtime: What `config.runtime` starts as. It is not saved.
+    """
+
+    asked: dict[str, Any] = dataclasses.field(hash=False)
+    settled: dict[str, Any] = dataclasses.field(hash=False)
+    diagnostics: dict[str, Any] = dataclasses.field(hash=False)
+    training_hashes: frozenset[str]
+    first_runtime: Runtime = dataclasses.field(default=Runtime(), compare=False)
+
+    @classmethod
+    def of(cls, asked: Any, resolved: Any, diagnostics: Any, hashes: Any) -> "Record":
+        """From the config before training, and after it."""
+        before, after = flatten(asked), flatten(resolved)
+        runtime = read(Runtime, after)
+        kept = [key for key in after if key not in fields_of(Runtime)]
+        settled = {key: after[key] for key in kept if before.get(key) != after[key]}
+        before = {key: before[key] for key in kept if key in before}
+        return cls(before, settled, diagnostics, frozenset(hashes), runtime)
+
+    @functools.cached_property
+    def config(self) -> ConfigDict:
+        """`asked` with `settled`, less the keys of stages that are not registered."""
+        known = defaults()
+        values = known | self.asked | self.settled | values_of(self.first_runtime)
+        kept = {k: x for k, x in values.items() if ".".join(k.split(".")[-2:]) in known}
+        return ConfigDict(nested(kept)).lock()
+
+    @property
+    def runtime(self) -> Runtime:
+        """`config.runtime` as it is now: the one part that a user may change."""
+        values, stored = flatten(self.config), self.asked | self.settled
+        if edited := [key for key, x in values.items() if stored.get(key, x) != x]:
+            log.warning(
+                "A trained config is a record, so changing %s has no effect. Use "
+                "dataclasses.replace(model, config=config).",
+                some(edited),
+            )
+        for key, field in fields_of(Runtime).items():
+            check_value(key, values[key], field)
+        return read(Runtime, values)

@@ -1,1 +1,0 @@
-"""Training and encoding on the host."""

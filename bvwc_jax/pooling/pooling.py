@@ -1,0 +1,101 @@
+"""What a pooling says about itself."""
+
+import math
+from typing import Any, ClassVar
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.pooling.cells import cell_of, grid_shapes
+from bvwc_jax.pooling.normalization import NORMS, feature_norm, power_normalize
+from bvwc_jax.settings import require, setting
+from bvwc_jax.stages import Stage
+
+
+class Pooling(Stage):
+    """Turns an image's codes into a feature. Subclass it, and `register` that.
+
+    Attributes:
+      needs: The arrays besides `words` that the codebook must give.
+      signed: Whether codes without signs can give a negative value.
+      reads_points: Whether it looks at the descriptors too, not only their codes.
+    """
+
+    section = "pooling"
+    selector = "pooling.method"
+    registry: ClassVar[dict[str, Any]] = {}
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    signed: ClassVar[bool] = False
+    reads_points: ClassVar[bool] = False
+
+    grids: tuple[Any, ...] = (1, 2, 4)
+    power: float = setting(1.0, above=0, most=1)
+    block_power: float = setting(1.0, least=0, most=1)
+    normalization: str = setting("l2", choices=NORMS)
+
+    def block_width(self, word_width: int) -> int:
+        """How many values each word gets in each cell."""
+        return 1
+
+    def pool_cell(
+        self, codes: Codes, points: Array, inside: Array, vocabulary: Vocabulary
+    ) -> Array:
+        """One cell's [words] or [words, block width] values.
+
+        Args:
+          codes: [n, k], with weight 0 outside the cell.
+          points: [n, d] descriptors in the words' space.
+          inside: [n] which rows lie in the cell. There may be none.
+          vocabulary: The channel's arrays.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define pool_cell.")
+
+    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+        """[cells × words, block width]. Override it to pool all cells at once."""
+        points, positions, _, mask = image.patches
+        members = [
+            cell_of(positions, image.size, *grid)
+            == jnp.arange(math.prod(grid))[:, None]
+            for grid in grid_shapes(self.grids)
+        ]
+
+        def pool(inside: Array) -> Array:
+            own = codes._replace(weights=jnp.where(inside[:, None], codes.weights, 0))
+            blocks = self.pool_cell(own, points, inside, vocabulary)
+            chex.assert_axis_dimension(blocks, 0, len(vocabulary.words))
+            return blocks.reshape(len(blocks), -1)
+
+        blocks = lax.map(pool, jnp.concatenate(members) & mask)
+        return blocks.reshape(-1, blocks.shape[-1])
+
+    def width(self, num_words: int, word_width: int) -> int:
+        """The length of a feature."""
+        cells = sum(map(math.prod, grid_shapes(self.grids)))
+        return cells * num_words * self.block_width(word_width)
+
+    def normalize(self, blocks: Array) -> Array:
+        """The feature of pooled blocks."""
+        feature = power_normalize(
+            blocks, power=self.power, block_power=self.block_power
+        ).ravel()
+        return feature / feature_norm(feature, self.normalization)
+
+    def check(self) -> None:
+        pairs = [
+            grid if isinstance(grid, tuple) else (grid,) * 2 for grid in self.grids
+        ]
+        require(
+            {len(pair) for pair in pairs} == {2}
+            and all(type(n) is int and n > 0 for pair in pairs for n in pair),
+            f"pooling.grids must be like 1,2,4 or 1,2,3x1, not {self.grids}.",
+        )
+        require(
+            not self.signed or self.normalization != "sum",
+            f"The values of {self.registered_name} pooling have signs, so they need "
+            "pooling.normalization l2 or none.",
+        )

@@ -1,0 +1,151 @@
+"""Sums and maxima of codes over a spatial pyramid."""
+
+import functools
+from collections.abc import Sequence
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.coding.codes import Codes, check_codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.numerics import as_float
+from bvwc_jax.pooling.cells import Grid, cell_of, grid_shapes
+from bvwc_jax.pooling.normalization import feature_norm
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.stages import register
+
+
+def spatial_pyramid(
+    codes: Codes,
+    positions: Array,
+    size: Array | Sequence[int],
+    num_words: int,
+    *,
+    grids: Sequence[Grid] = (1, 2, 4),
+    method: str = "max",
+    normalization: str = "l2",
+    mask: Array | None = None,
+) -> Array:
+    """Pools one image's codes over grids of cells (LLC's section 5).
+
+    Args:
+      codes: [n, k] sparse codes.
+      positions: [n, 2] patch centres (row, column) in pixels.
+      size: The image's (height, width).
+      num_words: Size of the codebook. Static.
+      grids: Each a number, or (rows, columns). Static.
+      method: "max" over the signed codes, their zeros included, or "sum". Static.
+      normalization: "l2", "sum" or "none", over the whole feature. Static.
+      mask: [n], False for rows to leave out.
+
+    Returns:
+      [cells × num_words]: grids in order, cells by rows, the word running fastest.
+      An empty cell is 0.
+    """
+    check_codes(codes)
+    chex.assert_shape(positions, (len(codes.indices), 2))
+    if method not in _METHODS:
+        raise ValueError(f"method must be one of {list(_METHODS)}: {method!r}")
+    mask = jnp.ones(len(positions), bool) if mask is None else mask
+    pooled = _pool(
+        codes,
+        as_float(positions),
+        as_float(size),
+        mask,
+        num_words,
+        grid_shapes(grids),
+        _METHODS[method],
+    )
+    return pooled / feature_norm(pooled, normalization)
+
+
+class _Pyramid(Pooling):
+    """Scatters codes into the finest cells, and merges those into coarser ones."""
+
+    @staticmethod
+    def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
+        """[cells, words]. Rows whose `cell` is `cells` are left out."""
+        raise NotImplementedError
+
+    @staticmethod
+    def merge(values: Array, axes: tuple[int, int]) -> Array:
+        """Joins cells along two axes."""
+        raise NotImplementedError
+
+    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+        _, positions, _, mask = image.patches
+        words, grids = len(vocabulary.words), grid_shapes(self.grids)
+        return _pool(codes, positions, image.size, mask, words, grids, type(self))[
+            :, None
+        ]
+
+
+@register("max")
+class Max(_Pyramid):
+    """Each word's largest weight, the zeros of other descriptors included."""
+
+    @staticmethod
+    def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
+        slots, shape = cell[:, None] * num_words + codes.indices, (cells, num_words)
+        least = jnp.full(cells * num_words, -jnp.inf, jnp.float32)
+        largest = least.at[slots].max(codes.weights, mode="drop").reshape(shape)
+        # A maximum is negative only if every patch of the cell uses the word.
+        uses = jnp.zeros(len(least), jnp.int32).at[slots].add(1, mode="drop")
+        members = jnp.sum(cell == jnp.arange(cells)[:, None], 1)[:, None]
+        return jnp.where((uses.reshape(shape) < members) & (largest < 0), 0, largest)
+
+    @staticmethod
+    def merge(values: Array, axes: tuple[int, int]) -> Array:
+        largest = values.max(axes)
+        return jnp.where(largest == -jnp.inf, 0, largest)
+
+
+@register("sum")
+class Sum(_Pyramid):
+    """Each word's total weight."""
+
+    @staticmethod
+    def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
+        slots = cell[:, None] * num_words + codes.indices
+        zeros = jnp.zeros(cells * num_words, jnp.float32)
+        return zeros.at[slots].add(codes.weights, mode="drop").reshape(cells, num_words)
+
+    @staticmethod
+    def merge(values: Array, axes: tuple[int, int]) -> Array:
+        return values.sum(axes)
+
+
+_METHODS: dict[str, type[_Pyramid]] = {
+    each.registered_name: each for each in (Max, Sum)
+}
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+def _pool(
+    codes: Codes,
+    positions: Array,
+    size: Array,
+    mask: Array,
+    num_words: int,
+    grids: tuple[tuple[int, int], ...],
+    method: type[_Pyramid],
+) -> Array:
+    codes = codes._replace(weights=as_float(codes.weights))
+
+    @functools.cache
+    def scatter(rows: int, columns: int) -> Array:
+        cell = jnp.where(mask, cell_of(positions, size, rows, columns), rows * columns)
+        return method.scatter(codes, cell, rows * columns, num_words)
+
+    levels = []
+    for rows, columns in grids:
+        # A grid that a finer one divides is pooled from that one's cells.
+        fine = max(g for g in grids if g[0] % rows == 0 and g[1] % columns == 0)
+        cells = scatter(*fine).reshape(
+            rows, fine[0] // rows, columns, fine[1] // columns, num_words
+        )
+        levels.append(method.merge(cells, (1, 3)).ravel())
+    return jnp.concatenate(levels)

@@ -1,0 +1,148 @@
+"""Pools where descriptors lie around their words: VLAD and Fisher vectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.coding.codes import Codes, check_codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.numerics import as_float, sum_tiles
+from bvwc_jax.pooling.cells import cell_of, grid_shapes
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.stages import register
+
+_TILE = 512
+
+
+def _moments(
+    codes: Codes, descriptors: Array, words: Array, order: int, count: Array | None
+) -> Array:
+    """Each word's weighted sums of residuals, and of their squares: [m, order × d]."""
+    chex.assert_rank(words, 2)
+    check_codes(codes)
+    chex.assert_shape(descriptors, (len(codes.indices), words.shape[1]))
+    words = as_float(words)
+
+    def add(total: Array, tile: tuple[Codes, Array]) -> Array:
+        (indices, weights), points = tile
+        residuals = points[:, None] - words.at[indices].get(mode="clip")
+        if order == 2:
+            residuals = jnp.concatenate([residuals, residuals**2], -1)
+        return total.at[indices].add(weights[..., None] * residuals, mode="drop")
+
+    zeros = jnp.zeros((len(words), order * words.shape[1]), jnp.float32)
+    rows = (codes._replace(weights=as_float(codes.weights)), as_float(descriptors))
+    return sum_tiles(add, zeros, rows, _TILE, count)
+
+
+def _counted(codes: Codes, count: Array | None) -> Codes:
+    if count is None:
+        return codes
+    real = jnp.arange(len(codes.weights))[:, None] < count
+    return codes._replace(weights=jnp.where(real, codes.weights, 0))
+
+
+@jax.jit
+def vlad(
+    codes: Codes, descriptors: Array, words: Array, *, count: Array | None = None
+) -> Array:
+    """Returns each word's Σ weight × (descriptor - word), [m, d] (Jégou et al., 2010).
+
+    Args:
+      codes: [n, k]: from `vq` for hard VLAD, or from `soft_assignment`.
+      descriptors: [n, d].
+      words: [m, d].
+      count: If given, only the first `count` rows are pooled.
+    """
+    return _moments(_counted(codes, count), descriptors, words, 1, count)
+
+
+@jax.jit
+def fisher_vector(
+    codes: Codes,
+    descriptors: Array,
+    words: Array,
+    variances: Array,
+    priors: Array,
+    *,
+    count: Array | None = None,
+) -> Array:
+    """Returns Eqs. 7 and 8 of Perronnin, Sánchez and Mensink (ECCV 2010), [m, 2d].
+
+    A row holds the gradient for one Gaussian's mean, then for its deviation. Their
+    improved vector is `power_normalize` of this, scaled to length 1.
+
+    Args:
+      codes: [n, k] from `posteriors`.
+      descriptors: [n, d].
+      words: [m, d] means.
+      variances: [m, d].
+      priors: [m].
+      count: If given, only the first `count` rows are pooled.
+    """
+    chex.assert_equal_shape([words, variances])
+    chex.assert_shape(priors, (len(words),))
+    codes, variances = _counted(codes, count), as_float(variances)
+    first, second = jnp.hsplit(_moments(codes, descriptors, words, 2, count), 2)
+    mass = jax.ops.segment_sum(codes.weights.ravel(), codes.indices.ravel(), len(words))
+    gradients = [
+        first * lax.rsqrt(variances),
+        (second / variances - mass[:, None]) / 2**0.5,
+    ]
+    length = jnp.maximum(len(descriptors) if count is None else count, 1)
+    return jnp.hstack(gradients) * lax.rsqrt(as_float(priors))[:, None] / length
+
+
+def _over_cells(
+    function: Callable[..., Array],
+    grids: Any,
+    codes: Codes,
+    image: Described,
+    *model: Array,
+) -> Array:
+    """Pools every cell at once, by giving each a copy of the words."""
+    points, positions, _, mask = image.patches
+    weights, levels = jnp.where(mask[:, None], codes.weights, 0), []
+    for rows, columns in grid_shapes(grids):
+        cell = cell_of(positions, image.size, rows, columns)
+        placed = Codes(codes.indices + len(model[0]) * cell[:, None], weights)
+        copies = [jnp.concatenate([array] * (rows * columns)) for array in model]
+        levels.append(function(placed, points, *copies, count=image.count))
+    return jnp.concatenate(levels)
+
+
+@register("vlad")
+class Vlad(Pooling):
+    """Pools by `vlad`."""
+
+    signed = reads_points = True
+
+    def block_width(self, word_width: int) -> int:
+        return word_width
+
+    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+        return _over_cells(vlad, self.grids, codes, image, vocabulary.words)
+
+
+@register("fisher")
+class Fisher(Pooling):
+    """Pools by `fisher_vector`."""
+
+    needs = ("variances", "priors")
+    signed = reads_points = True
+
+    def block_width(self, word_width: int) -> int:
+        return 2 * word_width
+
+    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+        mixture = vocabulary.words, vocabulary.variances, vocabulary.priors
+        blocks = _over_cells(fisher_vector, self.grids, codes, image, *mixture)
+        if image.count is not None:
+            return blocks
+        mask = image.patches.mask  # A mean over the real rows alone.
+        return blocks * (len(mask) / as_float(jnp.maximum(mask.sum(), 1)))

@@ -1,0 +1,1 @@
+"""Threads, devices and hosts; batches; the cache of stages; features on disk."""

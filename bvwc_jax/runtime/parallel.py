@@ -1,0 +1,170 @@
+"""Spreads work over a host's threads and devices, and over hosts."""
+
+import collections
+import concurrent.futures
+import functools
+import json
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_AXIS = "batch"
+# A thread holds a decoded image, so their number bounds memory.
+_MAX_THREADS = 32
+
+
+def on_cpu() -> bool:
+    """Whether the default device is a CPU."""
+    return jax.default_backend() == "cpu"
+
+
+def thread_map(
+    function: Callable[[T], U], items: Iterable[T], threads: int = 0
+) -> Iterator[U]:
+    """Maps in order, running only a few items ahead.
+
+    One XLA call on one image keeps little more than one core busy. So 0 threads is one
+    for each core, and one more to fill the gaps between calls.
+    """
+    threads = threads or min(_cores() + 1, _MAX_THREADS)
+    pending: collections.deque[concurrent.futures.Future[U]] = collections.deque()
+    pool = concurrent.futures.ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= 4 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), (_AXIS,))
+
+
+def replicate(tree: T) -> T:
+    """Copies arrays to every local device."""
+    return jax.device_put(tree, NamedSharding(_mesh(), PartitionSpec()))
+
+
+def distribute(batch: T) -> T:
+    """Divides the first axis among the local devices."""
+    return jax.device_put(batch, NamedSharding(_mesh(), PartitionSpec(_AXIS)))
+
+
+@functools.lru_cache(maxsize=256)
+def batched(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+    """Compiles `function(*item, shared, *static)` for a batch of items.
+
+    The batch is sharded over the local devices, so their number must divide it.
+    """
+
+    def on_one_device(items: Any, shared: Any) -> Any:
+        def one(item: Any) -> Any:
+            return function(*item, shared, *static)
+
+        if len(jax.tree.leaves(items)[0]) == 1:
+            result = one(jax.tree.map(lambda x: x[0], items))
+            return jax.tree.map(lambda x: x[None], result)
+        # A CPU is fastest on what fits its cache, an accelerator on all at once.
+        return jax.lax.map(one, items) if on_cpu() else jax.vmap(one)(items)
+
+    on_one_device.__name__ = function.__name__
+    if jax.local_device_count() == 1:
+        return jax.jit(on_one_device)
+    split, whole = PartitionSpec(_AXIS), PartitionSpec()
+    return jax.jit(
+        jax.shard_map(
+            on_one_device,
+            mesh=_mesh(),
+            in_specs=(split, whole),
+            out_specs=split,
+            check_vma=False,
+        )
+    )
+
+
+def stack(items: Sequence[Any], length: int) -> Any:
+    """Stacks pytrees into a batch of this length, filling up with the last."""
+    if length == 1:
+        return jax.tree.map(lambda x: np.asarray(x)[None], items[0])
+    filled = [*items, *[items[-1]] * (length - len(items))]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *filled)
+
+
+def map_items(
+    function: Callable[[Any, Any], Any],
+    items: Sequence[Any],
+    shared: Any,
+    threads: int = 0,
+) -> Iterator[Any]:
+    """Applies a `batched` function to items of one shape, one on each device."""
+    devices, shared = jax.local_device_count(), replicate(shared)
+
+    def run(start: int) -> list[Any]:
+        group = [items[i] for i in range(start, min(start + devices, len(items)))]
+        result = function(distribute(stack(group, devices)), shared)
+        return unstack(result, len(group))
+
+    for results in thread_map(run, range(0, len(items), devices), threads):
+        yield from results
+
+
+def unstack(batch: Any, length: int) -> list[Any]:
+    """The first items of a batch, on the host."""
+    leaves, structure = jax.tree.flatten(batch)
+    arrays = [np.asarray(leaf) for leaf in leaves]
+    return [
+        jax.tree.unflatten(structure, [x[i] for x in arrays]) for i in range(length)
+    ]
+
+
+def host_share(length: int) -> range:
+    """This host's stretch of `length` items."""
+    index, hosts = jax.process_index(), jax.process_count()
+    return range(length * index // hosts, length * (index + 1) // hosts)
+
+
+def gather_rows(rows: np.ndarray) -> np.ndarray:
+    """Joins every host's rows, in the order of the hosts."""
+    if jax.process_count() == 1:
+        return rows
+    lengths = multihost_utils.process_allgather(np.int32(len(rows)))
+    padded = np.zeros((max(1, lengths.max()), *rows.shape[1:]), rows.dtype)
+    padded[: len(rows)] = rows
+    parts = multihost_utils.process_allgather(padded)
+    return np.concatenate([part[:n] for part, n in zip(parts, lengths, strict=True)])
+
+
+def gather_lists(values: list[Any]) -> list[Any]:
+    """Joins every host's list of JSON values."""
+    if jax.process_count() == 1:
+        return values
+    line = np.frombuffer(json.dumps(values).encode() + b"\n", np.uint8)
+    lines = gather_rows(line).tobytes().splitlines()
+    return [value for part in lines for value in json.loads(part)]
+
+
+def padded(points: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points padded with zeros to `length` rows, and the mask of the real ones."""
+    mask = np.arange(length) < len(points)
+    if len(points) < length:
+        points = np.pad(points, ((0, length - len(points)), (0, 0)))
+    return points, mask

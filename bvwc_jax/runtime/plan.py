@@ -1,0 +1,95 @@
+"""Runs the encoder's steps on batches: each compiled apart, and none done twice."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.data.images import ImageSource
+from bvwc_jax.descriptors.views import View
+from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.steps import Rows, Runner
+from bvwc_jax.progress import progress
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.batching import map_images
+from bvwc_jax.runtime.cache import fingerprint
+
+IMAGE = 0
+
+
+class Plan(Runner):
+    """Notes each step and gives a number for its result. The image is `IMAGE`.
+
+    Steps with equal settings, arrays and inputs are one step. Compiling them apart
+    lets images of many shapes share all but the first.
+    """
+
+    def __init__(self) -> None:
+        # An accelerator gains nothing by skipping rows.
+        super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
+        self._calls: dict[Any, tuple[int, Any, Any, Any]] = {}
+        self._on_device: dict[str, Any] = {}
+
+    def __call__(self, step: Any, inputs: Any, arrays: Any, static: Any) -> int:
+        content = fingerprint(arrays)
+        if content not in self._on_device:
+            self._on_device[content] = parallel.replicate(arrays)
+        call = parallel.batched(step, static), inputs, self._on_device[content]
+        key = (step, static, repr(inputs), content)
+        return self._calls.setdefault(key, (len(self._calls) + 1, *call))[0]
+
+    def each_view(self, function: Any, chosen: list[View]) -> list[Any]:
+        return [function(view) for view in (None, *chosen[1:])]
+
+    def run(
+        self,
+        wanted: Any,
+        images: Sequence[ImageSource],
+        framing: Framing,
+        runtime: Runtime,
+    ) -> Iterator[Any]:
+        """Yields for each image `wanted`, with each number replaced by its result."""
+
+        def of_batch(batch: Any) -> Any:
+            results = [batch]
+            for _, call, inputs, arrays in self._calls.values():
+                results.append(call(jax.tree.map(results.__getitem__, inputs), arrays))
+            return jax.tree.map(results.__getitem__, wanted)
+
+        return map_images(of_batch, images, framing, runtime)
+
+
+def describe_images(
+    images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
+) -> Iterator[list[Any]]:
+    """Yields each image's patches, channel by channel."""
+    plan = Plan()
+    return plan.run(describe(encoder, IMAGE, plan), images, encoder.framing, runtime)
+
+
+def encode_with_each(
+    images: Sequence[ImageSource], encoders: Sequence[PureEncoder], runtime: Runtime
+) -> Iterator[list[np.ndarray]]:
+    """Yields each image's feature under every encoder."""
+    streams = {}
+    for framing in dict.fromkeys(each.framing for each in encoders):
+        plan = Plan()
+        wanted = {
+            index: pool(each, describe(each, IMAGE, plan), plan)
+            for index, each in enumerate(encoders)
+            if each.framing == framing
+        }
+        streams[framing] = plan.run(wanted, images, framing, runtime)
+    for parts in progress(zip(*streams.values(), strict=True), "Encoding", len(images)):
+        features = {index: x for part in parts for index, x in part.items()}
+        yield [features[index] for index in range(len(encoders))]
+
+
+def encode_images(
+    images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
+) -> Iterator[np.ndarray]:
+    """Yields each image's feature."""
+    return (each[0] for each in encode_with_each(images, [encoder], runtime))

@@ -1,0 +1,1 @@
+"""Nearest words: exact, or within subspaces."""

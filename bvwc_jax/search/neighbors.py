@@ -1,0 +1,30 @@
+"""What a search returns, and the derivative of its distances."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Neighbors(NamedTuple):
+    """[n, k] word indices and squared distances, nearest first."""
+
+    indices: Array
+    distances: Array
+
+
+@jax.custom_jvp
+def differentiable(neighbors: Neighbors, descriptors: Array, words: Array) -> Neighbors:
+    """Gives the distances of a search, which has no derivative, that of ‖x - w‖²."""
+    return neighbors
+
+
+@differentiable.defjvp
+def _slopes(primals: Any, tangents: Any) -> tuple[Neighbors, Neighbors]:
+    neighbors, descriptors, words = primals
+    unmoved, descriptors_dot, words_dot = tangents
+    apart = descriptors[:, None] - words[neighbors.indices]
+    moved = descriptors_dot[:, None] - words_dot[neighbors.indices]
+    slopes = 2 * jnp.sum(apart * moved, -1)
+    return differentiable(*primals), unmoved._replace(distances=slopes)

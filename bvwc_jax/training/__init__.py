@@ -1,0 +1,1 @@
+"""From images to an encoder and a classifier."""

@@ -1,0 +1,178 @@
+"""Trains the classifier: picks the solver and C, and calibrates."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bvwc_jax.classifiers import calibration, dual
+from bvwc_jax.classifiers.classifier import Classifier
+from bvwc_jax.classifiers.kernels import LINEAR
+from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import Runtime, SvmSettings
+from bvwc_jax.data.dataset import Dataset, Label
+from bvwc_jax.errors import InputError
+from bvwc_jax.progress import log, progress
+from bvwc_jax.runtime.cache import fingerprint
+from bvwc_jax.runtime.features import Features
+from bvwc_jax.settings import require
+from bvwc_jax.training.held_out import TOO_FEW, Folds, held_out_folds, quality
+from bvwc_jax.training.inputs import check_classes, check_seed
+from bvwc_jax.training.svm import DualSolver, PrimalSolver
+
+# The dual keeps about four [n, n] arrays.
+_DUAL_COPIES = 4
+
+
+class FittedClassifier(NamedTuple):
+    """A classifier, the classes in the order of its scores, and diagnostics."""
+
+    classifier: Classifier
+    classes: tuple[Label, ...]
+    kernel: str
+    diagnostics: dict[str, Any]
+
+    def scores(self, features: Any) -> np.ndarray:
+        """Returns the [n, classes] scores of [n, width] features."""
+        return self.classifier.scores(features, self.kernel)
+
+
+def fit_classifier(
+    features: Any,
+    labels: Dataset | Iterable[Any],
+    *,
+    config: ConfigLike = "bvwc",
+    seed: int = 0,
+) -> FittedClassifier:
+    """The last step of `fit`, on features that are at hand in one process.
+
+    Args:
+      features: [n, width].
+      labels: As in `fit`, or a `Dataset`, of which the images are not read.
+      config: What `get_config` takes. Only `classifier.*` and `runtime.*` count.
+      seed: Fixes the folds that choose C and calibrate.
+
+    Returns:
+      The `classifier`, its `classes` and `diagnostics`, and `scores(features)`.
+    """
+    check_seed(seed)
+    recipe, features = Recipe.of(get_config(config)), np.asarray(features, np.float32)
+    require(
+        features.ndim == 2 and all(np.isfinite(row).all() for row in features),
+        "The features must be an [n, width] array of finite numbers.",
+    )
+    dataset = (
+        labels
+        if isinstance(labels, Dataset)
+        else Dataset.from_labels(list(features), labels)
+    )
+    require(
+        len(dataset) == len(features),
+        f"{len(features)} features, but {len(dataset)} labels.",
+    )
+    check_classes(dataset)
+    settings, copies = recipe.classifier, map(fingerprint, features)
+    folds = classifier_folds(dataset, copies, settings, seed)
+    classifier, diagnostics = train_classifier(
+        features, dataset, folds, settings, recipe.runtime
+    )
+    return FittedClassifier(classifier, dataset.classes, settings.kernel, diagnostics)
+
+
+def classifier_folds(
+    dataset: Dataset, identities: Iterable[Hashable], settings: SvmSettings, seed: int
+) -> Folds | None:
+    """The folds that choose C and calibrate, if either is asked for and can be done."""
+    if not (settings.c_grid or settings.calibrate):
+        return None
+    arguments = dataset, list(identities), settings.folds, seed
+    if settings.calibrate:
+        held_out_folds(*arguments)
+    if (folds := Folds.of(*arguments)).usable:
+        return folds
+    log.warning("Choosing C %s: keeping %g.", TOO_FEW, settings.c)
+    return None
+
+
+def uses_dual(settings: SvmSettings, runtime: Runtime, length: int, width: int) -> bool:
+    """Picks the solver. Fails if the dual is needed but does not fit the budget."""
+    budget = runtime.memory_gb
+    needed = 4 * length * (width + _DUAL_COPIES * length) / 1e9
+    if settings.kernel == LINEAR and settings.solver != "dual":
+        return settings.solver == "auto" and needed <= budget
+    if needed > budget:
+        raise InputError(
+            f"The dual solver needs {needed:.2g} GB for {length:,} images, more than "
+            f"runtime.memory_gb ({budget:g}). Raise that, or use the linear kernel "
+            "with classifier.solver=auto."
+        )
+    return True
+
+
+def train_classifier(
+    features: Features,
+    dataset: Dataset,
+    folds: Folds | None,
+    settings: SvmSettings,
+    runtime: Runtime,
+) -> tuple[Classifier, dict[str, Any]]:
+    """Gives the classifier and diagnostics. `features` are this host's share."""
+    targets = dataset.targets
+    solver: DualSolver | PrimalSolver
+    if uses_dual(settings, runtime, len(dataset), features.shape[1]):
+        solver = DualSolver(features, settings)
+    else:
+        solver = PrimalSolver(features, settings, runtime.threads)
+
+    def held_out_scores(c: float, masks: list[np.ndarray]) -> np.ndarray:
+        scores = np.zeros(targets.shape, np.float32)
+        for fold in progress(masks, f"Cross-validating C = {c:g}"):
+            scores[fold] = solver.fit(targets * ~fold[:, None], c)[1][fold]
+        return scores[np.any(masks, 0)]
+
+    c, fitted, diagnostics = settings.c, None, dict[str, Any]()
+    if folds:
+        grid = sorted(map(float, settings.c_grid or [c]))
+        trials = {c: held_out_scores(c, folds.masks) for c in grid}
+        judged = {
+            c: quality(scores, targets[folds.held], folds.lonely, dataset.multilabel)
+            for c, scores in trials.items()
+        }
+        c = min(grid, key=judged.__getitem__)
+        diagnostics["cross_validation"] = [
+            {"c": c, **each._asdict()} for c, each in judged.items()
+        ]
+        log.info("C = %g scores %.1f%% on held-out folds", c, 100 * judged[c].score)
+        if settings.calibrate:
+            fitted = calibration.fit_calibration(
+                trials[c], targets[folds.held], multilabel=dataset.multilabel
+            )
+
+    svm, _ = solver.fit(targets, c)
+    classifier = jax.device_get(solver.classifier(svm)._replace(calibration=fitted))
+    return classifier, {
+        **diagnostics,
+        "c": c,
+        "svm_solver": solver.name,
+        **_diagnostics(svm),
+    }
+
+
+def _diagnostics(svm: dual.Svm) -> dict[str, Any]:
+    """Sums a fit up, and warns if it has not converged."""
+    gap, steps = float(np.max(svm.gap)), int(svm.iterations)
+    if not svm.converged:
+        log.warning(
+            "The SVM has not converged after %d steps: its relative duality gap is "
+            "%.2g. Raise classifier.max_iterations or lower classifier.c.",
+            steps,
+            gap,
+        )
+    return {
+        "svm_objective": float(np.sum(svm.objective)),
+        "svm_gap": gap,
+        "svm_iterations": steps,
+        "svm_converged": bool(svm.converged),
+    }

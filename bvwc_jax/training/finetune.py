@@ -1,0 +1,160 @@
+"""Moves the words and the projection down the gradient of the classifier's loss."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bvwc_jax.classifiers.classifier import Classifier, classify
+from bvwc_jax.classifiers.kernels import LINEAR
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.encoder.encoder import PureEncoder, pool
+from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
+from bvwc_jax.encoder.steps import Runner
+from bvwc_jax.progress import log, progress
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.cache import Arrays
+from bvwc_jax.runtime.features import holding
+from bvwc_jax.runtime.plan import describe_images, encode_images
+from bvwc_jax.training.classifier import train_classifier
+from bvwc_jax.training.held_out import Folds, Quality, quality
+from bvwc_jax.training.training_set import TrainingSet
+
+_TUNED = ("words", "projection")
+_SCORED_AT_ONCE = 256
+
+
+def _with(encoder: PureEncoder, tuned: Arrays) -> PureEncoder:
+    arrays = named_arrays(encoder.vocabulary) | tuned
+    return dataclasses.replace(encoder, vocabulary=from_named(arrays))
+
+
+def image_loss(
+    tuned: Arrays,
+    described: list[Described],
+    targets: Array,
+    encoder: PureEncoder,
+    classifier: Classifier,
+) -> Array:
+    """One image's squared hinge loss, from its patches, which are not tuned."""
+    uncounted = [each._replace(count=None) for each in described]
+    feature = pool(_with(encoder, tuned), uncounted, Runner())
+    scores = classify(classifier, feature[None], LINEAR)[0]
+    return jnp.sum(jnp.maximum(jnp.abs(targets) - targets * scores, 0) ** 2)
+
+
+_gradient = jax.jit(jax.grad(image_loss))
+
+
+def finetune(
+    encoder: PureEncoder, training: TrainingSet, fold: Folds, recipe: Recipe
+) -> tuple[PureEncoder, dict[str, Any]]:
+    """Gives the encoder of the best epoch, and diagnostics.
+
+    Each epoch fits the SVM, and then takes Adam through the images with the SVM
+    fixed. The validation fold takes no part in either, and decides when to stop.
+    """
+    inputs = [training.content, training.dataset.targets, fold.assigned, encoder]
+    result = training.cache.run(
+        "finetune",
+        [inputs, recipe.finetune, recipe.classifier],
+        lambda: _descend(encoder, training, fold, recipe),
+    )
+    tuned = _with(encoder, {name: x for name, x in result.items() if x.ndim})
+    return tuned, {name: x.item() for name, x in result.items() if not x.ndim}
+
+
+def _descend(
+    encoder: PureEncoder, training: TrainingSet, fold: Folds, recipe: Recipe
+) -> Arrays:
+    import optax  # Slow to import.
+
+    settings, arrays = recipe.finetune, named_arrays(encoder.vocabulary)
+    keys = [channel_key(name, key) for name in encoder.parts for key in _TUNED]
+    tuned = {key: arrays[key] for key in keys if key in arrays}
+    sizes = jax.tree.map(lambda x: np.sqrt(np.mean(x * x)), tuned)
+    optimizer, rng = (
+        optax.adam(settings.learning_rate),
+        np.random.default_rng(training.seed),
+    )
+    state = optimizer.init(tuned)
+
+    @jax.jit
+    def step(tuned: Arrays, state: Any, gradient: Arrays) -> tuple[Arrays, Any]:
+        updates, state = optimizer.update(gradient, state)
+        return jax.tree.map(lambda x, u, s: x + u * s, tuned, updates, sizes), state
+
+    history: list[tuple[Quality, Arrays]] = []
+    while True:
+        classifier, judged = _fit_and_validate(
+            _with(encoder, tuned), training, fold, recipe
+        )
+        log.info(
+            "Fine-tuning epoch %d: %.1f%% on validation images, loss %.3f",
+            len(history),
+            100 * judged.score,
+            judged.loss,
+        )
+        history.append((judged, tuned))
+        best = min(range(len(history)), key=lambda epoch: history[epoch][0].loss)
+        if len(history) > min(settings.epochs, best + settings.patience):
+            break
+        order = rng.permutation(np.flatnonzero(~fold.held))
+        batches = np.array_split(order, -(-len(order) // settings.batch_size))
+        fixed = jax.device_put((encoder, classifier))
+        for rows in progress(batches, "Fine-tuning"):
+            tuned, state = step(
+                tuned, state, _batch_gradient(tuned, training, rows, *fixed)
+            )
+    return {
+        **history[best][1],
+        "finetune_best_epoch": best,
+        "finetune_loss_before": history[0][0].loss,
+        "finetune_loss": history[best][0].loss,
+    }
+
+
+def _fit_and_validate(
+    encoder: PureEncoder, training: TrainingSet, fold: Folds, recipe: Recipe
+) -> tuple[Classifier, Quality]:
+    dataset, held, runtime = training.dataset, fold.held, training.runtime
+    share = parallel.host_share(len(dataset))
+    rest = dataclasses.replace(dataset, targets=dataset.targets * ~held[:, None])
+    stream = encode_images([dataset.images[row] for row in share], encoder, runtime)
+    with holding(stream, len(share), encoder.width, runtime.memory_gb) as features:
+        classifier, _ = train_classifier(
+            features, rest, None, recipe.classifier, runtime
+        )
+        parts = [
+            classifier.scores(features[start : start + _SCORED_AT_ONCE], LINEAR)
+            for start in range(0, max(1, len(share)), _SCORED_AT_ONCE)
+        ]
+    scores = parallel.gather_rows(np.concatenate(parts))[held]
+    return classifier, quality(
+        scores, dataset.targets[held], fold.lonely, dataset.multilabel
+    )
+
+
+def _batch_gradient(
+    tuned: Arrays,
+    training: TrainingSet,
+    rows: np.ndarray,
+    encoder: PureEncoder,
+    classifier: Classifier,
+) -> Arrays:
+    dataset, runtime = training.dataset, training.runtime
+    mine = [row for row in rows if row in parallel.host_share(len(dataset))]
+    described = describe_images([dataset.images[row] for row in mine], encoder, runtime)
+    parts = parallel.thread_map(
+        lambda item: jax.device_get(_gradient(tuned, *item, encoder, classifier)),
+        zip(described, dataset.targets[mine], strict=True),
+        runtime.threads,
+    )
+    total = jax.tree.map(np.zeros_like, tuned)
+    for part in parts:
+        total = jax.tree.map(np.add, total, part)
+    return jax.tree.map(lambda x: parallel.gather_rows(x[None]).sum(0), total)

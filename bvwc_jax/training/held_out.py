@@ -1,0 +1,129 @@
+"""Judges features by how well a classifier does on images that it has not seen."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bvwc_jax.classifiers import calibration
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.splits import assign_folds
+from bvwc_jax.errors import InputError
+from bvwc_jax.progress import some
+from bvwc_jax.training import scoring
+
+TOO_FEW = "needs two classes that each have two different images, or groups"
+
+
+class Folds(NamedTuple):
+    """Each image's fold (-1: never held out), and the classes that none can judge."""
+
+    assigned: np.ndarray
+    lonely: np.ndarray
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, identities: Sequence[Hashable], count: int, seed: int
+    ) -> "Folds":
+        """Divides the images. Groups and copies stay whole."""
+        present = dataset.targets > 0
+        assigned = assign_folds(present, count, seed, identities, dataset.groups)
+        return cls(assigned, np.array([len(set(assigned[c])) < 2 for c in present.T]))
+
+    @classmethod
+    def validation(
+        cls, dataset: Dataset, identities: Sequence[Hashable], count: int, seed: int
+    ) -> "Folds":
+        """One fold of `count`, with as many classes as can be on both sides.
+
+        Where groups leave no fold with two classes, the folds are made larger.
+        """
+        present = dataset.targets > 0
+
+        def alone(held: np.ndarray) -> "Folds":
+            judged = present[held].any(0) & present[~held].any(0)
+            return cls(np.where(held, 0, -1), ~judged)
+
+        for fewer in range(count, 1, -1):
+            folds = cls.of(dataset, identities, fewer, seed)
+            needed = present[:, folds.lonely].any(1)
+            best = min(
+                (alone(mask & ~needed) for mask in folds.masks),
+                key=lambda each: (each.lonely.sum(), each.held.mean() > 0.5),
+            )
+            if best.usable:
+                break
+        return best
+
+    @property
+    def held(self) -> np.ndarray:
+        """The images that some fold holds out."""
+        return self.assigned >= 0
+
+    @property
+    def masks(self) -> list[np.ndarray]:
+        """The images that each fold holds out."""
+        return [self.assigned == fold for fold in np.unique(self.assigned[self.held])]
+
+    @property
+    def usable(self) -> bool:
+        """Whether two or more classes can be held out and still be learned."""
+        return bool(np.sum(~self.lonely) >= 2)
+
+
+def held_out_folds(
+    dataset: Dataset, identities: Sequence[Hashable], count: int, seed: int
+) -> list[np.ndarray]:
+    """The masks of `Folds`. Fails if a class cannot be held out."""
+    folds = Folds.of(dataset, identities, count, seed)
+    if folds.lonely.any():
+        names = [dataset.classes[index] for index in np.flatnonzero(folds.lonely)]
+        unit = "groups" if dataset.groups else "different images"
+        joined = " Groups that share an image count as one." if dataset.groups else ""
+        raise InputError(
+            f"Cross-validation needs each class in two or more {unit}, in different "
+            f"folds, but there is only one of {some(names, 10)}.{joined}"
+        )
+    return folds.masks
+
+
+def ridge_scores(
+    gram: np.ndarray, targets: np.ndarray, masks: Sequence[np.ndarray], c: float
+) -> np.ndarray:
+    """Each image's scores from least squares on the other folds.
+
+    That is the SVM with its hinge left out, for which one inverse gives every fold.
+    """
+    import scipy.linalg  # Slow to import, and not needed to predict.
+
+    system = gram.astype(np.float64) + 1
+    ridge = max(1 / (2 * c), 1e-6 * np.trace(system) / len(system) ** 0.5)
+    system[np.diag_indices_from(system)] += ridge
+    inverse = scipy.linalg.inv(system, overwrite_a=True, assume_a="pos")
+    coefficients, scores = inverse @ targets, targets.astype(np.float32)
+    for mask in masks:
+        scores[mask] -= np.linalg.solve(inverse[np.ix_(mask, mask)], coefficients[mask])
+    return scores
+
+
+class Quality(NamedTuple):
+    """The log-loss of calibrated scores, and `scoring.headline`.
+
+    The loss decides: it is less noisy, and it tells apart two that make no mistake.
+    """
+
+    loss: float
+    score: float
+
+
+def quality(
+    scores: np.ndarray, targets: np.ndarray, lonely: np.ndarray, multilabel: bool
+) -> Quality:
+    """Judges held-out scores, leaving out the classes that nothing could learn."""
+    rows = slice(None) if multilabel else ~(targets[:, lonely] > 0).any(1)
+    scores, targets = scores[rows][:, ~lonely], targets[rows][:, ~lonely]
+    fitted = calibration.fit_calibration(scores, targets, multilabel=multilabel)
+    loss = calibration.log_loss(scores, targets, fitted, multilabel=multilabel)
+    return Quality(
+        float(loss) / len(scores), scoring.headline(scores, targets, multilabel)
+    )

@@ -1,0 +1,139 @@
+"""Checks what training is given, before the long work."""
+
+import collections
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
+from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.sections import defaults
+from bvwc_jax.configs.values import convert, flatten
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.folders import Images, list_images, split_folders
+from bvwc_jax.data.images import ImageSource, name_of
+from bvwc_jax.data.sources import read_dataset
+from bvwc_jax.data.voc import find_voc
+from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import as_path
+from bvwc_jax.models.encoder import Encoder
+from bvwc_jax.progress import log, plural, some
+from bvwc_jax.settings import require
+from bvwc_jax.stages import stage_values
+
+AFTER_THE_ENCODER = ("classifier.", "runtime.")
+
+
+def check_seed(seed: int) -> None:
+    """Fails for a seed that NumPy or JAX would refuse or wrap."""
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
+        raise InputError(f"The seed must be a whole number from 0 to 2³¹ - 1: {seed}.")
+
+
+def as_dataset(
+    images: Dataset | Images,
+    labels: Iterable[Any] | None,
+    groups: Iterable[Any] | None = None,
+    split: str = "train",
+) -> Dataset:
+    """The labelled images that the arguments of `fit` stand for."""
+    if labels is not None and not isinstance(images, Dataset):
+        return Dataset.from_labels(list_images(images), labels, groups)
+    if labels is None and groups is None:
+        if isinstance(images, Dataset):
+            return images
+        if isinstance(images, str | os.PathLike):
+            return read_dataset(images, split)
+    raise InputError(
+        "Give images with their labels, or else only a Dataset, a folder of class "
+        "folders or a CSV manifest."
+    )
+
+
+def check_classes(dataset: Dataset, least: int = 2) -> None:
+    """Fails unless there are enough classes, each with an image."""
+    counts = (dataset.targets > 0).sum(0)
+    if empty := [c for c, n in zip(dataset.classes, counts, strict=True) if not n]:
+        raise InputError(f"There is no readable image of {some(empty, 10)}.")
+    if len(dataset.classes) < least:
+        raise InputError(
+            "Training needs two or more classes, but there is only "
+            f"{plural(len(dataset.classes), 'class')}: {some(dataset.classes)}. "
+            "If the class folders lie deeper, give the folder that holds them."
+        )
+
+
+def warn_of_conflicts(dataset: Dataset, hashes: Sequence[str]) -> None:
+    """Names the copies of one image that have different labels."""
+    copies = collections.defaultdict(list)
+    for row, digest in enumerate(hashes):
+        copies[digest].append(row)
+    conflicts = [
+        " = ".join(name_of(dataset.images[row], row) for row in rows)
+        for rows in copies.values()
+        if np.any(dataset.targets[rows] != dataset.targets[rows[0]])
+    ]
+    if conflicts:
+        log.warning("The same image has different labels: %s", some(conflicts, 10))
+
+
+def as_unlabelled(images: Images) -> Dataset:
+    """The images as one class. Of divided data or a manifest, the training images."""
+    if isinstance(images, str | os.PathLike):
+        path = as_path(images)
+        if path.suffix.lower() in (".csv", ".tsv", ".txt") or find_voc(path):
+            images = read_dataset(path).images
+        elif path.is_dir() and "train" in (splits := split_folders(path)):
+            log.info(
+                "The data is divided into splits: reading only its training images"
+            )
+            images = splits["train"]
+    listed = list_images(images)
+    return Dataset(listed, (0,), np.ones((len(listed), 1), np.int8))
+
+
+def labels_on_disk(images: Any) -> Dataset:
+    """The classes of a folder or manifest, for a codebook that needs some."""
+    advice = "This codebook needs labels. Give them, or use the preset llc or vlad."
+    require(isinstance(images, str | os.PathLike), advice)
+    try:
+        return read_dataset(images)
+    except InputError as error:
+        raise InputError(f"{advice} {error}") from error
+
+
+def config_for(images: Sequence[ImageSource], config: ConfigLike) -> ConfigDict:
+    """The config, with the descriptor that takes `LocalFeatures` if those are given."""
+    if not len(images) or not isinstance(images[0], LocalFeatures):
+        return get_config(config)
+    shape = np.shape(images[0].descriptors)
+    require(len(shape) == 2, f"Descriptors must have the shape [n, d], not {shape}.")
+    return get_config(config, stage_values(Precomputed(width=shape[1])))
+
+
+def config_after(encoder: Encoder, config: ConfigLike) -> ConfigDict:
+    """A ready encoder's config, with the classifier and runtime of `config`."""
+    is_preset = isinstance(config, str) and config in PRESETS
+    given = flatten(get_config(config)) if is_preset else stated_values(config)
+    resolved, changes = flatten(encoder.config), {}
+    for key, value in given.items():
+        if key.startswith(AFTER_THE_ENCODER):
+            changes[key] = value
+        elif key not in resolved and key not in defaults():
+            get_config(encoder.config, {key: value})  # Names a slip, if it is one.
+            raise InputError(f"The encoder is used as it is, so {key} cannot be set.")
+        else:
+            own = resolved.get(key, defaults().get(key))
+            require(
+                convert(key, value, type(own)) in (own, encoder.record.asked.get(key)),
+                f"The encoder has {key}={own}, and is used as it is. Set only "
+                "classifier.* and runtime.*, or repeat the encoder's own settings.",
+            )
+    # C is chosen anew, or else starts from what was asked for.
+    return get_config(
+        resolved | {"classifier.c": encoder.record.asked["classifier.c"]}, changes
+    )

@@ -1,0 +1,93 @@
+"""Learns all that comes before the classifier: choices, vocabularies, fine-tuning."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.models.encoder import Encoder, with_record
+from bvwc_jax.models.record import Record
+from bvwc_jax.progress import log
+from bvwc_jax.training.choices import Chooser
+from bvwc_jax.training.finetune import finetune
+from bvwc_jax.training.held_out import TOO_FEW, Folds
+from bvwc_jax.training.training_set import TrainingSet
+from bvwc_jax.training.vocabulary import learn_vocabulary
+
+# A stray colour image among grey ones is no reason for a channel.
+_LEAST_COLORFUL = 0.05
+
+
+class Trained(NamedTuple):
+    """An encoder, and what came with it.
+
+    Attributes:
+      encoder: With its record.
+      features: This host's, if choosing has already encoded every image.
+      validation: After fine-tuning, the one fold whose labels gave no gradient.
+    """
+
+    encoder: Encoder
+    features: Iterator[np.ndarray] | None = None
+    validation: Folds | None = None
+
+
+def learn_encoder(
+    training: TrainingSet, asked: ConfigDict, words: np.ndarray | None = None
+) -> Trained:
+    """Learns from a training set. `words` is a ready codebook."""
+    dataset, scan = training.dataset, training.scan
+    grey = scan.colorful < _LEAST_COLORFUL * len(dataset)
+    chosen = _without_color(Recipe.of(asked)) if grey else {}
+    config = get_config(asked, chosen)
+    recipe, chooser, features, fold = Recipe.of(config), None, None, None
+    weigh = recipe.choose.weights and len(recipe.used) > 1
+    if recipe.choose.positions or recipe.choose.views or weigh:
+        chooser = Chooser(training, recipe)
+        if chooser.usable:
+            config = chooser.position_and_views(config)
+        else:
+            log.warning("Choosing settings %s: keeping the config's.", TOO_FEW)
+    encoder, adjusted, diagnostics = learn_vocabulary(training, config, words)
+    if chooser and chooser.usable:
+        if weigh:
+            encoder, features = chooser.weights(encoder)
+        chosen |= chooser.chosen
+    if recipe.finetune.epochs:
+        fold = Folds.validation(
+            dataset, scan.identities, recipe.classifier.folds, training.seed
+        )
+        if fold.usable:
+            encoder, tuning = finetune(encoder, training, fold, recipe)
+            diagnostics, features = diagnostics | tuning, None
+        else:
+            log.warning("Fine-tuning %s: skipping it.", TOO_FEW)
+            fold = None
+    diagnostics |= {"chosen": chosen} if chosen else {}
+    resolved = get_config(asked, adjusted | chosen)
+    record = Record.of(asked, resolved, diagnostics | provenance(training), scan.hashes)
+    return Trained(with_record(encoder, record), features, fold)
+
+
+def provenance(training: TrainingSet) -> dict[str, Any]:
+    """The diagnostics that say what was trained on."""
+    return {
+        "seed": int(training.seed),
+        "images": len(training.dataset),
+        "skipped": training.scan.skipped,
+    }
+
+
+def _without_color(recipe: Recipe) -> dict[str, Any]:
+    unused = {
+        channel_key(name, "pooling.weight"): 0.0
+        for name, each in recipe.used.items()
+        if name != MAIN and each.channel.descriptor.needs_color
+    }
+    if unused:
+        log.info("The images have no colour, so its channel is left out")
+    return unused

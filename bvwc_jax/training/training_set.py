@@ -1,0 +1,186 @@
+"""What descriptors and codebooks learn from."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays
+from bvwc_jax.configs.recipe import ChannelRecipe
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.inputs import read_input
+from bvwc_jax.descriptors.transforms import Transform, Whitening
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.progress import log
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.batching import canvas
+from bvwc_jax.runtime.cache import Cache, fingerprint
+from bvwc_jax.runtime.scan import Scan
+from bvwc_jax.settings import require
+from bvwc_jax.training import clustering
+from bvwc_jax.training.sampling import Sample, draw
+
+_transformed = jax.jit(Transform.__call__, static_argnums=0)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """Readable images and a seed, with the samples and results that configs share."""
+
+    dataset: Dataset
+    scan: Scan
+    seed: int
+    cache: Cache
+    runtime: Runtime
+    samples: dict[str, list[Sample]] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def content(self) -> str:
+        """Tells its images and seed from others."""
+        return fingerprint(self.scan.hashes, self.seed)
+
+
+class ChannelData:
+    """The `TrainingData` of one channel. It learns all that comes before the words.
+
+    Attributes:
+      arrays: The descriptor's arrays and the whitening, as a `Vocabulary` has them.
+    """
+
+    def __init__(
+        self, training: TrainingSet, recipe: ChannelRecipe, framing: Framing
+    ) -> None:
+        self._training, self._codebook = training, recipe.codebook
+        self._descriptor, self._transform = (
+            recipe.channel.descriptor,
+            recipe.channel.transform,
+        )
+        self._framing = framing._replace(color=self._descriptor.needs_color)
+        self._threads = training.runtime.threads
+        self.num_classes = len(training.dataset.classes)
+
+        cache, codebook = training.cache, recipe.codebook
+        source = [training.content, self._framing, self._descriptor]
+        learned = cache.run("descriptor", source, self._learn_descriptor)
+        self.arrays: Arrays = {"descriptor": learned or None}
+        self._source = fingerprint(source, learned, codebook.samples_per_image)
+        if self._transform.whiten_dim:
+            placeless = dataclasses.replace(self._transform, position=0.0)
+            inputs = [self._source, codebook.samples, placeless]
+            self.arrays |= cache.run("whitening", inputs, self._learn_whitening)
+
+    def _learn_descriptor(self) -> Arrays:
+        images, framing = self._training.dataset.images, self._framing
+        order = np.random.default_rng(self._training.seed).permutation(len(images))
+        shuffled = (
+            canvas(read_input(images[row], framing), framing, False) for row in order
+        )
+        arrays = as_arrays(
+            self._descriptor.learn(self.key(5), shuffled), self._descriptor
+        )
+        self._descriptor.check_output(
+            arrays or None, max(2 * self._descriptor.most_side, 32)
+        )
+        return arrays
+
+    def _learn_whitening(self) -> Arrays:
+        ((descriptors, _),) = self._draw(self._codebook.samples)
+        mean, matrix = self._transform.learn(jax.numpy.asarray(descriptors))
+        return {"whitening_mean": mean, "whitening": matrix}
+
+    def _draw(self, size: int, pools: list[np.ndarray] | None = None) -> list[Sample]:
+        training = self._training
+        pools = pools or [np.arange(len(training.dataset))]
+        key = fingerprint(self._source, pools, size)
+        if key not in training.samples:
+            training.samples[key] = draw(
+                training.dataset.images,
+                pools,
+                size,
+                least_per_image=self._codebook.samples_per_image,
+                descriptor=self._descriptor,
+                arrays=self.arrays["descriptor"],
+                framing=self._framing,
+                runtime=training.runtime,
+                seed=training.seed,
+            )
+        return training.samples[key]
+
+    def _points(self, sample: Sample) -> np.ndarray:
+        descriptors, places = sample
+        if self._transform.changes_nothing:
+            return descriptors
+        whitening = Whitening._make(
+            map(self.arrays.get, ("whitening_mean", "whitening"))
+        )
+        return np.asarray(
+            _transformed(self._transform, descriptors, *np.hsplit(places, 2), whitening)
+        )
+
+    def key(self, purpose: int) -> Array:
+        return jax.random.fold_in(jax.random.PRNGKey(self._training.seed), purpose)
+
+    def points(self) -> np.ndarray:
+        return self._points(self._draw(self._codebook.samples)[0])
+
+    def points_by_class(self, count: int) -> list[np.ndarray]:
+        require(
+            self._codebook.needs_labels, "To read classes, set needs_labels = True."
+        )
+        pools = [np.flatnonzero(x > 0) for x in self._training.dataset.targets.T]
+        return list(map(self._points, self._draw(count, pools)))
+
+    def cluster(self, points: np.ndarray, size: int) -> Arrays:
+        size = max(1, min(size, len(points) // POINTS_PER_WORD))
+        result = clustering.cluster(
+            self.key(0),
+            np.asarray(points),
+            size,
+            self._codebook.iterations,
+            self._threads,
+        )
+        log.info("k-means: %d words, objective %.4g", size, result.objective)
+        return {"words": result.words, "kmeans_objective": result.objective}
+
+    def cluster_each(
+        self, key: Array, point_sets: Sequence[np.ndarray], size: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return clustering.cluster_each(
+            key, point_sets, size, self._codebook.iterations, self._threads
+        )
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return list(parallel.thread_map(function, items, self._threads))
+
+    def remember(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
+        codebook = self._codebook
+        targets = self._training.dataset.targets if codebook.needs_labels else None
+        points = [self._source, self._transform, codebook.samples, targets]
+        return self._training.cache.run(
+            name, [points, codebook.iterations, codebook.source, inputs], compute
+        )
+
+    def note(self, message: str, *, warning: bool = False) -> None:
+        log.log(logging.WARNING if warning else logging.INFO, "%s", message)
+
+
+def as_arrays(learned: Any, stage: Any) -> Arrays:
+    """What a stage's `learn` gave, checked, with floats as float32."""
+    name = f"{stage.selector}={stage.registered_name}"
+    require(isinstance(learned, dict), f"{name} must learn a dict of arrays by name.")
+    arrays = {key: np.asarray(value) for key, value in learned.items()}
+    for key, array in arrays.items():
+        require(
+            array.dtype.kind in "biuf" and (not array.ndim or np.isfinite(array).all()),
+            f"{name} learned {key}, which is not an array of finite numbers.",
+        )
+    return {
+        k: x.astype(np.float32) if x.dtype.kind == "f" and x.ndim else x
+        for k, x in arrays.items()
+    }

@@ -1,0 +1,108 @@
+"""What a release offered still works, and what it stored still opens."""
+
+import dataclasses
+import importlib
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import bvwc_jax
+import bvwc_jax.sklearn
+from bvwc_jax.configs.values import from_json
+from tests.helpers import RELEASED, released, released_images
+from tests.released.record import parameters
+
+ANSWERS = json.loads((RELEASED / "answers.json").read_text())
+INTERFACE = json.loads((RELEASED / "interface.json").read_text())
+IMAGES = released_images()
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_a_model_opens_whole_and_again_in_todays_format(name, tmp_path):
+    (first := released(name)).save(tmp_path / "model.npz")
+    stored, wanted = dict(np.load(RELEASED / f"{name}.npz")), ANSWERS[name]
+    header = json.loads(stored.pop("header").item())
+    model = bvwc_jax.load(tmp_path / "model.npz")
+    np.testing.assert_allclose(model.scores(IMAGES), wanted["scores"], atol=1e-4)
+    np.testing.assert_array_equal(first.scores(IMAGES), model.scores(IMAGES))
+    assert model.predict(IMAGES) == wanted["labels"]
+    if "probabilities" in wanted:
+        np.testing.assert_allclose(
+            model.predict_proba(IMAGES), wanted["probabilities"], atol=1e-4
+        )
+    np.testing.assert_equal(
+        {k: x for k, x in np.load(tmp_path / "model.npz").items() if k != "header"},
+        stored,
+    )
+    assert model.diagnostics == header["diagnostics"]
+    for key, value in from_json(header["config"]).items():
+        assert first.config[key] == value
+        assert key.startswith("runtime.") or model.config[key] == value
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "scores"),
+    [
+        ("model_v1", "image.png", "scores_v1.txt"),
+        ("channels_v1", "color.png", "channels_scores_v1.txt"),
+    ],
+)
+def test_the_first_files_still_give_their_scores(name, image, scores):
+    wanted = np.loadtxt(RELEASED / scores, ndmin=2)
+    np.testing.assert_allclose(
+        released(name).scores(RELEASED / image), wanted, atol=1e-4
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+def test_pickled_estimators_give_their_answers():
+    old = pickle.loads((RELEASED / "estimators.pickle").read_bytes())
+    for each in (old, pickle.loads(pickle.dumps(old))):
+        np.testing.assert_allclose(
+            each["classifier"].decision_function(IMAGES), old["scores"], atol=1e-4
+        )
+        np.testing.assert_allclose(
+            each["transformer"].transform(IMAGES), old["features"], atol=1e-4
+        )
+    assert old["neighbors"].indices.tolist() == [[0], [1]]
+
+
+def test_every_call_still_binds_as_it_did():
+    for name, old in INTERFACE["names"].items():
+        owner, _, member = name.partition(".")
+        value = getattr(bvwc_jax.sklearn if "VisualWords" in owner else bvwc_jax, owner)
+        value = getattr(value, member) if member else value
+        new = parameters(value) if callable(value) else []
+        assert new[: len(old)] == old, name
+        assert all(default is not None for *_, default in new[len(old) :]), name
+
+
+def test_every_flag_and_config_key_keeps_its_default():
+    for main, flags in INTERFACE["flags"].items():
+        values = importlib.import_module(main).FLAGS
+        assert {name: values[name].default for name in flags} == flags
+    for preset, old in INTERFACE["configs"].items():
+        old = from_json(old)
+        for config in (bvwc_jax.get_config(preset), bvwc_jax.get_config("bvwc", old)):
+            assert {key: config[key] for key in old} == old
+
+
+def test_a_model_can_still_be_made_of_its_attributes():
+    model = released("bvwc")
+    names = [name for name, *_ in INTERFACE["names"]["Model"]]
+    copy = bvwc_jax.Model(*(getattr(model, name) for name in names))
+    features, scores = model.encode(IMAGES), model.scores(IMAGES)
+    np.testing.assert_array_equal(copy.scores(IMAGES), scores)
+    np.testing.assert_allclose(
+        model.classifier.scores(features, "linear"), scores, atol=1e-5
+    )
+    reverse = model.vocabulary._replace(words=model.vocabulary.words[::-1])
+    np.testing.assert_allclose(
+        dataclasses.replace(model, vocabulary=reverse)
+        .encode(IMAGES)
+        .reshape(3, 21, 48),
+        features.reshape(3, 21, 48)[..., ::-1],
+        atol=1e-5,
+    )

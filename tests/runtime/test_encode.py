@@ -1,0 +1,109 @@
+import jax
+import numpy as np
+import pytest
+
+import bvwc_jax
+from bvwc_jax.data import synthetic
+from bvwc_jax.encoder import steps
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.batching import padded_side
+from tests import oracles
+from tests.helpers import reconfigured, textures
+
+IMAGES = [
+    *textures(2, 5)[0],
+    synthetic.draw("dots", np.random.default_rng(0), (40, 55)),
+]
+
+
+def test_padded_pipeline_matches_the_unpadded_oracle(model):
+    image, (words, projection) = IMAGES[0], model.vocabulary[:2]
+    patches = [
+        (descriptor, np.add(corner, size / 2 + 0.5))
+        for size in (16, 25, 31)
+        for corner, descriptor in oracles.hog(image / 255, size, 8).items()
+    ]
+    descriptors, positions = map(np.array, zip(*patches, strict=True))
+    codes = oracles.local_codes(descriptors @ projection, words, 5, oracles.soft)
+    wanted = oracles.pyramid(codes, positions, image.shape, [(1, 1), (2, 2), (4, 4)])
+    np.testing.assert_allclose(model.encode(image)[0], wanted, atol=1e-5)
+
+
+def test_order_batch_size_and_threads_change_nothing(model):
+    wanted = model.encode(IMAGES)
+    np.testing.assert_array_equal(model.encode(IMAGES[::-1]), wanted[::-1])
+    found = reconfigured(model, {"runtime": {"batch_size": 4, "threads": 3}}).encode(
+        IMAGES
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def test_an_arrays_layout_in_memory_changes_nothing(model):
+    for image in (IMAGES[0], np.dstack([IMAGES[0]] * 3)):
+        found = model.encode([image, np.asfortranarray(image), np.flip(image[::-1], 0)])
+        np.testing.assert_array_equal(found[1:], found[[0, 0]])
+
+
+def test_the_accelerators_batching_gives_the_same_features(model, monkeypatch):
+    wanted = model.encode(IMAGES[:3])
+    monkeypatch.setattr(parallel, "on_cpu", lambda: False)
+    np.testing.assert_allclose(model.encode(IMAGES[:3]), wanted, atol=1e-5)
+
+
+def test_encoders_share_equal_steps_and_each_gets_its_own_result(
+    model, model_path, monkeypatch
+):
+    encoders = [
+        model.encoder,
+        reconfigured(bvwc_jax.load(model_path), {"coding.method": "llc"}).encoder,
+        reconfigured(model, {"image.max_side": 100}).encoder,
+        model.encoder.replace(words=model.vocabulary.words[::-1]),
+    ]
+    wanted, calls, batched = (
+        [x.encode(IMAGES[0])[0] for x in encoders],
+        [],
+        parallel.batched,
+    )
+    monkeypatch.setattr(
+        parallel,
+        "batched",
+        lambda step, *static: (
+            lambda *x: calls.append(step) or batched(step, *static)(*x)
+        ),
+    )
+    (together,) = bvwc_jax.stream_features(IMAGES[0], encoders)
+    np.testing.assert_array_equal(together, wanted)
+    assert len({feature.tobytes() for feature in wanted}) == 4
+    assert [calls.count(x) for x in (steps.describe, steps.locate, steps.finish)] == [
+        2,
+        3,
+        4,
+    ]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 9), (2, 5000), (100, 100)])
+@pytest.mark.parametrize("value", [0, 128])
+def test_flat_tiny_and_thin_images_give_unit_features(model, shape, value):
+    feature = model.encode([np.full(shape, value, np.uint8)])
+    assert np.linalg.norm(feature) == pytest.approx(1, abs=1e-5)
+
+
+def test_compilations_are_bounded(model):
+    assert {padded_side(side, 300) for side in range(1, 301)} == {
+        60,
+        120,
+        180,
+        240,
+        300,
+    }
+    model = reconfigured(model, {"descriptor.stride": 11, "runtime.threads": 1})
+    rng, events = np.random.default_rng(0), []
+    images = [rng.random(rng.integers(61, 121, 2)) for _ in range(30)]
+
+    def listen(event, *_, **__):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    model.encode(images)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert 1 <= sum("backend_compile" in event for event in events) <= 3

@@ -1,0 +1,95 @@
+"""Imports point one way, and stages are reached only through their own classes."""
+
+import ast
+import graphlib
+import inspect
+import re
+
+import pytest
+
+import bvwc_jax
+import bvwc_jax.mains
+from bvwc_jax.configs.sections import KINDS
+from tests.helpers import ROOT
+
+PURE = "errors numerics solvers settings stages search neighbors descriptors coding"
+PURE += " codebooks pooling classifiers encoder"
+HOST = "files progress configs data runtime models pipeline training evaluation cli"
+ORDER = f"__init__ {PURE} {HOST} mains sklearn __main__".split()
+HOST_LIBRARIES = {"absl", "logging", "ml_collections", "os", "pathlib", "PIL", "tqdm"}
+
+
+def trees(package):
+    """Each module's dotted name, and its syntax."""
+    return {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(
+            path.read_text("utf-8")
+        )
+        for path in (ROOT / package).rglob("*.py")
+    }
+
+
+def imports(tree):
+    """The dotted name of everything that is imported, in functions too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "A relative import would pass these tests unseen."
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+MODULES = trees("bvwc_jax")
+
+
+def test_imports_point_upward():
+    for module, tree in MODULES.items():
+        layer = module.split(".")[1]
+        for name in imports(tree):
+            package, *rest = name.split(".")
+            if package == "bvwc_jax":
+                assert rest and rest[0] in ORDER[: ORDER.index(layer) + 1], (
+                    module,
+                    name,
+                )
+            assert layer not in PURE.split() or package not in HOST_LIBRARIES, module
+            assert package not in ("experiments", "tests", "third_party"), module
+
+
+def test_no_modules_import_each_other():
+    graph = {
+        module: {x for name in imports(tree) for x in (name, name.rpartition(".")[0])}
+        for module, tree in MODULES.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_nothing_is_chosen_by_a_stages_name_a_signature_or_an_address():
+    names = {name for kind in KINDS for name in kind.registry}
+    for module, tree in MODULES.items():
+        assert not any(name.startswith("inspect") for name in imports(tree)), module
+        for node in ast.walk(tree):
+            assert not (isinstance(node, ast.Name) and node.id == "id"), module
+            if isinstance(node, ast.Compare) and module != "bvwc_jax.pooling.pooling":
+                compared = {
+                    x.value for x in ast.walk(node) if isinstance(x, ast.Constant)
+                }
+                assert not compared & names, (module, node.lineno)
+
+
+def test_experiments_stand_on_the_public_api():
+    public = {"bvwc_jax", "bvwc_jax.mains"}
+    for module in (bvwc_jax, bvwc_jax.mains):
+        public |= {f"{module.__name__}.{name}" for name in module.__all__}
+    modules = trees("experiments")
+    del modules["experiments.contests"]  # It times single stages from within.
+    for module, tree in modules.items():
+        used = {name for name in imports(tree) if name.startswith("bvwc_jax")}
+        used |= set(re.findall(r"\bbvwc_jax\.\w+(?=\()", ast.unparse(tree)))
+        assert used <= public, module
+
+
+@pytest.mark.parametrize("name", bvwc_jax.__all__)
+def test_a_public_function_says_what_it_returns(name):
+    value = getattr(bvwc_jax, name)
+    assert inspect.isclass(value) or "Returns" in value.__doc__
