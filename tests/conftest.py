@@ -11,11 +11,11 @@ import bvwc_jax
 from bvwc_jax.cli.main import main
 from bvwc_jax.configs.sections import KINDS
 from bvwc_jax.data import synthetic
-from tests.helpers import small_config
+from tests.helpers import COLOR, released, small_config, tinted
 
 FAST_COMPILES = (
     "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_backend_optimization_level=0"
+    "--xla_backend_optimization_level=1"
 )
 # Compiling is most of the suite's time, and these flags more than halve it.
 # Later versions may drop them, and XLA aborts on one that it does not know.
@@ -72,6 +72,24 @@ def model_path(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.npz"
     model.save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def two_channels():
+    config = small_config(
+        "vlad", pooling={"views": "mirror"}, channels={"color": COLOR}
+    )
+    return bvwc_jax.fit(*tinted(4, 0), config=config)
+
+
+@pytest.fixture
+def named(request):
+    """Gives a stored model of that name, or that of two channels and two views."""
+    return lambda name: (
+        request.getfixturevalue("two_channels")
+        if name == "two channels"
+        else released(name)
+    )
 
 
 class Outcome(NamedTuple):

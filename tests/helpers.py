@@ -93,3 +93,22 @@ def run_python(*arguments, **environment):
         output, errors = process.communicate(timeout=400)
     assert process.returncode == 0, errors
     return output
+
+
+TINTS = {"red": (1, 0.4, 0.5), "green": (0.3, 0.8, 0.31)}  # Of the same grey.
+COLOR = {"descriptor.kind": "color", "transform.whiten_dim": 8, "pooling.weight": 2}
+
+
+def tinted(per_class, seed, strength=1, mottle=0):
+    """One texture in two colours, and their labels. Both share the coloured mottle."""
+    images = textures(2 * per_class, seed, ("dots",))[0]
+    labels, rng = list(TINTS) * per_class, np.random.default_rng(seed)
+
+    def paint(image, label):
+        tint = strength * np.array(TINTS[label]) + (1 - strength) * 0.59
+        waves = np.tensordot(
+            np.indices(image.shape), rng.normal(0, 0.2, (2, 3)), (0, 0)
+        )
+        return np.uint8(image[..., None] * (tint + mottle * np.sin(waves)))
+
+    return list(map(paint, images, labels)), labels

@@ -79,9 +79,9 @@ def test_lowers_with_every_product_at_full_precision(name, platform):
     assert_full_precision(lowered.as_text())
 
 
-@pytest.mark.parametrize("name", ["bvwc", "chi_square", "channels_v1"])
-def test_a_whole_model_lowers_by_the_accelerators_branches(name):
-    model = released(name)
+@pytest.mark.parametrize("name", ["bvwc", "chi_square", "two channels"])
+def test_a_whole_model_lowers_by_the_accelerators_branches(named, name):
+    model = named(name)
     traced = jax.jit(model).trace(np.ones((40, 40, 3), np.float32))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert_full_precision(text)

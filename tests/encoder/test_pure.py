@@ -1,7 +1,6 @@
 """A trained model is a pure function, and the same one as its batches compute."""
 
 import dataclasses
-import functools
 import warnings
 
 import jax
@@ -17,22 +16,24 @@ from bvwc_jax.runtime.batching import canvas
 from tests.helpers import released, released_images
 
 PIXELS = np.float32(released_images()[0][:64, :72] / 255)
-# The last has a colour channel, and averages views.
-MODELS = ["bvwc", "llc", "fisher", "channels_v1"]
-
-
-@functools.cache
-def with_gradients(name):
-    """A model, and the compiled first score with its gradients."""
-    return released(name), jax.jit(jax.value_and_grad(lambda m, x: m(x)[0], (0, 1)))
+MODELS = ["bvwc", "llc", "fisher", "two channels"]
+# How far a step moves the score: well above rounding.
+CHANGES = (2e-5, 4e-5, 8e-5, 16e-5, 32e-5)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_jit_matches_the_batches_and_gradients_match_finite_differences(name):
-    model, score = with_gradients(name)
+def test_jit_matches_the_batches_and_gradients_match_finite_differences(named, name):
+    model, score = (
+        named(name),
+        jax.jit(jax.value_and_grad(lambda m, x: m(x)[0], (0, 1))),
+    )
     np.testing.assert_allclose(
         jax.jit(model)(PIXELS), model.scores(PIXELS)[0], atol=1e-4
     )
+    # A signed root has no usable slope near 0, so those elements get no weight.
+    clear = abs(model.encode(PIXELS)[0, :, None]) > 0.005
+    classifier = model.classifier._replace(weights=model.classifier.weights * clear)
+    model = dataclasses.replace(model, classifier=classifier)
     (leaves, structure), rng = (
         jax.tree.flatten((model, PIXELS)),
         np.random.default_rng(0),
@@ -53,7 +54,7 @@ def test_jit_matches_the_batches_and_gradients_match_finite_differences(name):
             return float(ahead - behind) / (2 * step)
 
         # A step can cross to other nearest words, and the score jumps there.
-        wanted = np.median([difference(x) for x in STEPS[kind]])
+        wanted = np.median([difference(x / np.linalg.norm(slope)) for x in CHANGES])
         assert np.vdot(slope, direction) == pytest.approx(wanted, rel=0.03), path
         assert wanted > 0.01
         checked.add(kind)
@@ -62,11 +63,6 @@ def test_jit_matches_the_batches_and_gradients_match_finite_differences(name):
     flat = PIXELS.copy()
     flat[:40], flat[:, :35] = 0, 1
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(score(model, flat)))
-
-
-STEPS = dict.fromkeys(
-    ("pixels", "words", "projection"), (1e-05, 3e-05, 0.0001, 0.0003, 0.001)
-)
 
 
 @pytest.mark.parametrize(

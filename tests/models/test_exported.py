@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import bvwc_jax
-from tests.helpers import RELEASED, released, released_images, run_python
+from tests.helpers import released_images, run_python
 
 # Refuses every installed package but jax, what that requires, and its file format.
 WITH_ONLY_JAX = """
@@ -24,10 +24,11 @@ print(json.dumps(answers))
 """
 
 
-def test_programs_give_the_same_scores_with_only_jax(bvwc, tmp_path):
-    names, image = ["bvwc", "llc", "fisher", "channels_v1"], released_images()[1]
+def test_programs_give_the_same_scores_with_only_jax(bvwc, named, tmp_path):
+    names, image = ["bvwc", "llc", "fisher", "two channels"], released_images()[1]
     for name in names:
-        flags = [f"--model={RELEASED / name}.npz", f"--output={tmp_path / name}"]
+        named(name).save(tmp_path / "model.npz")
+        flags = [f"--model={tmp_path / 'model.npz'}", f"--output={tmp_path / name}"]
         assert bvwc("export", *flags).status == 0
     pixels = {
         "grey": bvwc_jax.read_image(image),
@@ -42,8 +43,8 @@ def test_programs_give_the_same_scores_with_only_jax(bvwc, tmp_path):
         *(tmp_path / n for n in names),
     )
     for name, (classes, scores) in zip(names, json.loads(output), strict=True):
-        assert tuple(classes) == released(name).classes
-        np.testing.assert_allclose(scores, released(name).scores(image)[0], atol=1e-4)
+        assert tuple(classes) == named(name).classes
+        np.testing.assert_allclose(scores, named(name).scores(image)[0], atol=1e-4)
 
 
 def test_an_encoders_program_takes_any_size_and_replaces_only_a_program(

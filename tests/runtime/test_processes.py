@@ -15,7 +15,9 @@ PRIMAL_FLAGS = [f"--config.classifier.{key}={value}" for key, value in PRIMAL.it
 HOST = """
 import functools, sys
 from jaxlib import _jax
+from bvwc_jax.cli import train
 from bvwc_jax.cli.main import main
+train._HEARTBEAT_SECONDS = 10
 _jax.make_gloo_tcp_collectives = functools.partial(
     _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
 )

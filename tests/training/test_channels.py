@@ -8,27 +8,14 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax.runtime import parallel
-from tests.helpers import reconfigured, small_accurate, small_config, textures
-
-TINTS = {"red": (1, 0.4, 0.5), "green": (0.3, 0.8, 0.31)}  # Of the same grey.
-COLOR = {"descriptor.kind": "color", "transform.whiten_dim": 8, "pooling.weight": 2}
-
-
-def tinted(per_class, seed):
-    images = textures(2 * per_class, seed, ("dots",))[0]
-    labels = list(TINTS) * per_class
-    return [
-        np.uint8(image[..., None] * TINTS[label])
-        for image, label in zip(images, labels, strict=True)
-    ], labels
-
-
-@pytest.fixture(scope="module")
-def two_channels():
-    config = small_config(
-        "vlad", pooling={"views": "mirror"}, channels={"color": COLOR}
-    )
-    return bvwc_jax.fit(*tinted(4, 0), config=config)
+from tests.helpers import (
+    COLOR,
+    reconfigured,
+    small_accurate,
+    small_config,
+    textures,
+    tinted,
+)
 
 
 def test_a_feature_is_its_channels_by_their_weights(two_channels):
@@ -48,6 +35,8 @@ def test_a_feature_is_its_channels_by_their_weights(two_channels):
 def test_averaged_views_do_not_see_turns_or_mirrors(two_channels):
     # At this size, every patch grid is symmetric.
     image = tinted(1, 1)[0][0][:80, :88]
+    # A lattice of dots looks much the same after a quarter turn. Stripes do not.
+    image[:, :44] = image[:, :1]
 
     def likeness(views):
         changes = {"descriptor.patch_sizes": 16, "pooling.views": views}
@@ -92,7 +81,8 @@ def test_accurate_finds_colour_and_works_with_every_command(bvwc, tmp_path):
     printed = bvwc("train", f"--config={config}", *flags).out
 
     model, image = bvwc_jax.load(path), tmp_path / "test/red/0.png"
-    assert model.config.channels.color.pooling.weight >= 1
+    # These tints have words of their own, which counts see and residuals do not.
+    assert model.config.channels.palette.pooling.weight >= 1
     for key in ("transform.position", "pooling.views", "classifier.c"):
         assert f"{key}={model.config[key]}" in printed
     assert bvwc_jax.evaluate(model, tmp_path).metrics["accuracy"] == 1
@@ -112,3 +102,11 @@ def test_accurate_finds_colour_and_works_with_every_command(bvwc, tmp_path):
     ]:
         assert bvwc(*arguments).status == 0
     assert "color, 48 kmeans words" in (tmp_path / ".work/report.html").read_text()
+
+
+def test_colours_that_share_their_words_are_told_apart_by_residuals():
+    config = bvwc_jax.get_config(
+        small_accurate(), {"channels.palette.pooling.weight": 0}
+    )
+    model = bvwc_jax.fit(*tinted(6, 0, strength=0.3, mottle=0.25), config=config)
+    assert model.config.channels.color.pooling.weight >= 1
