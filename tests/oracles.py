@@ -87,7 +87,7 @@ def pyramid(codes, positions, size, grids, method="max", normalization="l2"):
             for y, x in np.asarray(positions, float)
         ]
         for cell in itertools.product(range(rows), range(columns)):
-            inside = codes[[found == cell for found in where]]
+            inside = codes[[own == cell for own in where]]
             cells.append(getattr(inside, method)(0) if len(inside) else 0 * codes[0])
     feature = np.concatenate(cells)
     norms = {"l2": np.linalg.norm(feature), "sum": feature.sum(), "none": 1}

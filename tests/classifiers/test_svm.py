@@ -25,10 +25,10 @@ def test_objective_is_within_a_thousandth_of_liblinear(fit, c):
         FEATURES.astype(float), LABELS
     )
     wanted = oracles.svm_objectives(FEATURES, TARGETS, peer.coef_.T, peer.intercept_, c)
-    found = oracles.svm_objectives(FEATURES, TARGETS, svm.weights, svm.bias, c)
+    reached = oracles.svm_objectives(FEATURES, TARGETS, svm.weights, svm.bias, c)
     assert svm.converged
-    np.testing.assert_allclose(found, wanted, rtol=1e-3)
-    np.testing.assert_allclose(svm.objective, found, rtol=1e-3)
+    np.testing.assert_allclose(reached, wanted, rtol=1e-3)
+    np.testing.assert_allclose(svm.objective, reached, rtol=1e-3)
 
 
 @both_solvers
@@ -89,5 +89,5 @@ def test_calibration_recovers_the_true_probabilities(multilabel):
         rng.random(truth.shape) < truth if multilabel else rng.multinomial(1, truth)
     )
     fitted = calibration.fit_calibration(scores, 2 * present - 1, multilabel=multilabel)
-    found = calibration.probabilities(scores, fitted, multilabel=multilabel)
-    np.testing.assert_allclose(found, truth, atol=0.03)
+    probabilities = calibration.probabilities(scores, fitted, multilabel=multilabel)
+    np.testing.assert_allclose(probabilities, truth, atol=0.03)

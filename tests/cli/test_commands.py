@@ -50,8 +50,8 @@ def test_predict_ranks_classes(bvwc, data, model, model_path):
     scores = model.scores(data / "test")
     assert header == ["path", "label", "score"]
     assert [row[1] for row in rows[::2]] == model.predict(data / "test")
-    found = np.array([float(row[2]) for row in rows]).reshape(-1, 2)
-    np.testing.assert_allclose(found, np.sort(scores)[:, :-3:-1], atol=1e-6)
+    printed = np.array([float(row[2]) for row in rows]).reshape(-1, 2)
+    np.testing.assert_allclose(printed, np.sort(scores)[:, :-3:-1], atol=1e-6)
 
 
 def test_names_cannot_become_formulas(bvwc, data, model, tmp_path, monkeypatch):

@@ -16,12 +16,12 @@ def test_embedding_matches_the_n_by_n_eigenproblem():
     scale = affinity.sum(1) ** -0.5
     values, vectors = np.linalg.eigh(scale[:, None] * affinity * scale)
     values, vectors = values[::-1][:6], vectors[:, ::-1][:, :6]
-    found = bvwc_jax.spectral_embedding(FIRST, 6, scaling="none")
-    np.testing.assert_allclose(found.eigenvalues, values, atol=1e-5)
-    signs = np.sign(np.sum(vectors * np.asarray(found.points), 0))
-    np.testing.assert_allclose(found.points, vectors * signs, atol=2e-4)
+    embedding = bvwc_jax.spectral_embedding(FIRST, 6, scaling="none")
+    np.testing.assert_allclose(embedding.eigenvalues, values, atol=1e-5)
+    signs = np.sign(np.sum(vectors * np.asarray(embedding.points), 0))
+    np.testing.assert_allclose(embedding.points, vectors * signs, atol=2e-4)
     scaled = bvwc_jax.spectral_embedding(FIRST, 6).points
-    np.testing.assert_allclose(scaled, found.points * np.sqrt(150 / 6), atol=1e-4)
+    np.testing.assert_allclose(scaled, embedding.points * np.sqrt(150 / 6), atol=1e-4)
 
 
 @pytest.mark.parametrize("scaling", ["mean_square", "rows"])
@@ -77,14 +77,14 @@ def test_one_step_solves_equation_11(margin, aggressiveness, moves):
         constraints={"type": "ineq", "fun": lambda v: v[-1] - hinge(v[:-1])},
         tol=1e-13,
     )
-    found, loss = bvwc_jax.passive_aggressive_step(
+    stepped, loss = bvwc_jax.passive_aggressive_step(
         *map(jax.numpy.asarray, (start, x, positive, negative)),
         margin=margin,
         aggressiveness=aggressiveness,
     )
-    np.testing.assert_allclose(found.ravel(), solved.x[:-1], atol=1e-5)
+    np.testing.assert_allclose(stepped.ravel(), solved.x[:-1], atol=1e-5)
     np.testing.assert_allclose(loss, max(0, hinge(start)), atol=1e-5)
-    assert (np.abs(found - start).max() > 1e-3) == moves
+    assert (np.abs(stepped - start).max() > 1e-3) == moves
 
 
 @pytest.mark.parametrize("options", [{}, {"hard_negatives": 12, "average": True}])
@@ -96,8 +96,8 @@ def test_learning_recovers_the_projection_behind_a_rule(options):
     result = bvwc_jax.learn_projection(
         jax.random.PRNGKey(0), truth[::-1], points, rule, words, steps=40_000, **options
     )
-    found = oracles.nearest(points @ np.asarray(result.projection), words, 5)
-    recall = np.mean(np.any(rule[:, :, None] == found[:, None], 2))
+    nearest = oracles.nearest(points @ np.asarray(result.projection), words, 5)
+    recall = np.mean(np.any(rule[:, :, None] == nearest[:, None], 2))
     assert result.recall == pytest.approx(recall, abs=0.002)
     assert result.initial_recall < 0.4 < 0.8 < recall
     assert 0 < result.active_share < 0.5

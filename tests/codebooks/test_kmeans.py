@@ -49,8 +49,8 @@ def test_masked_rows_are_ignored_and_few_distinct_points_are_fine():
 
 def test_blocks_give_the_objective_of_one_piece():
     points = unit_rows(1, 17_000, 8)
-    found = cluster(KEY, points, 20, 30)
-    assert found.counts.sum() == len(points)
-    distances = oracles.squared_distances(found.words, points).min(0)
-    np.testing.assert_allclose(found.objective, distances.mean(), rtol=2e-3)
-    assert found.objective < 1.02 * kmeans(KEY, points, 20, iterations=30).objective
+    clustered = cluster(KEY, points, 20, 30)
+    assert clustered.counts.sum() == len(points)
+    distances = oracles.squared_distances(clustered.words, points).min(0)
+    np.testing.assert_allclose(clustered.objective, distances.mean(), rtol=2e-3)
+    assert clustered.objective < 1.02 * kmeans(KEY, points, 20, iterations=30).objective

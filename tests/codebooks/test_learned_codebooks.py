@@ -53,24 +53,26 @@ def test_first_steps_follow_the_printed_algorithm(start, sigma):
         words[rows] = moved / np.maximum(
             np.linalg.norm(moved, axis=1, keepdims=True), 1
         )
-    found = bvwc_jax.optimize_codebook(TRAIN[:5], start, locality=LOCALITY, sigma=sigma)
+    optimized = bvwc_jax.optimize_codebook(
+        TRAIN[:5], start, locality=LOCALITY, sigma=sigma
+    )
     assert np.abs(words - start).max() > 0.02
-    np.testing.assert_allclose(found.words, words, atol=1e-3)
+    np.testing.assert_allclose(optimized.words, words, atol=1e-3)
 
 
 @pytest.mark.parametrize("batch_size", [1, 8])
 def test_held_out_error_falls_by_over_half_of_the_batch_forms_gain(
     start, sigma, batch_size
 ):
-    found = bvwc_jax.optimize_codebook(
+    optimized = bvwc_jax.optimize_codebook(
         TRAIN, start, locality=LOCALITY, sigma=sigma, batch_size=batch_size
     )
     before, online, batch = map(
-        held_out_error, (start, found.words, batch_form(start, sigma))
+        held_out_error, (start, optimized.words, batch_form(start, sigma))
     )
     assert batch < before
     assert before - online > 0.5 * (before - batch)
-    assert np.linalg.norm(found.words, axis=1).max() < 1 + 1e-5
+    assert np.linalg.norm(optimized.words, axis=1).max() < 1 + 1e-5
 
 
 def test_sigma_gives_the_wanted_support(start, sigma):
@@ -85,11 +87,11 @@ def test_dictionary_is_as_good_as_scikit_learns(start):
         return (errors + 0.15 * np.abs(codes.weights).sum()) / len(HELD_OUT)
 
     unit = start / np.linalg.norm(start, axis=1, keepdims=True)
-    found = bvwc_jax.learn_dictionary(KEY, TRAIN, start, steps=40, batch_size=256)
+    learned = bvwc_jax.learn_dictionary(KEY, TRAIN, start, steps=40, batch_size=256)
     peer = MiniBatchDictionaryLearning(
         32, alpha=0.15, dict_init=unit.copy(), max_iter=2, random_state=0
     ).fit(TRAIN[:2000])
-    assert objective(found.words) < min(
+    assert objective(learned.words) < min(
         objective(unit), 1.01 * objective(peer.components_)
     )
-    assert np.linalg.norm(found.words, axis=1).max() < 1 + 1e-5
+    assert np.linalg.norm(learned.words, axis=1).max() < 1 + 1e-5

@@ -22,14 +22,14 @@ def test_takes_the_same_steps_as_scikit_learn():
         means_init=[group.mean(0) for group in groups],
         precisions_init=[1 / (group.var(0) + floor) for group in groups],
     ).fit(points)
-    found = fit_mixture(points, points[:4], iterations=7)
-    np.testing.assert_allclose(found.means, wanted.means_, atol=1e-4)
-    np.testing.assert_allclose(found.variances, wanted.covariances_, rtol=1e-3)
-    np.testing.assert_allclose(found.priors, wanted.weights_, atol=1e-4)
-    assert found.log_likelihood == pytest.approx(wanted.lower_bound_, abs=1e-3)
+    mixture = fit_mixture(points, points[:4], iterations=7)
+    np.testing.assert_allclose(mixture.means, wanted.means_, atol=1e-4)
+    np.testing.assert_allclose(mixture.variances, wanted.covariances_, rtol=1e-3)
+    np.testing.assert_allclose(mixture.priors, wanted.weights_, atol=1e-4)
+    assert mixture.log_likelihood == pytest.approx(wanted.lower_bound_, abs=1e-3)
 
 
 def test_identical_points_and_unused_gaussians_stay_finite():
-    found = fit_mixture(np.ones((50, 3)), np.arange(12.0).reshape(4, 3))
-    assert all(np.isfinite(x).all() for x in found)
-    assert min(found.variances.min(), found.priors.min()) > 0
+    mixture = fit_mixture(np.ones((50, 3)), np.arange(12.0).reshape(4, 3))
+    assert all(np.isfinite(x).all() for x in mixture)
+    assert min(mixture.variances.min(), mixture.priors.min()) > 0

@@ -24,9 +24,9 @@ def test_vq():
 @pytest.mark.parametrize("squared", [True, False])
 def test_soft_assignment(squared):
     solve = functools.partial(oracles.soft, theta=7, power=1 + squared)
-    found = bvwc_jax.soft_assignment(POINTS, WORDS, theta=7.0, squared=squared)
+    codes = bvwc_jax.soft_assignment(POINTS, WORDS, theta=7.0, squared=squared)
     wanted = oracles.local_codes(POINTS, WORDS, 5, solve)
-    np.testing.assert_allclose(found.dense(200), wanted, atol=1e-5)
+    np.testing.assert_allclose(codes.dense(200), wanted, atol=1e-5)
 
 
 def test_llc():
@@ -50,11 +50,11 @@ def test_llc_constraints_match_a_general_solver(constraint):
             tol=1e-14,
         ).x
 
-    found = bvwc_jax.llc(POINTS, WORDS, neighbors=10, constraint=constraint)
+    codes = bvwc_jax.llc(POINTS, WORDS, neighbors=10, constraint=constraint)
     np.testing.assert_allclose(
-        found.dense(200), oracles.local_codes(POINTS, WORDS, 10, solve), atol=1e-4
+        codes.dense(200), oracles.local_codes(POINTS, WORDS, 10, solve), atol=1e-4
     )
-    assert (found.weights.min() == 0) == ("nonnegative" in constraint)
+    assert (codes.weights.min() == 0) == ("nonnegative" in constraint)
 
 
 def test_exact_llc_matches_the_full_system_and_thresholds():

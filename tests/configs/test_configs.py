@@ -27,8 +27,8 @@ from bvwc_jax import InputError, get_config
     ],
 )
 def test_values_as_people_type_them(key, given, wanted):
-    found = get_config("bvwc", {key: given})[key]
-    assert (found, type(found)) == (wanted, type(wanted))
+    value = get_config("bvwc", {key: given})[key]
+    assert (value, type(value)) == (wanted, type(wanted))
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ def test_caltech256_strays_and_clutter(tmp_path):
         "198.spider/RENAME2",
     ]
     touch(tmp_path / "256_ObjectCategories", *names, "257.clutter/1.jpg")
-    found = benchmarks.read_benchmark("caltech256", tmp_path)
-    assert (len(found), found.classes) == (2, ("056.dog", "198.spider"))
+    dataset = benchmarks.read_benchmark("caltech256", tmp_path)
+    assert (len(dataset), dataset.classes) == (2, ("056.dog", "198.spider"))
     assert len(benchmarks.read_benchmark("caltech256", tmp_path, clutter=True)) == 3
 
 
@@ -82,14 +82,14 @@ def test_download_is_whole_or_leaves_nothing(served, tmp_path, monkeypatch):
 
 def test_the_papers_splits_are_nested_disjoint_and_capped():
     dataset = Dataset.from_labels(range(50), [0] * 40 + [1] * 10)
-    found = splits.per_class_split(dataset, [3, 8], 20, seed=0)
-    assert set(found[3][0]) < set(found[8][0])
-    for size, (train, test) in found.items():
+    split = splits.per_class_split(dataset, [3, 8], 20, seed=0)
+    assert set(split[3][0]) < set(split[8][0])
+    for size, (train, test) in split.items():
         assert not set(train) & set(test)
         assert np.bincount(dataset.labels[train]).tolist() == [size, size]
         assert np.bincount(dataset.labels[test]).tolist() == [20, 10 - size]
     assert set(splits.per_class_split(dataset, [8], 20, seed=1)[8][0]) != set(
-        found[8][0]
+        split[8][0]
     )
     with pytest.raises(InputError, match="too few"):
         splits.per_class_split(dataset, [10], 0, seed=0)

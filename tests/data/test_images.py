@@ -87,9 +87,9 @@ def write_tiff(path, array, photometric, compress=False, planar=1):
 )
 def test_formats(tmp_path, name, mode, options, loss):
     image = Image.fromarray(COLOUR).convert(mode, palette=Image.Palette.ADAPTIVE)
-    found = read_image(saved(tmp_path, name, image, **options))
-    assert found.dtype == np.float32
-    assert np.abs(found - LUMA).mean() <= loss + 1e-6
+    decoded = read_image(saved(tmp_path, name, image, **options))
+    assert decoded.dtype == np.float32
+    assert np.abs(decoded - LUMA).mean() <= loss + 1e-6
 
 
 def test_one_bit(tmp_path):
@@ -139,8 +139,8 @@ def test_hidden_pixels_change_nothing(tmp_path):
 )
 def test_a_transparent_colour_is_white(tmp_path, name, scale):
     values = np.where(GREY < 60, 0, GREY) * scale
-    found = read_image(saved(tmp_path, name, values, transparency=0))
-    np.testing.assert_allclose(found, np.where(GREY < 60, 1, GREY / 255), atol=1e-6)
+    decoded = read_image(saved(tmp_path, name, values, transparency=0))
+    np.testing.assert_allclose(decoded, np.where(GREY < 60, 1, GREY / 255), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -201,14 +201,16 @@ def test_strips_resize_as_pillow_does_at_once(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(pixels, "_STRIP_PIXELS", 3000)
     grey = smooth(seed, tuple(rng.integers(2, 400, 2)))
-    found = read_image(grey, max_side=100, min_side=100)
-    assert max(found.shape) == 100
+    resized = read_image(grey, max_side=100, min_side=100)
+    assert max(resized.shape) == 100
     whole = (
         Image.fromarray(grey)
         .convert("F")
-        .resize(found.shape[::-1], Image.Resampling.BICUBIC)
+        .resize(resized.shape[::-1], Image.Resampling.BICUBIC)
     )
-    np.testing.assert_allclose(found, np.clip(np.asarray(whole) / 255, 0, 1), atol=1e-5)
+    np.testing.assert_allclose(
+        resized, np.clip(np.asarray(whole) / 255, 0, 1), atol=1e-5
+    )
 
 
 def test_a_large_jpeg_decoded_small_matches_the_whole(tmp_path):

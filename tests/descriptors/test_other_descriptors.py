@@ -64,18 +64,20 @@ def test_each_view_is_the_description_of_the_moved_image(kind):
         )
         positions, size = views.move(view, patches.positions, np.array(RGB.shape[:2]))
         assert tuple(size) == image.shape[:2]
-        found = np.c_[patches.sizes, positions, patches.descriptors[:, view.elements]]
+        moved_rows = np.c_[
+            patches.sizes, positions, patches.descriptors[:, view.elements]
+        ]
         wanted = np.c_[wanted.sizes, wanted.positions, wanted.descriptors]
-        found, wanted = (x[np.lexsort(x[:, :3].T)] for x in (found, wanted))
-        np.testing.assert_allclose(found, wanted, atol=1e-4)
+        moved_rows, wanted = (x[np.lexsort(x[:, :3].T)] for x in (moved_rows, wanted))
+        np.testing.assert_allclose(moved_rows, wanted, atol=1e-4)
 
 
 def test_turns_are_turns():
     corners = np.array([[1.0, 1], [1, 2], [2, 1], [2, 2]])
-    found = set()
+    orders = set()
     for moves in views.VIEWS["turns"]:
         view = views.make_view(bv.Descriptor.registry["hog"](), moves)
         moved, _ = views.move(view, corners, np.array([2, 2]))
-        found.add(tuple(np.lexsort(np.asarray(moved).T[::-1])))
+        orders.add(tuple(np.lexsort(np.asarray(moved).T[::-1])))
     square = np.arange(4).reshape(2, 2)
-    assert found == {tuple(np.rot90(square, k).ravel()) for k in range(4)}
+    assert orders == {tuple(np.rot90(square, k).ravel()) for k in range(4)}

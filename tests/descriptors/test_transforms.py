@@ -20,8 +20,8 @@ def test_whitening_matches_scikit_learn(strength):
     whitening = bv.fit_whitening(POINTS, 5, strength=strength)
     wanted = PCA(5, whiten=bool(strength)).fit_transform(POINTS)
     wanted /= np.sqrt(np.mean(np.sum(wanted**2, 1)))
-    found = bv.whiten(POINTS, whitening, normalize=False)
-    np.testing.assert_allclose(found @ found.T, wanted @ wanted.T, atol=2e-3)
+    whitened = bv.whiten(POINTS, whitening, normalize=False)
+    np.testing.assert_allclose(whitened @ whitened.T, wanted @ wanted.T, atol=2e-3)
     lengths = np.linalg.norm(bv.whiten(POINTS, whitening), axis=1)
     np.testing.assert_allclose(lengths, 1, atol=1e-5)
 
@@ -33,5 +33,5 @@ def test_whitening_of_identical_rows_is_finite():
 
 def test_position_runs_from_edge_to_edge():
     positions = np.array([[0.5, 40.5], [10.5, 10.5]])
-    found = bv.append_position(POINTS[:2], positions, (20, 40), weight=2)
-    np.testing.assert_allclose(found, np.c_[POINTS[:2], [[-1, 1], [0, -0.5]]])
+    placed = bv.append_position(POINTS[:2], positions, (20, 40), weight=2)
+    np.testing.assert_allclose(placed, np.c_[POINTS[:2], [[-1, 1], [0, -0.5]]])

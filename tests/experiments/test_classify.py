@@ -37,8 +37,8 @@ def test_matches_plain_training_resumes_and_refuses_to_mix(run, data, monkeypatc
     dataset = benchmarks.read_benchmark("scenes15", data)
     train, test = map(dataset.select, splits.per_class_split(dataset, [2, 5], 0, 0)[2])
     scores = bvwc_jax.fit(train, config=small_config()).scores(test.images)
-    found = first["methods"]["BVWC"]["splits"]["0"]["scores"]["2"]
-    assert found == pytest.approx(
+    reported = first["methods"]["BVWC"]["splits"]["0"]["scores"]["2"]
+    assert reported == pytest.approx(
         100 * mean_class_accuracy(scores, test.targets), abs=1e-3
     )
 
@@ -100,9 +100,9 @@ def test_voc_on_a_small_tree(run, data, tmp_path):
             ]
             (base / f"ImageSets/Main/{name}_{split}.txt").write_text("".join(lines))
     _, results = run("llc_table3", tmp_path, "--config.image.max_side=300")
-    found = results["methods"]["LLC"]["splits"]["0"]
-    assert list(found["average_precision"]) == ["lines", "rings"]
-    assert found["scores"]["32"] > 70
+    our_split = results["methods"]["LLC"]["splits"]["0"]
+    assert list(our_split["average_precision"]) == ["lines", "rings"]
+    assert our_split["scores"]["32"] > 70
 
 
 def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
@@ -114,10 +114,10 @@ def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
     train, test = map(dataset.select, splits.per_class_split(dataset, [5], 0, 0)[5])
     model = bvwc_jax.fit(train, config=small_config("vlad", transform={"position": 0}))
     wanted = 100 * mean_class_accuracy(model.scores(test.images), test.targets)
-    found = results["methods"]["vlad"]
-    assert found["splits"]["0"]["scores"]["5"] == pytest.approx(wanted, abs=1e-3)
-    assert found["splits"]["0"]["diagnostics"]["chosen"] == {"transform.position": 0}
-    assert found["encoding_ms"] > 0
+    entry = results["methods"]["vlad"]
+    assert entry["splits"]["0"]["scores"]["5"] == pytest.approx(wanted, abs=1e-3)
+    assert entry["splits"]["0"]["diagnostics"]["chosen"] == {"transform.position": 0}
+    assert entry["encoding_ms"] > 0
 
 
 def test_the_hash_in_results_files_stays_the_same():

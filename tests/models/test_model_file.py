@@ -16,8 +16,8 @@ def test_a_new_process_gives_the_same_scores(model, model_path, data):
         "import sys, bvwc_jax; model = bvwc_jax.load(sys.argv[1]);"
         "print(model.scores(sys.argv[2]).tolist())"
     )
-    found = json.loads(run_python("-c", script, model_path, data / "test"))
-    np.testing.assert_array_equal(found, model.scores(data / "test"))
+    scores = json.loads(run_python("-c", script, model_path, data / "test"))
+    np.testing.assert_array_equal(scores, model.scores(data / "test"))
 
 
 def test_later_defaults_do_not_change_a_saved_model(

@@ -17,7 +17,7 @@ def test_matches_oracle_with_signed_codes_empty_cells_and_padding(
     positions[0] = (30, 45)  # On a border between cells.
     mask = np.arange(30) < 22
     grids = [(1, 1), (2, 2), (4, 4), (3, 1)]
-    found = spatial_pyramid(
+    pooled = spatial_pyramid(
         codes,
         positions,
         (60, 90),
@@ -32,4 +32,4 @@ def test_matches_oracle_with_signed_codes_empty_cells_and_padding(
         dense, positions[mask], (60, 90), grids, method, normalization
     )
     assert (wanted < 0).any()
-    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    np.testing.assert_allclose(pooled, wanted, atol=1e-5)

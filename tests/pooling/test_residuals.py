@@ -35,17 +35,17 @@ def gaussians():
 def test_vlad_sums_weighted_residuals(kind):
     coder, neighbors = CODERS[kind]
     wanted = np.einsum("nm,nmd->md", oracle_codes(neighbors), POINTS[:, None] - WORDS)
-    found = bv.vlad(coder(POINTS, WORDS), POINTS, WORDS)
-    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    blocks = bv.vlad(coder(POINTS, WORDS), POINTS, WORDS)
+    np.testing.assert_allclose(blocks, wanted, atol=1e-4)
 
 
 @pytest.mark.skipif(not vlfeat.available(), reason="VLFeat is not installed.")
 @pytest.mark.parametrize("kind", CODERS)
 def test_vlad_matches_vlfeat(kind):
     coder, neighbors = CODERS[kind]
-    found = bv.power_normalize(bv.vlad(coder(POINTS, WORDS), POINTS, WORDS))
+    blocks = bv.power_normalize(bv.vlad(coder(POINTS, WORDS), POINTS, WORDS))
     wanted = vlfeat.vlad(POINTS, WORDS, oracle_codes(neighbors))
-    np.testing.assert_allclose(unit(found), wanted, atol=1e-4)
+    np.testing.assert_allclose(unit(blocks), wanted, atol=1e-4)
 
 
 def test_the_improved_fisher_vector_matches_scikit_image(gaussians):
@@ -57,7 +57,7 @@ def test_the_improved_fisher_vector_matches_scikit_image(gaussians):
     np.testing.assert_allclose(
         codes.dense(6), gaussians.predict_proba(points), atol=1e-4
     )
-    found = bv.fisher_vector(codes, points, means, variances, priors)
+    blocks = bv.fisher_vector(codes, points, means, variances, priors)
 
     def theirs(improved):
         # It starts with the priors' gradient, and has the deviations' sign reversed.
@@ -65,9 +65,9 @@ def test_the_improved_fisher_vector_matches_scikit_image(gaussians):
         first, second = vector[6:].reshape(2, 6, 10)
         return np.hstack([first, -second])
 
-    np.testing.assert_allclose(found, theirs(False), atol=2e-5)
+    np.testing.assert_allclose(blocks, theirs(False), atol=2e-5)
     np.testing.assert_allclose(
-        unit(bv.power_normalize(found)), unit(theirs(True)), atol=5e-4
+        unit(bv.power_normalize(blocks)), unit(theirs(True)), atol=5e-4
     )
 
 
@@ -90,7 +90,7 @@ def test_power_normalization():
         (0.5, 0.5, np.array([3, -4]) / 5**0.5),
         (0.25, 1, [3**0.5, -2]),
     ]:
-        found = bv.power_normalize(blocks, power=power, block_power=block_power)
-        np.testing.assert_allclose(found, [wanted, [0, 0]], rtol=1e-5)
+        normalized = bv.power_normalize(blocks, power=power, block_power=block_power)
+        np.testing.assert_allclose(normalized, [wanted, [0, 0]], rtol=1e-5)
     gradient = jax.grad(lambda x: bv.power_normalize(x, block_power=0.5).sum())
     assert np.isfinite(gradient(blocks)).all()

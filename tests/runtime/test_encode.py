@@ -32,16 +32,18 @@ def test_padded_pipeline_matches_the_unpadded_oracle(model):
 def test_order_batch_size_and_threads_change_nothing(model):
     wanted = model.encode(IMAGES)
     np.testing.assert_array_equal(model.encode(IMAGES[::-1]), wanted[::-1])
-    found = reconfigured(model, {"runtime": {"batch_size": 4, "threads": 3}}).encode(
+    features = reconfigured(model, {"runtime": {"batch_size": 4, "threads": 3}}).encode(
         IMAGES
     )
-    np.testing.assert_allclose(found, wanted, atol=1e-6)
+    np.testing.assert_allclose(features, wanted, atol=1e-6)
 
 
 def test_an_arrays_layout_in_memory_changes_nothing(model):
     for image in (IMAGES[0], np.dstack([IMAGES[0]] * 3)):
-        found = model.encode([image, np.asfortranarray(image), np.flip(image[::-1], 0)])
-        np.testing.assert_array_equal(found[1:], found[[0, 0]])
+        features = model.encode(
+            [image, np.asfortranarray(image), np.flip(image[::-1], 0)]
+        )
+        np.testing.assert_array_equal(features[1:], features[[0, 0]])
 
 
 def test_the_accelerators_batching_gives_the_same_features(model, monkeypatch):

@@ -39,12 +39,12 @@ def train(data, path, *flags):
 
 
 def assert_same(path, wanted, data):
-    found = bvwc_jax.load(path)
+    trained = bvwc_jax.load(path)
     np.testing.assert_allclose(
-        found.vocabulary.words, wanted.vocabulary.words, atol=1e-4
+        trained.vocabulary.words, wanted.vocabulary.words, atol=1e-4
     )
     np.testing.assert_allclose(
-        found.scores(data / "test"), wanted.scores(data / "test"), atol=2e-3
+        trained.scores(data / "test"), wanted.scores(data / "test"), atol=2e-3
     )
 
 

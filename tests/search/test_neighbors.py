@@ -8,14 +8,16 @@ from tests import oracles
 from tests.helpers import unit_rows
 
 
-def assert_exact(found, points, words, k):
+def assert_exact(neighbors, points, words, k):
     distances = oracles.squared_distances(points, words)
-    indices, wanted = np.asarray(found.indices), np.sort(distances, 1)[:, :k]
+    indices, wanted = np.asarray(neighbors.indices), np.sort(distances, 1)[:, :k]
     scale = distances.mean()
     assert all(len(set(row)) == k for row in indices)
     chosen = np.take_along_axis(distances, indices, 1)
     np.testing.assert_allclose(chosen, wanted, rtol=1e-4, atol=1e-6 * scale)
-    np.testing.assert_allclose(found.distances, wanted, rtol=1e-4, atol=1e-5 * scale)
+    np.testing.assert_allclose(
+        neighbors.distances, wanted, rtol=1e-4, atol=1e-5 * scale
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,10 +54,10 @@ def test_accelerator_branch():
 
 def test_hierarchical_searches_the_nearest_subspace_exactly():
     points, centers, words = (unit_rows(n, n, 16) for n in (700, 4, 4 * 30))
-    found = nearest_words_hierarchical(points, centers, words, 3)
+    neighbors = nearest_words_hierarchical(points, centers, words, 3)
     for point, row, owner in zip(
         points,
-        np.asarray(found.indices),
+        np.asarray(neighbors.indices),
         oracles.nearest(points, centers, 1)[:, 0],
         strict=True,
     ):

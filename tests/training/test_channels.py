@@ -86,10 +86,10 @@ def test_accurate_finds_colour_and_works_with_every_command(bvwc, tmp_path):
     for key in ("transform.position", "pooling.views", "classifier.c"):
         assert f"{key}={model.config[key]}" in printed
     assert bvwc_jax.evaluate(model, tmp_path).metrics["accuracy"] == 1
-    found = bvwc_jax.explain(model, image, "green")
+    why = bvwc_jax.explain(model, image, "green")
     score = model.scores(image)[0, 0]
-    assert found.heatmap().sum() + found.bias == pytest.approx(score, abs=1e-4)
-    np.testing.assert_allclose(found.pixels * 255, Image.open(image), atol=0.01)
+    assert why.heatmap().sum() + why.bias == pytest.approx(score, abs=1e-4)
+    np.testing.assert_allclose(why.pixels * 255, Image.open(image), atol=0.01)
 
     # The second run reuses every stage, and so encodes by another path.
     assert bvwc("train", f"--config={config}", *flags).out == printed

@@ -9,9 +9,9 @@ from tests.helpers import small_config, textures, unit_rows
 def chosen(images, labels, /, **choose):
     config = small_config("vlad", choose=choose)
     model = bvwc_jax.fit(images, labels, config=config)
-    found = model.diagnostics.get("chosen", {})
-    assert {key: model.config[key] for key in found} == found
-    return found
+    choices = model.diagnostics.get("chosen", {})
+    assert {key: model.config[key] for key in choices} == choices
+    return choices
 
 
 def test_one_inverse_gives_each_folds_least_squares():
@@ -19,24 +19,24 @@ def test_one_inverse_gives_each_folds_least_squares():
     targets = np.sign(np.random.default_rng(0).normal(size=(30, 3)))
     masks = [np.arange(30) % 4 == fold for fold in range(4)]
     gram = features[:, :-1] @ features[:, :-1].T
-    found = ridge_scores(gram, targets, masks, 10)
+    scores = ridge_scores(gram, targets, masks, 10)
     for mask in masks:
         x, y = features[~mask], targets[~mask]
         weights = np.linalg.solve(x.T @ x + np.eye(51) / 20, x.T @ y)
-        np.testing.assert_allclose(found[mask], features[mask] @ weights, atol=1e-4)
+        np.testing.assert_allclose(scores[mask], features[mask] @ weights, atol=1e-4)
 
 
 def test_where_left_and_right_matter_position_is_used_and_mirrors_are_not():
     rng = np.random.default_rng(0)
     kinds = [("dots", "stripes"), ("stripes", "dots")] * 8
     images = [np.hstack([synthetic.draw(k, rng, (100, 56)) for k in x]) for x in kinds]
-    found = chosen(images, [x[0] for x in kinds], positions=(0, 1.5), views=True)
-    assert found == {"transform.position": 1.5, "pooling.views": "one"}
+    choices = chosen(images, [x[0] for x in kinds], positions=(0, 1.5), views=True)
+    assert choices == {"transform.position": 1.5, "pooling.views": "one"}
 
 
 def test_pictures_without_an_up_get_all_views_even_from_a_subset():
-    found = chosen(*textures(12, 0), views=True, images=24)
-    assert found == {"pooling.views": "all"}
+    choices = chosen(*textures(12, 0), views=True, images=24)
+    assert choices == {"pooling.views": "all"}
 
 
 def test_with_nothing_to_hold_out_the_config_stands(caplog):
@@ -46,13 +46,13 @@ def test_with_nothing_to_hold_out_the_config_stands(caplog):
 
 def test_a_class_of_one_image_does_not_stop_the_choice():
     images, labels = textures(4, 0)
-    found = chosen(images[3:], labels[3:], positions=(0.5,))
-    assert found == {"transform.position": 0.5}
+    choices = chosen(images[3:], labels[3:], positions=(0.5,))
+    assert choices == {"transform.position": 0.5}
 
 
 def test_choosing_weights_keeps_the_main_channels():
     changes = {"pooling": {"weight": 3}, "channels": {"twin": {"coding.theta": 10}}}
     config = small_config("vlad", choose={"weights": (2,)}, **changes)
-    found = bvwc_jax.fit(*textures(4, 0), config=config).config
-    assert (found.pooling.weight, found.channels.twin.pooling.weight) == (3, 2)
+    resolved = bvwc_jax.fit(*textures(4, 0), config=config).config
+    assert (resolved.pooling.weight, resolved.channels.twin.pooling.weight) == (3, 2)
     assert not bvwc_jax.get_config(config, {"pooling.weight": 3}).choose.weights

@@ -41,9 +41,9 @@ def test_every_method_learns_saves_and_explains(preset, sections, tmp_path):
     model = bvwc_jax.load(tmp_path / "model.npz")
     assert model.diagnostics["svm_converged"]
     assert accuracy(model) >= 0.7  # Chance is a third.
-    found = bvwc_jax.explain(model, NEW_IMAGES[0], "rings")
+    why = bvwc_jax.explain(model, NEW_IMAGES[0], "rings")
     score = model.scores(NEW_IMAGES[0])[0, 1]
-    assert found.contributions.sum() + found.bias == pytest.approx(score, abs=1e-4)
+    assert why.contributions.sum() + why.bias == pytest.approx(score, abs=1e-4)
 
 
 def test_two_classes_of_five_images_with_the_default_preset(caplog):
@@ -171,8 +171,11 @@ def test_a_ready_codebook_is_used_as_it_is(tmp_path):
 
 def test_faint_copies_are_copies_but_blank_images_are_not():
     faint, blank = IMAGES[0] // 64, 0 * IMAGES[0]
-    found = scan([faint, faint, blank, blank], Framing(300)).identities
-    assert (found[0] == found[1], found[2] == found[3]) == (True, False)
+    identities = scan([faint, faint, blank, blank], Framing(300)).identities
+    assert (identities[0] == identities[1], identities[2] == identities[3]) == (
+        True,
+        False,
+    )
 
 
 def test_warns_when_the_spectral_embedding_loses_words(caplog):
