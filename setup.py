@@ -1,14 +1,57 @@
 """Installs bvwc_jax and the bvwc command."""
 
+import importlib.util
+import os
+import platform
 import re
+import runpy
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
 HERE = Path(__file__).parent
 SKLEARN = ["scikit-learn>=1.6"]
 BENCHMARK = [*SKLEARN, "faiss-cpu", "threadpoolctl"]
 TEST = [*BENCHMARK, "ipykernel", "nbclient", "pytest", "pytest-xdist", "scikit-image"]
+TARGETS = runpy.run_path(str(HERE / "bvwc_jax/native/targets.py"))
+
+
+class BuildKernels(build_ext):
+    """Compiles one source for each instruction set, and goes on if that fails."""
+
+    def build_extensions(self) -> None:
+        self.parallel = os.cpu_count()
+        super().build_extensions()
+
+    def build_extension(self, extension: Extension) -> None:
+        # A source of its own keeps each build's object file apart.
+        source = Path(self.build_temp, f"{extension.name}.cc")
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_text('#include "library.cc"\n')
+        extension.sources = [str(source)]
+        super().build_extension(extension)
+
+
+def kernels() -> list[Extension]:
+    """The optional libraries."""
+    if not (jaxlib := importlib.util.find_spec("jaxlib")):
+        return []
+    headers = Path(str(jaxlib.origin)).parent / "include"
+    sets = list(TARGETS["INSTRUCTION_SETS"].items())
+    return [
+        Extension(
+            f"bvwc_jax.native._{name}",
+            ["bvwc_jax/native/kernels/library.cc"],
+            include_dirs=["bvwc_jax/native/kernels"],
+            define_macros=[("BVWC_SOURCES", f"{TARGETS['sources_checksum']()}U")],
+            extra_compile_args=[*TARGETS["FLAGS"], *flags, "-isystem", str(headers)],
+            language="c++",
+            optional=True,
+        )
+        for name, flags in (sets if platform.machine() == "x86_64" else sets[:1])
+    ]
+
 
 setup(
     name="bvwc_jax",
@@ -22,7 +65,11 @@ setup(
     package_data={
         "bvwc_jax": ["py.typed", "*.pyi"],
         "bvwc_jax.evaluation": ["*.jinja"],
+        "bvwc_jax.native": ["kernels/*"],
     },
+    include_package_data=False,
+    ext_modules=kernels(),
+    cmdclass={"build_ext": BuildKernels},
     python_requires=">=3.11",
     install_requires=(HERE / "requirements.txt").read_text().split(),
     extras_require={

@@ -12,6 +12,7 @@ from .codebooks.projection import learn_projection as learn_projection
 from .codebooks.projection import passive_aggressive_step as passive_aggressive_step
 from .codebooks.projection import regress_projection as regress_projection
 from .codebooks.projection import rule_words as rule_words
+from .codebooks.shortlists import fit_shortlists as fit_shortlists
 from .codebooks.spectral import spectral_embedding as spectral_embedding
 from .coding.coder import Coder as Coder
 from .coding.coder import LocalCoder as LocalCoder
@@ -55,6 +56,7 @@ from .pooling.pooling import Pooling as Pooling
 from .pooling.pyramid import spatial_pyramid as spatial_pyramid
 from .pooling.residuals import fisher_vector as fisher_vector
 from .pooling.residuals import vlad as vlad
+from .search.approximate import nearest_words_approximate as nearest_words_approximate
 from .search.exact import nearest_words as nearest_words
 from .search.hierarchical import (
     nearest_words_hierarchical as nearest_words_hierarchical,

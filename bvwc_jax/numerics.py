@@ -15,6 +15,7 @@ Scalar = float | Array
 
 TINY = 1e-30
 _ALIGNMENT = 64
+_ROW_TILE = 256
 
 # GPUs and TPUs round products to 10 or 7 bits by default, more than LLC's ridge.
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -134,3 +135,10 @@ def map_tiles(
     return jax.tree.map(
         lambda x: x.reshape(num_tiles * tile, *x.shape[2:])[:length], results
     )
+
+
+def map_rows(function: Callable[[Any], Any], rows: Any, count: Array | None) -> Any:
+    """Applies a row-wise function to all rows, or to little more than `count`."""
+    if count is None:
+        return function(rows)
+    return map_tiles(function, rows, _ROW_TILE, count)

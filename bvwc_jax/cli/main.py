@@ -23,8 +23,18 @@ COMMANDS = {
 _USAGE = "\n".join(
     ["Usage: bvwc COMMAND [FLAGS]", ""]
     + [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
-    + ["", "bvwc COMMAND --help lists a command's flags."]
+    + [
+        "",
+        "bvwc COMMAND --help lists a command's flags.",
+        "bvwc --version says whether the native kernels are in use.",
+    ]
 )
+
+
+def _print_version() -> NoReturn:
+    from bvwc_jax.cli import common, version
+
+    common.run(version.main, version.FLAGS, version.__doc__, [])
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -33,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if name in ("-h", "--help", "help"):
         print(_USAGE)
         sys.exit(0)
+    if name == "--version":
+        _print_version()
     if name not in COMMANDS:
         print(
             f"Error: Unknown command {name}. {suggestion(name, COMMANDS)}",

@@ -65,6 +65,7 @@ class Codebook(Stage):
     samples: int = setting(200_000, above=0)
     samples_per_image: int = setting(32, above=0)
     iterations: int = setting(12, above=0)
+    shortlist: int = setting(0, least=0)
     # LLC's Algorithm 4.1 can refine any codebook's words.
     optimize: bool = False
     optimize_steps: int = setting(30_000, above=0)

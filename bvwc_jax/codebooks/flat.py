@@ -39,6 +39,10 @@ class KMeans(Codebook):
             self.size % self.subspaces == 0,
             "codebook.size counts all words, so codebook.subspaces must divide it.",
         )
+        require(
+            self.subspaces == 1 or not self.shortlist,
+            "Set codebook.subspaces or codebook.shortlist, not both.",
+        )
 
     def learn(self, training: TrainingData) -> Arrays:
         def compute() -> Arrays:

@@ -6,7 +6,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.numerics import as_float, einsum
+from bvwc_jax.numerics import einsum
 from bvwc_jax.search.exact import nearest_words
 
 
@@ -27,10 +27,10 @@ class Codes(NamedTuple):
         return einsum("nk,nkd->nd", self.weights, jnp.asarray(words)[self.indices])
 
 
-def local_bases(
+def local_words(
     descriptors: Array, words: Array, neighbors: int, indices: Array | None
-) -> tuple[Array, Array]:
-    """Each descriptor's nearest words: [n, k] indices and [n, k, d] vectors.
+) -> Array:
+    """The [n, k] indices of each descriptor's nearest words.
 
     `indices` is the result of an earlier search for at least k neighbours.
     """
@@ -41,7 +41,7 @@ def local_bases(
     chex.assert_type(indices, int)
     indices = indices[:, :neighbors]
     chex.assert_shape(indices, (len(descriptors), neighbors))
-    return indices, as_float(words).at[indices].get(mode="clip")
+    return indices
 
 
 def check_codes(codes: Codes) -> None:

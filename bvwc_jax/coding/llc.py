@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
-from bvwc_jax.coding.codes import Codes, local_bases
+from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.numerics import Scalar, as_float, einsum
 from bvwc_jax.settings import setting
@@ -65,16 +66,32 @@ def llc(
         raise ValueError(
             f"constraint must be one of {list(CONSTRAINTS)}: {constraint!r}"
         )
-    indices, bases = local_bases(descriptors, words, neighbors, indices)
-    descriptors = as_float(descriptors)
+    indices = local_words(descriptors, words, neighbors, indices)
+    inputs = as_float(descriptors), as_float(words), indices, as_float(ridge)
+    solve = functools.partial(_weights, constraint=CONSTRAINTS[constraint])
+    if CONSTRAINTS[constraint] != Constraint(sums_to_one=True, nonnegative=False):
+        return Codes(indices, solve(*inputs, _RIDGE_FLOOR))
+    shape = native.floats(*indices.shape)
+    return Codes(indices, native.call("llc", solve, [*inputs, _RIDGE_FLOOR], shape))
+
+
+def _weights(
+    descriptors: Array,
+    words: Array,
+    indices: Array,
+    ridge: Array,
+    floor: Scalar,
+    constraint: Constraint,
+) -> Array:
+    bases = words.at[indices].get(mode="clip")
     shifted = bases - descriptors[:, None]
-    sums_to_one, nonnegative = CONSTRAINTS[constraint]
+    sums_to_one, nonnegative = constraint
 
     # With Σw = 1 the error is wᵀCw. Its minimiser, with or without w ≥ 0, is a
     # multiple of the minimiser of ½uᵀCu - Σu.
     columns = shifted if sums_to_one else bases
     gram = einsum("nkd,nld->nkl", columns, columns)
-    identity = jnp.eye(neighbors, dtype=gram.dtype)
+    identity = jnp.eye(indices.shape[1], dtype=gram.dtype)
     trace = jnp.sum(gram * identity, (1, 2))
     if sums_to_one:
         target = jnp.ones(indices.shape, gram.dtype)
@@ -83,7 +100,7 @@ def llc(
         target = einsum("nkd,nd->nk", bases, descriptors)
         # Unshifted words are nearly parallel, which float32 cannot resolve alone.
         penalty = jnp.maximum(ridge * jnp.sum(shifted**2, (1, 2)), 1e-6 * trace)
-    gram += (penalty + _RIDGE_FLOOR)[:, None, None] * identity
+    gram += (penalty + floor)[:, None, None] * identity
 
     if nonnegative:
         weights = jax.vmap(solve_nonnegative)(gram, target)
@@ -91,7 +108,7 @@ def llc(
         weights = solve_positive_definite(gram, target)
     if sums_to_one:
         weights /= weights.sum(1, keepdims=True)
-    return Codes(indices, weights)
+    return weights
 
 
 @register("llc")

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
@@ -20,14 +21,24 @@ _TILE = 256
 
 def log_joint(points: Array, means: Array, variances: Array, priors: Array) -> Array:
     """[m, n] log(prior × density) of [n, d] points, by one product."""
+    return _scores(points, *_quadratic(means, variances, priors))
+
+
+def _quadratic(means: Array, variances: Array, priors: Array) -> tuple[Array, ...]:
+    """A [d] centre, [2d, m] slopes of x and x² about it, and [m] offsets."""
     centre = means.mean(0)  # Keeps the squares small, and with them the rounding.
-    points, means = points - centre, means - centre
+    means = means - centre
     slopes = jnp.hstack([means / variances, -0.5 / variances])
     offsets = jnp.log(priors) - 0.5 * jnp.sum(
         means**2 / variances + jnp.log(2 * jnp.pi * variances), 1
     )
+    return centre, slopes.T, offsets
+
+
+def _scores(points: Array, centre: Array, slopes: Array, offsets: Array) -> Array:
+    points = points - centre
     powers = jnp.hstack([points, points**2])
-    return einsum("md,dn->mn", slopes, powers.T) + offsets[:, None]
+    return einsum("md,dn->mn", slopes.T, powers.T) + offsets[:, None]
 
 
 @functools.partial(jax.jit, static_argnames="neighbors")
@@ -60,15 +71,21 @@ def posteriors(
     chex.assert_equal_shape([means, spreads])
     chex.assert_shape(weights, (len(means),))
 
-    def code(tile: Array) -> Codes:
-        scores = log_joint(tile, means, spreads, weights)
+    def code(tile: Array, model: tuple[Array, ...]) -> Codes:
+        scores = _scores(tile, *model)
         # Near zero, a packed index would make a score denormal.
         ranked = lax.stop_gradient(scores - scores.max(0) - 1)
         _, indices = largest_by_packing(ranked, neighbors)
         best = jnp.take_along_axis(scores, indices, 0, mode="clip")
         return Codes(indices.T, jax.nn.softmax(best, axis=0).T)
 
-    return map_tiles(code, as_float(descriptors), _TILE)
+    shape = len(descriptors), neighbors
+    return native.call(
+        "posteriors",
+        lambda points, *model: map_tiles(lambda x: code(x, model), points, _TILE),
+        [as_float(descriptors), *_quadratic(means, spreads, weights)],
+        Codes(native.integers(*shape), native.floats(*shape)),
+    )
 
 
 @register("posterior")

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
-from bvwc_jax.coding.codes import Codes, local_bases
+from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
 from bvwc_jax.settings import setting
@@ -38,11 +39,24 @@ def soft_assignment(
     Returns:
       [n, k] codes, whose weights add up to 1.
     """
-    indices, bases = local_bases(descriptors, words, neighbors, indices)
-    distances = squared_norm(bases - as_float(descriptors)[:, None])
-    if not squared:
-        distances = jnp.sqrt(distances + TINY)
-    return Codes(indices, jax.nn.softmax(-theta * distances.T, axis=0).T)
+    indices = local_words(descriptors, words, neighbors, indices)
+
+    def reference(
+        points: Array, words: Array, indices: Array, theta: Array, _: Array
+    ) -> Array:
+        distances = squared_norm(words.at[indices].get(mode="clip") - points[:, None])
+        if not squared:
+            distances = jnp.sqrt(distances + TINY)
+        return jax.nn.softmax(-theta * distances.T, axis=0).T
+
+    inputs = as_float(descriptors), as_float(words), indices, as_float(theta)
+    weights = native.call(
+        "soft_assignment",
+        reference,
+        [*inputs, bool(squared)],
+        native.floats(*indices.shape),
+    )
+    return Codes(indices, weights)
 
 
 @register("soft")

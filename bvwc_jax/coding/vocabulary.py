@@ -9,7 +9,7 @@ class Vocabulary(NamedTuple):
     Attributes:
       words: [m, dₑ].
       projection: [d, dₑ], from descriptors to the words' space.
-      centers: [L, dₑ] subspaces of a hierarchical search.
+      centers: [L, dₑ] subspaces of a hierarchical search, or cells of `shortlists`.
       first_level: [h, d] words that are searched in place of a projection.
       embedding: [h, dₑ] where those lie in the words' space.
       variances: [m, dₑ] of a Gaussian mixture, whose means are the words.
@@ -19,6 +19,7 @@ class Vocabulary(NamedTuple):
       channels: In the main channel's, the vocabulary of each further one, by name.
       descriptor: The arrays that the descriptor learned, by name.
       extras: Any other arrays that the codebook learned, by name.
+      shortlists: [L, M] the words that an approximate search tries in each cell.
     """
 
     words: Any
@@ -33,6 +34,7 @@ class Vocabulary(NamedTuple):
     channels: dict[str, "Vocabulary"] | None = None
     descriptor: dict[str, Any] | None = None
     extras: dict[str, Any] | None = None
+    shortlists: Any = None
 
     @classmethod
     def of(cls, arrays: dict[str, Any]) -> "Vocabulary":

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bvwc_jax.coding.coder import Coder
-from bvwc_jax.coding.codes import Codes, local_bases
+from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.stages import register
 
@@ -24,7 +24,7 @@ def vq(descriptors: Array, words: Array, *, indices: Array | None = None) -> Cod
     Returns:
       [n, 1] codes. Their weights are constants, so they have no gradient.
     """
-    indices, _ = local_bases(descriptors, words, 1, indices)
+    indices = local_words(descriptors, words, 1, indices)
     return Codes(indices, jnp.ones(indices.shape, jnp.float32))
 
 

@@ -82,6 +82,16 @@ def _check_channel(recipe: ChannelRecipe, values: Mapping[str, Any]) -> None:
     )
     codebook.word_width(channel.point_width)
     coder.check_reach(codebook.reach(codebook.size))
+    if codebook.shortlist:
+        require(
+            coder.nearest,
+            f"coding.method={coder.registered_name} looks at every word, so it needs "
+            "codebook.shortlist=0.",
+        )
+        require(
+            codebook.shortlist >= coder.nearest,
+            f"codebook.shortlist must be 0, or at least {coder.nearest}.",
+        )
     for user in (coder, pooling):
         if not set(user.needs) <= set(codebook.gives):
             givers = [

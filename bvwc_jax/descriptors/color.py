@@ -63,6 +63,7 @@ class Color(GridDescriptor):
     mirrored = transposed = tuple(range(6))
     maps = staticmethod(_moment_maps)
     finish = staticmethod(_statistics)
+    native_kernel, constants = "color", _GAINS
 
     @staticmethod
     def planes(image: Canvas) -> Array:

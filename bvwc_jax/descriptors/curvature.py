@@ -40,13 +40,16 @@ def dense_curvature(
     )
 
 
-def _curvature_maps(image: Array, size: Array, height: int) -> Array:
+def _taps() -> np.ndarray:
+    """A Gaussian, and its first and second derivatives."""
     steps = np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA
     smooth = np.exp(-(steps**2) / 2)
     smooth /= smooth.sum()
-    first = steps * smooth
-    second = (steps**2 - smooth @ steps**2) * smooth
+    return np.stack([smooth, steps * smooth, (steps**2 - smooth @ steps**2) * smooth])
 
+
+def _curvature_maps(image: Array, size: Array, height: int) -> Array:
+    smooth, first, second = _taps()
     # Repeating the edge keeps the image's border from looking like a line.
     rows = jnp.arange(-_RADIUS, max(height, len(image)) + _RADIUS).clip(0, size[0] - 1)
     columns = jnp.arange(-_RADIUS, image.shape[1] + _RADIUS).clip(0, size[1] - 1)
@@ -73,3 +76,4 @@ class Curvature(GridDescriptor):
     transposed = (2, 1, 0, 3, 6, 5, 4, 7)
     maps = staticmethod(_curvature_maps)
     finish = staticmethod(hog.normalize)
+    native_kernel, constants = "curvature", _taps()

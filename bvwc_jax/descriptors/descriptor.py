@@ -1,6 +1,6 @@
 """What a descriptor says about itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.descriptors.canvas import Canvas
-from bvwc_jax.descriptors.patches import Patches
+from bvwc_jax.descriptors.patches import Patches, real_first
 from bvwc_jax.settings import require
 from bvwc_jax.stages import Stage
 
@@ -19,6 +19,7 @@ class Descriptor(Stage):
     Attributes:
       needs_color: Whether it reads `image.rgb` or `image.chroma`.
       needs_pixels: False if it takes `LocalFeatures` in place of an image.
+      native_kernel: The native kernel that computes it, at no cost for padding, if any.
     """
 
     section = "descriptor"
@@ -27,6 +28,7 @@ class Descriptor(Stage):
 
     needs_color: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = True
+    native_kernel: ClassVar[str | None] = None
 
     @property
     def width(self) -> int:
@@ -59,9 +61,10 @@ class Descriptor(Stage):
         """Describes a `Canvas`. Its padding must change no unmasked patch."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
 
-    def most_patches(self, image: Any) -> int | None:
-        """The most unmasked patches of a canvas, if that is fewer than the rows."""
-        return None
+    def leading(self, image: Any, arrays: Any, length: Callable[[int], int]) -> Patches:
+        """The real patches first, in `length(the most that there could be)` rows."""
+        patches = self(image, arrays)
+        return real_first(patches, length(len(patches.mask)))
 
     def check_output(self, arrays: Any, side: int) -> None:
         """Raises `InputError` unless a trial image gets the patches it promises."""

@@ -1,6 +1,7 @@
 """A dense grid of patches, each summing eight maps of the image over 4 × 4 cells."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Patches, real_first
@@ -28,10 +30,12 @@ class GridDescriptor(Descriptor):
     Attributes:
       mirrored: For each value of a cell, the one that a mirror puts in its place.
       transposed: The same, for swapping rows and columns.
+      constants: What the native kernel is told of the maps.
     """
 
     mirrored: ClassVar[tuple[int, ...]]
     transposed: ClassVar[tuple[int, ...]]
+    constants: ClassVar[np.ndarray]
 
     patch_sizes: tuple[int, ...] = (16, 25, 31)
     stride: int = setting(8, above=0)
@@ -73,17 +77,20 @@ class GridDescriptor(Descriptor):
         )
 
     def __call__(self, image: Canvas, arrays: Any) -> Patches:
-        return describe_grid(
-            type(self),
-            self.planes(image),
-            self.patch_sizes,
-            self.stride,
-            self.contrast_threshold,
-            image.size,
-        )
+        return self.leading(image, arrays, lambda most: most)
 
-    def most_patches(self, image: Canvas) -> int:
-        return count_patches(image.grey.shape, self.patch_sizes, self.stride)
+    def leading(
+        self, image: Canvas, arrays: Any, length: Callable[[int], int]
+    ) -> Patches:
+        grid = self.patch_sizes, self.stride
+        return _leading_rows(
+            self.planes(image),
+            image.size,
+            self.contrast_threshold,
+            type(self),
+            *grid,
+            length(max(1, count_patches(image.grey.shape, *grid))),
+        )
 
     def check(self) -> None:
         sizes = self.patch_sizes
@@ -114,15 +121,56 @@ def describe_grid(
     size: Array | None,
 ) -> Patches:
     """Describes every patch. The arguments are those of `dense_hog`."""
-    patch_sizes = tuple(patch_sizes)
-    true_size = jnp.asarray(image.shape[:2] if size is None else size, jnp.int32)
-    patches = _padded_grid(image, true_size, threshold, kind, patch_sizes, stride)
-    if size is not None:
-        return patches
-    return real_first(patches, count_patches(image.shape, patch_sizes, stride))
+    grid = tuple(patch_sizes), stride
+    if size is None:
+        size, length = np.array(image.shape[:2]), count_patches(image.shape, *grid)
+    else:
+        length = len(patch_sizes) * math.prod(_grid_shape(image.shape, *grid))
+    return _leading_rows(image, jnp.asarray(size), threshold, kind, *grid, length)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _grid_shape(
+    shape: Sequence[int], patch_sizes: Sequence[int], stride: int
+) -> list[int]:
+    return [max(1, (n - min(patch_sizes)) // stride + 1) for n in shape[:2]]
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _leading_rows(
+    image: Array,
+    size: Array,
+    threshold: Scalar,
+    kind: type[GridDescriptor],
+    patch_sizes: tuple[int, ...],
+    stride: int,
+    length: int,
+) -> Patches:
+    def reference(planes: Array, size: Array, *rest: Array) -> Patches:
+        planes, threshold = planes.reshape(shape), rest[2]
+        patches = _padded_grid(planes, size, threshold, kind, patch_sizes, stride)
+        return real_first(patches, length)
+
+    shape = image.shape
+    return native.call(
+        str(kind.native_kernel),
+        reference,
+        [
+            as_float(jnp.atleast_3d(image)),
+            size.astype(jnp.int32),
+            np.array(patch_sizes),
+            stride,
+            as_float(threshold),
+            kind.constants,
+        ],
+        Patches(
+            native.floats(length, kind().width),
+            native.floats(length, 2),
+            native.integers(length),
+            jax.ShapeDtypeStruct((length,), bool),
+        ),
+    )
+
+
 def _padded_grid(
     image: Array,
     size: Array,
@@ -132,9 +180,7 @@ def _padded_grid(
     stride: int,
 ) -> Patches:
     sides = np.array(patch_sizes, np.int32)
-    rows, columns = (
-        max(1, (n - min(patch_sizes)) // stride + 1) for n in image.shape[:2]
-    )
+    rows, columns = _grid_shape(image.shape, patch_sizes, stride)
     offsets = (size[:, None] - sides) % stride // 2
     tops = offsets[0] + stride * np.arange(rows)[:, None]  # [rows, scales]
     lefts = offsets[1] + stride * np.arange(columns)[:, None]  # [columns, scales]

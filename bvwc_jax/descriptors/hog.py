@@ -55,13 +55,17 @@ def correlate(array: Array, taps: np.ndarray, axis: int) -> Array:
     return functools.reduce(lax.add, terms)
 
 
-def _orientation_maps(image: Array, size: Array, height: int) -> Array:
-    """Spreads each pixel's gradient over the orientations: [≥ height, width, 8]."""
+def _taps() -> np.ndarray:
+    """A Gaussian, and its derivative."""
     gaussian = np.exp(-(np.arange(-2, 3) ** 2) / (2 * 0.8**2))
     gaussian /= gaussian.sum()
     derivative = np.gradient(gaussian)
-    derivative *= 2 / np.abs(derivative).sum()
+    return np.stack([gaussian, derivative * (2 / np.abs(derivative).sum())])
 
+
+def _orientation_maps(image: Array, size: Array, height: int) -> Array:
+    """Spreads each pixel's gradient over the orientations: [≥ height, width, 8]."""
+    gaussian, derivative = _taps()
     row, column = jnp.indices(image.shape, sparse=True)
     image = jnp.where((row < size[0]) & (column < size[1]), image, 0)
     image = jnp.pad(image, ((2, 2 + max(0, height - len(image))), (2, 2)))
@@ -93,3 +97,4 @@ class Hog(GridDescriptor):
     transposed = (2, 1, 0, 7, 6, 5, 4, 3)
     maps = staticmethod(_orientation_maps)
     finish = staticmethod(normalize)
+    native_kernel, constants = "hog", _taps()

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.numerics import (
     Scalar,
     as_float,
+    map_rows,
     matmul,
     safe_divide,
     safe_sqrt,
@@ -39,10 +41,57 @@ def root_sift(descriptors: Array) -> Array:
     short rows of flat patches stay short.
     """
     chex.assert_rank(descriptors, 2)
-    descriptors = as_float(descriptors)
-    sizes = jnp.abs(descriptors)
-    scale = safe_divide(squared_norm(sizes, keepdims=True), sizes.sum(1, keepdims=True))
-    return jnp.sign(descriptors) * safe_sqrt(sizes * scale)
+    return root_rows(as_float(descriptors), None)
+
+
+def root_rows(descriptors: Array, count: Array | None) -> Array:
+    """`root_sift` of all rows, or of the first `count`."""
+
+    def root(rows: Array) -> Array:
+        sizes = jnp.abs(rows)
+        total = sizes.sum(1, keepdims=True)
+        scale = safe_divide(squared_norm(sizes, keepdims=True), total)
+        return jnp.sign(rows) * safe_sqrt(sizes * scale)
+
+    counted = count is not None
+    return native.call(
+        "root_sift",
+        lambda rows, count: map_rows(root, rows, count if counted else None),
+        [descriptors, count if counted else len(descriptors)],
+        native.floats(*descriptors.shape),
+    )
+
+
+def project_rows(
+    descriptors: Array,
+    matrix: Array,
+    count: Array | None,
+    *,
+    mean: Array | None = None,
+    normalize: bool = False,
+    further: Array | None = None,
+) -> Array:
+    """(descriptors - mean) @ matrix, perhaps of length 1, then `further` columns."""
+
+    def reference(rows: Array, mean: Array, matrix: Array, *rest: Array) -> Array:
+        def project(tile: tuple[Array, Array]) -> Array:
+            points = matmul(tile[0] - mean, matrix)
+            if normalize:
+                points *= lax.rsqrt(squared_norm(points, keepdims=True) + 1e-8)
+            return jnp.hstack([points, tile[1]])
+
+        return map_rows(project, (rows, rest[0]), rest[-1] if counted else None)
+
+    (length, width), counted = descriptors.shape, count is not None
+    mean = jnp.zeros(width) if mean is None else mean
+    further = jnp.zeros((length, 0)) if further is None else further
+    arrays = map(as_float, (descriptors, mean, matrix, further))
+    return native.call(
+        "project",
+        reference,
+        [*arrays, bool(normalize), count if counted else length],
+        native.floats(length, matrix.shape[1] + further.shape[1]),
+    )
 
 
 @functools.partial(jax.jit, static_argnames="dim")
@@ -73,10 +122,8 @@ def whiten(
 ) -> Array:
     """Returns the [n, dim] whitened rows; with `normalize`, each of length 1."""
     chex.assert_shape(descriptors, (None, len(whitening.mean)))
-    points = matmul(as_float(descriptors) - whitening.mean, whitening.matrix)
-    if normalize:
-        points *= lax.rsqrt(squared_norm(points, keepdims=True) + 1e-8)
-    return points
+    mean, matrix = whitening
+    return project_rows(descriptors, matrix, None, mean=mean, normalize=normalize)
 
 
 def append_position(
@@ -137,10 +184,36 @@ class Transform(Settings):
         self, descriptors: Array, positions: Array, size: Array, whitening: Whitening
     ) -> Array:
         """Transforms [n, d] rows. The other arguments are those of the steps."""
-        if self.root:
-            descriptors = root_sift(descriptors)
-        if self.whiten_dim:
-            descriptors = whiten(descriptors, whitening, normalize=self.normalize)
+        rooted = root_sift(descriptors) if self.root else descriptors
+        return self.after_root(rooted, positions, size, whitening)
+
+    def after_root(
+        self,
+        descriptors: Array,
+        positions: Array,
+        size: Array,
+        whitening: Whitening,
+        elements: Array | None = None,
+        count: Array | None = None,
+    ) -> Array:
+        """The rest of it, for descriptors whose `elements` a view has reordered."""
+        further = descriptors[:, :0]
         if self.position:
-            return append_position(descriptors, positions, size, weight=self.position)
-        return descriptors
+            further = append_position(further, positions, size, weight=self.position)
+        if not self.whiten_dim:
+            ordered = descriptors if elements is None else descriptors[:, elements]
+            return jnp.hstack([ordered, further])
+        if elements is not None:
+            # Reordering the matrix instead spares a pass over the descriptors.
+            whitening = jax.tree.map(
+                lambda x: jnp.zeros_like(x).at[elements].set(x, unique_indices=True),
+                whitening,
+            )
+        return project_rows(
+            descriptors,
+            whitening.matrix,
+            count,
+            mean=whitening.mean,
+            normalize=self.normalize,
+            further=further,
+        )

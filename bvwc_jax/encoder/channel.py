@@ -69,11 +69,15 @@ class Channel:
             function, [views.make_view(self.descriptor, x) for x in self.moves]
         )
 
+    def shared(self, image: Any, run: steps.Runner) -> Any:
+        """A described image, after what is the same in every view."""
+        return run(steps.root, [image], None, None) if self.transform.root else image
+
     def locate(
         self, image: Any, view: Any, vocabulary: Vocabulary, run: steps.Runner
     ) -> tuple[Any, Any]:
-        """The described image in one view, transformed, and its nearest words."""
-        if view is not None or not self.transform.changes_nothing:
+        """The `shared` image in one view, transformed, and its nearest words."""
+        if view is not None or self.transform.whiten_dim or self.transform.position:
             whitening = Whitening(vocabulary.whitening_mean, vocabulary.whitening)
             image = run(steps.prepare, [image], (view, whitening), self.transform)
         return image, run(steps.locate, [image], vocabulary, self.coder.nearest)
@@ -82,6 +86,7 @@ class Channel:
         self, image: Any, vocabulary: Vocabulary, run: steps.Runner
     ) -> list[Any]:
         """The feature of each view of a described image."""
+        image = self.shared(image, run)
 
         def feature(view: Any) -> Any:
             located = self.locate(image, view, vocabulary, run)

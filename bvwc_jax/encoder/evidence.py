@@ -23,6 +23,7 @@ def evidence(
       The parts as [patches, views × k] codes, and the rest, which moves with no code.
     """
     run, pooling = steps.Runner(), channel.pooling
+    image = channel.shared(image, run)
 
     def of_view(view: object) -> tuple[Array, ...]:
         located = channel.locate(image, view, vocabulary, run)

@@ -13,15 +13,20 @@ from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.descriptors import views
 from bvwc_jax.descriptors.descriptor import Descriptor
-from bvwc_jax.descriptors.patches import Described, real_first
-from bvwc_jax.descriptors.transforms import Transform, Whitening
-from bvwc_jax.numerics import map_tiles, matmul
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.transforms import (
+    Transform,
+    Whitening,
+    project_rows,
+    root_rows,
+)
+from bvwc_jax.numerics import map_rows
 from bvwc_jax.pooling.normalization import feature_norm
 from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.search.approximate import Shortlists, nearest_words_approximate
 from bvwc_jax.search.exact import nearest_words
 from bvwc_jax.search.hierarchical import nearest_words_hierarchical
 
-_TILE = 256
 _ROW_STEP = 4096
 
 
@@ -50,38 +55,32 @@ def rounded_rows(count: int) -> int:
     return min(1 << (count - 1).bit_length(), -(-count // _ROW_STEP) * _ROW_STEP)
 
 
-def _map_rows(function: Any, rows: Any, count: Array | None) -> Any:
-    return function(rows) if count is None else map_tiles(function, rows, _TILE, count)
-
-
 def describe(image: Any, arrays: Any, static: tuple[Descriptor, Rows]) -> Described:
     """The image's patches."""
     descriptor, layout = static
-    patches = descriptor(image, arrays)
+    patches = descriptor.leading(image, arrays, rounded_rows if layout.rounded else int)
     chex.assert_shape(patches.descriptors, (None, descriptor.width))
-    rows = descriptor.most_patches(image) or len(patches.mask)
-    patches = real_first(patches, rounded_rows(rows) if layout.rounded else rows)
     return Described(
         patches, image.size, patches.mask.sum() if layout.counted else None
     )
 
 
+def root(image: Described, arrays: None, static: None) -> Described:
+    """The image with RootSIFT descriptors, which all its views share."""
+    rooted = root_rows(image.patches.descriptors, image.count)
+    return image._replace(patches=image.patches._replace(descriptors=rooted))
+
+
 def prepare(
     image: Described, arrays: tuple[views.View | None, Whitening], transform: Transform
 ) -> Described:
-    """The image in one view, with its descriptors transformed."""
+    """The image in one view, with the rest of its transform."""
     (view, whitening), (patches, size, count) = arrays, image
     if view is not None:
         positions, size = views.move(view, patches.positions, size)
         patches = patches._replace(positions=positions)
-
-    def prepare_rows(rows: tuple[Array, Array]) -> Array:
-        descriptors, positions = rows
-        if view is not None:
-            descriptors = descriptors.at[:, view.elements].get(mode="promise_in_bounds")
-        return transform(descriptors, positions, size, whitening)
-
-    points = _map_rows(prepare_rows, patches[:2], count)
+    elements = None if view is None else view.elements
+    points = transform.after_root(*patches[:2], size, whitening, elements, count)
     return Described(patches._replace(descriptors=points), size, count)
 
 
@@ -93,12 +92,17 @@ def locate(image: Described, vocabulary: Vocabulary, nearest: int) -> Located:
         first = nearest_words(descriptors, vocabulary.first_level, 1, count=count)
         points = vocabulary.embedding[first.indices[:, 0]]
     elif vocabulary.projection is not None:
-        points = matmul(descriptors, vocabulary.projection)
+        points = project_rows(descriptors, vocabulary.projection, image.count)
     if not nearest:
         return Located(points, None)
     queries, words = descriptors if points is None else points, vocabulary.words
     if vocabulary.centers is None:
         neighbors = nearest_words(queries, words, nearest, count=count)
+    elif vocabulary.shortlists is not None:
+        lists = Shortlists(vocabulary.centers, vocabulary.shortlists)
+        neighbors = nearest_words_approximate(
+            queries, words, lists, nearest, count=count
+        )
     else:
         neighbors = nearest_words_hierarchical(
             queries, vocabulary.centers, words, nearest, count=count
@@ -114,7 +118,7 @@ def code(
         image = image._replace(
             patches=image.patches._replace(descriptors=located.points)
         )
-    codes = _map_rows(
+    codes = map_rows(
         lambda rows: Codes(*coder(rows[0], vocabulary, rows[1])),
         (image.patches.descriptors, located.indices),
         image.count,

@@ -191,6 +191,7 @@ def _faulty_array(stored: Stored) -> str | None:
             "words": (words, dim if first or own.projection is not None else point),
             "projection": (point, dim),
             "centers": (*np.shape(own.centers)[:1], dim),
+            "shortlists": np.shape(own.centers)[:1] + np.shape(own.shortlists)[1:2],
             "first_level": (first, point),
             "embedding": (first, dim),
             "variances": (words, dim),

@@ -1,13 +1,17 @@
 """Sums and maxima of codes over a spatial pyramid."""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.descriptors.patches import Described
@@ -65,6 +69,8 @@ def spatial_pyramid(
 class _Pyramid(Pooling):
     """Scatters codes into the finest cells, and merges those into coarser ones."""
 
+    native_kernel: ClassVar[str]
+
     @staticmethod
     def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
         """[cells, words]. Rows whose `cell` is `cells` are left out."""
@@ -87,6 +93,8 @@ class _Pyramid(Pooling):
 class Max(_Pyramid):
     """Each word's largest weight, the zeros of other descriptors included."""
 
+    native_kernel = "pool_max"
+
     @staticmethod
     def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
         slots, shape = cell[:, None] * num_words + codes.indices, (cells, num_words)
@@ -106,6 +114,8 @@ class Max(_Pyramid):
 @register("sum")
 class Sum(_Pyramid):
     """Each word's total weight."""
+
+    native_kernel = "pool_sum"
 
     @staticmethod
     def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
@@ -133,19 +143,32 @@ def _pool(
     grids: tuple[tuple[int, int], ...],
     method: type[_Pyramid],
 ) -> Array:
-    codes = codes._replace(weights=as_float(codes.weights))
+    starts = np.cumsum([0, *map(math.prod, grids)]).tolist()
+    cells = [
+        jnp.where(mask, start + cell_of(positions, size, *grid), -1)
+        for start, grid in zip(starts, grids, strict=False)
+    ]
 
-    @functools.cache
-    def scatter(rows: int, columns: int) -> Array:
-        cell = jnp.where(mask, cell_of(positions, size, rows, columns), rows * columns)
-        return method.scatter(codes, cell, rows * columns, num_words)
+    def reference(indices: Array, weights: Array, cells: Array) -> Array:
+        @functools.cache
+        def scatter(level: int) -> Array:
+            count = math.prod(grids[level])
+            cell = jnp.where(cells[level] < 0, count, cells[level] - starts[level])
+            return method.scatter(Codes(indices, weights), cell, count, num_words)
 
-    levels = []
-    for rows, columns in grids:
-        # A grid that a finer one divides is pooled from that one's cells.
-        fine = max(g for g in grids if g[0] % rows == 0 and g[1] % columns == 0)
-        cells = scatter(*fine).reshape(
-            rows, fine[0] // rows, columns, fine[1] // columns, num_words
-        )
-        levels.append(method.merge(cells, (1, 3)).ravel())
-    return jnp.concatenate(levels)
+        levels = []
+        for rows, columns in grids:
+            # A grid that a finer one divides is pooled from that one's cells.
+            fine = max(g for g in grids if g[0] % rows == 0 and g[1] % columns == 0)
+            parts = scatter(grids.index(fine)).reshape(
+                rows, fine[0] // rows, columns, fine[1] // columns, num_words
+            )
+            levels.append(method.merge(parts, (1, 3)).reshape(-1, num_words))
+        return jnp.concatenate(levels)
+
+    return native.call(
+        method.native_kernel,
+        reference,
+        [codes.indices, as_float(codes.weights), jnp.stack(cells)],
+        native.floats(starts[-1], num_words),
+    ).ravel()

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.descriptors.patches import Described
@@ -26,18 +27,28 @@ def _moments(
     chex.assert_rank(words, 2)
     check_codes(codes)
     chex.assert_shape(descriptors, (len(codes.indices), words.shape[1]))
-    words = as_float(words)
+    shape, counted = (len(words), order * words.shape[1]), count is not None
 
-    def add(total: Array, tile: tuple[Codes, Array]) -> Array:
-        (indices, weights), points = tile
-        residuals = points[:, None] - words.at[indices].get(mode="clip")
-        if order == 2:
-            residuals = jnp.concatenate([residuals, residuals**2], -1)
-        return total.at[indices].add(weights[..., None] * residuals, mode="drop")
+    def reference(*inputs: Array) -> Array:
+        *rows, words, count = inputs
 
-    zeros = jnp.zeros((len(words), order * words.shape[1]), jnp.float32)
-    rows = (codes._replace(weights=as_float(codes.weights)), as_float(descriptors))
-    return sum_tiles(add, zeros, rows, _TILE, count)
+        def add(total: Array, tile: list[Array]) -> Array:
+            indices, weights, points = tile
+            residuals = points[:, None] - words.at[indices].get(mode="clip")
+            if order == 2:
+                residuals = jnp.concatenate([residuals, residuals**2], -1)
+            return total.at[indices].add(weights[..., None] * residuals, mode="drop")
+
+        zeros = jnp.zeros(shape, jnp.float32)
+        return sum_tiles(add, zeros, rows, _TILE, count if counted else None)
+
+    arrays = map(as_float, (codes.weights, descriptors, words))
+    return native.call(
+        "moments",
+        reference,
+        [codes.indices, *arrays, count if counted else len(descriptors)],
+        native.floats(*shape),
+    )
 
 
 def _counted(codes: Codes, count: Array | None) -> Codes:

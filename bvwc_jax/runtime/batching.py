@@ -16,28 +16,40 @@ from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import rounded_rows
 from bvwc_jax.errors import InputError
+from bvwc_jax.numerics import aligned_zeros
 from bvwc_jax.runtime import parallel
 
+Padding = Callable[[Sequence[int], int], list[int]]
+
 _SIDE_STEPS = 5
+_ONE_SHAPE_SIDE = 512
 _LEAST_ROWS = 64
 _ACCELERATOR_BATCH = 16
 # A thread takes this many batches' worth of images, so that shapes can be grouped.
 _BATCHES_PER_TASK = 8
 
 
-def padded_side(side: int, max_side: int) -> int:
-    """Rounds up to one of five lengths, so at most 25 shapes are ever compiled."""
+def few_shapes(size: Sequence[int], max_side: int) -> list[int]:
+    """Rounds sides up to one of five lengths, so at most 25 shapes are compiled."""
     step = -(-max_side // _SIDE_STEPS)
-    return min(-(-side // step) * step, max_side)
+    return [min(-(-side // step) * step, max_side) for side in size]
 
 
-def canvas(picture: Picture, framing: Framing, padded: bool = True) -> Canvas:
+def one_shape(size: Sequence[int], max_side: int) -> list[int]:
+    """One square for all sizes. Past 512 pixels, there is one for each doubling."""
+    side = max_side
+    while side > _ONE_SHAPE_SIDE and side >= 2 * max(size):
+        side = -(-side // 2)
+    return [side, side]
+
+
+def canvas(picture: Picture, framing: Framing, padding: Padding | None) -> Canvas:
     """A picture in one of the compiled shapes, or else in its own."""
     size = [max(side, framing.least_side) for side in picture.pixels.shape]
-    shape = [padded_side(side, framing.max_side) for side in size] if padded else size
+    shape = padding(size, framing.max_side) if padding else size
 
     def pad(array: np.ndarray | None, *depth: int) -> np.ndarray:
-        result = np.zeros((*shape, *depth), np.float32)
+        result = aligned_zeros(*shape, *depth)
         if array is not None:
             if min(array.shape[:2]) < framing.least_side:
                 missing = np.subtract([*size, *depth], array.shape)
@@ -49,7 +61,7 @@ def canvas(picture: Picture, framing: Framing, padded: bool = True) -> Canvas:
     return Canvas(pad(picture.pixels), chroma, np.array(size, np.int32))
 
 
-def _padded_rows(image: LocalFeatures, framing: Framing) -> LocalFeatures:
+def _padded_rows(image: LocalFeatures, *_: Any) -> LocalFeatures:
     rows = rounded_rows(max(len(image.descriptors), _LEAST_ROWS))
     descriptors, mask = parallel.padded(image.descriptors, rows)
     positions, _ = parallel.padded(image.positions, rows)
@@ -61,6 +73,7 @@ def map_images(
     images: Sequence[ImageSource],
     framing: Framing,
     runtime: Runtime,
+    padding: Padding,
 ) -> Iterator[Any]:
     """Calls `function` on batches of padded images, and yields image by image."""
     pad: Any = _padded_rows if framing.precomputed else canvas
@@ -72,7 +85,7 @@ def map_images(
         by_shape = collections.defaultdict(list)
         for row in range(start, min(start + task_size, len(images))):
             try:
-                padded = pad(read_input(images[row], framing), framing)
+                padded = pad(read_input(images[row], framing), framing, padding)
             except InputError as error:
                 raise InputError(f"{name_of(images[row], row)}: {error}") from error
             by_shape[jax.tree.leaves(padded)[0].shape].append((row, padded))

@@ -18,7 +18,7 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.stages import Stage
 
 # Raise this when a stage's result changes for the same input.
-_VERSION = 3
+_VERSION = 4
 
 Arrays = dict[str, Any]
 

@@ -1,20 +1,23 @@
 """Runs the encoder's steps on batches: each compiled apart, and none done twice."""
 
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from bvwc_jax import native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.images import ImageSource
+from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.views import View
 from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import Rows, Runner
 from bvwc_jax.progress import progress
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.batching import map_images
+from bvwc_jax.runtime.batching import few_shapes, map_images, one_shape
 from bvwc_jax.runtime.cache import fingerprint
 
 IMAGE = 0
@@ -27,9 +30,12 @@ class Plan(Runner):
     lets images of many shapes share all but the first.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, descriptors: Iterable[Descriptor]) -> None:
         # An accelerator gains nothing by skipping rows.
         super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
+        free = parallel.on_cpu() and native.path() != native.JAX
+        free &= all(each.native_kernel for each in descriptors)
+        self._padding = one_shape if free else few_shapes
         self._calls: dict[Any, tuple[int, Any, Any, Any]] = {}
         self._on_device: dict[str, Any] = {}
 
@@ -52,21 +58,32 @@ class Plan(Runner):
         runtime: Runtime,
     ) -> Iterator[Any]:
         """Yields for each image `wanted`, with each number replaced by its result."""
+        calls, kept = list(self._calls.values()), set(jax.tree.leaves(wanted))
+        last_use = {x: call[0] for call in calls for x in jax.tree.leaves(call[2])}
+        spent = collections.defaultdict(list)
+        for number in last_use.keys() - kept:
+            spent[last_use[number]].append(number)
 
         def of_batch(batch: Any) -> Any:
-            results = [batch]
-            for _, call, inputs, arrays in self._calls.values():
-                results.append(call(jax.tree.map(results.__getitem__, inputs), arrays))
-            return jax.tree.map(results.__getitem__, wanted)
+            results = {IMAGE: batch}
+            for number, call, inputs, arrays in calls:
+                results[number] = call(jax.tree.map(results.get, inputs), arrays)
+                for each in spent.get(number, ()):
+                    del results[each]
+            return jax.tree.map(results.get, wanted)
 
-        return map_images(of_batch, images, framing, runtime)
+        return map_images(of_batch, images, framing, runtime, self._padding)
+
+
+def _descriptors(*encoders: PureEncoder) -> list[Descriptor]:
+    return [channel.descriptor for each in encoders for _, channel in each.structure]
 
 
 def describe_images(
     images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
 ) -> Iterator[list[Any]]:
     """Yields each image's patches, channel by channel."""
-    plan = Plan()
+    plan = Plan(_descriptors(encoder))
     return plan.run(describe(encoder, IMAGE, plan), images, encoder.framing, runtime)
 
 
@@ -76,7 +93,7 @@ def encode_with_each(
     """Yields each image's feature under every encoder."""
     streams = {}
     for framing in dict.fromkeys(each.framing for each in encoders):
-        plan = Plan()
+        plan = Plan(_descriptors(*encoders))
         wanted = {
             index: pool(each, describe(each, IMAGE, plan), plan)
             for index, each in enumerate(encoders)

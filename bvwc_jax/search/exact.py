@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.numerics import TINY, as_float, einsum, map_tiles, pad_rows, squared_norm
 from bvwc_jax.search.neighbors import Neighbors, differentiable
 
@@ -16,6 +17,8 @@ CPU_TILE = 128
 _ACCELERATOR_TILE = 4096
 _WORD_BLOCK = 2048
 _FAR = -1e30
+# With more dimensions, rounding to bytes rules out too few words to beat the product.
+_WIDEST_FILTERED = 320
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -24,7 +27,7 @@ def nearest_words(
 ) -> Neighbors:
     """Finds the k nearest words of each descriptor, one tile at a time.
 
-    The search is exhaustive. Two words can swap only if their squared distances
+    The search is exact. Two words can swap only if their squared distances
     agree to about 2e-5 (relative, for k = 5) plus float32 rounding.
 
     Args:
@@ -41,12 +44,53 @@ def nearest_words(
     chex.assert_shape(descriptors, (None, words.shape[1]))
     chex.assert_scalar_in(k, 1, len(words))
     descriptors, words = as_float(descriptors), as_float(words)
-    neighbors = lax.platform_dependent(
-        *lax.stop_gradient((descriptors, words)),
+    if words.shape[1] > _WIDEST_FILTERED:
+        neighbors = exhaustive(*lax.stop_gradient((descriptors, words)), k, count)
+        return differentiable(neighbors, descriptors, words)
+
+    def reference(descriptors: Array, words: Array, *rest: Array) -> Neighbors:
+        return exhaustive(descriptors, words, k, rest[-1] if counted else None)
+
+    counted = count is not None
+    lists = jnp.arange(len(words))[None], jnp.zeros(len(descriptors), jnp.int32)
+    return search_lists(reference, descriptors, words, *lists, k, count)
+
+
+def search_lists(
+    reference: Callable[..., Neighbors],
+    descriptors: Array,
+    words: Array,
+    members: Array,
+    owners: Array,
+    k: int,
+    count: Array | None,
+) -> Neighbors:
+    """Searches for each descriptor the row of `members` that `owners` names."""
+    length = len(descriptors)
+    neighbors = native.call(
+        "nearest_words",
+        reference,
+        [
+            *lax.stop_gradient((descriptors, words)),
+            members,
+            owners,
+            length if count is None else count,
+        ],
+        Neighbors(native.integers(length, k), native.floats(length, k)),
+    )
+    return differentiable(neighbors, descriptors, words)
+
+
+def exhaustive(
+    descriptors: Array, words: Array, k: int, count: Array | None = None
+) -> Neighbors:
+    """The search in pure JAX, without a derivative."""
+    return lax.platform_dependent(
+        descriptors,
+        words,
         cpu=functools.partial(_search_by_blocks, k=k, count=count),
         default=functools.partial(_search_by_top_k, k=k),
     )
-    return differentiable(neighbors, descriptors, words)
 
 
 def _scorer(

@@ -5,11 +5,13 @@ import functools
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from bvwc_jax.numerics import as_float, map_tiles
-from bvwc_jax.search.exact import CPU_TILE, nearest_words
-from bvwc_jax.search.neighbors import Neighbors, differentiable
+from bvwc_jax.search.exact import CPU_TILE, exhaustive, nearest_words, search_lists
+from bvwc_jax.search.neighbors import Neighbors
+
+_LEAST_TILE = 16
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -34,12 +36,35 @@ def nearest_words_hierarchical(
       As `nearest_words`, with indices into all the words.
     """
     chex.assert_is_divisible(len(words), len(centers))
-    traced = as_float(descriptors), as_float(words)
-    descriptors, words = lax.stop_gradient(traced)
-    length, subspaces, tile = len(descriptors), len(centers), CPU_TILE
-    books = words.reshape(subspaces, -1, words.shape[1])
-    owner = nearest_words(descriptors, centers, 1, count=count).indices[:, 0]
-    real = jnp.arange(length) < (length if count is None else count)
+    members = jnp.arange(len(words)).reshape(len(centers), -1)
+    return nearest_in_cell(descriptors, centers, members, words, k, count)
+
+
+def nearest_in_cell(
+    descriptors: Array,
+    centers: Array,
+    members: Array,
+    words: Array,
+    k: int,
+    count: Array | None,
+) -> Neighbors:
+    """Searches the [L, M] `members` of each descriptor's nearest of [L, d] centers."""
+    chex.assert_shape(members, (len(centers), None))
+    chex.assert_type(members, int)
+    chex.assert_shape(words, (None, centers.shape[1]))
+    chex.assert_scalar_in(k, 1, members.shape[1])
+    descriptors, words = as_float(descriptors), as_float(words)
+    owners = nearest_words(descriptors, centers, 1, count=count).indices[:, 0]
+    reference = functools.partial(_by_sorting, k=k)
+    return search_lists(reference, descriptors, words, members, owners, k, count)
+
+
+def _by_sorting(
+    descriptors: Array, words: Array, members: Array, owner: Array, count: Array, k: int
+) -> Neighbors:
+    length, subspaces = len(descriptors), len(members)
+    tile = min(CPU_TILE, max(_LEAST_TILE, length // subspaces))
+    real = jnp.arange(length) < count
 
     # Lay the descriptors out so that each tile holds a single subspace.
     member = (owner[:, None] == jnp.arange(subspaces)) & real[:, None]
@@ -52,10 +77,9 @@ def nearest_words_hierarchical(
     source = source.at[slot].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
 
     def search(rows: Array) -> Neighbors:
-        subspace = owner[rows[0]]
-        local = nearest_words(descriptors[rows], books[subspace], k)
-        return local._replace(indices=local.indices + subspace * books.shape[1])
+        own = members[owner[rows[0]]]
+        local = exhaustive(descriptors[rows], words[own], k)
+        return local._replace(indices=own[local.indices])
 
     by_slot = map_tiles(search, source, tile, ends[-1] * tile)
-    neighbors = jax.tree.map(lambda x: x.at[slot].get(mode="clip"), by_slot)
-    return differentiable(neighbors, *traced)
+    return jax.tree.map(lambda x: x.at[slot].get(mode="clip"), by_slot)

@@ -43,7 +43,7 @@ def draw(
     share = parallel.host_share(len(images))
     mine = [visit for visit in visits if visit[1] in share]
 
-    plan, width = Plan(), descriptor.width
+    plan, width = Plan([descriptor]), descriptor.width
     step = plan(steps.describe, [IMAGE], arrays, (descriptor, plan.rows))
     described = plan.run(step, [images[row] for _, row, _ in mine], framing, runtime)
     drawn = [[np.empty((0, width + 4), np.float32)] for _ in pools]

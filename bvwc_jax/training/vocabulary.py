@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.codebooks.codebook import Arrays, Codebook
 from bvwc_jax.codebooks.llc_online import optimize_codebook
+from bvwc_jax.codebooks.shortlists import fit_shortlists
 from bvwc_jax.coding.llc_exact import ExactLlc
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.recipe import ChannelRecipe, Recipe, channel_values
@@ -97,6 +98,15 @@ def _learn_channel(
             [codebook, exact, learned["words"]],
             lambda: _optimized(learned["words"], points, codebook, exact),
         )
+    if 0 < codebook.shortlist < size:
+
+        def listed() -> Arrays:
+            lists = fit_shortlists(
+                data.key(7), points(), learned["words"], codebook.shortlist
+            )
+            return {"centers": lists.centers, "shortlists": lists.members}
+
+        learned |= data.remember("shortlists", [codebook, learned], listed)
     asked = values_of(channel.coder)
     settings |= {key: x for key, x in values_of(coder).items() if x != asked[key]}
     return dataclasses.replace(channel, coder=coder), learned, settings

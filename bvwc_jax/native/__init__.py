@@ -1,0 +1,15 @@
+"""Optional C++ kernels for CPUs. Each has a pure JAX reference beside its caller."""
+
+from bvwc_jax.native.dispatch import call, floats, integers
+from bvwc_jax.native.loader import JAX, available, describe, path, using
+
+__all__ = [
+    "JAX",
+    "available",
+    "call",
+    "describe",
+    "floats",
+    "integers",
+    "path",
+    "using",
+]

@@ -1,0 +1,106 @@
+"""One operation with two bodies: a kernel, and the pure JAX that defines it.
+
+`lax.platform_dependent` would trace both, and would put the kernel into exported
+programs. This primitive decides when it is lowered, and traces only what it takes.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from bvwc_jax.native import loader
+
+Body = Callable[..., list[Array]]
+
+_TYPES = {"b": jnp.bool_, "i": jnp.int32, "u": jnp.int32}
+_either = Primitive("kernel_or_reference")
+_either.multiple_results = True
+
+
+def floats(*shape: int) -> jax.ShapeDtypeStruct:
+    """A float32 output."""
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+def integers(*shape: int) -> jax.ShapeDtypeStruct:
+    """An int32 output."""
+    return jax.ShapeDtypeStruct(shape, jnp.int32)
+
+
+def call(
+    kernel: str, reference: Callable[..., Any], inputs: Sequence[Any], outputs: Any
+) -> Any:
+    """`reference(*inputs)`, which on a CPU a kernel computes. Call it under `jit`.
+
+    Gradients, accelerators and `jax.export` get the reference.
+
+    Args:
+      kernel: Its name in kernels/library.cc.
+      reference: Must close over no traced value.
+      inputs: Arrays and scalars, in the kernel's order. They become 32-bit.
+      outputs: A pytree with the shapes and types of the result.
+    """
+    arrays = [jnp.asarray(x) for x in inputs]
+    arrays = [x.astype(_TYPES.get(x.dtype.kind, jnp.float32)) for x in arrays]
+    shapes, structure = jax.tree.flatten(outputs)
+    sides = [side for x in (*arrays, *shapes) for side in x.shape]
+    if any(map(jax.export.is_symbolic_dim, sides)) or loader.path() == loader.JAX:
+        return reference(*arrays)
+    run = jax.ffi.ffi_call(
+        loader.target_of(loader.path()), shapes, vmap_method="sequential"
+    )
+    results = _either.bind(
+        *arrays,
+        native=functools.partial(run, kernel=kernel),
+        reference=lambda *arrays: jax.tree.leaves(reference(*arrays)),
+    )
+    return jax.tree.unflatten(structure, results)
+
+
+@_either.def_impl
+def _without_jit(*arrays: Array, native: Body, reference: Body) -> list[Array]:
+    return reference(*arrays)
+
+
+@_either.def_abstract_eval
+def _types(*types: Any, native: Body, reference: Body) -> Any:
+    return jax.make_jaxpr(native)(*types).out_avals
+
+
+def _lower(context: Any, *values: Any, native: Body, reference: Body) -> Any:
+    module = context.module_context
+    # Should JAX move this attribute, the reference is the safe choice.
+    exporting = getattr(
+        getattr(module, "lowering_parameters", None), "for_export", True
+    )
+    here = tuple(module.platforms) == ("cpu",) and not exporting
+    return mlir.lower_fun(native if here else reference)(context, *values)
+
+
+def _slopes(primals: Any, tangents: Any, *, native: Body, reference: Body) -> Any:
+    moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
+
+    def of_moving(own: dict[int, Array]) -> list[Array]:
+        return reference(*(own.get(i, x) for i, x in enumerate(primals)))
+
+    results, slopes = jax.jvp(of_moving, [{i: primals[i] for i in moving}], [moving])
+    return results, [
+        ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in slopes
+    ]
+
+
+def _batched(arrays: Any, axes: Any, **bodies: Body) -> Any:
+    mapped = {name: jax.vmap(body, tuple(axes)) for name, body in bodies.items()}
+    results = _either.bind(*arrays, **mapped)
+    return results, [0] * len(results)
+
+
+mlir.register_lowering(_either, _lower)
+ad.primitive_jvps[_either] = _slopes
+batching.primitive_batchers[_either] = _batched

@@ -1,0 +1,117 @@
+"""Chooses between the libraries that were built and pure JAX."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import logging
+import os
+import threading
+from collections.abc import Iterator
+
+import jax
+
+from bvwc_jax.errors import InputError
+from bvwc_jax.native.targets import INSTRUCTION_SETS, sources_checksum
+
+JAX = "jax"
+VARIABLE = "BVWC_KERNELS"
+
+# Part of every `jit`'s key, so that no trace outlives a change of path.
+_chosen = jax.make_user_context(None)
+_loading = threading.RLock()
+
+
+class _UnusableError(Exception):
+    """Why there are no kernels."""
+
+
+def open_library(file: str, target: str) -> ctypes.CDLL:
+    """Loads a library, and gives XLA its kernels under a name."""
+    try:
+        library = ctypes.CDLL(file)
+        library.bvwc_sources.restype = ctypes.c_uint32
+        if library.bvwc_sources() != sources_checksum():
+            raise _UnusableError("were built from other sources")
+        jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library.bvwc_run))
+    except (OSError, AttributeError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise _UnusableError(f"do not load ({cause})") from error
+    return library
+
+
+def target_of(name: str) -> str:
+    """XLA's name for the kernels of one path."""
+    return f"bvwc_jax_{name}"
+
+
+@functools.cache
+def _library(name: str) -> ctypes.CDLL:
+    spec = importlib.util.find_spec(f"{__package__}._{name}")
+    if not spec or not spec.origin:
+        raise _UnusableError("were not built")
+    # With the backend up, XLA refuses an unfit library now, and not when it starts.
+    jax.default_backend()
+    return open_library(spec.origin, target_of(name))
+
+
+def _usable() -> Iterator[str]:
+    """The instruction sets that load, best first."""
+    supported = _library("portable").bvwc_instruction_sets()
+    for name in reversed(list(INSTRUCTION_SETS)[:supported]):
+        with contextlib.suppress(_UnusableError):
+            _library(name)
+            yield name
+
+
+def available() -> list[str]:
+    """The paths that this machine can take, best first."""
+    with _loading, contextlib.suppress(_UnusableError):
+        return [*_usable(), JAX]
+    return [JAX]
+
+
+@functools.cache
+def _default() -> tuple[str, str]:
+    """The path, and what to tell a user who would want another."""
+    if asked := os.environ.get(VARIABLE):
+        if asked != JAX and asked not in available():
+            raise InputError(
+                f"{VARIABLE} must be one of {', '.join(available())} here, not {asked}."
+            )
+        return asked, f"set by {VARIABLE}"
+    try:
+        return next(_usable()), ""
+    except _UnusableError as error:
+        advice = (
+            f"the native kernels {error}. For several times the speed, install a C++ "
+            "compiler and then this package again, with pip's --no-cache-dir"
+        )
+    if jax.default_backend() == "cpu":
+        logging.getLogger("bvwc_jax").warning("Running in pure JAX: %s.", advice)
+    return JAX, advice
+
+
+def path() -> str:
+    """What runs on a CPU: an instruction set, or `JAX`."""
+    with _loading:
+        return _chosen.value or _default()[0]
+
+
+def describe() -> str:
+    """The path in words, with the reason if it is not the best."""
+    name, reason = _default()
+    words = "pure JAX" if name == JAX else f"native kernels for {name}"
+    return f"{words} ({reason})" if reason else words
+
+
+@contextlib.contextmanager
+def using(name: str) -> Iterator[None]:
+    """Makes every thread take one of the `available` paths."""
+    available()
+    before = _chosen.get_global()
+    _chosen.set_global(name)
+    try:
+        yield
+    finally:
+        _chosen.set_global(before)

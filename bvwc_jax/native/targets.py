@@ -1,0 +1,29 @@
+"""What is built. setup.py runs this file, so it imports nothing of the package."""
+
+import zlib
+from pathlib import Path
+
+SOURCES = Path(__file__).parent / "kernels"
+FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-g0",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-fvisibility=hidden",
+]
+_AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+_AVX512 = [*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# Each needs all that the one before it needs. Only the first serves beyond x86-64.
+INSTRUCTION_SETS: dict[str, list[str]] = {
+    "portable": [],
+    "avx2": _AVX2,
+    "avx512": _AVX512,
+    "avx512_vnni": [*_AVX512, "-mavx512vnni"],
+}
+
+
+def sources_checksum() -> int:
+    """Tells a library of these sources from a stale one."""
+    files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cc")])
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
