@@ -83,6 +83,10 @@ def test_commands_and_experiments_take_them_from_a_file(own, bvwc, data, tmp_pat
     assert "must be registered" in bvwc("predict", model, data / "test").err
     assert bvwc("predict", model, config, data / "test").out.count(",dots,") >= 3
     forget()
+    again = f"--model={tmp_path / 'again.npz'}", f"--encoder={tmp_path / 'model.npz'}"
+    own.write_text(OWN + "get_config = lambda: bv.get_config('llc', SETTINGS)")
+    assert bvwc("train", f"--data={data}", *again, config).status == 0
+    forget()
     own.write_text(
         OWN + "from experiments.settings import Method, experiment\n"
         "def get_config(size):\n"
@@ -175,3 +179,29 @@ def test_a_descriptor_that_breaks_its_contract_is_refused(changes, message):
         bv.fit_encoder(
             IMAGES, config=bv.get_config("llc", {"descriptor.kind": "grey", **changes})
         )
+
+
+@pytest.mark.parametrize(
+    ("give", "message"),
+    [
+        (lambda indices: indices, "coder faulty must return Codes"),
+        (lambda indices: (indices, indices * jnp.nan), "A feature has NaN"),
+    ],
+)
+def test_a_coder_that_breaks_its_contract_is_refused(give, message):
+    @bv.register("faulty")
+    class Faulty(bv.LocalCoder):
+        def __call__(self, points, vocabulary, indices):
+            return give(indices)
+
+    with pytest.raises(InputError, match=message):
+        bv.fit(IMAGES, LABELS, config=small_config("llc", coding={"method": "faulty"}))
+
+
+def test_an_encoder_and_a_model_are_told_apart(model):
+    for use in (bv.evaluate, bv.explain):
+        with pytest.raises(InputError, match="needs a Model, not Encoder"):
+            use(model.encoder, IMAGES[0])
+    for encoders in ([model], model.encoder, []):
+        with pytest.raises(InputError, match="list of one or more encoders"):
+            bv.stream_features(IMAGES, encoders)

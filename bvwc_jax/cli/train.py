@@ -20,6 +20,7 @@ from bvwc_jax.models.model import Model
 from bvwc_jax.models.model_file import is_model
 from bvwc_jax.progress import plural
 from bvwc_jax.training.fit import fit
+from bvwc_jax.training.inputs import AFTER_THE_ENCODER
 
 FLAGS = flags.FlagValues()
 _DATA = common.data_flag(FLAGS)
@@ -37,7 +38,8 @@ _ENCODER = flags.DEFINE_string(
     "encoder",
     None,
     "A saved encoder or model. Its encoder and settings are kept, and "
-    "only the classifier is learned.",
+    "only the classifier is learned: of a --config file, "
+    "classifier.* and runtime.* count.",
     FLAGS,
 )
 _SEED = flags.DEFINE_integer("seed", 0, "Fixes the result.", flag_values=FLAGS)
@@ -86,7 +88,10 @@ def _config(overrides: dict[str, Any]) -> ConfigLike:
     if _ENCODER.value and not _CONFIG.present:
         return overrides
     if _ENCODER.value and is_config_file(_CONFIG.value):
-        return flatten(run_config_file(_CONFIG.value, required=False)) | overrides
+        # As in every command that opens a model, the file is there for its stages.
+        stated = flatten(run_config_file(_CONFIG.value, required=False))
+        kept = {k: x for k, x in stated.items() if k.startswith(AFTER_THE_ENCODER)}
+        return kept | overrides
     return get_config(_CONFIG.value, overrides)
 
 

@@ -56,7 +56,9 @@ def as_input(image: Any, framing: Framing) -> Any:
     """Checks what an encoder is called on, before it is traced."""
     framing.check_kind(image)
     if framing.precomputed:
-        return jax.tree.map(jnp.asarray, image, is_leaf=lambda x: x is not image)
+        return jax.tree.map(
+            jnp.asarray, image, is_leaf=lambda x: isinstance(x, list | tuple)
+        )
     if not isinstance(image, np.ndarray | Array):
         raise InputError(
             f"Call it on an array of pixels, not {type(image).__name__}. For files and "

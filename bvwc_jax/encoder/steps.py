@@ -26,6 +26,7 @@ from bvwc_jax.pooling.pooling import Pooling
 from bvwc_jax.search.approximate import Shortlists, nearest_words_approximate
 from bvwc_jax.search.exact import nearest_words
 from bvwc_jax.search.hierarchical import nearest_words_hierarchical
+from bvwc_jax.settings import require
 
 _ROW_STEP = 4096
 
@@ -118,10 +119,17 @@ def code(
         image = image._replace(
             patches=image.patches._replace(descriptors=located.points)
         )
+
+    def code_rows(rows: tuple[Array, Any]) -> Codes:
+        codes = coder(rows[0], vocabulary, rows[1])
+        require(
+            isinstance(codes, tuple) and len(codes) == 2,
+            f"The coder {coder.registered_name} must return Codes(indices, weights).",
+        )
+        return Codes(*codes)
+
     codes = map_rows(
-        lambda rows: Codes(*coder(rows[0], vocabulary, rows[1])),
-        (image.patches.descriptors, located.indices),
-        image.count,
+        code_rows, (image.patches.descriptors, located.indices), image.count
     )
     check_codes(codes)
     return codes, image
@@ -136,7 +144,11 @@ def finish(
     """Codes, pools and normalises one view of an image."""
     coder, pooling = static
     blocks = pooling(*code(image, located, vocabulary, coder), vocabulary)
-    chex.assert_size(blocks, pooling.width(*vocabulary.words.shape))
+    require(
+        blocks.size == (width := pooling.width(*vocabulary.words.shape)),
+        f"The pooling {pooling.registered_name} gives {blocks.size} values, not "
+        f"{width}. Its block_width must say how many each word gets in a cell.",
+    )
     return pooling.normalize(blocks)
 
 

@@ -10,7 +10,7 @@ from bvwc_jax.data.folders import Images
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.metrics import summarize
 from bvwc_jax.models.encoder import scan_for
-from bvwc_jax.models.model import Model, score_scanned
+from bvwc_jax.models.model import Model, check_model, score_scanned
 from bvwc_jax.progress import log, plural, some
 from bvwc_jax.training.inputs import as_dataset
 
@@ -49,6 +49,7 @@ def evaluate(
     Returns:
       The `metrics`, the `dataset` that was scored, and its `scores`.
     """
+    check_model(model)
     known, unknown = _with_model_classes(as_dataset(images, labels, split=split), model)
     scanned = scan_for(model.encoder, known.images, skip_unreadable)
     dataset, scores = known.select(scanned.rows), score_scanned(model, scanned.images)

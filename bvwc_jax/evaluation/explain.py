@@ -15,7 +15,7 @@ from bvwc_jax.encoder.encoder import describe, pool
 from bvwc_jax.encoder.evidence import evidence
 from bvwc_jax.errors import InputError, suggestion
 from bvwc_jax.models.encoder import scan_for
-from bvwc_jax.models.model import Model, score_scanned
+from bvwc_jax.models.model import Model, check_model, score_scanned
 from bvwc_jax.runtime.plan import IMAGE, Plan
 
 
@@ -65,6 +65,7 @@ def explain(
     Returns:
       Each patch's `contributions`, `words` and `boxes`, and a `heatmap()`.
     """
+    check_model(model)
     images = list_images(image)
     if len(images) != 1:
         raise InputError(f"Give one image to explain, not {len(images)}.")

@@ -123,7 +123,12 @@ def stream_features(
     Returns:
       An iterator with, for each image, a list of one feature for each encoder.
     """
-    require(len(encoders), "Give at least one encoder.")
+    require(
+        isinstance(encoders, Sequence)
+        and encoders
+        and all(isinstance(each, Encoder) for each in encoders),
+        "Give a list of one or more encoders, such as [model.encoder].",
+    )
     return plan.encode_with_each(
         list_images(images), encoders, encoders[0].record.runtime
     )

@@ -40,7 +40,7 @@ class Model:
 
     Attributes:
       encoder: The `Encoder`.
-      config: The settings, with what training adjusted or chose. Only `runtime` acts.
+      config: The settings, with what training adjusted or chose.
       classes: The class names, in the order of the scores.
       vocabulary: The encoder's arrays.
       classifier: The SVMs' weights and bias.
@@ -105,7 +105,11 @@ class Model:
     @property
     def encoder(self) -> Encoder:
         """All that comes before the classifier."""
-        return vars(self)["_encoder"]
+        encoder = vars(self)["_encoder"]
+        # Assigning to `model.config` is a short form of replacing it.
+        if isinstance(encoder, Encoder) and encoder.record.edited:
+            return dataclasses.replace(self).encoder
+        return encoder
 
     @property
     def kernel(self) -> str:
@@ -194,6 +198,15 @@ def load_model(path: PathLike) -> Model:
             f"--encoder={path} --data=... --model=..."
         )
     return model
+
+
+def check_model(model: Any) -> None:
+    """Fails for an encoder, which `load` can also give."""
+    if not isinstance(model, Model):
+        raise InputError(
+            f"This needs a Model, not {type(model).__name__}. To give an encoder a "
+            "classifier: fit(images, encoder=encoder)."
+        )
 
 
 def as_encoder(source: Encoder | Model | PathLike) -> Encoder:

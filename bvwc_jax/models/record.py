@@ -49,15 +49,20 @@ class Record:
         return ConfigDict(nested(kept)).lock()
 
     @property
+    def edited(self) -> list[str]:
+        """The keys of `config`, besides `runtime`, that a user has assigned to."""
+        stored = self.asked | self.settled
+        return [k for k, x in flatten(self.config).items() if stored.get(k, x) != x]
+
+    @property
     def runtime(self) -> Runtime:
-        """`config.runtime` as it is now: the one part that a user may change."""
-        values, stored = flatten(self.config), self.asked | self.settled
-        if edited := [key for key, x in values.items() if stored.get(key, x) != x]:
+        """`config.runtime` as it is now."""
+        if edited := self.edited:
             log.warning(
-                "A trained config is a record, so changing %s has no effect. Use "
-                "dataclasses.replace(model, config=config).",
+                "An encoder's config is a record, so changing %s has no effect.",
                 some(edited),
             )
+        values = flatten(self.config)
         for key, field in fields_of(Runtime).items():
             check_value(key, values[key], field)
         return read(Runtime, values)

@@ -223,4 +223,15 @@ def _training_features(
         encoder.framing,
     ]
     path = training.cache.path("features", content, ".f32")
-    return holding(stream, len(share), encoder.width, runtime.memory_gb, path)
+    return holding(
+        map(_finite, stream), len(share), encoder.width, runtime.memory_gb, path
+    )
+
+
+def _finite(feature: np.ndarray) -> np.ndarray:
+    require(
+        np.isfinite(feature).all(),
+        "A feature has NaN or ∞. If the coder or the pooling is your own, try it on "
+        "flat patches, equal distances and empty cells.",
+    )
+    return feature

@@ -8,7 +8,7 @@ import pytest
 import bvwc_jax
 from bvwc_jax import InputError
 from bvwc_jax.runtime import parallel
-from tests.helpers import run_python, small_config
+from tests.helpers import reconfigured, run_python, small_config
 
 
 def test_a_new_process_gives_the_same_scores(model, model_path, data):
@@ -44,11 +44,6 @@ def test_the_config_is_a_record_and_the_runtime_is_not_saved(data, tmp_path, cap
     assert model.config.runtime.threads == 1
     assert model.config.codebook.size == len(model.vocabulary.words) < 48
 
-    wanted = model.scores(data / "test")
-    assert "no effect" not in caplog.text
-    model.config.coding.theta = 1.0
-    np.testing.assert_array_equal(model.scores(data / "test"), wanted)
-    assert "changing coding.theta has no effect" in caplog.text
     model.save(tmp_path / "model.npz")
     header = np.load(tmp_path / "model.npz")["header"].item()
     assert "runtime" not in header
@@ -56,6 +51,26 @@ def test_the_config_is_a_record_and_the_runtime_is_not_saved(data, tmp_path, cap
     loaded = bvwc_jax.load(tmp_path / "model.npz")
     assert (loaded.config.runtime.threads, loaded.config.coding.theta) == (0, 10)
     assert loaded.config.codebook.size == model.config.codebook.size
+
+
+def test_assigning_to_a_models_config_acts_as_replacing_it(model_path, data, tmp_path):
+    model = bvwc_jax.load(model_path)
+    before = model.scores(data / "test")
+    wanted = reconfigured(model, {"coding.theta": 1.0}).scores(data / "test")
+    assert abs(wanted - before).max() > 0.01
+    model.config.coding.theta = 1.0
+    model.save(tmp_path / "model.npz")
+    for each in (model, bvwc_jax.load(tmp_path / "model.npz")):
+        np.testing.assert_array_equal(each.scores(data / "test"), wanted)
+
+
+def test_an_encoders_config_is_only_a_record(model_path, data, caplog):
+    encoder = bvwc_jax.load(model_path).encoder
+    wanted = encoder.encode(data / "test")
+    assert "no effect" not in caplog.text
+    encoder.config.coding.theta = 1.0
+    np.testing.assert_array_equal(encoder.encode(data / "test"), wanted)
+    assert "changing coding.theta has no effect" in caplog.text
 
 
 def test_a_loaded_models_runtime_can_be_set(model_path, data, monkeypatch):
