@@ -28,49 +28,72 @@ inline std::array<Cell, kCells> CellsOf(Index side) {
 }
 
 constexpr Index kColumn = kCells * kMaps;
-constexpr Index kRun = 8;
+constexpr Index kRun = 4;
+
+// The values of one pixel of two, from each of two cells.
+template <int kPixel>
+struct Pair {
+  static constexpr int From(int lane) {
+    return static_cast<int>(lane / kMaps * kLanes + kPixel * kMaps + lane % kMaps);
+  }
+};
 
 // Sums a patch's rows of maps. For each pixel across, gives its kColumn values.
 inline void SumDown(const std::array<Cell, kCells>& cells, const float* const* rows,
                     Index width, float* columns) {
-  constexpr Index kPiece = std::min(kLanes, kMaps);
+  const auto sum = [rows](const Cell& cell, Index at) {
+    std::array<Floats, kRun> sums{};
+    for (Index t = 0; t < cell.length; ++t) {
+      const float* row = rows[cell.start + t] + at;
+#pragma GCC unroll 4
+      for (Index v = 0; v < kRun; ++v) sums[v] += cell.shares[t] * Load(row + v * kLanes);
+    }
+    return sums;
+  };
   for (Index at = 0; at < width * kMaps; at += kRun * kLanes) {
-    for (Index i = 0; i < kCells; ++i) {
-      const Cell& cell = cells[i];
-      std::array<Floats, kRun> sums{};
-      for (Index t = 0; t < cell.length; ++t) {
-        const float* row = rows[cell.start + t] + at;
-        for (Index v = 0; v < kRun; ++v) {
-          sums[v] += cell.shares[t] * Load(row + v * kLanes);
-        }
-      }
-      float* target = columns + at * kCells + i * kMaps;
-#pragma GCC unroll 8
+    for (Index i = 0; i < kCells; i += 2) {
+      const auto upper = sum(cells[i], at);
+      const auto lower = sum(cells[i + 1], at);
+#pragma GCC unroll 4
       for (Index v = 0; v < kRun; ++v) {
-        const auto lanes = Bits<std::array<float, kLanes>>(sums[v]);
-        for (Index lane = 0; lane < kLanes; lane += kPiece) {
-          const Index place = v * kLanes + lane;
-          std::memcpy(target + place / kMaps * kColumn + place % kMaps, &lanes[lane],
-                      kPiece * sizeof(float));
+        const Index place = v * kLanes;
+        float* target = columns + at * kCells + place / kMaps * kColumn + place % kMaps + i * kMaps;
+        if constexpr (kLanes > kMaps) {
+          Store(target, Shuffle<Pair<0>>(upper[v], lower[v]));
+          Store(target + kColumn, Shuffle<Pair<1>>(upper[v], lower[v]));
+        } else {
+          Store(target, upper[v]);
+          Store(target + kMaps, lower[v]);
         }
       }
     }
   }
 }
 
+// Sums the columns of a row of patches. Several at once keep the adders busy.
 inline void SumAcross(const std::array<Cell, kCells>& cells, const float* columns,
-                      float* sums) {
-  for (Index i = 0; i < kCells; ++i) {
-    const Cell& cell = cells[i];
-    std::array<Floats, kColumn / kLanes> totals{};
-    for (Index t = 0; t < cell.length; ++t) {
-      for (Index v = 0; v < kColumn / kLanes; ++v) {
-        totals[v] +=
-            cell.shares[t] * Load(columns + (cell.start + t) * kColumn + v * kLanes);
+                      Index stride, Index patches, Matrix& sums) {
+  constexpr Index kVectors = kColumn / kLanes;
+  constexpr Index kAtOnce = std::max<Index>(1, 6 / kVectors);
+  for (Index first = 0; first < patches; first += kAtOnce) {
+    for (Index i = 0; i < kCells; ++i) {
+      const Cell& cell = cells[i];
+      std::array<const float*, kAtOnce> starts{};
+      for (Index p = 0; p < kAtOnce; ++p) {
+        starts[p] = columns + (std::min(first + p, patches - 1) * stride + cell.start) * kColumn;
       }
-    }
-    for (Index v = 0; v < kColumn / kLanes; ++v) {
-      Store(sums + i * kColumn + v * kLanes, totals[v]);
+      std::array<Floats, kAtOnce * kVectors> totals{};
+      for (Index t = 0; t < cell.length; ++t) {
+#pragma GCC unroll 8
+        for (Index v = 0; v < kAtOnce * kVectors; ++v) {
+          totals[v] += cell.shares[t] *
+                       Load(starts[v / kVectors] + t * kColumn + v % kVectors * kLanes);
+        }
+      }
+#pragma GCC unroll 8
+      for (Index v = 0; v < kAtOnce * kVectors; ++v) {
+        Store(sums[first + v / kVectors] + i * kColumn + v % kVectors * kLanes, totals[v]);
+      }
     }
   }
 }
@@ -142,9 +165,7 @@ void DescribeGrid(Call& call) {
       const Index across =
           std::min((image.width - side) / stride + 1, descriptors.rows - count);
       SumDown(cells, band.Rows(top, side), image.width, columns.data());
-      for (Index i = 0; i < across; ++i) {
-        SumAcross(cells, &columns[(first + i * stride) * kColumn], sums[i]);
-      }
+      SumAcross(cells, &columns[first * kColumn], stride, across, sums);
       for (Index i = 0; i < across; ++i, ++count) {
         Kind::Finish(sums[i], threshold, descriptors[count]);
         positions[count][0] = static_cast<float>(2 * top + side + 1) / 2;

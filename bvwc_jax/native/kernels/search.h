@@ -5,6 +5,7 @@
 // be among the k nearest. Only the other words are measured in float32.
 #pragma once
 
+#include "ranking.h"
 #include "word_table.h"
 
 namespace bvwc {
@@ -34,7 +35,7 @@ class Searcher {
 
   // Searches one list of words for up to kTile points.
   void Run(const int32_t* rows, Index count, Index list) {
-    std::fill(best_.begin(), best_.end(), kNone);
+    std::fill(best_.begin(), best_.end(), NoKey());
     members_ = task_.members[list];
     for (Index i = 0; i < count; ++i) queries_[i] = {task_.points[rows[i]], &best_[i * k_]};
     const Index filtered = task_.table ? Prepare(count) : 0;
@@ -51,7 +52,7 @@ class Searcher {
     }
     for (Index i = 0; i < count; ++i) {
       for (Index j = 0; j < k_; ++j) {
-        task_.indices[rows[i]][j] = static_cast<int32_t>(best_[i * k_ + j] & 0x7fffffff);
+        task_.indices[rows[i]][j] = WordOf(best_[i * k_ + j]);
         task_.distances[rows[i]][j] = DistanceOf(best_[i * k_ + j]);
       }
     }
@@ -60,23 +61,16 @@ class Searcher {
  private:
   // This many words are filtered at once, while they are in the cache.
   static constexpr Index kChunk = 2048;
-  // A key is a squared distance's bits, then a word. So NaN comes last, and ties go to
-  // the first word.
-  static constexpr uint64_t kNone = ~uint64_t{0};
   // An estimate is at most 3 units short and 1 long, before this is added.
   static constexpr float kOffset = 4;
   static constexpr uint16_t kPadding = 0xffff;
 
   struct Query {
     const float* point = nullptr;
-    uint64_t* best = nullptr;
+    Key* best = nullptr;
     float unit = 0;   // An estimate counts squared distances in the square of this.
     float slack = 0;  // How far rounding can have changed a distance, in units.
   };
-
-  static float DistanceOf(uint64_t key) {
-    return Bits<float>(static_cast<uint32_t>(key >> 32));
-  }
 
   // Rounds the queries. Gives how many it could, and puts those first.
   Index Prepare(Index count) {
@@ -228,28 +222,27 @@ class Searcher {
     return count;
   }
 
-  // Measures the candidates in float32, and keeps the best in order.
+  // Measures the candidates in float32, and keeps the best.
   void Measure(const Query& query, Index first, Index count) {
     const Array<const float> words = task_.words;
-    const Index k = k_;
-    uint64_t* best = query.best;
-    for (Index i = 0; i < count; ++i) {
-      const Index word =
-          std::clamp<Index>(members_[first + candidates_[i]], 0, words.rows - 1);
-      const float distance = SquaredDistance(query.point, words[word], words.width);
-      uint64_t key = uint64_t{Bits<uint32_t>(distance) & 0x7fffffff} << 32 | word;
-      if (k > 8 && key > best[k - 1]) continue;
-      for (Index j = 0; j < k; ++j) {
-        const uint64_t held = best[j];
-        best[j] = Min(held, key);
-        key = Max(held, key);
+    for (Index at = 0; at < count; at += 4) {
+      std::array<Index, 4> chosen{};
+      std::array<const float*, 4> rows{};
+      for (Index i = 0; i < 4; ++i) {
+        const Index slot = first + candidates_[std::min(at + i, count - 1)];
+        chosen[i] = std::min<Index>(static_cast<uint32_t>(members_[slot]), words.rows - 1);
+        rows[i] = words[chosen[i]];
       }
+      const auto distances = SquaredDistances(query.point, rows, words.width);
+      for (Index i = 0; i < 4; ++i) keys_[at + i] = KeyOf(distances[i], chosen[i]);
     }
+    KeepBest(keys_.data(), count, query.best, k_);
   }
 
   const SearchTask& task_;
   Index k_;
-  std::vector<uint64_t> best_;
+  std::vector<Key> best_;
+  std::array<Key, kChunk> keys_;
   const int32_t* members_ = nullptr;
   std::array<Query, kTile> queries_;
   std::array<Rounded, kTile + kRows> rounded_{};

@@ -170,23 +170,48 @@ inline float Dot(const float* a, const float* b, Index length) {
   return Sum(total);
 }
 
+// The sum of each of four vectors.
+inline std::array<float, 4> Sums4(const std::array<Floats, 4>& values) {
+  const auto halved = [](Floats a, Floats b) {
+    return Shuffle<Zip<0>>(a, b) + Shuffle<Zip<1>>(a, b);
+  };
+  Floats all = halved(halved(values[0], values[2]), halved(values[1], values[3]));
+  if constexpr (kLanes > 8) all += Shuffle<Swap<8 % kLanes>>(all, all);
+  if constexpr (kLanes > 4) all += Shuffle<Swap<4 % kLanes>>(all, all);
+  return {all[0], all[1], all[2], all[3]};
+}
+
+// From one point to four others. Each is summed in the same order.
+inline std::array<float, 4> SquaredDistances(const float* point,
+                                             const std::array<const float*, 4>& others,
+                                             Index length) {
+  std::array<Floats, 4> squares{};
+  Index at = 0;
+  for (; at + kLanes <= length; at += kLanes) {
+#pragma GCC unroll 4
+    for (Index i = 0; i < 4; ++i) {
+      const Floats apart = Load(point + at) - Load(others[i] + at);
+      squares[i] += apart * apart;
+    }
+  }
+  auto totals = Sums4(squares);
+  for (; at < length; ++at) {
+    for (Index i = 0; i < 4; ++i) {
+      totals[i] += (point[at] - others[i][at]) * (point[at] - others[i][at]);
+    }
+  }
+  return totals;
+}
+
 inline float SquaredDistance(const float* a, const float* b, Index length) {
-  Floats even{};
-  Floats odd{};
-  Index i = 0;
-  for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
-    const Floats first = Load(a + i) - Load(b + i);
-    const Floats second = Load(a + i + kLanes) - Load(b + i + kLanes);
-    even += first * first;
-    odd += second * second;
+  Floats squares{};
+  Index at = 0;
+  for (; at + kLanes <= length; at += kLanes) {
+    const Floats apart = Load(a + at) - Load(b + at);
+    squares += apart * apart;
   }
-  if (i + kLanes <= length) {
-    const Floats last = Load(a + i) - Load(b + i);
-    even += last * last;
-    i += kLanes;
-  }
-  float total = Sum(even + odd);
-  for (; i < length; ++i) total += (a[i] - b[i]) * (a[i] - b[i]);
+  float total = Sum(squares);
+  for (; at < length; ++at) total += (a[at] - b[at]) * (a[at] - b[at]);
   return total;
 }
 

@@ -128,7 +128,7 @@ struct WordTable {
     panels.resize(norms.size() * groups * kSumBytes);
     for (Index list = 0; list < members.rows; ++list) {
       for (Index i = 0; i < list_length; ++i) {
-        const Index word = std::clamp<Index>(members[list][i], 0, words.rows - 1);
+        const Index word = std::min<Index>(static_cast<uint32_t>(members[list][i]), words.rows - 1);
         const Index slot = list * padded_length() + i;
         norms[slot] = squares[word];
         Place(&values[word * length], slot);
