@@ -18,8 +18,7 @@ from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.data.folders import list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import write_text
-from bvwc_jax.models.encoder import scan_for
-from bvwc_jax.models.model import Model, calibrated, load_model, score_scanned
+from bvwc_jax.models.model import Model, calibrated, load_model, score_images
 from bvwc_jax.progress import log, plural
 
 FLAGS = flags.FlagValues()
@@ -66,8 +65,7 @@ def predictions(
     skip_unreadable: bool = False,
 ) -> str:
     """The CSV text."""
-    scanned = scan_for(model.encoder, images, skip_unreadable)
-    scores = score_scanned(model, scanned.images)
+    scanned, scores = score_images(model, images, skip_unreadable)
     if scanned.skipped:
         log.info(
             "Labelled %s; skipped %d",

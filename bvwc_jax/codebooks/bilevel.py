@@ -162,12 +162,10 @@ class BilevelSpectral(BilevelKMeans):
 
         rule = np.concatenate(training.map(rule_of, range(len(samples))))
         joined = aligned_zeros(len(rule), samples[0].shape[1])
+        np.concatenate(samples, out=joined)
+        inputs = training.key(4), second["projection"], joined, rule, second["words"]
         result = projection.learn_projection(
-            training.key(4),
-            second["projection"],
-            jax.device_put(np.concatenate(samples, out=joined)),
-            rule,
-            second["words"],
+            *jax.device_put(inputs, _serial_device()),
             steps=min(route.steps, _TRIPLETS_PER_DESCRIPTOR * len(rule)),
             margin=route.margin,
             aggressiveness=route.aggressiveness,
@@ -183,3 +181,11 @@ class BilevelSpectral(BilevelKMeans):
             f"projection_{k}": x for k, x in result._asdict().items() if not x.ndim
         }
         return {"projection": result.projection, **scalars}
+
+
+def _serial_device() -> Any:
+    """The CPU, if JAX may use it: an accelerator pays a launch for every tiny step."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None

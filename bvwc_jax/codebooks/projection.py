@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.search.exact import nearest_words
 
@@ -121,6 +122,27 @@ def passive_aggressive_step(
     return updated, loss
 
 
+def scan_triplets(
+    projection: Array,
+    descriptors: Array,
+    words: Array,
+    triplets: Array,
+    margin: Scalar,
+    aggressiveness: Scalar,
+) -> tuple[Array, Array]:
+    """A step for each [x, b⁺, b⁻] row of indices. Gives the last P, and the losses."""
+
+    def step(projection: Array, triplet: tuple[Array, ...]) -> tuple[Array, Array]:
+        return passive_aggressive_step(
+            projection, *triplet, margin=margin, aggressiveness=aggressiveness
+        )
+
+    rows, positive, negative = triplets.T
+    return lax.scan(
+        step, projection, (descriptors[rows], words[positive], words[negative])
+    )
+
+
 @functools.partial(jax.jit, static_argnames=("steps", "hard_negatives", "average"))
 def learn_projection(
     key: Array,
@@ -160,15 +182,15 @@ def learn_projection(
     chex.assert_scalar_in(k, 1, len(words) - 1)
     projection, descriptors, words = map(as_float, (projection, descriptors, words))
 
-    def draw(key: Array, projection: Array) -> tuple[Array, Array, Array]:
+    def draw(key: Array, projection: Array) -> Array:
         row_key, positive_key, negative_key = jax.random.split(key, 3)
         rows = jax.random.randint(row_key, (_BLOCK,), 0, len(descriptors))
-        batch, wanted = descriptors[rows], rule[rows]
-        each = jnp.arange(_BLOCK)
+        wanted, each = rule[rows], jnp.arange(_BLOCK)
         positive = wanted[each, jax.random.randint(positive_key, (_BLOCK,), 0, k)]
         if hard_negatives:
             pool = min(max(hard_negatives, k + 1), len(words))
-            near = nearest_words(matmul(batch, projection), words, pool).indices
+            projected = matmul(descriptors[rows], projection)
+            near = nearest_words(projected, words, pool).indices
             allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
             lots = jnp.where(allowed, jax.random.uniform(negative_key, near.shape), -1)
             negative = near[each, lots.argmax(1)]
@@ -177,17 +199,18 @@ def learn_projection(
             negative = jax.random.randint(negative_key, (_BLOCK,), 0, len(words) - k)
             for taken in jnp.sort(wanted, 1).T:
                 negative += negative >= taken
-        return batch, words[positive], words[negative]
-
-    def step(projection: Array, triplet: tuple[Array, ...]) -> tuple[Array, Array]:
-        return passive_aggressive_step(
-            projection, *triplet, margin=margin, aggressiveness=aggressiveness
-        )
+        return jnp.stack([rows, positive, negative], 1)
 
     def block(
         state: tuple[Array, Array], key: Array
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        current, losses = lax.scan(step, state[0], draw(key, state[0]))
+        triplets, rates = draw(key, state[0]), map(as_float, (margin, aggressiveness))
+        current, losses = native.call(
+            "passive_aggressive",
+            scan_triplets,
+            [state[0], descriptors, words, triplets, *rates],
+            (native.floats(*projection.shape), native.floats(_BLOCK)),
+        )
         return (current, state[1] + current), (losses.mean(), jnp.mean(losses > 0))
 
     blocks = -(-steps // _BLOCK)

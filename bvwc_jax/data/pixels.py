@@ -159,11 +159,15 @@ def assemble(
         black = min(0, *extremes)
         white = black + _white(max(extremes) - black, is_float and black > -1e-6)
     grey, *chroma = (
-        _resize(np.concatenate(parts), shape, (height, shape[1]))
+        _resize(
+            np.concatenate(parts) if parts[1:] else parts[0], shape, (height, shape[1])
+        )
         for parts in zip(*narrowed, strict=True)
     )
     cover = _resize(np.concatenate(alphas), shape, (height, shape[1])) if alphas else 1
-    pixels = (grey - black * cover) / np.float32(white - black) + (1 - cover)
+    pixels = (grey - black * cover if black else grey) / np.float32(white - black)
+    if alphas:
+        pixels += 1 - cover
     np.clip(pixels, 0, 1, out=pixels)
     if not any(plane.any() for plane in chroma):
         return Picture(pixels)

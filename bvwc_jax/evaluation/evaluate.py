@@ -9,8 +9,7 @@ from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import Images
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.metrics import summarize
-from bvwc_jax.models.encoder import scan_for
-from bvwc_jax.models.model import Model, check_model, score_scanned
+from bvwc_jax.models.model import Model, check_model, score_images
 from bvwc_jax.progress import log, plural, some
 from bvwc_jax.training.inputs import as_dataset
 
@@ -51,8 +50,8 @@ def evaluate(
     """
     check_model(model)
     known, unknown = _with_model_classes(as_dataset(images, labels, split=split), model)
-    scanned = scan_for(model.encoder, known.images, skip_unreadable)
-    dataset, scores = known.select(scanned.rows), score_scanned(model, scanned.images)
+    scanned, scores = score_images(model, known.images, skip_unreadable, hashed=True)
+    dataset = known.select(scanned.rows)
     multilabel = model.multilabel or dataset.multilabel
     new = np.array([digest not in model.training_hashes for digest in scanned.hashes])
     without = None

@@ -1,9 +1,10 @@
 """A trained model."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +23,11 @@ from bvwc_jax.files import PathLike
 from bvwc_jax.models import model_file
 from bvwc_jax.models.encoder import Encoder, from_config, scan_for, with_record
 from bvwc_jax.models.model_file import Head
+from bvwc_jax.numerics import aligned_zeros
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.plan import encode_images
+from bvwc_jax.runtime.scan import Inspection, Scan
 
 _SCORING_BATCH = 32
 
@@ -132,7 +137,7 @@ class Model:
 
     def scores(self, images: Images) -> np.ndarray:
         """Returns the [n, classes] SVM scores, which are not probabilities."""
-        return score_scanned(self, scan_for(self.encoder, list_images(images)).images)
+        return score_images(self, list_images(images))[1]
 
     def predict(self, images: Images) -> list[Any]:
         """Returns each image's best class; if multi-label, all that score above 0."""
@@ -218,21 +223,54 @@ def as_encoder(source: Encoder | Model | PathLike) -> Encoder:
     return source.encoder if isinstance(source, Model) else source
 
 
-def score_scanned(model: Model, images: Sequence[ImageSource]) -> np.ndarray:
-    """Scores images that are known to be readable, holding few features at a time."""
-    encoder, classifier = model.encoder, jax.device_put(model.classifier)
-    batch = np.zeros((_SCORING_BATCH, encoder.width), np.float32)
+def score_images(
+    model: Model,
+    images: Sequence[ImageSource],
+    skip_unreadable: bool = False,
+    hashed: bool = False,
+) -> tuple[Scan, np.ndarray]:
+    """Checks images, and scores the readable ones. `hashed` asks for their hashes."""
+    encoder = model.encoder
+    channel = encoder.structure[0][1]
+    if len(encoder.structure) * len(channel.moves) > 1 or not channel.coder.nearest:
+        # Before slow work, a fault must be known at once.
+        scanned = scan_for(encoder, images, skip_unreadable)
+        return scanned, score_scanned(model, scanned.images)
+    inspection = Inspection(images, encoder.framing, hashed)
     scores = np.empty((len(images), len(model.classes)), np.float32)
-    for row, feature in enumerate(
-        encode_images(images, encoder, encoder.record.runtime)
-    ):
+    with contextlib.closing(_each_score(model, inspection)) as stream:
+        for row, own in enumerate(stream):
+            scores[row] = own
+            if inspection.results[row].fault and not skip_unreadable:
+                break
+    scanned = inspection.finish(encoder.record.runtime.threads, skip_unreadable)
+    return scanned, scores[scanned.rows]
+
+
+def score_scanned(model: Model, images: Sequence[ImageSource]) -> np.ndarray:
+    """Scores images that are known to be readable."""
+    return collect(_each_score(model, images), len(images), len(model.classes))
+
+
+def _score(feature: Array, classifier: Classifier, kernel: str) -> Array:
+    return classify(classifier, feature[None], kernel)[0]
+
+
+def _each_score(
+    model: Model, images: Sequence[ImageSource]
+) -> Generator[np.ndarray, None, None]:
+    encoder, classifier = model.encoder, jax.device_put(model.classifier)
+    runtime = encoder.record.runtime
+    if not parallel.on_cpu():  # There the features need never leave the device.
+        last = _score, classifier, model.kernel
+        yield from encode_images(images, encoder, runtime, last)
+        return
+    batch = aligned_zeros(_SCORING_BATCH, encoder.width)
+    for row, feature in enumerate(encode_images(images, encoder, runtime)):
         filled = row % _SCORING_BATCH + 1
         batch[filled - 1] = feature
         if filled == _SCORING_BATCH or row + 1 == len(images):
-            scores[row + 1 - filled : row + 1] = classifier.scores(batch, model.kernel)[
-                :filled
-            ]
-    return scores
+            yield from classifier.scores(batch, model.kernel)[:filled]
 
 
 def calibrated(model: Model, scores: np.ndarray) -> np.ndarray:

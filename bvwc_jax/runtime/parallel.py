@@ -119,12 +119,34 @@ def map_items(
     devices, shared = jax.local_device_count(), replicate(shared)
 
     def run(start: int) -> list[Any]:
-        group = [items[i] for i in range(start, min(start + devices, len(items)))]
-        result = function(distribute(stack(group, devices)), shared)
-        return unstack(result, len(group))
+        batch, length = _placed(items, start)
+        return unstack(function(batch, shared), length)
 
     for results in thread_map(run, range(0, len(items), devices), threads):
         yield from results
+
+
+def _placed(items: Sequence[Any], start: int) -> tuple[Any, int]:
+    devices = jax.local_device_count()
+    group = [items[i] for i in range(start, min(start + devices, len(items)))]
+    return distribute(stack(group, devices)), len(group)
+
+
+def mapper(
+    function: Callable[[Any, Any], Any], items: Sequence[Any], threads: int = 0
+) -> Callable[[Any], list[Any]]:
+    """`map_items` as a function of what is shared. The items stay on the devices."""
+    starts = range(0, len(items), jax.local_device_count())
+    batches = [_placed(items, start) for start in starts]
+
+    def apply(shared: Any) -> list[Any]:
+        shared = replicate(shared)
+        parts = thread_map(
+            lambda x: unstack(function(x[0], shared), x[1]), batches, threads
+        )
+        return [result for part in parts for result in part]
+
+    return apply
 
 
 def unstack(batch: Any, length: int) -> list[Any]:

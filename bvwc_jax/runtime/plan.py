@@ -21,6 +21,8 @@ from bvwc_jax.runtime.batching import few_shapes, map_images, one_shape
 from bvwc_jax.runtime.cache import fingerprint
 
 IMAGE = 0
+# A step's function, arrays and static settings.
+Step = tuple[Any, Any, Any]
 
 
 class Plan(Runner):
@@ -88,9 +90,12 @@ def describe_images(
 
 
 def encode_with_each(
-    images: Sequence[ImageSource], encoders: Sequence[PureEncoder], runtime: Runtime
+    images: Sequence[ImageSource],
+    encoders: Sequence[PureEncoder],
+    runtime: Runtime,
+    last: Step | None = None,
 ) -> Iterator[list[np.ndarray]]:
-    """Yields each image's feature under every encoder."""
+    """Yields each image's feature under every encoder, or what `last` makes of it."""
     streams = {}
     for framing in dict.fromkeys(each.framing for each in encoders):
         plan = Plan(_descriptors(*encoders))
@@ -99,6 +104,8 @@ def encode_with_each(
             for index, each in enumerate(encoders)
             if each.framing == framing
         }
+        if last:
+            wanted = {i: plan(last[0], [x], *last[1:]) for i, x in wanted.items()}
         streams[framing] = plan.run(wanted, images, framing, runtime)
     for parts in progress(zip(*streams.values(), strict=True), "Encoding", len(images)):
         features = {index: x for part in parts for index, x in part.items()}
@@ -106,7 +113,10 @@ def encode_with_each(
 
 
 def encode_images(
-    images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
+    images: Sequence[ImageSource],
+    encoder: PureEncoder,
+    runtime: Runtime,
+    last: Step | None = None,
 ) -> Iterator[np.ndarray]:
-    """Yields each image's feature."""
-    return (each[0] for each in encode_with_each(images, [encoder], runtime))
+    """Yields each image's feature, or what `last` makes of it."""
+    return (each[0] for each in encode_with_each(images, [encoder], runtime, last))

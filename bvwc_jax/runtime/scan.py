@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from bvwc_jax.data.images import ImageSource, name_of
@@ -16,8 +17,7 @@ from bvwc_jax.progress import log, plural, progress, some
 from bvwc_jax.runtime import parallel
 
 # Enough for a few hundred large photos to be decoded only once.
-_KEPT_IMAGES = 512
-_KEPT_PIXELS = _KEPT_IMAGES * 300 * 300
+_KEPT_BYTES = 1 << 27
 _FLAT = 0.02
 # A grey picture saved as a colour JPEG strays less than this from grey.
 _COLORLESS = 0.02
@@ -28,7 +28,7 @@ class Scan(NamedTuple):
 
     Attributes:
       rows: Indices of the readable images.
-      images: Those images, the first few hundred already decoded.
+      images: Those images, the first of them perhaps already decoded.
       hashes: Of their pixels as the model sees them, so a renamed copy matches.
       identities: Equal for copies of one image. Blank images are not copies.
       skipped: "name: cause" for each of the others.
@@ -43,6 +43,43 @@ class Scan(NamedTuple):
     colorful: int
 
 
+class Inspection(Sequence[Any]):
+    """Images that are checked as they are read. A blank stands in for a faulty one."""
+
+    def __init__(
+        self, images: Sequence[ImageSource], framing: Framing, hashed: bool = True
+    ) -> None:
+        if not len(images):
+            raise InputError("There are no images.")
+        self._images, self._framing, self._hashed = images, framing, hashed
+        self.results: dict[int, _Inspected] = {}
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, row: Any) -> Any:
+        source, width = self._images[row], self._framing.precomputed
+        try:
+            image = read_input(source, self._framing)
+        except InputError as error:
+            self.results[row] = _Inspected(fault=str(error))
+            if width:
+                return LocalFeatures(np.empty((0, width)), np.empty((0, 2)), (1, 1))
+            return Picture(np.zeros((1, 1), np.float32))
+        inspect: Any = _of_features if width else _of_picture
+        self.results[row] = inspect(image, self._hashed)
+        return image
+
+    def finish(self, threads: int, skip_unreadable: bool) -> Scan:
+        """Reads the images that have not been read, and reports as `scan` does."""
+        rest = [row for row in range(len(self)) if row not in self.results]
+        read = parallel.thread_map(self.__getitem__, rest, threads)
+        for _ in progress(read, "Checking images", len(rest)):
+            pass
+        results = [self.results[row] for row in range(len(self))]
+        return _report(self._images, self._images, results, skip_unreadable)
+
+
 def scan(
     images: Sequence[ImageSource],
     framing: Framing,
@@ -50,27 +87,34 @@ def scan(
     *,
     skip_unreadable: bool = False,
     across_hosts: bool = False,
+    spare_bytes: float = 0,
 ) -> Scan:
-    """Raises one `InputError` that names every unreadable image, or skips them."""
-    if not len(images):
-        raise InputError("There are no images.")
+    """Raises one `InputError` that names every unreadable image, or skips them.
+
+    As many decoded images are kept as fit into `spare_bytes`, or a few hundred.
+    """
+    inspection, loaded = Inspection(images, framing), list(images)
     share = parallel.host_share(len(images)) if across_hosts else range(len(images))
-    loaded = list(images)
-    kept = min(_KEPT_IMAGES, _KEPT_PIXELS // framing.max_side**2)
-
-    def inspect(row: int) -> _Inspected:
-        try:
-            image = read_input(images[row], framing)
-        except InputError as error:
-            return _Inspected(fault=str(error))
-        if row - share.start < kept:
+    room = max(spare_bytes, _KEPT_BYTES)
+    read = parallel.thread_map(inspection.__getitem__, share, threads)
+    for row, image in zip(
+        share, progress(read, "Checking images", len(share)), strict=True
+    ):
+        room -= sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(image))
+        if room >= 0 and not inspection.results[row].fault:
             loaded[row] = image
-        return _of_features(image) if framing.precomputed else _of_picture(image)
-
-    inspected = parallel.thread_map(inspect, share, threads)
-    results = list(progress(inspected, "Checking images", len(share)))
+    results = [inspection.results[row] for row in share]
     if across_hosts:
         results = [_Inspected(*each) for each in parallel.gather_lists(results)]
+    return _report(images, loaded, results, skip_unreadable)
+
+
+def _report(
+    images: Sequence[ImageSource],
+    loaded: Sequence[ImageSource],
+    results: list["_Inspected"],
+    skip_unreadable: bool,
+) -> Scan:
     named = [(name_of(images[row], row), each) for row, each in enumerate(results)]
     skipped = [f"{name}: {each.fault}" for name, each in named if each.fault]
     _report_unreadable(skipped, len(images), skip_unreadable)
@@ -106,17 +150,22 @@ def _digest(first: np.ndarray, *others: np.ndarray) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 
-def _of_features(image: LocalFeatures) -> _Inspected:
+def _of_features(image: LocalFeatures, hashed: bool) -> _Inspected:
     return _Inspected(_digest(image.descriptors, image.positions, image.size))
 
 
-def _of_picture(picture: Picture) -> _Inspected:
-    planes, colorful = [(picture.pixels * 65535 + 0.5).astype(np.uint16)], False
-    if picture.chroma is not None:
-        planes.append(np.rint(picture.chroma * 32767).astype(np.int16))
-        colorful = bool(np.abs(picture.chroma).max() > _COLORLESS)
-    contrast = 1.0 if colorful else float(np.ptp(planes[0])) / 65535
-    return _Inspected(_digest(*planes), contrast, colorful, picture.more_pages)
+def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
+    def levels(pixels: np.ndarray) -> np.ndarray:
+        return (pixels * 65535 + 0.5).astype(np.uint16)
+
+    pixels, chroma, more_pages = picture
+    colorful = chroma is not None and bool(np.abs(chroma).max() > _COLORLESS)
+    extremes = levels(np.array([pixels.min(), pixels.max()]))
+    contrast = 1.0 if colorful else float(np.ptp(extremes)) / 65535
+    if not hashed:
+        return _Inspected("", contrast, colorful, more_pages)
+    tints = [] if chroma is None else [np.rint(chroma * 32767).astype(np.int16)]
+    return _Inspected(_digest(levels(pixels), *tints), contrast, colorful, more_pages)
 
 
 def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:

@@ -33,10 +33,9 @@ def cluster(
     seeds = points[:: max(1, len(points) // (_SEEDING_POINTS_PER_WORD * num_words))]
     state = kmeans.init(key, seeds, num_words, np.ones(len(seeds), bool))
     shapes = jax.eval_shape(_assign, *parallel.padded(points[:0], length), state.words)
+    assign = parallel.mapper(parallel.batched(_assign), blocks, threads)
     for _ in progress(range(iterations), "k-means"):
-        parts = list(
-            parallel.map_items(parallel.batched(_assign), blocks, state.words, threads)
-        )
+        parts = assign(state.words)
         stacked = jax.tree.map(
             lambda like, *arrays: parallel.gather_rows(
                 np.array(arrays, like.dtype).reshape(-1, *like.shape)

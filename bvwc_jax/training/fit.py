@@ -193,12 +193,15 @@ def _training_set(
     cache: Cache,
     skip_unreadable: bool,
 ) -> TrainingSet:
+    # What the features leave of the budget saves decoding each image twice more.
+    spare = 1e9 * recipe.runtime.memory_gb - 4 * len(listed) * recipe.width
     scanned = scan(
         listed.images,
         framing,
         recipe.runtime.threads,
         skip_unreadable=skip_unreadable,
         across_hosts=True,
+        spare_bytes=min(spare, 1e9 * recipe.runtime.memory_gb / 2),
     )
     readable = listed.select(scanned.rows)
     inputs.warn_of_conflicts(readable, scanned.hashes)

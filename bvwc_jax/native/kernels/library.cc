@@ -5,13 +5,14 @@
 #include "coding.h"
 #include "grid.h"
 #include "pooling.h"
+#include "projection.h"
 #include "search.h"
 #include "transforms.h"
 
 namespace bvwc {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 12> kKernels{{
+constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 13> kKernels{{
     {"hog", DescribeGrid<Hog>},
     {"curvature", DescribeGrid<Curvature>},
     {"color", DescribeGrid<Color>},
@@ -24,6 +25,7 @@ constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 12> kKernels{
     {"pool_max", PoolMax},
     {"pool_sum", PoolSum},
     {"moments", Moments},
+    {"passive_aggressive", PassiveAggressive},
 }};
 
 ffi::Error Run(ffi::ThreadPool pool, std::string_view kernel, ffi::RemainingArgs inputs,
