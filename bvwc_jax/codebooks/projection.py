@@ -183,22 +183,24 @@ def learn_projection(
     projection, descriptors, words = map(as_float, (projection, descriptors, words))
 
     def draw(key: Array, projection: Array) -> Array:
-        row_key, positive_key, negative_key = jax.random.split(key, 3)
-        rows = jax.random.randint(row_key, (_BLOCK,), 0, len(descriptors))
+        # One draw for everything, because each is slow to compile.
+        pool = min(max(hard_negatives, k + 1), len(words)) if hard_negatives else 1
+        lots = (jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32) >> 1).astype(
+            jnp.int32
+        )
+        rows = lots[0] % len(descriptors)
         wanted, each = rule[rows], jnp.arange(_BLOCK)
-        positive = wanted[each, jax.random.randint(positive_key, (_BLOCK,), 0, k)]
+        positive = wanted[each, lots[1] % k]
         if hard_negatives:
-            pool = min(max(hard_negatives, k + 1), len(words))
             projected = matmul(descriptors[rows], projection)
             near = nearest_words(projected, words, pool).indices
             allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
-            lots = jnp.where(allowed, jax.random.uniform(negative_key, near.shape), -1)
-            negative = near[each, lots.argmax(1)]
+            negative = near[each, jnp.where(allowed, lots[2:].T, -1).argmax(1)]
         else:
-            # Uniform over the other words: count past each of the rule's in turn.
-            negative = jax.random.randint(negative_key, (_BLOCK,), 0, len(words) - k)
-            for taken in jnp.sort(wanted, 1).T:
-                negative += negative >= taken
+            # Uniform over the other words: count past the rule's that come before it.
+            place = lots[2] % (len(words) - k)
+            others_before = wanted - jnp.sum(wanted[:, None] < wanted[:, :, None], -1)
+            negative = place + jnp.sum(others_before <= place[:, None], 1)
         return jnp.stack([rows, positive, negative], 1)
 
     def block(
