@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
 from bvwc_jax.search.exact import nearest_words
 
@@ -80,9 +81,12 @@ def assign(words: Array, points: Array, mask: Array) -> Statistics:
     owner = jnp.where(mask, nearest.indices[:, 0], len(words))
     distances = jnp.where(mask, nearest.distances[:, 0], 0)
     farthest, rows = lax.top_k(distances, min(_RESEEDS_PER_STEP, len(points)))
+    summed = functools.partial(jax.ops.segment_sum, num_segments=len(words))
     return Statistics(
-        sums=jax.ops.segment_sum(points, owner, len(words)),
-        counts=jax.ops.segment_sum(as_float(mask), owner, len(words)),
+        sums=native.call(
+            "sum_by_owner", summed, [points, owner], native.floats(*words.shape)
+        ),
+        counts=summed(as_float(mask), owner),
         error=distances.sum(),
         outliers=points[rows],
         outlier_distances=farthest,

@@ -155,7 +155,7 @@ def _leading_rows(
         str(kind.native_kernel),
         reference,
         [
-            as_float(jnp.atleast_3d(image)),
+            as_float(image).reshape(shape[0], math.prod(shape[1:])),
             size.astype(jnp.int32),
             np.array(patch_sizes),
             stride,

@@ -127,7 +127,7 @@ class Band {
 
 template <class Kind>
 void DescribeGrid(Call& call) {
-  const auto pixels = call.In({kAny, kAny, Kind::kPlanes});
+  const auto pixels = call.In({kAny, kAny});
   const int32_t* size = call.In<int32_t>({2}).data;
   const auto sides = call.In<int32_t>({kAny});
   const Index stride = call.Scalar<int32_t>();

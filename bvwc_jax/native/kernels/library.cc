@@ -12,7 +12,7 @@
 namespace bvwc {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 13> kKernels{{
+constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 14> kKernels{{
     {"hog", DescribeGrid<Hog>},
     {"curvature", DescribeGrid<Curvature>},
     {"color", DescribeGrid<Color>},
@@ -25,6 +25,7 @@ constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 13> kKernels{
     {"pool_max", PoolMax},
     {"pool_sum", PoolSum},
     {"moments", Moments},
+    {"sum_by_owner", SumByOwner},
     {"passive_aggressive", PassiveAggressive},
 }};
 

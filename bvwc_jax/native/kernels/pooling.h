@@ -1,4 +1,4 @@
-// Maxima, sums and moments of sparse codes: pooling/*.py.
+// Maxima, sums and moments of sparse codes, for pooling/*.py and k-means.
 #pragma once
 
 #include "call.h"
@@ -117,6 +117,24 @@ inline void Moments(Call& call) {
       if (!Within(word, words.rows)) continue;
       add(points[row], words[word], codes.weights[row][j], points.width, totals[word]);
     }
+  }
+}
+
+// The sum of the points that each word owns.
+inline void SumByOwner(Call& call) {
+  const auto points = call.In({kAny, kAny});
+  const int32_t* owners = call.In<int32_t>({points.rows}).data;
+  const auto sums = call.Out({kAny, points.width});
+  sums.ZeroFrom(0);
+  for (Index row = 0; row < points.rows; ++row) {
+    if (!Within(owners[row], sums.rows)) continue;
+    float* total = sums[owners[row]];
+    const float* point = points[row];
+    Index at = 0;
+    for (; at + kLanes <= points.width; at += kLanes) {
+      Store(total + at, Load(total + at) + Load(point + at));
+    }
+    for (; at < points.width; ++at) total[at] += point[at];
   }
 }
 

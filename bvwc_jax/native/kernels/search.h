@@ -185,14 +185,30 @@ class Searcher {
         minima[v] = Min(minima[v], Min(Load<Shorts>(own), Load<Shorts>(own + kGroups)));
       }
     }
-    const auto values = Bits<std::array<uint16_t, kGroups>>(minima);
+    return KthSmallest(minima);
+  }
+
+  // Ranks every value against all, two at a time, which needs no branch and no sort.
+  template <size_t kVectors>
+  float KthSmallest(const std::array<Shorts, kVectors>& values) const {
+    const auto pairs = Bits<std::array<uint32_t, kVectors * kLanes>>(values);
+    const auto swapped = [](Shorts own) {
+      return Bits<Shorts>(Bits<Uints>(own) << 16 | Bits<Uints>(own) >> 16);
+    };
     auto kth = Splat<Shorts>(kPadding);
-    for (const Shorts& own : minima) {
-      auto ranks = Splat<Shorts>(uint16_t{k_ == 1});
-      for (Index i = 0; k_ > 1 && i < kGroups; ++i) {
-        ranks = Splat<Shorts>(values[i]) <= own ? ranks + 1 : ranks;
+    for (const Shorts& own : values) {
+      Shorts straight{};
+      Shorts crossed{};
+      if (k_ > 1) {
+#pragma GCC unroll 16
+        for (const uint32_t pair : pairs) {
+          const auto others = Bits<Shorts>(Splat<Uints>(pair));
+          straight = others <= own ? straight + 1 : straight;
+          crossed = others <= swapped(own) ? crossed + 1 : crossed;
+        }
       }
-      kth = ranks >= static_cast<uint16_t>(k_) ? Min(kth, own) : kth;
+      const auto needed = static_cast<uint16_t>(k_ > 1 ? k_ : 0);
+      kth = straight + swapped(crossed) >= needed ? Min(kth, own) : kth;
     }
     return Smallest(kth);
   }
@@ -202,22 +218,26 @@ class Searcher {
   Index Collect(const uint16_t* row, Index length, int seen, int limit) {
     const auto lower = Splat<Shorts>(static_cast<uint16_t>(seen));
     const auto upper = Splat<Shorts>(static_cast<uint16_t>(limit));
-    std::array<uint64_t, kChunk / 64 + 1> masks;
-    std::array<uint16_t, kChunk / 64 + 1> starts;
-    // Neither loop branches on the estimates, which could not be predicted.
-    Index blocks = 0;
-    for (Index at = 0; at < length; at += 64) {
-      const uint64_t mask = AtMost(row + at, upper) & ~(kAbove ? AtMost(row + at, lower) : 0);
-      masks[blocks] = mask;
-      starts[blocks] = static_cast<uint16_t>(at);
-      blocks += static_cast<Index>(mask != 0);
+    std::array<uint64_t, kChunk / 64> masks;
+    uint64_t filled = 0;
+#pragma GCC unroll 2
+    for (Index block = length / 64 - 1; block >= 0; --block) {
+      const uint16_t* own = row + 64 * block;
+      masks[block] = AtMost(own, upper) & ~(kAbove ? AtMost(own, lower) : 0);
+      filled += filled + static_cast<uint64_t>(masks[block] != 0);
     }
+    // Each pass takes one word from every block that has one left. Few need a second.
     Index count = 0;
-    for (Index block = 0; block < blocks;) {
-      const uint64_t mask = masks[block];
-      candidates_[count++] = starts[block] + __builtin_ctzll(mask);
-      masks[block] = mask & (mask - 1);
-      block += static_cast<Index>((mask & (mask - 1)) == 0);
+    while (filled != 0) {
+      uint64_t left = 0;
+      for (; filled != 0; filled &= filled - 1) {
+        const int block = __builtin_ctzll(filled);
+        const uint64_t mask = masks[block];
+        candidates_[count++] = 64 * block + __builtin_ctzll(mask);
+        masks[block] = mask & (mask - 1);
+        left |= static_cast<uint64_t>(masks[block] != 0) << block;
+      }
+      filled = left;
     }
     return count;
   }
