@@ -75,7 +75,7 @@ setup(
     extras_require={
         "sklearn": SKLEARN,
         "benchmark": BENCHMARK,
-        "dev": [*TEST, "build", "mypy", "ruff"],
+        "dev": [*TEST, "build", "mypy", "ruff", "setuptools"],
     },
     entry_points={"console_scripts": ["bvwc = bvwc_jax.cli.main:main"]},
 )

@@ -93,7 +93,7 @@ def sum_tiles(
     tiles, num_tiles, tile = _tiles(rows, tile)
     return lax.fori_loop(
         0,
-        num_tiles if count is None else (count + tile - 1) // tile,
+        num_tiles if count is None else jnp.minimum(-(-count // tile), num_tiles),
         lambda index, total: add(total, jax.tree.map(lambda x: x[index], tiles)),
         total,
     )

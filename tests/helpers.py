@@ -1,15 +1,18 @@
 """Small inputs that many tests share."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import bvwc_jax
+from bvwc_jax import native
 from bvwc_jax.data import synthetic
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +33,10 @@ SMALL = {
     "projection.steps": 2048,
 }
 SMALL_FLAGS = [f"--config.{key}={value}" for key, value in SMALL.items()]
+
+
+def instruction_sets():
+    return native.available()[:-1]
 
 
 def small_config(preset="bvwc", **sections):
@@ -112,3 +119,18 @@ def tinted(per_class, seed, strength=1, mottle=0):
         return np.uint8(image[..., None] * (tint + mottle * np.sin(waves)))
 
     return list(map(paint, images, labels)), labels
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gains an item for each program that any thread compiles."""
+    events = []
+
+    def listen(event, *_, **__):
+        events.extend([event] * ("backend_compile" in event))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -12,7 +12,9 @@ import bvwc_jax.mains
 from bvwc_jax.configs.sections import KINDS
 from tests.helpers import ROOT
 
-PURE = "errors numerics solvers settings stages search neighbors descriptors coding"
+PURE = (
+    "errors numerics solvers settings stages native search neighbors descriptors coding"
+)
 PURE += " codebooks pooling classifiers encoder"
 HOST = "files progress configs data runtime models pipeline training evaluation cli"
 ORDER = f"__init__ {PURE} {HOST} mains sklearn __main__".split()
@@ -52,7 +54,13 @@ def test_imports_point_upward():
                     module,
                     name,
                 )
-            assert layer not in PURE.split() or package not in HOST_LIBRARIES, module
+            # The kernels are files, and an environment variable chooses among them.
+            finds_kernels = module.endswith(("native.loader", "native.targets"))
+            assert (
+                finds_kernels
+                or layer not in PURE.split()
+                or package not in HOST_LIBRARIES
+            ), module
             assert package not in ("experiments", "tests", "third_party"), module
 
 

@@ -1,14 +1,17 @@
-import jax
 import numpy as np
 import pytest
 
 import bvwc_jax
+import bvwc_jax as bv
+from bvwc_jax import native
+from bvwc_jax.data import images as images_module
 from bvwc_jax.data import synthetic
 from bvwc_jax.encoder import steps
+from bvwc_jax.models.model import score_images
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.batching import padded_side
+from bvwc_jax.runtime.batching import few_shapes
 from tests import oracles
-from tests.helpers import reconfigured, textures
+from tests.helpers import compilations, reconfigured, textures
 
 IMAGES = [
     *textures(2, 5)[0],
@@ -90,22 +93,43 @@ def test_flat_tiny_and_thin_images_give_unit_features(model, shape, value):
     assert np.linalg.norm(feature) == pytest.approx(1, abs=1e-5)
 
 
-def test_compilations_are_bounded(model):
-    assert {padded_side(side, 300) for side in range(1, 301)} == {
-        60,
-        120,
-        180,
-        240,
-        300,
-    }
+def test_compilations_are_bounded_in_pure_jax(model):
+    sides = {few_shapes([side], 300)[0] for side in range(1, 301)}
+    assert sides == {60, 120, 180, 240, 300}
     model = reconfigured(model, {"descriptor.stride": 11, "runtime.threads": 1})
-    rng, events = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
     images = [rng.random(rng.integers(61, 121, 2)) for _ in range(30)]
+    with native.using(native.JAX), compilations() as compiled:
+        model.encode(images)
+    assert 1 <= len(compiled) <= 3
 
-    def listen(event, *_, **__):
-        events.append(event)
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    model.encode(images)
-    jax.monitoring.unregister_event_duration_listener(listen)
-    assert 1 <= sum("backend_compile" in event for event in events) <= 3
+def test_scoring_reads_a_file_once_and_still_names_every_fault(
+    model, data, tmp_path, monkeypatch
+):
+    good, reads, read = bv.list_images(data / "test")[:3], [], images_module._from_file
+    monkeypatch.setattr(
+        images_module, "_from_file", lambda *a: reads.append(a[0]) or read(*a)
+    )
+    wanted = model.scores(good)
+    assert len(reads) == 3
+    bad = [tmp_path / "first.png", tmp_path / "last.png"]
+    for path in bad:
+        path.write_text("no image")
+    mixed = [bad[0], *good * 20, bad[1]]
+    with pytest.raises(bv.InputError, match="(?s)2 images.*first.png.*last.png"):
+        model.scores(mixed)
+    scanned, scores = score_images(model, mixed, skip_unreadable=True)
+    assert scanned.rows == list(range(1, 61))
+    np.testing.assert_allclose(scores, np.tile(wanted, (20, 1)), atol=1e-6)
+
+
+def test_an_accelerator_sends_back_scores_and_no_features(model, monkeypatch):
+    images, shapes, unstack = textures(1, 0)[0], [], parallel.unstack
+    wanted = model.scores(images)
+    monkeypatch.setattr(parallel, "on_cpu", lambda: False)
+    monkeypatch.setattr(
+        parallel, "unstack", lambda x, n: shapes.append(x[0].shape) or unstack(x, n)
+    )
+    np.testing.assert_allclose(model.scores(images), wanted, atol=1e-5)
+    assert shapes == [(16, len(model.classes))]

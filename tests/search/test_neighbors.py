@@ -2,10 +2,17 @@ import jax
 import numpy as np
 import pytest
 
-from bvwc_jax import nearest_words, nearest_words_hierarchical
+from bvwc_jax import native, nearest_words, nearest_words_hierarchical
 from bvwc_jax.search import exact
 from tests import oracles
 from tests.helpers import unit_rows
+
+
+@pytest.fixture(autouse=True)
+def in_pure_jax():
+    """tests/native has the kernel's."""
+    with native.using(native.JAX):
+        yield
 
 
 def assert_exact(neighbors, points, words, k):
