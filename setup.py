@@ -41,7 +41,7 @@ def kernels() -> list[Extension]:
     sets = list(TARGETS["INSTRUCTION_SETS"].items())
     return [
         Extension(
-            f"bvwc_jax.native._{name}",
+            f"bvwc_jax.native.kernels._{name}",
             ["bvwc_jax/native/kernels/library.cc"],
             include_dirs=["bvwc_jax/native/kernels"],
             define_macros=[("BVWC_SOURCES", f"{TARGETS['sources_checksum']()}U")],
@@ -65,7 +65,7 @@ setup(
     package_data={
         "bvwc_jax": ["py.typed", "*.pyi"],
         "bvwc_jax.evaluation": ["*.jinja"],
-        "bvwc_jax.native": ["kernels/*"],
+        "bvwc_jax.native": ["kernels/*.cc", "kernels/*.h"],
     },
     include_package_data=False,
     ext_modules=kernels(),

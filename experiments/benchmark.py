@@ -1,4 +1,5 @@
-"""Times each stage against VLFeat, faiss, NumPy, LIBLINEAR and scikit-learn.
+"""Times each stage against VLFeat, faiss, NumPy, LIBLINEAR and scikit-learn,
+and whole commands against those and against release 559d679.
 
     python -m experiments.benchmark --data=CALTECH101 --workdir=DIR [--only=hog,svm]
 
@@ -9,12 +10,12 @@ skips the contests that it holds unless --only names them.
 import json
 from pathlib import Path
 
-import jax
 from absl import flags
 
 from bvwc_jax import InputError, mains
 from bvwc_jax.mains import suggestion, write_json
 from experiments import log, machine, tables, timing
+from experiments.command_contests import CommandContests
 from experiments.contests import Contests
 from third_party import vlfeat
 
@@ -35,10 +36,10 @@ def main(_: mains.Arguments) -> None:
     data, workdir = mains.require(_DATA, _WORKDIR)
     if not vlfeat.available():
         raise InputError("VLFeat is missing. On Debian: apt-get install libvlfeat1")
-    jax.config.update("jax_enable_compilation_cache", False)  # To show compile times.
     path = Path(workdir).expanduser() / "benchmark.json"
     results = json.loads(path.read_text("utf-8")) if path.exists() else {}
-    contests = Contests(data, workdir).by_name()
+    stages = Contests(data, workdir)
+    contests = stages.by_name() | CommandContests(stages, workdir).by_name()
     names = _ONLY.value or [name for name in contests if name not in results]
     if unknown := [name for name in names if name not in contests]:
         raise InputError(

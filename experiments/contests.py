@@ -9,22 +9,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.decomposition import sparse_encode
 
 import bvwc_jax
-from bvwc_jax import Encoder
+from bvwc_jax import Encoder, native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.descriptors.hog import Hog
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.numerics import map_tiles, matmul
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import describe_images
 from bvwc_jax.training import clustering
 from bvwc_jax.training.sampling import draw
-from experiments.timing import Contest, timed
-from third_party import faiss_peer, liblinear, peer_pipeline
+from experiments.timing import Contest
+from third_party import faiss_peer, lars, liblinear, peer_pipeline
 
 _SEED = 100
 _IMAGES = 300
@@ -52,6 +50,7 @@ class Contests:
 
     def __init__(self, root: str, workdir: str) -> None:
         dataset = bvwc_jax.read_benchmark("caltech101", root)
+        self.dataset = dataset
         self.train, self.test = map(
             dataset.select, bvwc_jax.per_class_split(dataset, [30], 50, _SEED)[30]
         )
@@ -66,11 +65,11 @@ class Contests:
     def by_name(self) -> dict[str, Callable[[], Contest]]:
         """Every contest."""
         return {
-            "bvwc": functools.partial(self._encoding, "bvwc", 4),
-            "llc": functools.partial(self._encoding, "llc", 2),
+            "bvwc": functools.partial(self._encoding, "bvwc", 8),
+            "llc": functools.partial(self._encoding, "llc", 3.5),
             "hog": self._hog,
-            "search128": functools.partial(self._search, "llc", 1.3),
-            "search32": functools.partial(self._search, "bvwc", 2.5),
+            "search128": functools.partial(self._search, "llc", 3),
+            "search32": functools.partial(self._search, "bvwc", 4.5),
             "kmeans": self._kmeans,
             "svm": self._svm,
             "sparse": self._sparse,
@@ -78,7 +77,7 @@ class Contests:
             "split": self._split,
         }
 
-    def _encoder(self, preset: str, **codebook: Any) -> Encoder:
+    def encoder(self, preset: str, **codebook: Any) -> Encoder:
         config = bvwc_jax.get_config(preset, {"codebook": codebook})
         return bvwc_jax.fit_encoder(
             self.train, config=config, seed=_SEED, workdir=self._workdir
@@ -100,22 +99,14 @@ class Contests:
             seed=0,
         )[0][0]
 
-    def _hog_operations(self) -> float:
-        # A pixel takes two separable filters and 8 orientations. A cell's 12 taps, on
-        # average, run down twice as many columns as there are cells, then across.
-        return (
-            100 * sum(x.size for x in self._pixels) + self._patches * 128 * 3 * 12 * 2
-        )
-
     def _hog(self) -> Contest:
-        encoder = self._encoder("bvwc")
+        encoder = self.encoder("bvwc")
         return Contest(
             lambda: _drain(describe_images(self._pictures, encoder, Runtime())),
             lambda: _drain(
                 peer_pipeline.on_every_core(peer_pipeline.describe, self._pixels)
             ),
-            3,
-            self._hog_operations(),
+            10,
             quality=lambda *_: {
                 "descriptors": self._patches,
                 "peer_descriptors": sum(
@@ -125,41 +116,33 @@ class Contests:
         )
 
     def _encoding(self, preset: str, target: float) -> Contest:
-        encoder = self._encoder(preset)
+        encoder = self.encoder(preset)
         words, projection = encoder.vocabulary[:2]
         peer = functools.partial(
             peer_pipeline.encode, words=words, projection=projection
         )
-        products = words.size + (0 if projection is None else projection.size)
         return Contest(
             lambda: _drain(bvwc_jax.stream_features(self._pictures, [encoder])),
             lambda: _drain(peer_pipeline.on_every_core(peer, self._pixels)),
             target,
-            self._hog_operations() + 2 * self._patches * products,
-            quality=lambda *_: {"images": _IMAGES},
+            quality=lambda *_: {"least_cosine_with_pure_jax": self._cosine(encoder)},
         )
 
+    def _cosine(self, encoder: Encoder) -> float:
+        with native.using(native.JAX):
+            wanted = encoder.encode(self._pixels)
+        return float(np.sum(encoder.encode(self._pixels) * wanted, 1).min())
+
     def _search(self, preset: str, target: float) -> Contest:
-        words, projection = self._encoder(preset).vocabulary[:2]
+        words, projection = self.encoder(preset).vocabulary[:2]
         points = self._descriptors[:_QUERIES]
         points = points if projection is None else points @ projection
         parts = np.array_split(points, peer_pipeline.CORES)
 
-        @jax.jit
-        def product(rows: jax.Array) -> jax.Array:
-            """What no exhaustive search in XLA can beat: the scores, read once."""
-            return map_tiles(lambda tile: matmul(words, tile.T).max(0), rows, 128)
-
         def quality(ours: Any, peer: Any) -> dict[str, Any]:
             own = np.concatenate([part.distances for part in ours])
             wanted = np.concatenate([part[0] for part in peer])
-            alone = [
-                timed(lambda: _in_parts(product, points, 2048))[0] for _ in range(6)
-            ]
-            return {
-                "largest_distance_difference": float(np.abs(own - wanted).max()),
-                "product_alone_seconds": round(float(np.median(alone[1:])), 5),
-            }
+            return {"largest_distance_difference": float(np.abs(own - wanted).max())}
 
         return Contest(
             lambda: _in_parts(
@@ -171,7 +154,6 @@ class Contests:
                 )
             ),
             target,
-            2 * len(points) * words.size,
             quality=quality,
         )
 
@@ -188,8 +170,7 @@ class Contests:
                 ).words
             ),
             lambda: faiss_peer.kmeans(points, _WORDS),
-            1.2,
-            2 * points.size * _WORDS * iterations,
+            every_path=False,
             long=True,
             quality=lambda a, b: {
                 "objective": objective(a),
@@ -199,9 +180,11 @@ class Contests:
 
     def _svm(self) -> Contest:
         features, targets = (
-            self._encoder("bvwc").encode(self.train.images),
+            self.encoder("bvwc").encode(self.train.images),
             self.train.targets,
         )
+
+        sparse = liblinear.as_sparse(features)
 
         def objective(svm: Any) -> float:
             weights, bias = (np.asarray(x) for x in svm[:2])
@@ -214,7 +197,7 @@ class Contests:
 
         def peer() -> Any:
             return liblinear.fit(
-                features, self.train.labels, _C, tolerance, peer_pipeline.CORES
+                sparse, self.train.labels, _C, tolerance, peer_pipeline.CORES
             )
 
         # The peer gets the loosest tolerance that comes within 0.1% of our objective.
@@ -225,8 +208,7 @@ class Contests:
         return Contest(
             ours,
             peer,
-            4,
-            features.size * len(features),
+            every_path=False,
             long=True,
             quality=lambda a, b: {
                 "objective": objective(a),
@@ -237,26 +219,20 @@ class Contests:
 
     def _sparse(self) -> Contest:
         points = self._descriptors[: _QUERIES // 4]
-        words = self._encoder("llc").vocabulary.words
+        words = self.encoder("llc").vocabulary.words
         words = words / np.linalg.norm(words, axis=1, keepdims=True)
 
         def objective(codes: np.ndarray) -> float:
             errors = 0.5 * np.sum((points - codes @ words) ** 2)
             return float(errors + 0.15 * np.abs(codes).sum()) / len(points)
 
-        # LARS is its faster solver here. It has no ridge, so ours has almost none.
+        # LARS is the faster of scikit-learn's solvers here. It has no
+        # ridge, so ours has almost none.
         code = functools.partial(bvwc_jax.sparse_code, words=words, ridge=1e-6)
         return Contest(
             lambda: _in_parts(code, points, 512),
-            lambda: sparse_encode(
-                points,
-                words,
-                algorithm="lasso_lars",
-                alpha=0.15,
-                n_jobs=peer_pipeline.CORES,
-            ),
-            5,
-            long=True,
+            lambda: lars.sparse_code(points, words, 0.15, peer_pipeline.CORES),
+            every_path=False,
             quality=lambda ours, peer: {
                 "objective": objective(
                     np.concatenate([x.dense(len(words)) for x in ours])
@@ -267,7 +243,7 @@ class Contests:
 
     def _hierarchical(self) -> Contest:
         """The peer here is our own flat search over the same 8 × 1,024 words."""
-        words, _, centers = self._encoder("llc", size=8192, subspaces=8).vocabulary[:3]
+        words, _, centers = self.encoder("llc", size=8192, subspaces=8).vocabulary[:3]
         points = self._descriptors[:_QUERIES]
 
         def recall(ours: Any, flat: Any) -> dict[str, Any]:
@@ -285,7 +261,6 @@ class Contests:
             lambda: _in_parts(
                 lambda x: bvwc_jax.nearest_words(x, words, 5), points, 4096
             ),
-            operations=2 * points.size * (8 + 1024),
             quality=recall,
         )
 
@@ -295,8 +270,11 @@ class Contests:
         def accuracy(scores: np.ndarray) -> float:
             return bvwc_jax.compute_metrics(scores, test)["mean_class_accuracy"]
 
+        def ours() -> np.ndarray:
+            return bvwc_jax.fit(train, seed=_SEED).scores(test.images)
+
         return Contest(
-            lambda: bvwc_jax.fit(train, seed=_SEED).scores(test.images),
+            ours,
             lambda: peer_pipeline.bvwc_scores(
                 train.images,
                 train.labels,
@@ -304,8 +282,9 @@ class Contests:
                 self._config.codebook.iterations,
                 0.1,
             ),
-            3,
+            5,
             long=True,
+            warm_up=ours,
             quality=lambda ours, peer: {
                 "accuracy": accuracy(ours),
                 "peer_accuracy": accuracy(peer),

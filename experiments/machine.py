@@ -3,11 +3,20 @@
 import os
 import platform
 import resource
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 import jax
+
+from bvwc_jax import InputError
+
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, end="")
+"""
 
 
 def describe() -> dict[str, Any]:
@@ -28,7 +37,21 @@ def describe() -> dict[str, Any]:
     }
 
 
-def peak_gigabytes(usage: resource.struct_rusage | None = None) -> float:
-    """The largest resident memory of a process; by default, of this one so far."""
-    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
-    return round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 3)
+def _gigabytes(maxrss: int) -> float:
+    return round(maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 3)
+
+
+def peak_gigabytes() -> float:
+    """The largest resident memory of this process so far."""
+    return _gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+def run_measured(command: list[str], **options: Any) -> tuple[str, float]:
+    """Runs a command. Gives its output, and its peak memory in gigabytes."""
+    # A child's peak starts at its parent's size, so a small process starts it.
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *command]
+    outcome = subprocess.run(launcher, stdout=subprocess.PIPE, text=True, **options)
+    if outcome.returncode:
+        raise InputError(f"This failed: {' '.join(command[:8])}")
+    output, _, peak = outcome.stdout.rpartition("\n")
+    return output, _gigabytes(int(peak))

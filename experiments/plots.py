@@ -41,7 +41,7 @@ PRESET_RESULTS = [name for names in _PANELS.values() for name in names]
 def benchmark(results: Results, path: Path) -> None:
     """Each speed-up, with its range over the runs and its target."""
     names = [name for name in CONTESTS if results.get(name, {}).get("target")]
-    figure = Figure((7.5, 3.6), layout="constrained")
+    figure = Figure((7.5, 4), layout="constrained")
     axes = figure.subplots()
     for row, name in enumerate(names):
         ours, peer = (results[name]["seconds"][side] for side in ("ours", "peer"))
@@ -52,13 +52,47 @@ def benchmark(results: Results, path: Path) -> None:
         targets, range(len(names)), "|", color="#d0402e", ms=16, mew=2.5, label="Target"
     )
     axes.set_xscale("log")
-    ticks = [1, 2, 3, 5, 10, 20, 50]
+    ticks = [1, 2, 3, 5, 10, 20]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
-    axes.set_yticks(range(len(names)), [CONTESTS[name] for name in names])
+    axes.set_yticks(
+        range(len(names)), [CONTESTS[name].replace("`", "") for name in names]
+    )
     axes.invert_yaxis()
     axes.set_xlabel("Speed-up over the peer: median, and range")
     axes.legend()
+    figure.savefig(path, dpi=100)
+
+
+def approximate(results: Results, path: Path) -> None:
+    """Recall and accuracy against time, with a column for each size of codebook."""
+    figure = Figure((10, 6.4), layout="constrained")
+    grid = figure.subplots(2, len(results), sharex="col", squeeze=False)
+    labels = {"recall": "Recall of the 5 nearest", "accuracy": "Accuracy, %"}
+    for column, size in zip(grid.T, sorted(results, key=int), strict=True):
+        for axes, (key, label) in zip(column, labels.items(), strict=True):
+            searches = itertools.groupby(
+                results[size]["searches"], lambda x: x["method"]
+            )
+            for (method, rows), marker in zip(searches, "*osD", strict=False):
+                times, values = zip(
+                    *((x["microseconds"], x[key]) for x in rows), strict=True
+                )
+                axes.plot(
+                    times,
+                    values,
+                    f"{marker}-",
+                    label=method,
+                    ms=12 if marker == "*" else 5,
+                )
+            axes.set(xscale="log", ylabel=label)
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
+            axes.grid(alpha=0.3)
+        column[0].set_title(f"{int(size):,} words")
+        column[1].set_xlabel("Microseconds per descriptor, on two cores")
+    grid[0, 0].legend()
     figure.savefig(path, dpi=100)
 
 

@@ -49,6 +49,7 @@ def draw(results: dict[str, Any], folder: Path) -> None:
     """Writes each plot that has its results."""
     for name, plot in (
         ("benchmark", plots.benchmark),
+        ("approximate", plots.approximate),
         ("llc_figures", plots.llc_figures),
     ):
         if name in results:

@@ -8,8 +8,6 @@ evaluate on 1,000 and on 10,000 images, and predict on one. Run it on an idle ma
 
 import gzip
 import json
-import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -21,7 +19,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import bvwc_jax
-from bvwc_jax import InputError, mains
+from bvwc_jax import mains
 from bvwc_jax.mains import write_json
 from experiments import machine, tables
 
@@ -62,12 +60,8 @@ def _measure(*arguments: object) -> dict[str, Any]:
     """Runs one command in a process of its own."""
     command = [sys.executable, "-m", "bvwc_jax", *map(str, arguments)]
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise InputError(f"This failed: {' '.join(command)}")
-    seconds = round(time.perf_counter() - started, 2)
-    return {"seconds": seconds, "peak_gb": machine.peak_gigabytes(usage)}
+    _, peak = machine.run_measured(command)
+    return {"seconds": round(time.perf_counter() - started, 2), "peak_gb": peak}
 
 
 def main(_: mains.Arguments) -> None:

@@ -16,6 +16,10 @@ CONTESTS = {
     "kmeans": "k-means",
     "svm": "SVM",
     "split": "One split, files to accuracy",
+    "train": "`train`, 300 images, first run",
+    "accurate": "`predict`, `accurate`, 8 views",
+    "predict_bvwc": "`predict`, `bvwc`",
+    "predict_llc": "`predict`, `llc`",
     "sparse": "Sparse coding",
     "hierarchical": "Hierarchical search (peer: flat)",
 }
@@ -86,7 +90,7 @@ def choices_table(results: Mapping[str, Results]) -> str:
 
 
 def benchmark_table(results: Results) -> str:
-    """Median seconds and range, the speed-up, and the distance from the floor."""
+    """Median seconds and range, the speed-up on each path, and the target."""
     rows = []
     for name, title in CONTESTS.items():
         if row := results.get(name):
@@ -96,7 +100,7 @@ def benchmark_table(results: Results) -> str:
                 row["target"],
             )
             missed = ", **missed**" if target and row["speedup"] < target else ""
-            floor = row["floor_seconds"]
+            slower = [row["slower_paths"].get(x) for x in ("avx2", "jax")]
             rows.append(
                 [
                     title,
@@ -105,12 +109,11 @@ def benchmark_table(results: Results) -> str:
                     _seconds(peer),
                     f"{row['speedup']:.1f}×",
                     f"{target:g}×{missed}" if target else "",
-                    f"{np.median(ours) / floor:.1f}×" if floor else "",
-                    f"{row['compile_seconds']:.1f}",
+                    *(f"{x:.1f}×" if x else "" for x in slower),
                 ]
             )
-    header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up", "Target", "Over floor"]
-    return markdown([*header, "Compile, s"], rows)
+    header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up", "Target"]
+    return markdown([*header, "AVX2 alone", "Pure JAX"], rows)
 
 
 def _seconds(times: Sequence[float]) -> str:

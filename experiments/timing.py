@@ -1,4 +1,4 @@
-"""Times two contenders in turn."""
+"""Times contenders in turn."""
 
 import time
 from collections.abc import Callable
@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+from bvwc_jax import native
+
+_SLOWER_PATHS = ("avx2", native.JAX)
 
 
 class Contest(NamedTuple):
@@ -15,17 +19,19 @@ class Contest(NamedTuple):
       ours: Does the work.
       peer: Does the same work with other tools.
       target: The speed-up that we aim for, if any.
-      operations: The work's floating-point operations, for its floor.
       long: Whether it takes long enough to be run fewer times.
       quality: Compares the two results, outside the timing.
+      every_path: Whether to time ours with AVX2 alone and in pure JAX too.
+      warm_up: In place of one run of each contender, which compiles.
     """
 
     ours: Callable[[], Any]
     peer: Callable[[], Any]
     target: float | None = None
-    operations: float | None = None
     long: bool = False
     quality: Callable[[Any, Any], dict[str, Any]] | None = None
+    every_path: bool = True
+    warm_up: Callable[[], Any] | None = None
 
 
 def timed(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -35,40 +41,38 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def product_rate() -> float:
-    """The best float32 operations per second of a large product, in JAX or NumPy."""
-    side = 3072
-    matrix = np.random.default_rng(0).random((side, side), np.float32)
-    on_device = jax.device_put(matrix)
-    contenders: list[Callable[[], Any]] = [
-        lambda: jax.numpy.matmul(on_device, on_device, precision="highest")
-    ] * 4
-    contenders += [lambda: matrix @ matrix] * 4
-    return 2 * side**3 / min(timed(function)[0] for function in contenders)
-
-
 def run_contest(contest: Contest, runs: int) -> dict[str, Any]:
-    """Compiles afresh, then interleaves the runs."""
-    rate = product_rate()
-    jax.clear_caches()
-    first, _ = timed(contest.ours)
-    if not contest.long:
-        contest.peer()
-    seconds: dict[str, list[float]] = {"ours": [], "peer": []}
+    """Runs the contenders in turns. In a long contest, slower paths get one run."""
+    best, *others = native.available()
+    slower = [x for x in _SLOWER_PATHS if x in others and contest.every_path]
+    paths = {"ours": best} | dict(zip(slower, slower, strict=True))
+
+    def run(name: str) -> tuple[float, Any]:
+        time.sleep(0.2)  # Lets the last one's worker threads stop spinning.
+        with native.using(paths.get(name, best)):
+            return timed(contest.ours if name in paths else contest.peer)
+
+    if contest.warm_up:
+        contest.warm_up()
+    else:
+        for name in paths if contest.long else [*paths, "peer"]:
+            run(name)
+    seconds: dict[str, list[float]] = {name: [] for name in [*paths, "peer"]}
     results = {}
-    for _ in range(runs):
-        for name, function in (("ours", contest.ours), ("peer", contest.peer)):
-            time.sleep(0.2)  # Lets the other's worker threads stop spinning.
-            elapsed, results[name] = timed(function)
+    for turn in range(runs):
+        for name in ("ours", "peer") if contest.long and turn else seconds:
+            elapsed, results[name] = run(name)
             seconds[name].append(round(elapsed, 5))
-    ours, peer = (float(np.median(times)) for times in seconds.values())
+    peer = np.median(seconds["peer"])
+    speedups = {
+        name: round(float(peer / np.median(seconds[name])), 2) for name in paths
+    }
     return {
+        "path": best,
         "seconds": seconds,
-        "speedup": round(peer / ours, 2),
+        "speedup": speedups.pop("ours"),
+        "slower_paths": speedups,
         "target": contest.target,
-        "compile_seconds": round(max(0, first - ours), 2),
-        "product_gflops": round(rate / 1e9),
-        "floor_seconds": contest.operations and round(contest.operations / rate, 5),
         "quality": contest.quality(results["ours"], results["peer"])
         if contest.quality
         else {},

@@ -17,7 +17,7 @@ PURE = (
 )
 PURE += " codebooks pooling classifiers encoder"
 HOST = "files progress configs data runtime models pipeline training evaluation cli"
-ORDER = f"__init__ {PURE} {HOST} mains sklearn __main__".split()
+ORDER = f"__init__ __version__ {PURE} {HOST} mains sklearn __main__".split()
 HOST_LIBRARIES = {"absl", "logging", "ml_collections", "os", "pathlib", "PIL", "tqdm"}
 
 
@@ -90,7 +90,8 @@ def test_experiments_stand_on_the_public_api():
     for module in (bvwc_jax, bvwc_jax.mains):
         public |= {f"{module.__name__}.{name}" for name in module.__all__}
     modules = trees("experiments")
-    del modules["experiments.contests"]  # It times single stages from within.
+    for name in ("contests", "command_contests", "timing"):
+        del modules[f"experiments.{name}"]  # They time stages and paths from within.
     for module, tree in modules.items():
         used = {name for name in imports(tree) if name.startswith("bvwc_jax")}
         used |= set(re.findall(r"\bbvwc_jax\.\w+(?=\()", ast.unparse(tree)))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import bvwc_jax as bv
+from bvwc_jax import native
 from tests.helpers import released, released_images, run_python, unit_rows
 
 CODERS = ("llc", "llc_exact", "posteriors", "soft_assignment", "sparse_code", "vq")
@@ -101,7 +102,8 @@ def test_the_accelerators_branches_give_the_same_answers(monkeypatch):
 
     # Shapes that nothing else compiles, so that no earlier trace is reused.
     monkeypatch.setattr(jax.lax, "platform_dependent", default_branch)
-    np.testing.assert_allclose(model(image), wanted[0], atol=1e-3)
+    with native.using(native.JAX):
+        np.testing.assert_allclose(model(image), wanted[0], atol=1e-3)
     np.testing.assert_allclose(exact(unit_rows(0, 40, 12)[:21]), wanted[1], atol=2e-4)
     assert len(taken) == 3  # The grid, the search and exact LLC.
 

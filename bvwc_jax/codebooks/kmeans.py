@@ -58,9 +58,10 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
     def draw(distances: Array, key: Array) -> tuple[Array, Array]:
         # The Gumbel trick samples in proportion to distance², without replacement.
         scores = jnp.log(distances + TINY) + jax.random.gumbel(key, distances.shape)
-        best = lax.top_k(jnp.where(mask, scores, -jnp.inf), batch)
-        _, chosen = lax.optimization_barrier(best)  # Or XLA sorts all the scores.
-        seeds = points[jnp.where(mask[chosen], chosen, chosen[0])]
+        _, chosen = lax.top_k(jnp.where(mask, scores, -jnp.inf), batch)
+        # The first is real. But given `chosen[0]`, XLA would sort all the scores.
+        real = mask[chosen]
+        seeds = points[jnp.where(real, chosen, chosen[real.argmax()])]
         nearest = nearest_words(points, seeds, 1).distances[:, 0]
         return jnp.minimum(distances, nearest).at[chosen].set(0), seeds
 

@@ -123,7 +123,7 @@ def describe_grid(
     """Describes every patch. The arguments are those of `dense_hog`."""
     grid = tuple(patch_sizes), stride
     if size is None:
-        size, length = np.array(image.shape[:2]), count_patches(image.shape, *grid)
+        size, length = jnp.array(image.shape[:2]), count_patches(image.shape, *grid)
     else:
         length = len(patch_sizes) * math.prod(_grid_shape(image.shape, *grid))
     return _leading_rows(image, jnp.asarray(size), threshold, kind, *grid, length)
@@ -166,7 +166,7 @@ def _leading_rows(
             native.floats(length, kind().width),
             native.floats(length, 2),
             native.integers(length),
-            jax.ShapeDtypeStruct((length,), bool),
+            native.booleans(length),
         ),
     )
 

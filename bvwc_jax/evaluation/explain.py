@@ -16,7 +16,7 @@ from bvwc_jax.encoder.evidence import evidence
 from bvwc_jax.errors import InputError, suggestion
 from bvwc_jax.models.encoder import scan_for
 from bvwc_jax.models.model import Model, check_model, score_scanned
-from bvwc_jax.runtime.plan import IMAGE, Plan
+from bvwc_jax.runtime.plan import IMAGE, plan_for
 
 
 class Explanation(NamedTuple):
@@ -89,7 +89,7 @@ def explain_each(
 ) -> Iterator[Explanation]:
     """Explains readable images, given each one's class index and score."""
     encoder, classifier = jax.device_put((model.encoder, model.classifier))
-    plan = Plan()
+    plan = plan_for(model.encoder)
     wanted = describe(encoder, IMAGE, plan)
     steps = pool(encoder, wanted, plan), wanted
     results = plan.run(steps, images, encoder.framing, encoder.record.runtime)

@@ -1,11 +1,12 @@
 """Optional C++ kernels for CPUs. Each has a pure JAX reference beside its caller."""
 
-from bvwc_jax.native.dispatch import call, floats, integers
+from bvwc_jax.native.dispatch import booleans, call, floats, integers
 from bvwc_jax.native.loader import JAX, available, describe, path, using
 
 __all__ = [
     "JAX",
     "available",
+    "booleans",
     "call",
     "describe",
     "floats",

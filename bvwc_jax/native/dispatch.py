@@ -23,14 +23,19 @@ _either = Primitive("kernel_or_reference")
 _either.multiple_results = True
 
 
-def floats(*shape: int) -> jax.ShapeDtypeStruct:
+def floats(*shape: int) -> Any:
     """A float32 output."""
     return jax.ShapeDtypeStruct(shape, jnp.float32)
 
 
-def integers(*shape: int) -> jax.ShapeDtypeStruct:
+def integers(*shape: int) -> Any:
     """An int32 output."""
     return jax.ShapeDtypeStruct(shape, jnp.int32)
+
+
+def booleans(*shape: int) -> Any:
+    """A boolean output."""
+    return jax.ShapeDtypeStruct(shape, jnp.bool_)
 
 
 def call(

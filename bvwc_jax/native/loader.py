@@ -47,7 +47,7 @@ def target_of(name: str) -> str:
 
 @functools.cache
 def _library(name: str) -> ctypes.CDLL:
-    spec = importlib.util.find_spec(f"{__package__}._{name}")
+    spec = importlib.util.find_spec(f"{__package__}.kernels._{name}")
     if not spec or not spec.origin:
         raise _UnusableError("were not built")
     # With the backend up, XLA refuses an unfit library now, and not when it starts.

@@ -10,6 +10,7 @@ FLAGS = [
     "-g0",
     "-ffp-contract=fast",
     "-fno-math-errno",
+    "-fno-wrapv",
     "-fvisibility=hidden",
 ]
 _AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]

@@ -48,7 +48,7 @@ def canvas(picture: Picture, framing: Framing, padding: Padding | None) -> Canva
     size = [max(side, framing.least_side) for side in picture.pixels.shape]
     shape = padding(size, framing.max_side) if padding else size
 
-    def pad(array: np.ndarray | None, *depth: int) -> np.ndarray:
+    def pad(array: Any, *depth: int) -> np.ndarray:
         result = aligned_zeros(*shape, *depth)
         if array is not None:
             if min(array.shape[:2]) < framing.least_side:

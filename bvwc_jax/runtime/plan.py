@@ -77,15 +77,18 @@ class Plan(Runner):
         return map_images(of_batch, images, framing, runtime, self._padding)
 
 
-def _descriptors(*encoders: PureEncoder) -> list[Descriptor]:
-    return [channel.descriptor for each in encoders for _, channel in each.structure]
+def plan_for(*encoders: PureEncoder) -> Plan:
+    """An empty plan for these encoders' steps."""
+    return Plan(
+        channel.descriptor for each in encoders for _, channel in each.structure
+    )
 
 
 def describe_images(
     images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
 ) -> Iterator[list[Any]]:
     """Yields each image's patches, channel by channel."""
-    plan = Plan(_descriptors(encoder))
+    plan = plan_for(encoder)
     return plan.run(describe(encoder, IMAGE, plan), images, encoder.framing, runtime)
 
 
@@ -98,7 +101,7 @@ def encode_with_each(
     """Yields each image's feature under every encoder, or what `last` makes of it."""
     streams = {}
     for framing in dict.fromkeys(each.framing for each in encoders):
-        plan = Plan(_descriptors(*encoders))
+        plan = plan_for(*encoders)
         wanted = {
             index: pool(each, describe(each, IMAGE, plan), plan)
             for index, each in enumerate(encoders)

@@ -12,7 +12,9 @@ from third_party import liblinear, peer_pipeline, vlfeat
 
 def test_liblinear_over_threads_solves_the_same_problems():
     features, labels = unit_rows(0, 60, 20), np.arange(60) % 5
-    weights, _ = liblinear.fit(features, labels, 10, 1e-6, threads=2)
+    weights, _ = liblinear.fit(
+        liblinear.as_sparse(features), labels, 10, 1e-6, threads=2
+    )
     wanted = LinearSVC(C=10, tol=1e-8).fit(features.astype(float), labels).coef_.T
     np.testing.assert_allclose(weights, wanted, atol=1e-3)
 

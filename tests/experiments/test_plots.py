@@ -56,7 +56,9 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
 
     (axes,) = figures["benchmark.png"].axes
     rows = {
-        tables.CONTESTS[n]: x for n, x in committed["benchmark"].items() if x["target"]
+        tables.CONTESTS[n].replace("`", ""): x
+        for n, x in committed["benchmark"].items()
+        if x["target"]
     }
     titles = [label.get_text() for label in axes.get_yticklabels()]
     assert sorted(titles) == sorted(rows)
@@ -65,6 +67,15 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
             (rows[title]["speedup"], row)
         )
         assert lines(axes)["Target"][row] == [rows[title]["target"], row]
+
+    recall, _, _, accuracy = map(lines, figures["approximate.png"].axes)
+    for size, key, panel in [
+        ("2048", "recall", recall),
+        ("65536", "accuracy", accuracy),
+    ]:
+        searches = committed["approximate"][size]["searches"]
+        shown = [[method, *point] for method, line in panel.items() for point in line]
+        assert shown == [[x["method"], x["microseconds"], x[key]] for x in searches]
 
     curves = {
         k: x for axes in figures["llc_figures.png"].axes for k, x in lines(axes).items()

@@ -166,7 +166,7 @@ def test_without_a_compiler_it_builds_and_past_a_damaged_library_it_runs(tmp_pat
 
     run("setup.py", "build_ext", "--inplace")
     assert not list(tmp_path.rglob("*.so"))
-    (tmp_path / "bvwc_jax/native/_portable.so").write_text("damaged")
+    (tmp_path / "bvwc_jax/native/kernels/_portable.so").write_text("damaged")
     outcome = run("-c", "import bvwc_jax as b, numpy; print(b.root_sift(numpy.eye(1)))")
     assert outcome.stdout == "[[1.]]\n"
     (line,) = outcome.stderr.splitlines()

@@ -31,7 +31,7 @@ def test_one_setting_makes_a_model_approximate(tmp_path):
     bv.fit(images, labels, config=config).save(tmp_path / "model.npz")
     model = bv.load(tmp_path / "model.npz")
     assert model.vocabulary.shortlists.shape == (12, 12)
-    assert model.predict(textures(2, 1)[0]) == textures(2, 1)[1]
+    assert model.predict(images) == labels
     exact = model.encoder.replace(centers=None, shortlists=None)
     cosines = np.sum(model.encode(images) * exact.encode(images), 1)
     assert 0.9 < cosines.min() < 0.9999

@@ -41,7 +41,8 @@ class Axes {
 
   Index width() const { return width_; }
 
-  // Gives the shortened rows, and adds to `errors` how far rounding may have moved each.
+  // Gives the shortened rows, and adds to `errors` how far rounding may have moved
+  // each.
   const Matrix& Shorten(const Matrix& centred, Index rows, Matrix& scratch,
                         float* errors) const {
     if (matrix_.rows() == 0) return centred;
@@ -52,7 +53,8 @@ class Axes {
       const float rest = std::sqrt(std::max(whole - kept, 0.0F));
       const float doubt = 2e-6F * static_cast<float>(matrix_.rows()) * whole + 1e-37F;
       scratch[row][1] = rest;
-      errors[row] += doubt / std::max(rest, std::sqrt(doubt)) + 0.02F * std::sqrt(doubt);
+      errors[row] +=
+          doubt / std::max(rest, std::sqrt(doubt)) + 0.02F * std::sqrt(doubt);
     }
     return scratch;
   }
@@ -83,13 +85,15 @@ class Axes {
         for (Index j = 0; j < i; ++j) overlaps[j] = Dot(basis[i], basis[j], length);
         for (Index j = 0; j < i; ++j) {
           for (Index at = 0; at < length; at += kLanes) {
-            Store(basis[i] + at, Load(basis[i] + at) - overlaps[j] * Load(basis[j] + at));
+            Store(basis[i] + at,
+                  Load(basis[i] + at) - overlaps[j] * Load(basis[j] + at));
           }
         }
         const float norm = Dot(basis[i], basis[i], length);
         const bool usable = norm > least && std::isfinite(norm);
         for (Index at = 0; at < length; at += kLanes) {
-          Store(basis[i] + at, usable ? Load(basis[i] + at) / std::sqrt(norm) : Floats{});
+          Store(basis[i] + at,
+                usable ? Load(basis[i] + at) / std::sqrt(norm) : Floats{});
         }
       }
     }

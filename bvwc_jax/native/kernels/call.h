@@ -110,9 +110,10 @@ class Call {
                                                            : ffi::S32;
     const auto sides = buffer.dimensions();
     Require(buffer.element_type() == kType, "an array has the wrong type");
-    Require(std::equal(shape.begin(), shape.end(), sides.begin(), sides.end(),
-                       [](Index want, Index side) { return want == kAny || want == side; }),
-            "an array has the wrong shape");
+    Require(
+        std::equal(shape.begin(), shape.end(), sides.begin(), sides.end(),
+                   [](Index want, Index side) { return want == kAny || want == side; }),
+        "an array has the wrong shape");
     Array<T> array{static_cast<T*>(buffer.untyped_data()), 1, 1};
     for (size_t axis = 0; axis < sides.size(); ++axis) {
       (axis == 0 ? array.rows : array.width) *= sides[axis];

@@ -13,7 +13,8 @@ inline Floats Exp(Floats value) {
   const Floats power = Round(Max(value, Splat<Floats>(-88.0F)) * 1.44269504F);
   const Floats rest = value - power * 0.693359375F + power * 2.12194440e-4F;
   Floats series = Splat<Floats>(1.0F / 5040);
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+  for (const float term :
+       {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = series * rest + term;
   }
   // Adding 2^23 leaves the exponent in the low bits.
@@ -39,7 +40,8 @@ inline void Softmax(const Array<float>& weights) {
   Buffer<Floats> values(weights.width);
   for (Index top = 0; top < weights.rows; top += kLanes) {
     for (Index lane = 0; lane < std::min(kLanes, weights.rows - top); ++lane) {
-      for (Index j = 0; j < weights.width; ++j) values[j][lane] = weights[top + lane][j];
+      for (Index j = 0; j < weights.width; ++j)
+        values[j][lane] = weights[top + lane][j];
     }
     auto largest = Splat<Floats>(-std::numeric_limits<float>::infinity());
     for (const Floats& value : values) largest = Max(largest, value);
@@ -128,7 +130,8 @@ inline void RankScores(const float* scores, Index length, Buffer<Uints>& keys, I
   Uints places{};
   for (Index lane = 0; lane < kLanes; ++lane) places[lane] = lane;
   for (Index v = 0; v < vectors; ++v, places += kLanes) {
-    const Uints key = (Bits<Uints>(top - Load(scores + v * kLanes) + 1) & ~low) | places;
+    const Uints key =
+        (Bits<Uints>(top - Load(scores + v * kLanes) + 1) & ~low) | places;
     keys[v] = places < static_cast<uint32_t>(length) ? key : ~Uints{};
   }
   uint32_t next = 0;

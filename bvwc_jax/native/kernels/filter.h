@@ -37,9 +37,11 @@ inline Sums MultiplyAdd(Sums sums, Sums words, Sums point) {
   return Bits<Sums>(_mm512_dpbusd_epi32(Bits<__m512i>(sums), Bits<__m512i>(words),
                                         Bits<__m512i>(point)));
 #elif defined(__AVX512BW__)
-  return sums + Bits<Sums>(_mm512_maddubs_epi16(Bits<__m512i>(words), Bits<__m512i>(point)));
+  return sums +
+         Bits<Sums>(_mm512_maddubs_epi16(Bits<__m512i>(words), Bits<__m512i>(point)));
 #elif defined(__AVX2__)
-  return sums + Bits<Sums>(_mm256_maddubs_epi16(Bits<__m256i>(words), Bits<__m256i>(point)));
+  return sums +
+         Bits<Sums>(_mm256_maddubs_epi16(Bits<__m256i>(words), Bits<__m256i>(point)));
 #else
   return sums + words * point;
 #endif
@@ -75,7 +77,8 @@ inline uint64_t AtMost(const uint16_t* values, Shorts limit) {
   }
 #else
   for (Index at = 0; at < 64; at += kShorts) {
-    const auto halves = Bits<std::array<uint64_t, 2>>(Load<Shorts>(values + at) <= limit);
+    const auto halves =
+        Bits<std::array<uint64_t, 2> >(Load<Shorts>(values + at) <= limit);
     if ((halves[0] | halves[1]) == 0) continue;
     for (Index i = at; i < at + kShorts; ++i) {
       bits |= static_cast<uint64_t>(values[i] <= limit[0]) << i;
@@ -85,7 +88,8 @@ inline uint64_t AtMost(const uint16_t* values, Shorts limit) {
   return bits;
 }
 
-// Where a word's first group lies in its panel, in bytes. Groups are kWide vectors apart.
+// Where a word's first group lies in its panel, in bytes. Groups are kWide vectors
+// apart.
 constexpr Index PlaceInPanel(Index word) {
   if (kGroup < 4) return 2 * word;
   // Even and odd words fill two vectors of sums, which then interleave.

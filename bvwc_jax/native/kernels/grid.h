@@ -46,7 +46,8 @@ inline void SumDown(const std::array<Cell, kCells>& cells, const float* const* r
     for (Index t = 0; t < cell.length; ++t) {
       const float* row = rows[cell.start + t] + at;
 #pragma GCC unroll 4
-      for (Index v = 0; v < kRun; ++v) sums[v] += cell.shares[t] * Load(row + v * kLanes);
+      for (Index v = 0; v < kRun; ++v)
+        sums[v] += cell.shares[t] * Load(row + v * kLanes);
     }
     return sums;
   };
@@ -57,7 +58,8 @@ inline void SumDown(const std::array<Cell, kCells>& cells, const float* const* r
 #pragma GCC unroll 4
       for (Index v = 0; v < kRun; ++v) {
         const Index place = v * kLanes;
-        float* target = columns + at * kCells + place / kMaps * kColumn + place % kMaps + i * kMaps;
+        float* target =
+            columns + at * kCells + place / kMaps * kColumn + place % kMaps + i * kMaps;
         if constexpr (kLanes > kMaps) {
           Store(target, Shuffle<Pair<0>>(upper[v], lower[v]));
           Store(target + kColumn, Shuffle<Pair<1>>(upper[v], lower[v]));
@@ -80,7 +82,8 @@ inline void SumAcross(const std::array<Cell, kCells>& cells, const float* column
       const Cell& cell = cells[i];
       std::array<const float*, kAtOnce> starts{};
       for (Index p = 0; p < kAtOnce; ++p) {
-        starts[p] = columns + (std::min(first + p, patches - 1) * stride + cell.start) * kColumn;
+        starts[p] = columns +
+                    (std::min(first + p, patches - 1) * stride + cell.start) * kColumn;
       }
       std::array<Floats, kAtOnce * kVectors> totals{};
       for (Index t = 0; t < cell.length; ++t) {
@@ -92,7 +95,8 @@ inline void SumAcross(const std::array<Cell, kCells>& cells, const float* column
       }
 #pragma GCC unroll 8
       for (Index v = 0; v < kAtOnce * kVectors; ++v) {
-        Store(sums[first + v / kVectors] + i * kColumn + v % kVectors * kLanes, totals[v]);
+        Store(sums[first + v / kVectors] + i * kColumn + v % kVectors * kLanes,
+              totals[v]);
       }
     }
   }
@@ -169,7 +173,8 @@ void DescribeGrid(Call& call) {
       for (Index i = 0; i < across; ++i, ++count) {
         Kind::Finish(sums[i], threshold, descriptors[count]);
         positions[count][0] = static_cast<float>(2 * top + side + 1) / 2;
-        positions[count][1] = static_cast<float>(2 * (first + i * stride) + side + 1) / 2;
+        positions[count][1] =
+            static_cast<float>(2 * (first + i * stride) + side + 1) / 2;
         sizes.data[count] = static_cast<int32_t>(side);
         mask.data[count] = true;
       }

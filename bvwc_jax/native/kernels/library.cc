@@ -32,8 +32,9 @@ constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 14> kKernels{
 ffi::Error Run(ffi::ThreadPool pool, std::string_view kernel, ffi::RemainingArgs inputs,
                ffi::RemainingRets outputs) {
   try {
-    const auto* entry = std::find_if(kKernels.begin(), kKernels.end(),
-                                     [&](const auto& each) { return each.first == kernel; });
+    const auto* entry =
+        std::find_if(kKernels.begin(), kKernels.end(),
+                     [&](const auto& each) { return each.first == kernel; });
     Require(entry != kKernels.end(), "there is no such kernel");
     Call call(inputs, outputs, pool);
     entry->second(call);

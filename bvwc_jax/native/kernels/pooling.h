@@ -14,9 +14,12 @@ struct Codes {
   Array<const float> weights;
 };
 
-constexpr bool Within(Index index, Index length) { return index >= 0 && index < length; }
+constexpr bool Within(Index index, Index length) {
+  return index >= 0 && index < length;
+}
 
-// Calls `use(row, cell)` for every grid. `cells` is [grids, n], and leaves rows out by -1.
+// Calls `use(row, cell)` for every grid. `cells` is [grids, n], and leaves rows out by
+// -1.
 template <class Use>
 void ForEachMember(const Array<const int32_t>& cells, Index count, Use use) {
   for (Index grid = 0; grid < cells.rows; ++grid) {
@@ -79,7 +82,8 @@ inline void PoolMax(Call& call) {
     }
   });
   for (Index cell = 0; cell < pooled.rows; ++cell) {
-    for (const auto& [word, weight] : negatives[cell].words) pooled[cell][word] = weight;
+    for (const auto& [word, weight] : negatives[cell].words)
+      pooled[cell][word] = weight;
   }
 }
 
@@ -90,7 +94,8 @@ void AddResidual(const float* point, const float* word, float weight, Index widt
   for (; i + kLanes <= width; i += kLanes) {
     const Floats apart = Load(point + i) - Load(word + i);
     Store(total + i, Load(total + i) + weight * apart);
-    if (kSquares) Store(total + width + i, Load(total + width + i) + weight * apart * apart);
+    if (kSquares)
+      Store(total + width + i, Load(total + width + i) + weight * apart * apart);
   }
   for (; i < width; ++i) {
     const float apart = point[i] - word[i];

@@ -17,7 +17,8 @@ inline void PassiveAggressive(Call& call) {
   const auto losses = call.Out({triplets.rows});
   Require(descriptors.rows > 0 && words.rows > 0, "there is nothing to learn from");
 
-  // Most steps change nothing, so a few are projected at once, and again after a change.
+  // Most steps change nothing, so a few are projected at once, and again after a
+  // change.
   constexpr Index kAhead = 4 * kRows;
   Matrix projection(start.data, start.rows, start.width);
   Matrix batch(kRows, start.rows);

@@ -13,14 +13,17 @@ constexpr uint64_t kLeastNormal = uint64_t{1} << 52;
 constexpr uint32_t kLow31 = 0x7fffffff;
 
 inline Key KeyOf(float distance, Index word) {
-  return Bits<Key>((uint64_t{Bits<uint32_t>(distance) & kLow31} << 31 | word) + kLeastNormal);
+  return Bits<Key>((uint64_t{Bits<uint32_t>(distance) & kLow31} << 31 | word) +
+                   kLeastNormal);
 }
 
 inline float DistanceOf(Key key) {
   return Bits<float>(static_cast<uint32_t>((Bits<uint64_t>(key) - kLeastNormal) >> 31));
 }
 
-inline int32_t WordOf(Key key) { return static_cast<int32_t>(Bits<uint64_t>(key) & kLow31); }
+inline int32_t WordOf(Key key) {
+  return static_cast<int32_t>(Bits<uint64_t>(key) & kLow31);
+}
 
 // After every real key.
 inline Key NoKey() { return KeyOf(Bits<float>(kLow31), kLow31); }
@@ -31,7 +34,8 @@ void KeepFew(const Key* keys, Index count, Key* best, Index k) {
   for (Index j = 0; j < kMost; ++j) held[j] = j < k ? best[j] : NoKey();
   for (Index i = 0; i < count; ++i) {
 #pragma GCC unroll 8
-    for (Index j = kMost - 1; j > 0; --j) held[j] = Min(held[j], Max(held[j - 1], keys[i]));
+    for (Index j = kMost - 1; j > 0; --j)
+      held[j] = Min(held[j], Max(held[j - 1], keys[i]));
     held[0] = Min(held[0], keys[i]);
   }
   for (Index j = 0; j < kMost; ++j) {
@@ -46,7 +50,8 @@ inline void KeepBest(const Key* keys, Index count, Key* best, Index k) {
   for (Index i = 0; i < count; ++i) {
     Index place = k - 1;
     if (keys[i] >= best[place]) continue;
-    for (; place > 0 && keys[i] < best[place - 1]; --place) best[place] = best[place - 1];
+    for (; place > 0 && keys[i] < best[place - 1]; --place)
+      best[place] = best[place - 1];
     best[place] = keys[i];
   }
 }

@@ -37,7 +37,8 @@ class Searcher {
   void Run(const int32_t* rows, Index count, Index list) {
     std::fill(best_.begin(), best_.end(), NoKey());
     members_ = task_.members[list];
-    for (Index i = 0; i < count; ++i) queries_[i] = {task_.points[rows[i]], &best_[i * k_]};
+    for (Index i = 0; i < count; ++i)
+      queries_[i] = {task_.points[rows[i]], &best_[i * k_]};
     const Index filtered = task_.table ? Prepare(count) : 0;
     const Index length = task_.members.width;
     for (Index first = 0; first < length; first += kChunk) {
@@ -97,8 +98,10 @@ class Searcher {
       uint32_t* operands = &operands_[filtered * groups];
       for (Index g = 0; g < groups; ++g) operands[g] = Operand(&values_[g * kGroup]);
       const float ratio = table.step / step;
-      const auto own = static_cast<int32_t>(rounding.squared_norm / (2 * ratio) + kOffset);
-      const auto start = static_cast<uint16_t>(own - kZero * static_cast<int32_t>(rounding.total));
+      const auto own =
+          static_cast<int32_t>(rounding.squared_norm / (2 * ratio) + kOffset);
+      const auto start =
+          static_cast<uint16_t>(own - kZero * static_cast<int32_t>(rounding.total));
       rounded_[filtered] = {operands, start * 0x10001U,
                             static_cast<uint32_t>(32768 * ratio) * 0x10001U};
       queries_[i].unit = unit;
@@ -137,8 +140,9 @@ class Searcher {
       const Query& own = queries_[query + i];
       std::fill(row + words, row + padded, kPadding);
       // Real errors are far below their bound, so one look is nearly always enough.
-      limits[i] = first > 0 ? ProvenLimit(own)
-                            : Limit(std::sqrt(KthOrMore(row, padded)) + 1.2F * own.slack);
+      limits[i] = first > 0
+                      ? ProvenLimit(own)
+                      : Limit(std::sqrt(KthOrMore(row, padded)) + 1.2F * own.slack);
     }
     for (Index i = 0; i < count; ++i) {
       const uint16_t* row = &estimates_[i * stride_];
@@ -148,7 +152,8 @@ class Searcher {
       const int proven = ProvenLimit(queries_[query + i]);
       if (proven <= limits[i]) continue;
       const uint16_t* row = &estimates_[i * stride_];
-      Measure(queries_[query + i], first, Collect<true>(row, padded, limits[i], proven));
+      Measure(queries_[query + i], first,
+              Collect<true>(row, padded, limits[i], proven));
     }
   }
 
@@ -172,7 +177,8 @@ class Searcher {
       uint16_t* minima = candidates_.data();
       std::copy_n(row, groups, minima);
       for (Index at = groups; at < length; at += kShorts) {
-        Store(minima + at % groups, Min(Load<Shorts>(minima + at % groups), Load<Shorts>(row + at)));
+        Store(minima + at % groups,
+              Min(Load<Shorts>(minima + at % groups), Load<Shorts>(row + at)));
       }
       std::nth_element(minima, minima + k_ - 1, minima + groups);
       return minima[k_ - 1];
@@ -250,7 +256,8 @@ class Searcher {
       std::array<const float*, 4> rows{};
       for (Index i = 0; i < 4; ++i) {
         const Index slot = first + candidates_[std::min(at + i, count - 1)];
-        chosen[i] = std::min<Index>(static_cast<uint32_t>(members_[slot]), words.rows - 1);
+        chosen[i] =
+            std::min<Index>(static_cast<uint32_t>(members_[slot]), words.rows - 1);
         rows[i] = words[chosen[i]];
       }
       const auto distances = SquaredDistances(query.point, rows, words.width);
@@ -321,7 +328,8 @@ inline void NearestWords(Call& call) {
     for (size_t tile = next++; tile < tiles.size(); tile = next++) {
       const auto [list, at] = tiles[tile];
       const auto& rows = rows_by_list[list];
-      searcher.Run(&rows[at], std::min(kTile, static_cast<Index>(rows.size()) - at), list);
+      searcher.Run(&rows[at], std::min(kTile, static_cast<Index>(rows.size()) - at),
+                   list);
     }
   });
   for (const Index row : repeats) {

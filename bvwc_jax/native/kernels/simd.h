@@ -217,7 +217,8 @@ inline float SquaredDistance(const float* a, const float* b, Index length) {
 
 inline void Subtract(const float* a, const float* b, Index length, float* result) {
   Index i = 0;
-  for (; i + kLanes <= length; i += kLanes) Store(result + i, Load(a + i) - Load(b + i));
+  for (; i + kLanes <= length; i += kLanes)
+    Store(result + i, Load(a + i) - Load(b + i));
   for (; i < length; ++i) result[i] = a[i] - b[i];
 }
 

@@ -30,7 +30,8 @@ inline Rounding RoundRow(const float* row, Index length, float step, int8_t* res
     squares += whole * whole;
     total += whole;
     errors += (exact - whole) * (exact - whole);
-    Store(result + at, __builtin_convertvector(__builtin_convertvector(whole, Ints), Bytes));
+    Store(result + at,
+          __builtin_convertvector(__builtin_convertvector(whole, Ints), Bytes));
   }
   // The last term covers float32's own rounding.
   return {Sum(squares), Sum(total), (std::sqrt(Sum(errors)) + 0.01F) * std::abs(step)};
@@ -68,9 +69,12 @@ struct WordTable {
 
   bool usable() const { return !panels.empty(); }
   Index padded_length() const { return RoundUp(list_length, kPanel); }
-  const uint8_t* PanelsAt(Index slot) const { return &panels[slot * groups * kSumBytes]; }
+  const uint8_t* PanelsAt(Index slot) const {
+    return &panels[slot * groups * kSumBytes];
+  }
 
-  bool Holds(const Array<const float>& words, const Array<const int32_t>& members) const {
+  bool Holds(const Array<const float>& words,
+             const Array<const int32_t>& members) const {
     const auto same = [](const auto& held, const auto& array) {
       return static_cast<Index>(held.size()) == array.rows * array.width &&
              std::memcmp(held.data(), array.data, held.size() * sizeof(held[0])) == 0;
@@ -118,7 +122,8 @@ struct WordTable {
     std::vector<int8_t> values(words.rows * length);
     std::vector<uint16_t> squares(words.rows);
     for (Index row = 0; row < words.rows; ++row) {
-      const Rounding rounding = RoundRow(points[row], length, step, &values[row * length]);
+      const Rounding rounding =
+          RoundRow(points[row], length, step, &values[row * length]);
       squares[row] = static_cast<uint16_t>(rounding.squared_norm);
       longest = std::max(longest, std::sqrt(rounding.squared_norm) * step);
       moved = std::max(moved, rounding.moved + errors[row]);
@@ -128,7 +133,8 @@ struct WordTable {
     panels.resize(norms.size() * groups * kSumBytes);
     for (Index list = 0; list < members.rows; ++list) {
       for (Index i = 0; i < list_length; ++i) {
-        const Index word = std::min<Index>(static_cast<uint32_t>(members[list][i]), words.rows - 1);
+        const Index word =
+            std::min<Index>(static_cast<uint32_t>(members[list][i]), words.rows - 1);
         const Index slot = list * padded_length() + i;
         norms[slot] = squares[word];
         Place(&values[word * length], slot);
@@ -138,7 +144,8 @@ struct WordTable {
 
   void Place(const int8_t* values, Index slot) {
     const Index within = slot % kPanel;
-    uint8_t* target = &panels[(slot - within) * groups * kSumBytes + PlaceInPanel(within)];
+    uint8_t* target =
+        &panels[(slot - within) * groups * kSumBytes + PlaceInPanel(within)];
     const Index count = groups;
     for (Index group = 0; group < count; ++group, target += kWide * kBytes) {
       for (Index i = 0; i < kGroup; ++i) target[i] = values[group * kGroup + i] + kZero;
@@ -161,7 +168,8 @@ inline std::shared_ptr<const WordTable> TableOf(const Array<const float>& words,
   const auto match = std::find_if(known.begin(), known.end(), [&](const auto& table) {
     return table->Holds(words, members);
   });
-  auto table = match != known.end() ? *match : std::make_shared<const WordTable>(words, members);
+  auto table =
+      match != known.end() ? *match : std::make_shared<const WordTable>(words, members);
   lock.lock();
   recent.remove(table);
   size_t bytes = 0;
