@@ -1,8 +1,8 @@
-"""Runs the encoder's steps on batches: each compiled apart, and none done twice."""
+"""Runs the encoder's steps on batches: with little to compile, and none done twice."""
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,15 +21,35 @@ from bvwc_jax.runtime.batching import few_shapes, map_images, one_shape
 from bvwc_jax.runtime.cache import fingerprint
 
 IMAGE = 0
+_MOST_JOINED = 5
 # A step's function, arrays and static settings.
 Step = tuple[Any, Any, Any]
+
+
+class _Numbers(NamedTuple):
+    """A pytree of results' numbers, in a form that can be hashed."""
+
+    leaves: tuple[int, ...]
+    structure: Any
+
+
+class _Call(NamedTuple):
+    step: Any
+    static: Any
+    inputs: _Numbers
+
+
+def _frozen(numbers: Any) -> _Numbers:
+    leaves, structure = jax.tree.flatten(numbers)
+    return _Numbers(tuple(leaves), structure)
 
 
 class Plan(Runner):
     """Notes each step and gives a number for its result. The image is `IMAGE`.
 
     Steps with equal settings, arrays and inputs are one step. Compiling them apart
-    lets images of many shapes share all but the first.
+    lets images of many shapes share all but the first, and views share theirs. A few
+    steps on one shape have nothing to share, and run faster as one program.
     """
 
     def __init__(self, descriptors: Iterable[Descriptor]) -> None:
@@ -38,16 +58,15 @@ class Plan(Runner):
         free = parallel.on_cpu() and native.path() != native.JAX
         free &= all(each.native_kernel for each in descriptors)
         self._padding = one_shape if free else few_shapes
-        self._calls: dict[Any, tuple[int, Any, Any, Any]] = {}
+        self._numbers: dict[tuple[_Call, str], int] = {}
         self._on_device: dict[str, Any] = {}
 
     def __call__(self, step: Any, inputs: Any, arrays: Any, static: Any) -> int:
         content = fingerprint(arrays)
         if content not in self._on_device:
             self._on_device[content] = parallel.replicate(arrays)
-        call = parallel.batched(step, static), inputs, self._on_device[content]
-        key = (step, static, repr(inputs), content)
-        return self._calls.setdefault(key, (len(self._calls) + 1, *call))[0]
+        key = _Call(step, static, _frozen(inputs)), content
+        return self._numbers.setdefault(key, len(self._numbers) + 1)
 
     def each_view(self, function: Any, chosen: list[View]) -> list[Any]:
         return [function(view) for view in (None, *chosen[1:])]
@@ -60,21 +79,51 @@ class Plan(Runner):
         runtime: Runtime,
     ) -> Iterator[Any]:
         """Yields for each image `wanted`, with each number replaced by its result."""
-        calls, kept = list(self._calls.values()), set(jax.tree.leaves(wanted))
-        last_use = {x: call[0] for call in calls for x in jax.tree.leaves(call[2])}
-        spent = collections.defaultdict(list)
-        for number in last_use.keys() - kept:
-            spent[last_use[number]].append(number)
+        calls = tuple(call for call, _ in self._numbers)
+        arrays = [self._on_device[content] for _, content in self._numbers]
+        whole = parallel.batched(_as_one, (calls, _frozen(wanted)))
+        steps = [parallel.batched(call.step, call.static) for call in calls]
 
         def of_batch(batch: Any) -> Any:
-            results = {IMAGE: batch}
-            for number, call, inputs, arrays in calls:
-                results[number] = call(jax.tree.map(results.get, inputs), arrays)
-                for each in spent.get(number, ()):
-                    del results[each]
-            return jax.tree.map(results.get, wanted)
+            if self._padding is one_shape and len(calls) <= _MOST_JOINED:
+                return whole([batch], arrays)
+            return _in_order(steps, calls, _frozen(wanted), batch, arrays)
 
         return map_images(of_batch, images, framing, runtime, self._padding)
+
+
+def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _Numbers]) -> Any:
+    def unbatched(call: _Call) -> Any:
+        return lambda inputs, own: call.step(*inputs, own, call.static)
+
+    return _in_order(map(unbatched, plan[0]), *plan, image, arrays)
+
+
+def _in_order(
+    steps: Iterable[Any],
+    calls: Sequence[_Call],
+    wanted: _Numbers,
+    image: Any,
+    arrays: list[Any],
+) -> Any:
+    """Runs `step(inputs, arrays)` for each call, and frees what is no longer needed."""
+    results = {IMAGE: image}
+    uses = collections.Counter(wanted.leaves)
+    uses.update(number for call in calls for number in call.inputs.leaves)
+
+    def take(numbers: _Numbers) -> Any:
+        taken = numbers.structure.unflatten(map(results.get, numbers.leaves))
+        uses.subtract(numbers.leaves)
+        for number in set(numbers.leaves):
+            if not uses[number]:
+                del results[number]
+        return taken
+
+    for number, (step, call, own) in enumerate(
+        zip(steps, calls, arrays, strict=True), 1
+    ):
+        results[number] = step(take(call.inputs), own)
+    return take(wanted)
 
 
 def plan_for(*encoders: PureEncoder) -> Plan:

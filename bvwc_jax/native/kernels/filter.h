@@ -116,7 +116,18 @@ template <Index kPoints>
 void Estimate(const Rounded* points, Index groups, const uint8_t* panels,
               const uint16_t* norms, Index words, uint16_t* estimates, Index stride) {
   for (Index first = 0; first < words; first += kPanel) {
+    const auto base = [&](Index p, Index v) {
+      return Bits<Shorts>(Splat<Uints>(points[p].start)) +
+             MultiplyHigh(Load<Shorts>(norms + first + v * kShorts),
+                          Bits<Shorts>(Splat<Uints>(points[p].factor)));
+    };
     std::array<std::array<Sums, kWide>, kPoints> sums{};
+    if constexpr (kGroup < 4) {
+#pragma GCC unroll 32
+      for (Index i = 0; i < kPoints * kWide; ++i) {
+        sums[i / kWide][i % kWide] = Bits<Sums>(base(i / kWide, i % kWide));
+      }
+    }
     for (Index group = 0; group < groups; ++group, panels += kWide * kBytes) {
 #pragma GCC unroll 8
       for (Index p = 0; p < kPoints; ++p) {
@@ -129,18 +140,14 @@ void Estimate(const Rounded* points, Index groups, const uint8_t* panels,
     }
 #pragma GCC unroll 8
     for (Index p = 0; p < kPoints; ++p) {
-      const auto start = Bits<Shorts>(Splat<Uints>(points[p].start));
-      const auto factor = Bits<Shorts>(Splat<Uints>(points[p].factor));
 #pragma GCC unroll 4
       for (Index v = 0; v < kPanel / kShorts; ++v) {
         auto product = Bits<Shorts>(sums[p][v]);
         if constexpr (kGroup == 4) {
-          product = Bits<Shorts>((Bits<Uints>(sums[p][2 * v]) & 0xffff) |
-                                 Bits<Uints>(sums[p][2 * v + 1]) << 16);
+          product = base(p, v) + Bits<Shorts>((Bits<Uints>(sums[p][2 * v]) & 0xffff) |
+                                              Bits<Uints>(sums[p][2 * v + 1]) << 16);
         }
-        const Index at = first + v * kShorts;
-        Store(estimates + p * stride + at,
-              product + start + MultiplyHigh(Load<Shorts>(norms + at), factor));
+        Store(estimates + p * stride + first + v * kShorts, product);
       }
     }
   }

@@ -29,7 +29,8 @@ class Searcher {
     scratch_ = Matrix(kTile, table.axes.width());
     values_.resize(scratch_.stride());
     operands_.resize(kTile * table.groups);
-    stride_ = RoundUp(std::min(table.padded_length(), kChunk), 128);
+    // Rows a multiple of 4 KB apart would compete for the same lines of the cache.
+    stride_ = RoundUp(std::min(table.padded_length(), kChunk), 128) + 64;
     estimates_.resize(kRows * stride_);
   }
 
@@ -250,14 +251,25 @@ class Searcher {
 
   // Measures the candidates in float32, and keeps the best.
   void Measure(const Query& query, Index first, Index count) {
-    const Array<const float> words = task_.words;
+    // Narrow words have little arithmetic to hide a loop behind.
+    const Index width = task_.words.width;
+    if (width == 32) return MeasureAt<32>(query, first, count);
+    if (width == 64) return MeasureAt<64>(query, first, count);
+    MeasureAt<kAny>(query, first, count);
+  }
+
+  template <Index kWidth>
+  void MeasureAt(const Query& query, Index first, Index count) {
+    Array<const float> words = task_.words;
+    if (kWidth != kAny) words.width = kWidth;
+    const int32_t* members = members_ + first;
+    std::fill_n(&candidates_[count], 3, 0);  // Measured too, but not kept.
     for (Index at = 0; at < count; at += 4) {
       std::array<Index, 4> chosen{};
       std::array<const float*, 4> rows{};
       for (Index i = 0; i < 4; ++i) {
-        const Index slot = first + candidates_[std::min(at + i, count - 1)];
-        chosen[i] =
-            std::min<Index>(static_cast<uint32_t>(members_[slot]), words.rows - 1);
+        const auto member = static_cast<uint32_t>(members[candidates_[at + i]]);
+        chosen[i] = std::min<Index>(member, words.rows - 1);
         rows[i] = words[chosen[i]];
       }
       const auto distances = SquaredDistances(query.point, rows, words.width);
@@ -273,7 +285,7 @@ class Searcher {
   const int32_t* members_ = nullptr;
   std::array<Query, kTile> queries_;
   std::array<Rounded, kTile + kRows> rounded_{};
-  std::array<uint16_t, kChunk> candidates_{};
+  std::array<uint16_t, kChunk + 3> candidates_{};
   Matrix centred_;
   Matrix scratch_;
   std::vector<int8_t> values_;

@@ -185,9 +185,9 @@ inline std::array<float, 4> Sums4(const std::array<Floats, 4>& values) {
 inline std::array<float, 4> SquaredDistances(const float* point,
                                              const std::array<const float*, 4>& others,
                                              Index length) {
+  const Index whole = length & -kLanes;
   std::array<Floats, 4> squares{};
-  Index at = 0;
-  for (; at + kLanes <= length; at += kLanes) {
+  for (Index at = 0; at < whole; at += kLanes) {
 #pragma GCC unroll 4
     for (Index i = 0; i < 4; ++i) {
       const Floats apart = Load(point + at) - Load(others[i] + at);
@@ -195,7 +195,7 @@ inline std::array<float, 4> SquaredDistances(const float* point,
     }
   }
   auto totals = Sums4(squares);
-  for (; at < length; ++at) {
+  for (Index at = whole; at < length; ++at) {
     for (Index i = 0; i < 4; ++i) {
       totals[i] += (point[at] - others[i][at]) * (point[at] - others[i][at]);
     }
