@@ -68,11 +68,15 @@ def llc(
         )
     indices = local_words(descriptors, words, neighbors, indices)
     inputs = as_float(descriptors), as_float(words), indices, as_float(ridge)
-    solve = functools.partial(_weights, constraint=CONSTRAINTS[constraint])
-    if CONSTRAINTS[constraint] != Constraint(sums_to_one=True, nonnegative=False):
-        return Codes(indices, solve(*inputs, _RIDGE_FLOOR))
-    shape = native.floats(*indices.shape)
-    return Codes(indices, native.call("llc", solve, [*inputs, _RIDGE_FLOOR], shape))
+    weights = native.call(
+        "llc",
+        functools.partial(_weights, constraint=CONSTRAINTS[constraint]),
+        [*inputs, _RIDGE_FLOOR],
+        native.floats(*indices.shape),
+        suits=CONSTRAINTS[constraint] == Constraint(sums_to_one=True, nonnegative=False)
+        and not jnp.ndim(ridge),
+    )
+    return Codes(indices, weights)
 
 
 def _weights(

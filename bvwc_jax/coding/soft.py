@@ -55,6 +55,7 @@ def soft_assignment(
         reference,
         [*inputs, bool(squared)],
         native.floats(*indices.shape),
+        suits=not jnp.ndim(theta),
     )
     return Codes(indices, weights)
 

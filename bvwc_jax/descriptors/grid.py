@@ -156,7 +156,7 @@ def _leading_rows(
         reference,
         [
             as_float(image).reshape(shape[0], math.prod(shape[1:])),
-            size.astype(jnp.int32),
+            size[:2].astype(jnp.int32),
             np.array(patch_sizes),
             stride,
             as_float(threshold),
@@ -168,6 +168,7 @@ def _leading_rows(
             native.integers(length),
             native.booleans(length),
         ),
+        suits=not jnp.ndim(threshold),
     )
 
 

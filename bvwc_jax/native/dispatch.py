@@ -39,7 +39,12 @@ def booleans(*shape: int) -> Any:
 
 
 def call(
-    kernel: str, reference: Callable[..., Any], inputs: Sequence[Any], outputs: Any
+    kernel: str,
+    reference: Callable[..., Any],
+    inputs: Sequence[Any],
+    outputs: Any,
+    *,
+    suits: bool = True,
 ) -> Any:
     """`reference(*inputs)`, which on a CPU a kernel computes. Call it under `jit`.
 
@@ -50,12 +55,14 @@ def call(
       reference: Must close over no traced value.
       inputs: Arrays and scalars, in the kernel's order. They become 32-bit.
       outputs: A pytree with the shapes and types of the result.
+      suits: False for a case that the kernel does not cover.
     """
     arrays = [jnp.asarray(x) for x in inputs]
     arrays = [x.astype(_TYPES.get(x.dtype.kind, jnp.float32)) for x in arrays]
     shapes, structure = jax.tree.flatten(outputs)
     sides = [side for x in (*arrays, *shapes) for side in x.shape]
-    if any(map(jax.export.is_symbolic_dim, sides)) or loader.path() == loader.JAX:
+    symbolic = any(map(jax.export.is_symbolic_dim, sides))
+    if symbolic or not suits or loader.path() == loader.JAX:
         return reference(*arrays)
     run = jax.ffi.ffi_call(
         loader.target_of(loader.path()), shapes, vmap_method="sequential"

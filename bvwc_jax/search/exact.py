@@ -44,9 +44,6 @@ def nearest_words(
     chex.assert_shape(descriptors, (None, words.shape[1]))
     chex.assert_scalar_in(k, 1, len(words))
     descriptors, words = as_float(descriptors), as_float(words)
-    if words.shape[1] > _WIDEST_FILTERED:
-        neighbors = exhaustive(*lax.stop_gradient((descriptors, words)), k, count)
-        return differentiable(neighbors, descriptors, words)
 
     def reference(descriptors: Array, words: Array, *rest: Array) -> Neighbors:
         return exhaustive(descriptors, words, k, rest[-1] if counted else None)
@@ -77,6 +74,7 @@ def search_lists(
             length if count is None else count,
         ],
         Neighbors(native.integers(length, k), native.floats(length, k)),
+        suits=words.shape[1] <= _WIDEST_FILTERED,
     )
     return differentiable(neighbors, descriptors, words)
 

@@ -111,6 +111,17 @@ def test_transforms_and_coders(rows, width, k):
         assert set(results[-1].indices.flat) <= set(range(41))
 
 
+def test_a_setting_for_each_row_and_the_shape_of_a_colour_image_still_work():
+    points, words, each = unit_rows(0, 9, 4), unit_rows(1, 20, 4), np.arange(1.0, 10)
+    for coder, name in [(bv.soft_assignment, "theta"), (bv.llc, "ridge")]:
+        np.testing.assert_allclose(
+            coder(points, words, **{name: each}).weights[3],
+            coder(points, words, **{name: each[3]}).weights[3],
+            atol=1e-6,
+        )
+    assert bv.dense_hog(np.ones((30, 30)), size=(24, 16, 3)).mask.sum() == 2
+
+
 def test_poolings():
     @jax.jit
     def all_of(indices, weights, positions, mask, points, words, count):

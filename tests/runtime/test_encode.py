@@ -8,7 +8,7 @@ from bvwc_jax.data import images as images_module
 from bvwc_jax.data import synthetic
 from bvwc_jax.encoder import steps
 from bvwc_jax.models.model import score_images
-from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime import parallel, plan
 from bvwc_jax.runtime.batching import few_shapes
 from tests import oracles
 from tests.helpers import compilations, reconfigured, textures
@@ -69,6 +69,7 @@ def test_encoders_share_equal_steps_and_each_gets_its_own_result(
         [],
         parallel.batched,
     )
+    monkeypatch.setattr(plan, "_MOST_JOINED", 0)  # So that each step is one call.
     monkeypatch.setattr(
         parallel,
         "batched",
