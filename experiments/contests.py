@@ -144,10 +144,15 @@ class Contests:
             wanted = np.concatenate([part[0] for part in peer])
             return {"largest_distance_difference": float(np.abs(own - wanted).max())}
 
+        def search() -> list[Any]:
+            # The kernel spreads one call over the cores. Pure JAX needs a call on each.
+            size = 2048 if native.path() == native.JAX else len(points)
+            return _in_parts(
+                lambda x: bvwc_jax.nearest_words(x, words, 5), points, size
+            )
+
         return Contest(
-            lambda: _in_parts(
-                lambda x: bvwc_jax.nearest_words(x, words, 5), points, 2048
-            ),
+            search,
             lambda: list(
                 peer_pipeline.on_every_core(
                     lambda x: faiss_peer.search(x, words, 5), parts

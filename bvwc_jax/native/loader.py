@@ -6,8 +6,10 @@ import functools
 import importlib.util
 import logging
 import os
+import struct
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 
@@ -26,9 +28,20 @@ class _UnusableError(Exception):
     """Why there are no kernels."""
 
 
-def open_library(file: str, target: str) -> ctypes.CDLL:
+def _is_cut_short(file: str) -> bool:
+    """Whether an ELF file lacks its end. Loading that would kill the process."""
+    data = Path(file).read_bytes()
+    if not data.startswith(b"\x7fELF\x02\x01") or len(data) < 64:
+        return False
+    table, entry_size, entries = struct.unpack_from("<Q10xHH", data, 40)
+    return len(data) < table + entry_size * entries
+
+
+def _open(file: str, target: str) -> ctypes.CDLL:
     """Loads a library, and gives XLA its kernels under a name."""
     try:
+        if _is_cut_short(file):
+            raise OSError(f"{file} is cut short")
         library = ctypes.CDLL(file)
         library.bvwc_sources.restype = ctypes.c_uint32
         if library.bvwc_sources() != sources_checksum():
@@ -52,28 +65,30 @@ def _library(name: str) -> ctypes.CDLL:
         raise _UnusableError("were not built")
     # With the backend up, XLA refuses an unfit library now, and not when it starts.
     jax.default_backend()
-    return open_library(spec.origin, target_of(name))
+    return _open(spec.origin, target_of(name))
 
 
-def _usable() -> Iterator[str]:
-    """The instruction sets that load, best first."""
-    supported = _library("portable").bvwc_instruction_sets()
-    for name in reversed(list(INSTRUCTION_SETS)[:supported]):
-        with contextlib.suppress(_UnusableError):
-            _library(name)
-            yield name
+def _supported() -> list[str]:
+    """This processor's instruction sets, best first."""
+    count = _library("portable").bvwc_instruction_sets()
+    return list(INSTRUCTION_SETS)[:count][::-1]
+
+
+def _loads(name: str) -> bool:
+    with contextlib.suppress(_UnusableError):
+        return bool(_library(name))
+    return False
 
 
 def available() -> list[str]:
     """The paths that this machine can take, best first."""
-    with _loading, contextlib.suppress(_UnusableError):
-        return [*_usable(), JAX]
-    return [JAX]
+    with _loading:
+        return [*filter(_loads, _supported() if _loads("portable") else ()), JAX]
 
 
 @functools.cache
 def _default() -> tuple[str, str]:
-    """The path, and what to tell a user who would want another."""
+    """The path, and why it is not the processor's best."""
     if asked := os.environ.get(VARIABLE):
         if asked != JAX and asked not in available():
             raise InputError(
@@ -81,28 +96,34 @@ def _default() -> tuple[str, str]:
             )
         return asked, f"set by {VARIABLE}"
     try:
-        return next(_usable()), ""
+        _library(best := _supported()[0])
     except _UnusableError as error:
-        advice = (
-            f"the native kernels {error}. For several times the speed, install a C++ "
-            "compiler and then this package again, with pip's --no-cache-dir"
+        return available()[0], (
+            f"the fastest kernels {error}. For their speed, install a C++ compiler, "
+            "and then this package again with pip's --no-cache-dir"
         )
-    if jax.default_backend() == "cpu":
-        logging.getLogger("bvwc_jax").warning("Running in pure JAX: %s.", advice)
-    return JAX, advice
+    return best, ""
+
+
+@functools.cache
+def _announced() -> str:
+    name, reason = _default()
+    if reason and not os.environ.get(VARIABLE) and jax.default_backend() == "cpu":
+        logging.getLogger("bvwc_jax").warning("Using %s.", describe())
+    return name
 
 
 def path() -> str:
     """What runs on a CPU: an instruction set, or `JAX`."""
     with _loading:
-        return _chosen.value or _default()[0]
+        return _chosen.value or _announced()
 
 
 def describe() -> str:
     """The path in words, with the reason if it is not the best."""
     name, reason = _default()
     words = "pure JAX" if name == JAX else f"native kernels for {name}"
-    return f"{words} ({reason})" if reason else words
+    return f"{words}: {reason}" if reason else words
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -38,7 +39,7 @@ def best_path():
 def reload(monkeypatch):
     """Makes the loader start anew, in this test and after it."""
     monkeypatch.delenv(loader.VARIABLE, raising=False)
-    caches = loader._default, loader._library
+    caches = loader._announced, loader._default, loader._library
     for cache in caches:
         cache.cache_clear()
     yield
@@ -115,7 +116,7 @@ def test_a_small_image_never_gets_a_huge_canvas():
 
 def test_the_variable_chooses_and_the_version_tells(reload, monkeypatch, bvwc):
     assert native.available()[0] in bvwc("--version").out
-    for value, status, words in [("jax", 0, "pure JAX (set by"), ("sse", 1, "one of")]:
+    for value, status, words in [("jax", 0, "pure JAX: set by"), ("sse", 1, "one of")]:
         loader._default.cache_clear()
         monkeypatch.setenv(loader.VARIABLE, value)
         outcome = bvwc("--version")
@@ -144,6 +145,25 @@ def test_unusable_kernels_give_one_line(
     (line,) = caplog.text.splitlines()
     assert cause in line
     assert "compiler" in line
+
+
+@pytest.mark.skipif(len(instruction_sets()) < 2, reason="It needs two libraries.")
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs ELF files.")
+def test_a_library_that_is_cut_short_gives_way_to_the_next(
+    reload, monkeypatch, caplog, tmp_path
+):
+    (best, second, *_), find = native.available(), loader.importlib.util.find_spec
+    spec = find(f"bvwc_jax.native.kernels._{best}")
+    (tmp_path / "cut.so").write_bytes(Path(spec.origin).read_bytes()[:50_000])
+    spec.origin = str(tmp_path / "cut.so")
+    monkeypatch.setattr(
+        loader.importlib.util,
+        "find_spec",
+        lambda x: spec if x == spec.name else find(x),
+    )
+    loader._library.cache_clear()
+    assert native.path() == second
+    assert "cut short" in caplog.text
 
 
 def test_without_a_compiler_it_builds_and_past_a_damaged_library_it_runs(tmp_path):
