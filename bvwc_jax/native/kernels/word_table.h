@@ -156,6 +156,7 @@ struct WordTable {
 // Every image meets the same words, so the last few tables are kept, by content.
 inline std::shared_ptr<const WordTable> TableOf(const Array<const float>& words,
                                                 const Array<const int32_t>& members) {
+  constexpr size_t kLeastTables = 3;  // An approximate search takes turns with two.
   constexpr size_t kMostTables = 12;
   constexpr size_t kMostBytes = size_t{128} << 20;
   using Tables = std::list<std::shared_ptr<const WordTable>>;
@@ -176,7 +177,7 @@ inline std::shared_ptr<const WordTable> TableOf(const Array<const float>& words,
   size_t tables = 0;
   recent.remove_if([&](const auto& other) {
     bytes += other->bytes();
-    return ++tables >= kMostTables || bytes > kMostBytes;
+    return ++tables >= kMostTables || (tables >= kLeastTables && bytes > kMostBytes);
   });
   recent.push_front(table);
   return table;
