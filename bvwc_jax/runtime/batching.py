@@ -61,7 +61,7 @@ def canvas(picture: Picture, framing: Framing, padding: Padding | None) -> Canva
     return Canvas(pad(picture.pixels), chroma, np.array(size, np.int32))
 
 
-def _padded_rows(image: LocalFeatures, *_: Any) -> LocalFeatures:
+def _padded_rows(image: LocalFeatures, *unused: Any) -> LocalFeatures:
     rows = rounded_rows(max(len(image.descriptors), _LEAST_ROWS))
     descriptors, mask = parallel.padded(image.descriptors, rows)
     positions, _ = parallel.padded(image.positions, rows)
