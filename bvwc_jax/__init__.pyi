@@ -28,10 +28,10 @@ from .configs.loading import get_config as get_config
 from .data.benchmarks import download_benchmark as download_benchmark
 from .data.benchmarks import read_benchmark as read_benchmark
 from .data.dataset import Dataset as Dataset
-from .data.folders import list_images as list_images
 from .data.images import read_image as read_image
 from .data.sources import read_dataset as read_dataset
 from .data.splits import per_class_split as per_class_split
+from .data.walk import list_images as list_images
 from .descriptors.color import dense_color as dense_color
 from .descriptors.curvature import dense_curvature as dense_curvature
 from .descriptors.descriptor import Descriptor as Descriptor

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import Images, list_images
+from bvwc_jax.data.walk import Images, as_samples, list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.training.fit import fit, fit_encoder
 
@@ -36,7 +36,7 @@ class _OfImages(BaseEstimator):
 def _listed(X: Images) -> list[Any]:
     if sparse.issparse(X):
         raise InputError("X must be images or their paths, not a sparse matrix.")
-    return list_images(X)
+    return list_images(as_samples(X))
 
 
 class VisualWordsTransformer(TransformerMixin, _OfImages):

@@ -23,6 +23,16 @@ if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", FAST_COMPILES)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the slow tests.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[x for x in items if "slow" in x.keywords])
+        items[:] = [x for x in items if "slow" not in x.keywords]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def one_compile_cache(tmp_path_factory):
     """Shared by the workers and the processes that tests start; fresh for each run."""

@@ -1,23 +1,15 @@
 """What all mains share: parsing, logging, JAX's settings and plain errors."""
 
-import io
-import logging
-import os
 import signal
 import sys
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-import jax
-import tqdm
 from absl import app, flags
-from PIL import Image
 
+from bvwc_jax.cli import process
 from bvwc_jax.configs.values import BARE
 from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.progress import log
 
 
 class Arguments(NamedTuple):
@@ -25,15 +17,6 @@ class Arguments(NamedTuple):
 
     paths: list[str]
     overrides: dict[str, Any]
-
-
-class _AboveBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.tqdm.write(prefix + record.getMessage(), sys.stderr)
-
-
-_HANDLER = _AboveBars()
 
 
 def run(
@@ -47,6 +30,7 @@ def run(
     """Runs an absl main with its own flags. A user's mistake shows no traceback."""
     words = list(sys.argv[1:] if argv is None else argv)
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(words):
+        process.configure()
         print(f"{usage}\n{_flag_help(values)}")
         sys.exit(0)
 
@@ -60,17 +44,14 @@ def run(
         return arguments
 
     def start(arguments: Arguments) -> None:
-        _configure()
+        process.configure()
         main(arguments)
         sys.stdout.flush()
 
     try:
         app.run(start, ["bvwc"], flags_parser=parse)
-    except BrokenPipeError:  # The reader, such as head, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(0)
     except (InputError, OSError, MemoryError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {str(error) or 'Out of memory.'}", file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -125,22 +106,6 @@ def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
         raise InputError(str(error)) from None
 
 
-def _configure() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    log.addHandler(_HANDLER)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    # absl shows every library's notes, such as JAX's search for a TPU.
-    logging.getLogger().setLevel(logging.WARNING)
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "bvwc_jax")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
 def skip_flag(values: flags.FlagValues) -> flags.FlagHolder[bool]:
     """Defines --skip_unreadable."""
     return flags.DEFINE_bool(
@@ -151,10 +116,3 @@ def skip_flag(values: flags.FlagValues) -> flags.FlagHolder[bool]:
 def model_flag(values: flags.FlagValues) -> flags.FlagHolder[str | None]:
     """Defines --model."""
     return flags.DEFINE_string("model", None, "The model's .npz file.", values)
-
-
-def data_flag(values: flags.FlagValues) -> flags.FlagHolder[str | None]:
-    """Defines --data."""
-    return flags.DEFINE_string(
-        "data", None, "A folder of class folders, or a CSV manifest.", values
-    )

@@ -13,11 +13,11 @@ from typing import Any
 from absl import flags
 
 from bvwc_jax.cli import common
-from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.cli.data_flags import DataFlags
+from bvwc_jax.cli.outputs import check_output, json_with
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import split_folders, split_named
-from bvwc_jax.data.sources import read_dataset
+from bvwc_jax.data.folders import split_folder, split_named
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.crossval import cross_validate
 from bvwc_jax.evaluation.metrics import percent
@@ -25,7 +25,7 @@ from bvwc_jax.files import as_path, write_json
 from bvwc_jax.progress import plural
 
 FLAGS = flags.FlagValues()
-_DATA = common.data_flag(FLAGS)
+_DATA = DataFlags(FLAGS)
 _CONFIGS = flags.DEFINE_multi_string(
     "config", "bvwc", "Presets or FILE.py, separated by commas or repeated.", FLAGS
 )
@@ -50,7 +50,7 @@ _SKIP = common.skip_flag(FLAGS)
 
 def main(arguments: common.Arguments) -> None:
     """Cross-validates."""
-    (data,) = common.require(_DATA)
+    (data,) = common.require(_DATA.path)
     # A file's argument may hold commas, so it runs to the end of its flag.
     names = [
         n.strip() for x in _CONFIGS.value for n in re.findall(r"[^,]*\.py:.*|[^,]+", x)
@@ -60,8 +60,8 @@ def main(arguments: common.Arguments) -> None:
         raise InputError("--config names no preset.")
     path = as_path(_WORKDIR.value) / "crossval.json" if _WORKDIR.value else None
     if path:
-        check_output(path, "from bvwc", begins_with('"metric"', 8))
-    dataset = read_dataset(data)
+        check_output(path, "from bvwc", json_with("held_out", "configs"))
+    dataset = _DATA.read()
     if _BY_FOLDER.value:
         dataset = _grouped_by_folder(dataset, as_path(data))
     results = cross_validate(
@@ -83,9 +83,9 @@ def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
         raise InputError(
             "--group_by_folder is for folders. A manifest has a group column."
         )
-    groups, top = [], 2 if split_folders(root) else 1
+    groups, root = [], split_folder(root, "train")
     for image in dataset.images:
-        folders = Path(str(image)).relative_to(root).parts[top:-1]
+        folders = Path(str(image)).relative_to(root).parts[1:-1]
         below = [name for name in folders if not split_named(name)]
         if not below:
             raise InputError(f"--group_by_folder needs CLASS/GROUP/IMAGE, not {image}.")
@@ -95,6 +95,7 @@ def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
 
 def _summary(results: dict[str, Any]) -> str:
     metric = results["metric"].replace("_class", " per-class").replace("_", " ")
+    metric = metric.replace("average precision", "11-point average precision")
     lines = [
         f"{metric.capitalize()} of "
         f"{plural(results['images'], 'image')} over {len(results['held_out'])} "

@@ -15,12 +15,13 @@ import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
+from bvwc_jax.cli.data_flags import exclude_flag
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.cli.trained import CONFIG_HELP, open_trained
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.data.folders import list_images
+from bvwc_jax.data.walk import list_images
 from bvwc_jax.errors import InputError
-from bvwc_jax.files import replacing
+from bvwc_jax.files import check_room, replacing
 from bvwc_jax.models.encoder import Encoder, codebook_encoder, scan_for
 from bvwc_jax.models.model import as_encoder
 from bvwc_jax.progress import plural
@@ -39,6 +40,7 @@ _CONFIG = flags.DEFINE_string(
     FLAGS,
 )
 _OUTPUT = flags.DEFINE_string("output", None, "The .npz file to write.", FLAGS)
+_EXCLUDE = exclude_flag(FLAGS)
 _SKIP = common.skip_flag(FLAGS)
 
 _FEATURES, _PATHS = "features.npy", "paths.npy"
@@ -51,7 +53,8 @@ def main(arguments: common.Arguments) -> None:
         raise InputError("Give at least one image or folder. See --help.")
     path = check_output(output, "a file of features", _holds_only_features)
     encoder = _encoder(arguments.overrides)
-    images = list_images(arguments.paths)
+    images = list_images(arguments.paths, exclude=_EXCLUDE.value)
+    check_room(path, 4 * len(images) * encoder.width, "Give --output a larger disk.")
     scanned = scan_for(encoder, images, _SKIP.value)
     paths = [str(images[row]) for row in scanned.rows]
     features = encode_images(scanned.images, encoder, encoder.record.runtime)
@@ -84,7 +87,7 @@ def _write(
 ) -> None:
     """As `np.savez`, which would need all the features in memory at once."""
     header = {"descr": "<f4", "fortran_order": False, "shape": (len(paths), width)}
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with replacing(path) as output, zipfile.ZipFile(output, "w") as archive:
         with archive.open(_FEATURES, "w", force_zip64=True) as file:
             np.lib.format.write_array_header_1_0(file, header)
             for feature in features:

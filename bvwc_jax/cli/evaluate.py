@@ -11,7 +11,8 @@ from typing import Any
 from absl import flags
 
 from bvwc_jax.cli import common
-from bvwc_jax.cli.outputs import begins_with, check_output
+from bvwc_jax.cli.data_flags import DataFlags
+from bvwc_jax.cli.outputs import begins_with, check_output, json_with
 from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
 from bvwc_jax.evaluation.metrics import headlines, percent
@@ -23,7 +24,7 @@ from bvwc_jax.progress import log, plural, some
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
 _CONFIG = config_flag(FLAGS)
-_DATA = common.data_flag(FLAGS)
+_DATA = DataFlags(FLAGS)
 _SPLIT = flags.DEFINE_enum(
     "split", "test", ["train", "val", "test"], "Which part of divided data.", FLAGS
 )
@@ -35,15 +36,21 @@ _SKIP = common.skip_flag(FLAGS)
 
 def main(arguments: common.Arguments) -> None:
     """Evaluates."""
-    path, data = common.require(_MODEL, _DATA)
+    path, _ = common.require(_MODEL, _DATA.path)
     folder = as_path(_WORKDIR.value) if _WORKDIR.value else None
     if folder:
-        check_output(folder / "metrics.json", "from bvwc", begins_with('"images"', 8))
         check_output(
-            folder / "report.html", "from bvwc", begins_with("bvwc evaluate", 300)
+            folder / "metrics.json", "from bvwc", json_with("per_class", "trained_on")
+        )
+        check_output(
+            folder / "report.html",
+            "from bvwc",
+            begins_with('content="bvwc evaluate"', 300),
         )
     model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
-    evaluation = evaluate(model, data, split=_SPLIT.value, skip_unreadable=_SKIP.value)
+    evaluation = evaluate(
+        model, _DATA.read(_SPLIT.value, model.classes), skip_unreadable=_SKIP.value
+    )
     print(summary(evaluation.metrics))
     if folder:
         write_results(model, evaluation, folder)

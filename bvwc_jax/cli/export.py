@@ -23,8 +23,8 @@ def main(arguments: common.Arguments) -> None:
     source, output = common.require(_MODEL, _OUTPUT)
     path = check_output(output, "an exported program", is_exported)
     program = serialize(open_trained(load, source, _CONFIG.value, arguments.overrides))
-    with replacing(path) as temporary:
-        temporary.write_bytes(program)
+    with replacing(path) as file:
+        file.write(program)
     print(
         f"Wrote {path}. With jax and flatbuffers installed, run it by:\n"
         f"  program = jax.export.deserialize(open({str(path)!r}, 'rb').read())\n"

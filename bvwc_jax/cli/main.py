@@ -3,9 +3,11 @@
 import atexit
 import gc
 import importlib
+import os
+import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bvwc_jax.errors import suggestion
 
@@ -31,6 +33,12 @@ _USAGE = "\n".join(
 )
 
 
+def _interrupted(*_: Any) -> NoReturn:
+    """An exception would show a traceback during an import, and wait for threads."""
+    os.write(2, b"Interrupted.\n")
+    os._exit(128 + signal.SIGINT)
+
+
 def _print_version() -> NoReturn:
     from bvwc_jax.cli import common, version
 
@@ -39,6 +47,8 @@ def _print_version() -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Runs `bvwc`."""
+    if argv is None and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _interrupted)
     name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help", "help"):
         print(_USAGE)

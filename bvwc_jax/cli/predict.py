@@ -13,9 +13,10 @@ import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
-from bvwc_jax.cli.outputs import as_csv, begins_with, check_output, spreadsheet_text
+from bvwc_jax.cli.data_flags import exclude_flag
+from bvwc_jax.cli.outputs import as_csv, check_output, spreadsheet_text, table_of
 from bvwc_jax.cli.trained import config_flag, open_trained
-from bvwc_jax.data.folders import list_images
+from bvwc_jax.data.walk import list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import write_text
 from bvwc_jax.models.model import Model, calibrated, load_model, score_images
@@ -35,6 +36,7 @@ _TOP = flags.DEFINE_integer(
 _OUTPUT = flags.DEFINE_string(
     "output", None, "Write here, not to standard output.", FLAGS
 )
+_EXCLUDE = exclude_flag(FLAGS)
 _SKIP = common.skip_flag(FLAGS)
 
 _HEADER = ["path", "label", "score"]
@@ -46,11 +48,14 @@ def main(arguments: common.Arguments) -> None:
     if not arguments.paths:
         raise InputError("Give at least one image or folder. See --help.")
     if _OUTPUT.value:
-        check_output(
-            _OUTPUT.value, "a table of predictions", begins_with(",".join(_HEADER))
-        )
+        check_output(_OUTPUT.value, "a table of predictions", table_of(_HEADER))
     model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
-    text = predictions(model, list_images(arguments.paths), _TOP.value, _SKIP.value)
+    text = predictions(
+        model,
+        list_images(arguments.paths, exclude=_EXCLUDE.value),
+        _TOP.value,
+        _SKIP.value,
+    )
     if _OUTPUT.value:
         write_text(_OUTPUT.value, text)
         log.info("Wrote %s", _OUTPUT.value)

@@ -10,20 +10,23 @@ import jax
 from absl import flags
 
 from bvwc_jax.cli import common
+from bvwc_jax.cli.data_flags import DataFlags
+from bvwc_jax.cli.hosts import HostFlags
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.values import flatten
-from bvwc_jax.errors import InputError
+from bvwc_jax.files import real_path
 from bvwc_jax.models.model import Model
 from bvwc_jax.models.model_file import is_model
 from bvwc_jax.progress import plural
+from bvwc_jax.settings import require
 from bvwc_jax.training.fit import fit
 from bvwc_jax.training.inputs import AFTER_THE_ENCODER
 
 FLAGS = flags.FlagValues()
-_DATA = common.data_flag(FLAGS)
+_DATA = DataFlags(FLAGS)
 _MODEL = common.model_flag(FLAGS)
 _CONFIG = flags.DEFINE_string(
     "config",
@@ -47,31 +50,24 @@ _WORKDIR = flags.DEFINE_string(
     "workdir", None, "Keeps finished stages, so that a killed run picks up.", FLAGS
 )
 _SKIP = common.skip_flag(FLAGS)
-_COORDINATOR = flags.DEFINE_string(
-    "coordinator", None, "For several hosts: HOST:PORT of process 0.", FLAGS
-)
-_PROCESSES = flags.DEFINE_integer(
-    "num_processes", None, "For several hosts: how many.", 1, flag_values=FLAGS
-)
-_PROCESS = flags.DEFINE_integer(
-    "process_id",
-    None,
-    "For several hosts: this one's number, from 0.",
-    0,
-    flag_values=FLAGS,
-)
-
-_HEARTBEAT_SECONDS = 30
+_HOSTS = HostFlags(FLAGS)
 
 
 def main(arguments: common.Arguments) -> None:
     """Trains and saves."""
-    data, path = common.require(_DATA, _MODEL)
+    _, path = common.require(_DATA.path, _MODEL)
     config = _config(arguments.overrides)
     check_output(path, "a model", is_model)
-    _join_hosts()
+    if _WORKDIR.value:
+        require(
+            not (real_path(_WORKDIR.value) / "cache").is_relative_to(real_path(path)),
+            f"--workdir={_WORKDIR.value} needs {path} as a folder. Give --model "
+            "another name.",
+        )
+    dataset = _DATA.read()
+    _HOSTS.join()
     model = fit(
-        data,
+        dataset,
         config=config,
         seed=_SEED.value,
         codebook=_CODEBOOK.value,
@@ -104,24 +100,3 @@ def summary(model: Model, path: object) -> str:
     if chosen := model.diagnostics.get("chosen"):
         line += "\nChose " + ", ".join(f"{k}={v}" for k, v in chosen.items())
     return line
-
-
-def _join_hosts() -> None:
-    address, count, index = _COORDINATOR.value, _PROCESSES.value, _PROCESS.value
-    if (address, count, index) == (None, None, None):
-        return
-    if address is None or count is None or index is None or index >= count:
-        raise InputError(
-            "Several hosts need --coordinator, --num_processes and, below that, "
-            "--process_id."
-        )
-    if not address.rpartition(":")[2].isdigit():
-        raise InputError(f"--coordinator must be HOST:PORT, not {address}.")
-    jax.distributed.initialize(
-        address,
-        count,
-        index,
-        coordinator_bind_address=address,  # JAX's default is every interface.
-        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-        shutdown_timeout_seconds=4 * _HEARTBEAT_SECONDS,
-    )

@@ -11,6 +11,7 @@ from jax import Array, lax
 from bvwc_jax import native
 from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
 from bvwc_jax.search.exact import nearest_words
+from bvwc_jax.settings import require
 
 _SEEDING_ROUNDS = 16
 _RESEEDS_PER_STEP = 64
@@ -165,7 +166,10 @@ def kmeans(
       `converged`.
     """
     chex.assert_rank(points, 2)
-    chex.assert_scalar_in(num_words, 1, len(points))
+    require(
+        1 <= num_words <= len(points),
+        f"k-means cannot make {num_words} words of {len(points)} points.",
+    )
     points = as_float(points)
     real = jnp.ones(len(points), bool) if mask is None else mask
     return lax.while_loop(

@@ -90,9 +90,15 @@ def llc_exact(
     )
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="max_words")
 def calibrate_sigma(
-    descriptors: Array, words: Array, *, support: Scalar = 18, locality: Scalar = 500.0
+    descriptors: Array,
+    words: Array,
+    *,
+    support: Scalar = 18,
+    locality: Scalar = 500.0,
+    threshold: Scalar = 0.01,
+    max_words: int = 64,
 ) -> Array:
     """Finds the σ at which exact LLC keeps about `support` words per descriptor.
 
@@ -104,6 +110,8 @@ def calibrate_sigma(
       words: [m, d].
       support: Wanted mean number of words.
       locality: λ.
+      threshold: As in `llc_exact`.
+      max_words: As in `llc_exact`. Static.
 
     Returns:
       σ.
@@ -111,7 +119,14 @@ def calibrate_sigma(
     descriptors, words = as_float(descriptors), as_float(words)
 
     def mean_support(sigma: Array) -> Array:
-        codes = llc_exact(descriptors, words, locality=locality, sigma=sigma)
+        codes = llc_exact(
+            descriptors,
+            words,
+            locality=locality,
+            sigma=sigma,
+            threshold=threshold,
+            max_words=max_words,
+        )
         return jnp.mean(jnp.sum(codes.weights != 0, 1))
 
     scale = jnp.sqrt(squared_norm(words - words.mean(0)).mean() + TINY)
@@ -158,5 +173,7 @@ class ExactLlc(Coder):
             words,
             support=self.support,
             locality=self.locality,
+            threshold=self.threshold,
+            max_words=self.max_words,
         )
         return dataclasses.replace(self, sigma=float(sigma))

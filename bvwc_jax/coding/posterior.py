@@ -17,6 +17,7 @@ from bvwc_jax.search.exact import largest_by_packing
 from bvwc_jax.stages import register
 
 _TILE = 256
+_NEVER = -1e30
 
 
 def log_joint(points: Array, means: Array, variances: Array, priors: Array) -> Array:
@@ -29,7 +30,9 @@ def _quadratic(means: Array, variances: Array, priors: Array) -> tuple[Array, ..
     centre = means.mean(0)  # Keeps the squares small, and with them the rounding.
     means = means - centre
     slopes = jnp.hstack([means / variances, -0.5 / variances])
-    offsets = jnp.log(priors) - 0.5 * jnp.sum(
+    # A prior of 0 gets no weight, but its score must stay finite to be ranked.
+    logs = jnp.where(priors > 0, jnp.log(jnp.where(priors > 0, priors, 1)), _NEVER)
+    offsets = logs - 0.5 * jnp.sum(
         means**2 / variances + jnp.log(2 * jnp.pi * variances), 1
     )
     return centre, slopes.T, offsets

@@ -82,6 +82,11 @@ def _search(
         """The worst violator of each group of words, weighted by its sign or 0."""
         residuals = tile - codes.reconstruct(words)
         correlations = einsum("md,dn->mn", words, residuals.T)
+        # Less the ridge's pull, which a word in use also balances.
+        columns = jnp.arange(len(tile))[:, None]
+        correlations = correlations.at[codes.indices, columns].add(
+            -2 * ridge * codes.weights
+        )
         _, rows = largest_by_packing(
             jnp.abs(correlations).reshape(-1, _CANDIDATES * len(tile)), 1
         )

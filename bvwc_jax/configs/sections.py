@@ -101,6 +101,7 @@ class Runtime(Settings):
     batch_size: int = setting(0, least=0)
     threads: int = setting(0, least=0)
     memory_gb: float = setting(2.0, above=0)
+    max_megapixels: float = setting(250.0, above=0)
 
 
 def known_fields() -> dict[str, dataclasses.Field[Any]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bvwc_jax.data import folders
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.walk import find_images
 from bvwc_jax.errors import InputError, suggestion
 from bvwc_jax.files import PathLike, as_path
 
@@ -19,7 +20,7 @@ class Archive(NamedTuple):
 
 
 _CALTECH = "https://data.caltech.edu/records"
-_VOC = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007"
+_VOC = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2007"
 
 # 15-Scenes has no dependable official address.
 ARCHIVES = {
@@ -74,7 +75,7 @@ def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Datas
     images = [
         image
         for part in folders.split_folders(root).values() or [root]
-        for image in folders.find_images(part)
+        for image in find_images(part)
         if image.parent.parent == part  # Caltech-256 has a stray 056.dog/greg/.
         and (clutter or image.parent.name != "257.clutter")
     ]

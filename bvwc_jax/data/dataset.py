@@ -1,14 +1,17 @@
 """Images with their labels."""
 
+import collections
 import dataclasses
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.errors import InputError
+from bvwc_jax.progress import log, some
 
 Label = str | int | float | bool
 
@@ -53,6 +56,12 @@ class Dataset:
     ) -> "Dataset":
         """Takes for each image one label, or a list or set of them."""
         images = list(images)  # A pandas column would index by name, not position.
+        for given in (labels, groups):
+            if isinstance(given, Mapping | set | frozenset | bytes):
+                raise InputError(
+                    "Give labels and groups as a list in the order of the images, not "
+                    f"as a {type(given).__name__}."
+                )
         label_sets = [_label_set(label) for label in labels]
         if len(label_sets) != len(images):
             raise InputError(f"{len(images)} images, but {len(label_sets)} labels.")
@@ -104,3 +113,20 @@ def plain_label(label: Any) -> Label:
         raise InputError(f"A label or group must be text or a number, not {label!r}.")
     # macOS spells accented names in two code points, other systems in one.
     return unicodedata.normalize("NFC", label) if isinstance(label, str) else label
+
+
+def warn_of_lookalikes(dataset: Dataset) -> None:
+    """Names labels and groups that may be one, such as Oak and oak, or 1 and 1.0."""
+    for what, names in [("labels", dataset.classes), ("groups", dataset.groups or ())]:
+        spellings = collections.defaultdict(list)
+        for name in sorted(set(map(str, names))):
+            plain = unicodedata.normalize("NFKC", name).casefold().strip()
+            if re.fullmatch(r"[+-]?\d{1,15}([.,]\d*)?", plain):
+                plain = repr(float(plain.replace(",", ".")))
+            else:
+                plain = re.sub(r"[\s._\0]", "", plain)
+            spellings[plain].append(repr(name))
+        if alike := [" and ".join(x) for x in spellings.values() if len(x) > 1]:
+            log.warning(
+                "These %s look alike, but are kept apart: %s", what, some(alike)
+            )

@@ -1,85 +1,24 @@
-"""Finds images in folders, and classes in their names."""
+"""Finds splits and classes in the names of folders and files."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from PIL import Image
 
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.images import ImageSource
-from bvwc_jax.data.pixels import Picture
-from bvwc_jax.descriptors.precomputed import LocalFeatures
+from bvwc_jax.data.masks import warn_of_masks
+from bvwc_jax.data.walk import Globs, entries, find_images, folded, is_image, walk
 from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path
 from bvwc_jax.progress import log, plural, some
+from bvwc_jax.settings import require
 
-# HEIC cannot be read, but a photo should be named as unreadable, not passed over.
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif"}
-    | {".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"}
-)
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLITS = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-
-Images = ImageSource | Iterable[ImageSource]
-
-
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, in order, without hidden and system files."""
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER
-    )
-
-
-def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in ancestors:  # A link that leads back up.
-        return
-    for entry in entries(folder):
-        yield from _walk(entry, ancestors | {real}) if entry.is_dir() else [entry]
-
-
-def find_images(folder: Path) -> list[Path]:
-    """Every image under a folder. Other files are counted in one line."""
-    files = list(_walk(folder))
-    others = [file for file in files if file.suffix.lower() not in SUFFIXES]
-    if others:
-        log.warning(
-            "Ignored %s: %s", plural(len(others), "non-image file"), some(others)
-        )
-    return [file for file in files if file.suffix.lower() in SUFFIXES]
-
-
-def list_images(images: Images) -> list[Any]:
-    """Returns the single images of `images`, in the order of every result."""
-    if isinstance(images, str | os.PathLike | Image.Image | Picture | LocalFeatures):
-        images = [images]
-    elif hasattr(images, "shape"):
-        array = np.asarray(images)
-        if array.shape[1:] == (1,) and array.dtype.kind in "OU":
-            array = array[:, 0]  # A table with one column of paths.
-        single = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
-        images = [array] if single and array.dtype.kind in "biuf" else array
-    listed: list[Any] = []
-    for image in images:
-        if isinstance(image, str | os.PathLike) and as_path(image).is_dir():
-            inside = find_images(as_path(image))
-            if not inside:
-                raise InputError(f"There are no images in {image}.")
-            listed += inside
-        else:
-            listed.append(image)
-    return listed
+_GENERAL_WORD = re.compile(
+    r"(images?|imgs?|pictures?|pics?|photos?|data|sets?|files?)*"
+)
 
 
 def split_named(name: str) -> str | None:
@@ -87,27 +26,63 @@ def split_named(name: str) -> str | None:
     return next((s for s, words in _SPLITS.items() if name.lower() in words), None)
 
 
+def _split_within(name: str) -> tuple[str | None, str]:
+    """The split that one word of a name means, and its other words."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
+    split = next(filter(None, map(split_named, words)), None)
+    return split, "".join(word.lower() for word in words if not split_named(word))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in entries(folder) if entry.is_dir()]
+
+
 def split_folders(root: Path) -> dict[str, Path]:
     """The root's train, val and test folders, if it is divided in that way."""
-    folders = [entry for entry in entries(root) if entry.is_dir()]
+    folders = _subfolders(root)
     by_split = {split: f for f in folders if (split := split_named(f.name))}
     # Beside "bus" and "car", a lone "train" is a class.
     if len(by_split) >= min(2, len(folders)):
         return by_split
-    # Names such as seg_train and test_set count if the first holds class folders.
-    by_split = {
-        split: folder
-        for folder in folders
-        for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", folder.name)
-        if (split := split_named(word))
-    }
-    if len(set(by_split.values())) < 2 or "train" not in by_split:
+    named = {f: _split_within(f.name) for f in folders}
+    by_split = {split: folder for folder, (split, _) in named.items() if split}
+    if len(by_split) < 2 or "train" not in by_split:
         return {}
-    return (
-        by_split
-        if sum(entry.is_dir() for entry in entries(by_split["train"])) > 1
-        else {}
-    )
+    # "train station" and "test tube" are classes; Train_Images and Test_Images are not.
+    alike = len({named[folder][1] for folder in by_split.values()}) == 1
+    return by_split if alike or len(_subfolders(by_split["train"])) > 1 else {}
+
+
+def unwrapped(root: Path, classes: Collection[str] = ()) -> Path:
+    """Steps into a lone folder that holds folders, as unpacked archives leave them."""
+    while not any(map(is_image, entries(root))):
+        filled = (x for x in _subfolders(root) if any(map(is_image, walk(x))))
+        inner, second = next(filled, None), next(filled, None)
+        if not inner or second or inner.name in classes or not _subfolders(inner):
+            break
+        if inner.name != root.name and split_named(inner.name):
+            break  # A split is not to be taken for another.
+        if any(map(is_image, entries(inner))) and len(_subfolders(inner)) < 2:
+            break
+        root = inner
+    return root
+
+
+def split_folder(root: Path, split: str, classes: Collection[str] = ()) -> Path:
+    """The folder that holds the classes: of a divided root, those of one split."""
+    folder = unwrapped(root, classes)
+    if splits := split_folders(folder):
+        if split not in splits:
+            held = " and ".join(each.name for each in splits.values())
+            raise InputError(
+                f"{folder} holds the split folders {held}, but no {split} folder. To "
+                "use one of them, give its own path."
+            )
+        folder = unwrapped(splits[split], classes)
+        log.info("The data is divided into splits: reading only %s", folder)
+    elif folder != root:
+        log.info("The classes lie deeper: reading %s", folder)
+    return folder
 
 
 def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
@@ -121,39 +96,85 @@ def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
     return [image for image, own in zip(images, splits, strict=True) if own == split]
 
 
-def read_folders(root: PathLike, split: str = "train") -> Dataset:
-    """Reads one folder per class. Of a root with split folders, only that split."""
-    root = as_path(root)
-    if splits := split_folders(root):
-        if split not in splits:
-            held = " and ".join(folder.name for folder in splits.values())
-            raise InputError(
-                f"{root} holds the split folders {held}, but no {split} folder. To "
-                "use one of them, give its own path."
-            )
-        root = splits[split]
-        log.info("The data is divided into splits: reading only %s", root)
+def read_folders(
+    top: Path,
+    split: str,
+    exclude: Globs = (),
+    pattern: str | None = None,
+    classes: Collection[str] = (),
+) -> Dataset:
+    """Reads one folder per class, or names by a pattern: see `read_dataset`."""
+    expression = _compiled(pattern) if pattern else None
+    root = split_folder(top, split, classes)
+    images = find_images(root, exclude, top)
+    require(images, f"There are no images in {root}.")
+    warn_of_masks(images)
+    if not (expression and "label" in expression.groupindex):
+        images = _in_class_folders(images, root, split)
+    found = _search_names(expression, images, root) if expression else {}
+    labels = found.get("label") or [x.relative_to(root).parts[0] for x in images]
+    return Dataset.from_labels(images, labels, found.get("group"))
 
-    images = find_images(root)
-    if not images:
-        raise InputError(f"There are no images in {root}.")
+
+def _in_class_folders(images: list[Path], root: Path, split: str) -> list[Path]:
     if loose := [image for image in images if image.parent == root]:
-        if len(loose) == len(images):
-            raise InputError(
-                f"{root} has images but no class folders. Put each class in a folder "
-                "of its own, or give a CSV manifest."
-            )
+        require(
+            len(loose) < len(images),
+            f"{root} has images but no class folders. Put each class in a folder of "
+            "its own, give a CSV manifest, or take labels from the names by --pattern.",
+        )
         log.warning(
             "Ignored %s outside the class folders: %s",
             plural(len(loose), "image"),
             some(loose),
         )
-    images = [image for image in images if image.parent != root]
-    images = _of_inner_split(images, root, split)
+    images = _of_inner_split([x for x in images if x.parent != root], root, split)
     parts = [image.relative_to(root).parts for image in images]
-    labels = [path[0] for path in parts]
+    names = {path[0] for path in parts}
     if nested := sorted({path[0] for path in parts if len(path) > 2}):
         log.info("Subfolders count towards their top folder's class: %s", some(nested))
-    if empty := {entry.name for entry in entries(root) if entry.is_dir()} - {*labels}:
+    if empty := {entry.name for entry in _subfolders(root)} - names:
         log.warning("These folders hold no images: %s", some(sorted(empty)))
-    return Dataset.from_labels(images, labels)
+    general = [
+        name
+        for name, (own, rest) in zip(names, map(_split_within, names), strict=True)
+        if _GENERAL_WORD.fullmatch(rest) and (rest or (own and folded(name) != "train"))
+    ]
+    if general:
+        log.warning(
+            "These are taken as classes, but are named like parts of a data set: %s. "
+            "If the labels are in the file names, give --pattern.",
+            some(sorted(general)),
+        )
+    return images
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"The pattern {pattern} is not valid: {error}") from None
+    require(
+        expression.groupindex and expression.groupindex.keys() <= {"label", "group"},
+        "The pattern must be a regular expression that names a label, a group or both, "
+        r"as in (?P<label>.+)_(?P<group>\d+)",
+    )
+    return expression
+
+
+def _search_names(
+    expression: re.Pattern[str], images: list[Path], root: Path
+) -> dict[str, list[str]]:
+    # A slash in [^/] alone also asks for the path, where it does no harm.
+    whole = "/" in expression.pattern
+    names = [x.relative_to(root).as_posix() if whole else x.name for x in images]
+    found = [match and match.groupdict() for match in map(expression.search, names)]
+    missed = [
+        n for n, x in zip(names, found, strict=True) if not (x and all(x.values()))
+    ]
+    require(
+        not missed,
+        f"The pattern {expression.pattern} does not fit {some(missed)}. Change it, or "
+        "leave those out by --exclude.",
+    )
+    return {key: [x[key] for x in found if x] for key in expression.groupindex}

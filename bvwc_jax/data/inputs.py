@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.images import ImageSource, read_picture
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.framing import Framing
@@ -12,16 +13,16 @@ from bvwc_jax.errors import InputError
 from bvwc_jax.settings import require
 
 
-def read_input(source: ImageSource, framing: Framing) -> Any:
+def read_input(source: ImageSource, framing: Framing, runtime: Runtime) -> Any:
     """A `Picture` or checked `LocalFeatures`. An `InputError` gives the cause."""
     if framing.precomputed and isinstance(source, LocalFeatures):
         return checked_features(source, framing.precomputed)
-    return read_picture(source, framing)
+    return read_picture(source, framing, runtime.max_megapixels)
 
 
-def shown(source: ImageSource, framing: Framing) -> np.ndarray:
+def shown(source: ImageSource, framing: Framing, runtime: Runtime) -> np.ndarray:
     """The pixels that an encoder sees. `LocalFeatures` lie on a white page."""
-    image = read_input(source, framing)
+    image = read_input(source, framing, runtime)
     if framing.precomputed:
         return np.broadcast_to(np.float32(1), tuple(map(math.ceil, image.size)))
     return image.shown()

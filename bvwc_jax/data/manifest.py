@@ -1,117 +1,190 @@
 """Reads a CSV manifest with the columns path, label and, optionally group, split."""
 
 import collections
-import csv
-import io
 import os
 import re
-import unicodedata
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
 
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import split_named
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path
-from bvwc_jax.progress import log, some
+from bvwc_jax.data.locate import Locator
+from bvwc_jax.data.table import Row, read_table
+from bvwc_jax.data.walk import Globs, folded, is_excluded
+from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.progress import log, plural, some
+from bvwc_jax.settings import require
 
-_COLUMNS = ("path", "label", "group", "split")
+# Each column's usual names. The first rank that a header has decides.
+_NAMES = {
+    "path": [
+        "path",
+        "filepath imagepath imgpath",
+        "filename file image img imagename imagefile",
+        "imageid imgid idcode",
+        "id",
+    ],
+    "label": ["label", "labels class classes classname category tags target"],
+    "group": ["group"],
+    "split": ["split"],
+}
+_TRUTHS = {
+    "0": False,
+    "0.0": False,
+    "false": False,
+    "1": True,
+    "1.0": True,
+    "true": True,
+}
 
-Row = tuple[int, list[str]]
 
-
-def read_manifest(path: PathLike, split: str = "train") -> Dataset:
-    """Paths are relative to the manifest. An image has one row for each label."""
-    path = as_path(path)
-    header, rows = _read_table(path)
-    width = max(number for number, column in enumerate(header, 1) if column)
+def read_manifest(
+    path: Path,
+    split: str,
+    exclude: Globs,
+    named: Mapping[str, str],
+    root: Path | None,
+    separator: str | None,
+) -> Dataset:
+    """See `read_dataset`. `named` is its `columns`."""
+    for role in named:
+        require(
+            role in _NAMES, f"There is no {role} column. {suggestion(role, _NAMES)}"
+        )
+    require(not root or root.is_dir(), f"The root {root} is not a folder.")
+    header, rows = read_table(
+        path,
+        lambda cells: sum(map(bool, cells)) > 1 and bool(_places(cells, "path", named)),
+        f"the columns {named.get('path', 'path')} and {named.get('label', 'label')}; "
+        "--columns=path=NAME,label=NAME takes others",
+    )
+    columns = _columns(path, header, named)
+    marks = {} if "label" in columns else _one_hot(path, header, rows, columns.values())
+    width = max(number for number, name in enumerate(header, 1) if name)
+    locate = Locator(root or path.parent, moved=bool(root))
     labels: dict[Path, set[str]] = {}
     groups: dict[Path, str] = {}
-    for line, cells in rows:
-        where = f"{path}, line {line}"
-        if [cell.lower() for cell in cells] == header:
-            continue  # The header again, where files were joined.
-        if any(cells[width:]):
-            raise InputError(
-                f"{where}: more cells than the header has. Put quotes round a name "
-                "that holds the separator."
-            )
-        row = dict(zip(header, cells, strict=False))
-        for column in _COLUMNS:
-            if column in header and not row.get(column):
-                raise InputError(f"{where}: the {column} is empty.")
+
+    def read_row(cells: list[str]) -> None:
+        require(
+            not any(cells[width:]),
+            "more cells than the header has. Put quotes round a name that holds the "
+            "separator",
+        )
+        row = {role: "".join(cells[i : i + 1]) for role, i in columns.items()}
+        for role, text in row.items():
+            require(text, f"the {role} is empty")
         own = split_named(row.get("split", split))
-        if own is None:
-            raise InputError(f"{where}: the split must be train, val or test.")
+        require(own, "the split must be train, val or test")
         if own != split:
-            continue
-        image = path.parent / as_path(row["path"].replace("\\", "/"))
-        image = Path(os.path.normpath(image))
-        labels.setdefault(image, set()).add(row["label"])
+            return
+        image = locate(row["path"])
+        written = PurePosixPath(row["path"].replace("\\", "/")).with_name(image.name)
+        if is_excluded(written, exclude):
+            return
+        tags = [name for i, name in marks.items() if _TRUTHS[cells[i].lower()]]
+        if not marks:
+            tags = row["label"].split(separator) if separator else [row["label"]]
+        labels.setdefault(image, set()).update(filter(None, map(str.strip, tags)))
         if "group" in row and groups.setdefault(image, row["group"]) != row["group"]:
             raise InputError(
-                f"{where}: {row['path']} is in two groups, {groups[image]} and "
-                f"{row['group']}."
+                f"{row['path']} is in two groups, {groups[image]} and {row['group']}"
             )
-    if not labels:
-        which = f"{split} " if "split" in header else ""
-        raise InputError(f"{path} has a header but lists no {which}images.")
-    if "split" in header:
+
+    for line, cells in rows:
+        try:
+            read_row(cells)
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}.") from None
+    which = f"{split} " if "split" in columns else ""
+    require(labels, f"{path} has a header but lists no {which}images.")
+    if "split" in columns:
         log.info("The data is divided into splits: reading only its %s rows", split)
 
     images = sorted(labels)
-    dataset = Dataset.from_labels(
+    if not any(map(os.path.isfile, images)):
+        log.warning(
+            "None of the files that %s lists is there, as %s. If they lie elsewhere, "
+            "give their folder as --root.",
+            path,
+            images[0],
+        )
+    if not (separator or marks):
+        _warn_of_joined_tags(set().union(*labels.values()))
+    return Dataset.from_labels(
         images,
         [labels[image] for image in images],
         [groups[image] for image in images] if groups else None,
     )
-    _warn_of_lookalikes("labels", map(str, dataset.classes))
-    _warn_of_lookalikes("groups", groups.values())
-    return dataset
 
 
-def _warn_of_lookalikes(what: str, names: Iterable[str]) -> None:
-    spellings = collections.defaultdict(list)
-    for name in sorted(set(names)):
-        plain = unicodedata.normalize("NFKC", name).casefold()
-        spellings[re.sub(r"[\s._\0]", "", plain)].append(repr(name))
-    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-        log.warning("These %s look alike, but are kept apart: %s", what, some(alike))
+def _places(header: list[str], role: str, named: Mapping[str, str]) -> list[int]:
+    """Where a header may have a role's column."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]", "", folded(name))
+
+    taken = {plain(name) for other, name in named.items() if other != role}
+    for rank in [plain(named[role])] if role in named else _NAMES[role]:
+        names = set(rank.split()) - taken
+        if found := [i for i, name in enumerate(header) if plain(name) in names]:
+            return found
+    return []
 
 
-def _read_table(path: Path) -> tuple[list[str], list[Row]]:
-    """The header in lower case, and the rows below it that are not empty."""
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(
-            f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or give a folder.'
-        ) from None
-    lines = io.StringIO(text, newline="").readlines()
-    try:
-        start, delimiter, header = _find_header(path, lines)
-        reader = csv.reader(
-            lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True
+def _columns(path: Path, header: list[str], named: Mapping[str, str]) -> dict[str, int]:
+    columns = {}
+    for role in _NAMES:
+        found = _places(header, role, named)
+        require(
+            len(found) < 2,
+            f"{path} has the column {role} twice: {some(header[i] for i in found)}. "
+            f"Remove one, or choose by --columns={role}=NAME.",
         )
-        rows = [(start + reader.line_num, [c.strip() for c in row]) for row in reader]
-    except csv.Error as error:
-        raise InputError(
-            f"{path} is not valid CSV; check its quotes: {error}"
-        ) from None
-    if twice := [column for column in _COLUMNS if header.count(column) > 1]:
-        raise InputError(f"{path} has the column {twice[0]} twice.")
-    return header, [row for row in rows if any(row[1])]
+        if found:
+            columns[role] = found[0]
+        elif role in named:
+            hint = suggestion(named[role], header)
+            raise InputError(f"{path} has no column {named[role]}. {hint}")
+    return columns
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:20], 1):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            header = [cell.strip().lower() for cell in cells]
-            if "path" in header and "label" in header:
-                return number, delimiter, header
-    first = next((line.strip() for line in lines if line.strip()), "")
-    raise InputError(
-        f"{path} needs a header with the columns path and label, separated by commas, "
-        f"semicolons or tabs. It starts with {first[:80]!r}."
+def _one_hot(
+    path: Path, header: list[str], rows: list[Row], taken: Collection[int]
+) -> dict[int, str]:
+    """With no column of labels, each of the others may mark one class."""
+    marks = {i: name for i, name in enumerate(header) if name and i not in taken}
+    advice = (
+        f"{path} needs a header with the column label, or a column of 0 and 1 for each "
+        f"class. To take one of {some(marks.values(), 8)}, give --columns=label=NAME."
     )
+    require(len(marks) > 1, advice)
+    for line, cells in rows:
+        for i, name in marks.items():
+            text = "".join(cells[i : i + 1])
+            require(
+                text.lower() in _TRUTHS, f"{advice} Line {line} has {text!r} as {name}."
+            )
+    log.info("Each of %s marks a class", plural(len(marks), "column"))
+    return marks
+
+
+def _warn_of_joined_tags(labels: set[str]) -> None:
+    for separator in "|;, ":
+        parts = {x: {part.strip() for part in x.split(separator)} for x in labels}
+        uses = collections.Counter(part for each in parts.values() for part in each)
+        joined = [
+            repr(label)
+            for label, each in sorted(parts.items())
+            # Names have spaces too, so there every word must also occur elsewhere.
+            if len(each) > 1
+            and (all if separator == " " else any)(uses[part] > 1 for part in each)
+        ]
+        if joined:
+            log.warning(
+                "Each of these is one class, but looks like several tags: %s. To part "
+                "them, give --separator='%s'.",
+                some(joined),
+                separator,
+            )
+            return

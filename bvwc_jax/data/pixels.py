@@ -1,19 +1,44 @@
 """Brings decoded pixels of any type and size to [0, 1], a strip of rows at a time."""
 
-import math
+import contextlib
+import threading
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from bvwc_jax.data.ranges import range_of, white_of
 from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.errors import InputError
 
-MAX_PIXELS = 250_000_000
-
 _STRIP_PIXELS = 1 << 21
+_HUGE_PIXELS = 32_000_000
+_ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
+
+
+class Reading(NamedTuple):
+    """How to frame an image, and how large it may be."""
+
+    framing: Framing
+    max_megapixels: float
+
+    def check_size(self, height: int, width: int) -> None:
+        """Refuses an image of no pixels, or of too many."""
+        if not height * width:
+            raise InputError("the image has no pixels")
+        if height * width > (limit := round(1e6 * self.max_megapixels)):
+            raise InputError(
+                f"{width:,} × {height:,} is more than the limit of {limit:,} pixels; "
+                "raise runtime.max_megapixels"
+            )
+
+    def admitted(self, height: int, width: int) -> Any:
+        """A context in which to hold that many decoded pixels."""
+        self.check_size(height, width)
+        huge = height * width > _HUGE_PIXELS
+        return _ONE_HUGE_IMAGE_AT_A_TIME if huge else contextlib.nullcontext()
 
 
 class Picture(NamedTuple):
@@ -23,12 +48,18 @@ class Picture(NamedTuple):
       pixels: [height, width] grey values.
       chroma: [height, width, 2] red - grey and blue - grey. None for a grey image,
         or if colour was not asked for.
-      more_pages: Whether its file has further pages.
+      extremes: Its least and greatest value as stored, unless it is 8-bit.
+      notes: The names of what a user may want to know of it, such as "more_pages".
     """
 
     pixels: np.ndarray
     chroma: np.ndarray | None = None
-    more_pages: bool = False
+    extremes: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def noting(self, **facts: Any) -> "Picture":
+        """With the names of the facts that hold among its notes."""
+        return self._replace(notes=(*self.notes, *filter(facts.get, facts)))
 
     def shown(self) -> np.ndarray:
         """The grey pixels, or with chroma [height, width, 3] RGB."""
@@ -41,21 +72,30 @@ class Picture(NamedTuple):
 class Strip(NamedTuple):
     """Some rows of an image. `extremes` is None where white is known to be 255."""
 
-    planes: list[np.ndarray]  # Grey, and perhaps the two of chroma.
+    planes: list[np.ndarray]  # Grey, and perhaps the two of chroma, times alpha.
     alpha: np.ndarray | None
     extremes: tuple[float, float] | None
 
 
-def check_size(height: int, width: int) -> None:
-    if not height * width:
-        raise InputError("the image has no pixels")
-    if height * width > MAX_PIXELS:
-        raise InputError(
-            f"{width:,} × {height:,} is more than the limit of {MAX_PIXELS:,} pixels"
-        )
+def upright(picture: Picture, orientation: Any) -> Picture:
+    """Applies an EXIF orientation. After shrinking, that needs no large copy."""
+
+    def turn(pixels: Any) -> Any:
+        if pixels is None:
+            return None
+        if orientation in (5, 6, 7, 8):
+            pixels = pixels.swapaxes(0, 1)
+        if orientation in (2, 3, 6, 7):
+            pixels = pixels[:, ::-1]
+        if orientation in (3, 4, 7, 8):
+            pixels = pixels[::-1]
+        return np.ascontiguousarray(pixels)
+
+    return picture._replace(pixels=turn(picture.pixels), chroma=turn(picture.chroma))
 
 
-def from_array(array: np.ndarray, framing: Framing) -> Picture:
+def check_array(array: np.ndarray) -> None:
+    """Refuses what cannot be pixels."""
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported: pixels must be real numbers")
     if array.dtype.kind not in "biuf":
@@ -65,16 +105,22 @@ def from_array(array: np.ndarray, framing: Framing) -> Picture:
             f"shape {array.shape} is not [height, width] or [height, width, 1 to 4 "
             "channels]"
         )
+
+
+def from_array(
+    array: np.ndarray, framing: Framing, premultiplied: bool = False
+) -> Picture:
+    """Frames decoded pixels. `premultiplied` ones have been multiplied by alpha."""
+    check_array(array)
     height, width = array.shape[:2]
-    check_size(height, width)
     has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
     opaque = None
     if has_alpha and array.dtype not in (bool, np.uint8):
-        opaque = _white(
+        opaque = white_of(
             float(np.nanmax(array[..., -1], initial=0)), array.dtype.kind == "f"
         )
     strips = (
-        array_strip(array[top:bottom], framing, opaque)
+        array_strip(array[top:bottom], framing, opaque, premultiplied)
         for top, bottom in row_ranges(height, width)
     )
     return assemble(strips, height, width, framing, array.dtype.kind == "f")
@@ -95,7 +141,10 @@ def chroma_planes(rgb: np.ndarray | None) -> list[np.ndarray]:
 
 
 def array_strip(
-    values: np.ndarray, framing: Framing, opaque: float | None = None
+    values: np.ndarray,
+    framing: Framing,
+    opaque: float | None = None,
+    premultiplied: bool = False,
 ) -> Strip:
     values = np.atleast_3d(values * np.uint8(255) if values.dtype == bool else values)
     alpha, visible = None, values
@@ -113,15 +162,10 @@ def array_strip(
         if max(map(abs, extremes)) > 1e30:
             raise InputError("the image has pixels beyond 1e30, perhaps for no data")
     chroma = chroma_planes(values if framing.color and values.shape[2] == 3 else None)
-    return Strip([grey.astype(np.float32), *chroma], alpha, extremes)
-
-
-def _white(largest: float, is_float: bool) -> float:
-    if is_float:
-        largest /= 1 + 1e-6  # Rounding must not change the range.
-        if largest <= 1:
-            return 1
-    return 2.0 ** max(8, math.ceil(largest).bit_length()) - 1
+    planes = [grey.astype(np.float32), *chroma]
+    if alpha is not None and not premultiplied:
+        planes = [plane * alpha for plane in planes]
+    return Strip(planes, alpha, extremes)
 
 
 def _resize(
@@ -147,7 +191,6 @@ def assemble(
     for planes, alpha, own_extremes in strips:
         narrow, extent = (len(planes[0]), shape[1]), (len(planes[0]), width)
         if alpha is not None:
-            planes = [plane * alpha for plane in planes]
             alphas.append(_resize(alpha, narrow, extent))
         narrowed.append([_resize(plane, narrow, extent) for plane in planes])
         extremes += own_extremes or ()
@@ -156,8 +199,7 @@ def assemble(
     if extremes and len(framing.value_range):
         black, white = framing.value_range
     elif extremes:
-        black = min(0, *extremes)
-        white = black + _white(max(extremes) - black, is_float and black > -1e-6)
+        black, white = range_of(min(extremes), max(extremes), is_float)
     grey, *chroma = (
         _resize(
             np.concatenate(parts) if parts[1:] else parts[0], shape, (height, shape[1])
@@ -168,7 +210,14 @@ def assemble(
     pixels = (grey - black * cover if black else grey) / np.float32(white - black)
     if alphas:
         pixels += 1 - cover
+    guessed = bool(extremes) and not len(framing.value_range)
+    picture = Picture(pixels, None, (min(extremes), max(extremes)) if extremes else ())
+    picture = picture.noting(
+        transparent=alphas and np.min(cover) < 0.5,
+        clipped=guessed and is_float and np.mean(np.abs(pixels - 0.5) > 0.6) > 0.25,
+    )
     np.clip(pixels, 0, 1, out=pixels)
     if not any(plane.any() for plane in chroma):
-        return Picture(pixels)
-    return Picture(pixels, (np.dstack(chroma) / np.float32(white - black)).clip(-1, 1))
+        return picture
+    tints = np.dstack(chroma) / np.float32(white - black)
+    return picture._replace(chroma=tints.clip(-1, 1))

@@ -53,6 +53,10 @@ class Descriptor(Stage):
         """
         return None
 
+    def count(self, shape: Sequence[int]) -> int:
+        """About how many patches a canvas has, to estimate memory. 0 is unknown."""
+        return 0
+
     def learn(self, key: Array, images: Iterator[Canvas]) -> dict[str, Any]:
         """Its arrays by name, from as many shuffled, unpadded images as it takes."""
         return {}

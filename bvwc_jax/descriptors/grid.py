@@ -76,6 +76,9 @@ class GridDescriptor(Descriptor):
             cells.swapaxes(0, 1)[..., list(self.transposed)].ravel(),
         )
 
+    def count(self, shape: Sequence[int]) -> int:
+        return count_patches(shape, self.patch_sizes, self.stride)
+
     def __call__(self, image: Canvas, arrays: Any) -> Patches:
         return self.leading(image, arrays, lambda most: most)
 

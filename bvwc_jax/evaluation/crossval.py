@@ -35,7 +35,7 @@ def cross_validate(
     scanned = scan(
         dataset.images,
         first.framing,
-        first.runtime.threads,
+        first.runtime,
         skip_unreadable=skip_unreadable,
     )
     dataset = dataset.select(scanned.rows)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import Images
+from bvwc_jax.data.walk import Images
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.metrics import summarize
 from bvwc_jax.models.model import Model, check_model, score_images
 from bvwc_jax.progress import log, plural, some
-from bvwc_jax.training.inputs import as_dataset
+from bvwc_jax.training.inputs import as_dataset, warn_of_one_answer
 
 
 class Evaluation(NamedTuple):
@@ -49,10 +49,13 @@ def evaluate(
       The `metrics`, the `dataset` that was scored, and its `scores`.
     """
     check_model(model)
-    known, unknown = _with_model_classes(as_dataset(images, labels, split=split), model)
+    given = as_dataset(images, labels, split=split, classes=model.classes)
+    known, unknown = _with_model_classes(given, model)
     scanned, scores = score_images(model, known.images, skip_unreadable, hashed=True)
     dataset = known.select(scanned.rows)
     multilabel = model.multilabel or dataset.multilabel
+    if not multilabel:
+        warn_of_one_answer(scores, dataset)
     new = np.array([digest not in model.training_hashes for digest in scanned.hashes])
     without = None
     if new.any() and not new.all():

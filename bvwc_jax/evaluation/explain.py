@@ -8,9 +8,9 @@ import numpy as np
 
 from bvwc_jax.classifiers.classifier import element_weights
 from bvwc_jax.data.dataset import Label, plain_label
-from bvwc_jax.data.folders import list_images
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.inputs import shown
+from bvwc_jax.data.walk import list_images
 from bvwc_jax.encoder.encoder import describe, pool
 from bvwc_jax.encoder.evidence import evidence
 from bvwc_jax.errors import InputError, suggestion
@@ -120,7 +120,7 @@ def explain_each(
             _stack(parts, "constant"),
             _stack(words, "edge"),
             np.concatenate(boxes),
-            shown(source, encoder.framing),
+            shown(source, encoder.framing, encoder.record.runtime),
         )
 
 

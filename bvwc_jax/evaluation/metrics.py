@@ -61,6 +61,7 @@ def summarize(
         return {
             "images": len(scores),
             "mean_average_precision": mean,
+            "average_precision_method": "VOC 2007, 11-point interpolated",
             "per_class": per_class,
         }
 
@@ -91,7 +92,12 @@ def percent(share: float | None) -> str:
 def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     """The main figures, each as a name and a text."""
     if "mean_average_precision" in metrics:
-        return [("Mean average precision", percent(metrics["mean_average_precision"]))]
+        return [
+            (
+                "Mean average precision (VOC 2007, 11-point)",
+                percent(metrics["mean_average_precision"]),
+            )
+        ]
     names = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per-class accuracy"}
     lines = []
     for key, name in names.items():

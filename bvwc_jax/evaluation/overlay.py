@@ -24,11 +24,13 @@ def save_overlay(explanation: Explanation, path: PathLike) -> None:
     shown = overlaid.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, alpha=0.7)
     bar = figure.colorbar(shown, ax=overlaid, shrink=0.8)
     bar.set_ticks([-limit, 0, limit], labels=["against", "0", "for"])
+    # A folder's name need not be UTF-8.
+    label = str(explanation.label).encode(errors="backslashreplace").decode()
     figure.suptitle(
-        f"{explanation.label}: score {explanation.score:.2f} = patches "
+        f"{label}: score {explanation.score:.2f} = patches "
         f"{explanation.contributions.sum():+.2f}, bias {explanation.bias:+.2f}",
         parse_math=False,
     )
-    with replacing(path) as temporary, warnings.catch_warnings():
+    with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(temporary, format="png", dpi=110, metadata={"Software": CREATOR})
+        figure.savefig(file, format="png", dpi=110, metadata={"Software": CREATOR})

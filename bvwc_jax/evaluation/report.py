@@ -67,6 +67,7 @@ def _confused_pairs(figures: dict[str, Any]) -> list[tuple[int, Any, Any]]:
 
 def _mistakes(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
     dataset, scores = evaluation.dataset, evaluation.scores
+    framing, runtime = model.encoder.framing, model.encoder.record.runtime
     present = dataset.targets > 0
     if "confusion" in evaluation.metrics:
         chosen = scores.argmax(1)[:, None] == np.arange(len(model.classes))
@@ -85,7 +86,7 @@ def _mistakes(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
             "name": name_of(dataset.images[row], row),
             "truth": names(present[row]),
             "guess": names(chosen[row]),
-            "url": _data_url(shown(dataset.images[row], model.encoder.framing), "jpeg"),
+            "url": _data_url(shown(dataset.images[row], framing, runtime), "jpeg"),
         }
         for row in wrong[np.argsort(-badness[wrong])][:_MISTAKES]
     ]

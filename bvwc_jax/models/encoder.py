@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe, channel_values
-from bvwc_jax.data.folders import Images, list_images
+from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.errors import InputError
@@ -107,10 +107,8 @@ def scan_for(
     encoder: Encoder, images: Sequence[Any], skip_unreadable: bool = False
 ) -> Scan:
     """Checks images as this encoder will read them."""
-    threads = encoder.config.runtime.threads
-    return scan(
-        images, encoder.framing, max(threads, 0), skip_unreadable=skip_unreadable
-    )
+    runtime = encoder.record.runtime
+    return scan(images, encoder.framing, runtime, skip_unreadable=skip_unreadable)
 
 
 def stream_features(

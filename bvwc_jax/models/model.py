@@ -16,8 +16,8 @@ from bvwc_jax.classifiers.calibration import probabilities
 from bvwc_jax.classifiers.classifier import Classifier, classify
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.data.dataset import Label
-from bvwc_jax.data.folders import Images, list_images
 from bvwc_jax.data.images import ImageSource
+from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike
 from bvwc_jax.models import model_file
@@ -236,14 +236,14 @@ def score_images(
         # Before slow work, a fault must be known at once.
         scanned = scan_for(encoder, images, skip_unreadable)
         return scanned, score_scanned(model, scanned.images)
-    inspection = Inspection(images, encoder.framing, hashed)
+    inspection = Inspection(images, encoder.framing, encoder.record.runtime, hashed)
     scores = np.empty((len(images), len(model.classes)), np.float32)
     with contextlib.closing(_each_score(model, inspection)) as stream:
         for row, own in enumerate(stream):
             scores[row] = own
             if inspection.results[row].fault and not skip_unreadable:
                 break
-    scanned = inspection.finish(encoder.record.runtime.threads, skip_unreadable)
+    scanned = inspection.finish(skip_unreadable)
     return scanned, scores[scanned.rows]
 
 

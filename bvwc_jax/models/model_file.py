@@ -2,7 +2,6 @@
 
 import io
 import json
-import zipfile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
 from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path, replacing
+from bvwc_jax.files import PathLike, as_path, read_arrays, replacing
 from bvwc_jax.models.record import Record
 from bvwc_jax.settings import require
 
@@ -64,7 +63,7 @@ def write(
         raise InputError(
             f"Cannot save {path}: the array {name} has a wrong shape or value."
         )
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path) as file:
         _write(file, stored)
 
 
@@ -81,10 +80,6 @@ def read(path: PathLike) -> Stored:
     """Reads any version, or raises an `InputError` that names the cause."""
     path = as_path(path)
     require(path.is_file(), f"There is no model file {path}.")
-    require(
-        zipfile.is_zipfile(path),
-        f"{path} is not a model file, or it is damaged or cut short.",
-    )
     try:
         with path.open("rb") as file:
             stored = _read(file)
@@ -94,8 +89,12 @@ def read(path: PathLike) -> Stored:
             )
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error
+    except (PermissionError, MemoryError):
+        raise
     except Exception as error:
-        raise InputError(f"The model file {path} is damaged: {error!r}") from error
+        raise InputError(
+            f"{path} is not a model file, or it is damaged or cut short: {error!r}"
+        ) from error
     return stored
 
 
@@ -139,25 +138,25 @@ _MIGRATIONS = {1: _from_version_1}
 
 
 def _read(file: Any) -> Stored:
-    with np.load(file) as archive:
-        require("header" in archive, "it is not a model file, or it is damaged.")
-        header = json.loads(archive["header"].item())
-        require(header["format"] in (MODEL, ENCODER), "it is not a model file.")
+    archive = read_arrays(file)
+    require("header" in archive, "it is not a model file, or it is damaged.")
+    header = json.loads(archive["header"].item())
+    require(header["format"] in (MODEL, ENCODER), "it is not a model file.")
+    require(
+        header["version"] <= VERSION,
+        f"it has format version {header['version']}, and this release reads up to "
+        f"version {VERSION}. Upgrade bvwc_jax.",
+    )
+    for version in range(header["version"], VERSION):
+        header = _MIGRATIONS[version](header)
+    arrays = {}
+    for name, shape in header["arrays"].items():
+        require(name in archive, f"it is damaged: the array {name} is missing.")
+        arrays[name] = archive[name]
         require(
-            header["version"] <= VERSION,
-            f"it has format version {header['version']}, and this release reads up to "
-            f"version {VERSION}. Upgrade bvwc_jax.",
+            shape in (None, list(arrays[name].shape)),
+            f"it is damaged: the array {name} has a wrong shape.",
         )
-        for version in range(header["version"], VERSION):
-            header = _MIGRATIONS[version](header)
-        arrays = {}
-        for name, shape in header["arrays"].items():
-            require(name in archive, f"it is damaged: the array {name} is missing.")
-            arrays[name] = archive[name]
-            require(
-                shape in (None, list(arrays[name].shape)),
-                f"it is damaged: the array {name} has a wrong shape.",
-            )
     asked, head = from_json(header["config"]), None
     hashes = arrays.pop("training_hashes").astype(str).tolist()
     resolved = asked | from_json(header["settled"])

@@ -15,6 +15,9 @@ from bvwc_jax.pooling.normalization import NORMS, feature_norm, power_normalize
 from bvwc_jax.settings import require, setting
 from bvwc_jax.stages import Stage
 
+# Finer than any grid of patches. Work and memory grow as cells × patches.
+_MOST_CELLS = 1 << 16
+
 
 class Pooling(Stage):
     """Turns an image's codes into a feature. Subclass it, and `register` that.
@@ -73,10 +76,14 @@ class Pooling(Stage):
         blocks = lax.map(pool, jnp.concatenate(members) & mask)
         return blocks.reshape(-1, blocks.shape[-1])
 
+    @property
+    def cells(self) -> int:
+        """How many cells its grids have."""
+        return sum(map(math.prod, grid_shapes(self.grids)))
+
     def width(self, num_words: int, word_width: int) -> int:
         """The length of a feature."""
-        cells = sum(map(math.prod, grid_shapes(self.grids)))
-        return cells * num_words * self.block_width(word_width)
+        return self.cells * num_words * self.block_width(word_width)
 
     def normalize(self, blocks: Array) -> Array:
         """The feature of pooled blocks."""
@@ -93,6 +100,11 @@ class Pooling(Stage):
             {len(pair) for pair in pairs} == {2}
             and all(type(n) is int and n > 0 for pair in pairs for n in pair),
             f"pooling.grids must be like 1,2,4 or 1,2,3x1, not {self.grids}.",
+        )
+        require(
+            self.cells <= _MOST_CELLS,
+            f"pooling.grids has {self.cells:,} cells, and can have {_MOST_CELLS:,}. A "
+            "grid of 4 is 4 × 4 cells.",
         )
         require(
             not self.signed or self.normalization != "sum",

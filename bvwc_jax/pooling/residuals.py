@@ -106,7 +106,8 @@ def fisher_vector(
         (second / variances - mass[:, None]) / 2**0.5,
     ]
     length = jnp.maximum(len(descriptors) if count is None else count, 1)
-    return jnp.hstack(gradients) * lax.rsqrt(as_float(priors))[:, None] / length
+    gains = lax.rsqrt(jnp.where(priors > 0, as_float(priors), jnp.inf))
+    return jnp.hstack(gradients) * gains[:, None] / length
 
 
 def _over_cells(

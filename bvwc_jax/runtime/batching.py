@@ -68,6 +68,11 @@ def _padded_rows(image: LocalFeatures, *unused: Any) -> LocalFeatures:
     return LocalFeatures(descriptors, positions, image.size, mask)
 
 
+def device_batch(runtime: Runtime) -> int:
+    """How many images each device gets in one call."""
+    return runtime.batch_size or (1 if parallel.on_cpu() else _ACCELERATOR_BATCH)
+
+
 def map_images(
     function: Callable[[Any], Any],
     images: Sequence[ImageSource],
@@ -77,15 +82,16 @@ def map_images(
 ) -> Iterator[Any]:
     """Calls `function` on batches of padded images, and yields image by image."""
     pad: Any = _padded_rows if framing.precomputed else canvas
-    per_device = runtime.batch_size or (1 if parallel.on_cpu() else _ACCELERATOR_BATCH)
-    batch_size = per_device * jax.local_device_count()
+    batch_size = device_batch(runtime) * jax.local_device_count()
     task_size = batch_size * _BATCHES_PER_TASK if batch_size > 1 else 1
 
     def run(start: int) -> list[Any]:
         by_shape = collections.defaultdict(list)
         for row in range(start, min(start + task_size, len(images))):
             try:
-                padded = pad(read_input(images[row], framing), framing, padding)
+                padded = pad(
+                    read_input(images[row], framing, runtime), framing, padding
+                )
             except InputError as error:
                 raise InputError(f"{name_of(images[row], row)}: {error}") from error
             by_shape[jax.tree.leaves(padded)[0].shape].append((row, padded))

@@ -5,20 +5,26 @@ import hashlib
 import json
 import marshal
 import types
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bvwc_jax.files import PathLike, as_path, check_writable, replacing
+from bvwc_jax.files import (
+    PathLike,
+    as_path,
+    check_room,
+    check_writable,
+    read_arrays,
+    replacing,
+)
 from bvwc_jax.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.stages import Stage
 
 # Raise this when a stage's result changes for the same input.
-_VERSION = 4
+_VERSION = 5
 
 Arrays = dict[str, Any]
 
@@ -50,6 +56,13 @@ class Cache:
         if self.folder:
             check_writable(self.folder / "stage")
 
+    def check_room(self, size: float) -> None:
+        """Fails now unless features of this size fit, or may be there already."""
+        if self.folder and not any(self.folder.glob("features-*")):
+            check_room(
+                self.folder / "stage", size, "Give a --workdir on a larger disk."
+            )
+
     def path(self, name: str, inputs: Any, suffix: str) -> Path | None:
         """Where a stage's result belongs, if there is a work folder."""
         digest = self.folder and fingerprint(_VERSION, inputs)
@@ -66,8 +79,9 @@ class Cache:
             else:
                 stored = {k: np.asarray(v) for k, v in compute().items()}
                 if path and stored:
-                    with replacing(path) as temporary:
-                        np.savez(temporary, allow_pickle=False, **stored)
+                    with replacing(path) as file:
+                        names = np.array(sorted(stored))
+                        np.savez(file, names, allow_pickle=False, **stored)
             self._memory[key] = stored
         return self._memory[key]
 
@@ -76,7 +90,14 @@ def _read(path: Path | None) -> Arrays:
     if path is None:
         return {}
     try:
-        with path.open("rb") as file, np.load(file) as stored:
-            return dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
-        return {}  # Missing or damaged: the stage runs again.
+        with path.open("rb") as file:
+            stored = read_arrays(file)
+        # No checksum covers a zip's list of members, so the first member repeats it.
+        if stored.pop("arr_0").tolist() == sorted(stored):
+            return stored
+    except FileNotFoundError:
+        return {}
+    except Exception:  # zipfile and NumPy raise many kinds for a bad file.
+        pass
+    log.warning("%s is damaged, so its stage runs again.", path)
+    return {}

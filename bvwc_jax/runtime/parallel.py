@@ -5,6 +5,7 @@ import concurrent.futures
 import functools
 import json
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +13,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bvwc_jax.settings import require
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -21,20 +24,35 @@ _AXIS = "batch"
 _MAX_THREADS = 32
 
 
+_inherited_jax = False
+
+
+def _note_fork() -> None:
+    global _inherited_jax
+    # JAX has no public way to ask whether its threads have started.
+    backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)
+    _inherited_jax = bool(backends)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
 def on_cpu() -> bool:
-    """Whether the default device is a CPU."""
+    """Whether the default device is a CPU. It fails where computing would hang."""
+    require(
+        not _inherited_jax,
+        "JAX hangs in a process that was forked after JAX was used. Start workers by "
+        'multiprocessing.get_context("spawn").',
+    )
     return jax.default_backend() == "cpu"
 
 
 def thread_map(
     function: Callable[[T], U], items: Iterable[T], threads: int = 0
 ) -> Iterator[U]:
-    """Maps in order, running only a few items ahead.
-
-    One XLA call on one image keeps little more than one core busy. So 0 threads is one
-    for each core, and one more to fill the gaps between calls.
-    """
-    threads = threads or min(_cores() + 1, _MAX_THREADS)
+    """Maps in order, running only a few items ahead."""
+    threads = thread_count(threads)
     pending: collections.deque[concurrent.futures.Future[U]] = collections.deque()
     pool = concurrent.futures.ThreadPoolExecutor(threads)
     try:
@@ -46,6 +64,14 @@ def thread_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def thread_count(threads: int) -> int:
+    """For 0, one for each core, and one more to fill the gaps between calls.
+
+    One XLA call on one image keeps little more than one core busy.
+    """
+    return threads or min(_cores() + 1, _MAX_THREADS)
 
 
 def _cores() -> int:

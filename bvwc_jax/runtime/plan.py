@@ -16,8 +16,8 @@ from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import Rows, Runner
 from bvwc_jax.progress import progress
-from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.batching import few_shapes, map_images, one_shape
+from bvwc_jax.runtime import memory, parallel
+from bvwc_jax.runtime.batching import device_batch, few_shapes, map_images, one_shape
 from bvwc_jax.runtime.cache import fingerprint
 
 IMAGE = 0
@@ -55,8 +55,9 @@ class Plan(Runner):
     def __init__(self, descriptors: Iterable[Descriptor]) -> None:
         # An accelerator gains nothing by skipping rows.
         super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
+        self._descriptors = set(descriptors)
         free = parallel.on_cpu() and native.path() != native.JAX
-        free &= all(each.native_kernel for each in descriptors)
+        free &= all(each.native_kernel for each in self._descriptors)
         self._padding = one_shape if free else few_shapes
         self._numbers: dict[tuple[_Call, str], int] = {}
         self._on_device: dict[str, Any] = {}
@@ -81,15 +82,23 @@ class Plan(Runner):
         """Yields for each image `wanted`, with each number replaced by its result."""
         calls = tuple(call for call, _ in self._numbers)
         arrays = [self._on_device[content] for _, content in self._numbers]
-        whole = parallel.batched(_as_one, (calls, _frozen(wanted)))
+        frozen = _frozen(wanted)
+        whole = parallel.batched(_as_one, (calls, frozen))
         steps = [parallel.batched(call.step, call.static) for call in calls]
 
         def of_batch(batch: Any) -> Any:
             if self._padding is one_shape and len(calls) <= _MOST_JOINED:
                 return whole([batch], arrays)
-            return _in_order(steps, calls, _frozen(wanted), batch, arrays)
+            return _in_order(steps, calls, frozen, batch, arrays)
 
-        return map_images(of_batch, images, framing, runtime, self._padding)
+        def padding(size: Sequence[int], max_side: int) -> list[int]:
+            shape = self._padding(size, max_side)
+            memory.check_patches(self._descriptors, shape, at_once)
+            return shape
+
+        threads = min(len(images), parallel.thread_count(runtime.threads))
+        at_once = threads * device_batch(runtime)
+        return map_images(of_batch, images, framing, runtime, padding)
 
 
 def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _Numbers]) -> Any:

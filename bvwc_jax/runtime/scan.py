@@ -1,5 +1,6 @@
 """Reads every image once, so that all faults are known before the long work."""
 
+import collections
 import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
@@ -21,6 +23,18 @@ _KEPT_BYTES = 1 << 27
 _FLAT = 0.02
 # A grey picture saved as a colour JPEG strays less than this from grey.
 _COLORLESS = 0.02
+# Where the range is guessed, this little contrast says that the guess may be wrong.
+_NARROW = 0.1
+_WARNINGS = {
+    "more_pages": "Only the first page is used of {}",
+    "more_bands": "A band besides grey, RGB and alpha is left out of {}",
+    "bad_metadata": "Damaged metadata, such as EXIF, is passed over in {}",
+    "invisible": "Transparency is laid over white, which leaves almost no contrast in "
+    "{}. Save such images on a dark background.",
+    "narrow": "Little contrast in {}. If their range was guessed wrongly, set {range}.",
+    "clipped": "Much is cut to black or white in {}. To keep it, set {range}.",
+    "flat": "Almost no contrast in {}",
+}
 
 
 class Scan(NamedTuple):
@@ -47,11 +61,17 @@ class Inspection(Sequence[Any]):
     """Images that are checked as they are read. A blank stands in for a faulty one."""
 
     def __init__(
-        self, images: Sequence[ImageSource], framing: Framing, hashed: bool = True
+        self,
+        images: Sequence[ImageSource],
+        framing: Framing,
+        runtime: Runtime,
+        hashed: bool = True,
     ) -> None:
+        parallel.on_cpu()  # Fails after a fork, before anything can hang.
         if not len(images):
             raise InputError("There are no images.")
         self._images, self._framing, self._hashed = images, framing, hashed
+        self._runtime = runtime
         self.results: dict[int, _Inspected] = {}
 
     def __len__(self) -> int:
@@ -60,7 +80,7 @@ class Inspection(Sequence[Any]):
     def __getitem__(self, row: Any) -> Any:
         source, width = self._images[row], self._framing.precomputed
         try:
-            image = read_input(source, self._framing)
+            image = read_input(source, self._framing, self._runtime)
         except InputError as error:
             self.results[row] = _Inspected(fault=str(error))
             if width:
@@ -70,10 +90,10 @@ class Inspection(Sequence[Any]):
         self.results[row] = inspect(image, self._hashed)
         return image
 
-    def finish(self, threads: int, skip_unreadable: bool) -> Scan:
+    def finish(self, skip_unreadable: bool) -> Scan:
         """Reads the images that have not been read, and reports as `scan` does."""
         rest = [row for row in range(len(self)) if row not in self.results]
-        read = parallel.thread_map(self.__getitem__, rest, threads)
+        read = parallel.thread_map(self.__getitem__, rest, self._runtime.threads)
         for _ in progress(read, "Checking images", len(rest)):
             pass
         results = [self.results[row] for row in range(len(self))]
@@ -83,7 +103,7 @@ class Inspection(Sequence[Any]):
 def scan(
     images: Sequence[ImageSource],
     framing: Framing,
-    threads: int = 0,
+    runtime: Runtime,
     *,
     skip_unreadable: bool = False,
     across_hosts: bool = False,
@@ -93,10 +113,10 @@ def scan(
 
     As many decoded images are kept as fit into `spare_bytes`, or a few hundred.
     """
-    inspection, loaded = Inspection(images, framing), list(images)
+    inspection, loaded = Inspection(images, framing, runtime), list(images)
     share = parallel.host_share(len(images)) if across_hosts else range(len(images))
     room = max(spare_bytes, _KEPT_BYTES)
-    read = parallel.thread_map(inspection.__getitem__, share, threads)
+    read = parallel.thread_map(inspection.__getitem__, share, runtime.threads)
     for row, image in zip(
         share, progress(read, "Checking images", len(share)), strict=True
     ):
@@ -118,14 +138,7 @@ def _report(
     named = [(name_of(images[row], row), each) for row, each in enumerate(results)]
     skipped = [f"{name}: {each.fault}" for name, each in named if each.fault]
     _report_unreadable(skipped, len(images), skip_unreadable)
-    if paged := [name for name, each in named if each.more_pages]:
-        log.warning("Only the first page is used of %s", some(paged))
-    if flat := [name for name, each in named if each.contrast < _FLAT]:
-        log.warning(
-            "Almost no contrast in %s. If that is wrong for 16-bit or float images, "
-            "set image.range.",
-            some(flat),
-        )
+    _warn(named)
     good = {row: each for row, each in enumerate(results) if not each.fault}
     return Scan(
         list(good),
@@ -137,11 +150,32 @@ def _report(
     )
 
 
+def _warn(named: list[tuple[str, "_Inspected"]]) -> None:
+    names = collections.defaultdict(list)
+    for name, each in named:
+        notes = list(each.notes)
+        if each.contrast < _FLAT and "transparent" in notes:
+            notes.append("invisible")
+        elif each.contrast < _NARROW and len(set(each.extremes)) > 1:
+            notes.append("narrow")
+        elif each.contrast < _FLAT:
+            notes.append("flat")
+        for note in notes:
+            names[note].append(name)
+    # One range serves all images, so it must hold the values of all.
+    values = [value for _, each in named for value in each.extremes] or [0]
+    advice = f"image.range={min(values):.10g},{max(values):.10g}"
+    for note, message in _WARNINGS.items():
+        if note in names:
+            log.warning("%s", message.format(some(names[note]), range=advice))
+
+
 class _Inspected(NamedTuple):
     digest: str = ""
     contrast: float = 1.0
     colorful: bool = False
-    more_pages: bool = False
+    extremes: Sequence[float] = ()
+    notes: Sequence[str] = ()
     fault: str = ""
 
 
@@ -158,14 +192,16 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
     def levels(pixels: np.ndarray) -> np.ndarray:
         return (pixels * 65535 + 0.5).astype(np.uint16)
 
-    pixels, chroma, more_pages = picture
+    pixels, chroma, stored, notes = picture
     colorful = chroma is not None and bool(np.abs(chroma).max() > _COLORLESS)
     extremes = levels(np.array([pixels.min(), pixels.max()]))
     contrast = 1.0 if colorful else float(np.ptp(extremes)) / 65535
     if not hashed:
-        return _Inspected("", contrast, colorful, more_pages)
+        return _Inspected("", contrast, colorful, stored, notes)
     tints = [] if chroma is None else [np.rint(chroma * 32767).astype(np.int16)]
-    return _Inspected(_digest(levels(pixels), *tints), contrast, colorful, more_pages)
+    return _Inspected(
+        _digest(levels(pixels), *tints), contrast, colorful, stored, notes
+    )
 
 
 def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:

@@ -178,9 +178,11 @@ def _search_by_groups(
         )
         best, slots = largest_by_packing(candidates.reshape(k * members, -1), k)
         group = jnp.take_along_axis(
-            best_groups, lax.div(slots, members), 0, mode="clip"
+            best_groups, lax.div(slots, jnp.int32(members)), 0, mode="clip"
         )
-        indices = jnp.minimum(group * members + lax.rem(slots, members), len(words) - 1)
+        indices = jnp.minimum(
+            group * members + lax.rem(slots, jnp.int32(members)), len(words) - 1
+        )
         return Neighbors(indices.T, jnp.maximum(-2 * (best.T + margin), 0))
 
     return map_tiles(search, descriptors, CPU_TILE, count)

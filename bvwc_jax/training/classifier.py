@@ -15,11 +15,12 @@ from bvwc_jax.configs.sections import Runtime, SvmSettings
 from bvwc_jax.data.dataset import Dataset, Label
 from bvwc_jax.errors import InputError
 from bvwc_jax.progress import log, progress
+from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.features import Features
 from bvwc_jax.settings import require
 from bvwc_jax.training.held_out import TOO_FEW, Folds, held_out_folds, quality
-from bvwc_jax.training.inputs import check_classes, check_seed
+from bvwc_jax.training.inputs import check_classes, check_seed, warn_of_one_answer
 from bvwc_jax.training.svm import DualSolver, PrimalSolver
 
 # The dual keeps about four [n, n] arrays.
@@ -58,6 +59,7 @@ def fit_classifier(
       The `classifier`, its `classes` and `diagnostics`, and `scores(features)`.
     """
     check_seed(seed)
+    parallel.on_cpu()  # Fails after a fork.
     recipe, features = Recipe.of(get_config(config)), np.asarray(features, np.float32)
     require(
         features.ndim == 2 and all(np.isfinite(row).all() for row in features),
@@ -150,7 +152,8 @@ def train_classifier(
                 trials[c], targets[folds.held], multilabel=dataset.multilabel
             )
 
-    svm, _ = solver.fit(targets, c)
+    svm, scores = solver.fit(targets, c)
+    warn_of_one_answer(scores, dataset)
     classifier = jax.device_get(solver.classifier(svm)._replace(calibration=fitted))
     return classifier, {
         **diagnostics,

@@ -12,7 +12,7 @@ from bvwc_jax.configs.loading import ConfigLike
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import Images
+from bvwc_jax.data.walk import Images
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.files import PathLike
 from bvwc_jax.models.encoder import Encoder, with_record
@@ -21,9 +21,9 @@ from bvwc_jax.models.model_file import Head
 from bvwc_jax.models.ready_codebook import with_codebook
 from bvwc_jax.models.record import Record
 from bvwc_jax.progress import log, plural
-from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.cache import Cache
-from bvwc_jax.runtime.features import Features, holding
+from bvwc_jax.runtime.features import Features, check_spill, holding
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.runtime.scan import scan
 from bvwc_jax.settings import require
@@ -90,7 +90,14 @@ def fit(
         asked, words = with_codebook(inputs.config_for(listed.images, config), codebook)
     recipe = Recipe.of(asked)
     settings, runtime = recipe.classifier, recipe.runtime
-    uses_dual(settings, runtime, len(listed), (ready or recipe).width)
+    width = (ready or recipe).width
+    dual = uses_dual(settings, runtime, len(listed), width)
+    share = len(parallel.host_share(len(listed)))
+    memory.check_training(recipe, share, len(listed.classes), dual)
+    if cache.folder:
+        cache.check_room(4 * share * width)
+    else:
+        check_spill(share, width, runtime.memory_gb)
     training = _training_set(
         listed, recipe, (ready or recipe).framing, seed, cache, skip_unreadable
     )
@@ -175,6 +182,7 @@ def fit_encoder(
         listed, labelled = inputs.as_unlabelled(images), False
     asked, words = with_codebook(inputs.config_for(listed.images, config), codebook)
     recipe = Recipe.of(asked)
+    memory.check_training(recipe, len(listed), 0, dual=True)
     if recipe.needs_labels and not labelled:
         listed = inputs.labels_on_disk(images)
     training = _training_set(
@@ -198,7 +206,7 @@ def _training_set(
     scanned = scan(
         listed.images,
         framing,
-        recipe.runtime.threads,
+        recipe.runtime,
         skip_unreadable=skip_unreadable,
         across_hosts=True,
         spare_bytes=min(spare, 1e9 * recipe.runtime.memory_gb / 2),

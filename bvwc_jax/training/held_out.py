@@ -99,7 +99,9 @@ def ridge_scores(
     system = gram.astype(np.float64) + 1
     ridge = max(1 / (2 * c), 1e-6 * np.trace(system) / len(system) ** 0.5)
     system[np.diag_indices_from(system)] += ridge
-    inverse = scipy.linalg.inv(system, overwrite_a=True, assume_a="pos")
+    factor = scipy.linalg.cholesky(system, overwrite_a=True)
+    inverse = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0]
+    inverse += np.triu(inverse, 1).T
     coefficients, scores = inverse @ targets, targets.astype(np.float32)
     for mask in masks:
         scores[mask] -= np.linalg.solve(inverse[np.ix_(mask, mask)], coefficients[mask])

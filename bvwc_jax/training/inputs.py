@@ -12,11 +12,12 @@ from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import convert, flatten
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import Images, list_images, split_folders
+from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
+from bvwc_jax.data.folders import split_folders, unwrapped
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.data.voc import find_voc
+from bvwc_jax.data.walk import Images, as_samples, list_images
 from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import as_path
@@ -39,15 +40,18 @@ def as_dataset(
     labels: Iterable[Any] | None,
     groups: Iterable[Any] | None = None,
     split: str = "train",
+    classes: Sequence[Any] = (),
 ) -> Dataset:
     """The labelled images that the arguments of `fit` stand for."""
     if labels is not None and not isinstance(images, Dataset):
-        return Dataset.from_labels(list_images(images), labels, groups)
+        dataset = Dataset.from_labels(list_images(as_samples(images)), labels, groups)
+        warn_of_lookalikes(dataset)
+        return dataset
     if labels is None and groups is None:
         if isinstance(images, Dataset):
             return images
         if isinstance(images, str | os.PathLike):
-            return read_dataset(images, split)
+            return read_dataset(images, split, classes=classes)
     raise InputError(
         "Give images with their labels, or else only a Dataset, a folder of class "
         "folders or a CSV manifest."
@@ -81,13 +85,24 @@ def warn_of_conflicts(dataset: Dataset, hashes: Sequence[str]) -> None:
         log.warning("The same image has different labels: %s", some(conflicts, 10))
 
 
+def warn_of_one_answer(scores: np.ndarray, dataset: Dataset) -> None:
+    """Says so if images of several classes all get the same labels."""
+    answers = scores > 0 if dataset.multilabel else scores.argmax(1)[:, None]
+    if (answers == answers[0]).all() and (dataset.targets != dataset.targets[0]).any():
+        log.warning(
+            "The classifier gives every image the same label. Look for blank images, a "
+            "wrong image.range, a class that outnumbers the rest, or a small "
+            "classifier.c."
+        )
+
+
 def as_unlabelled(images: Images) -> Dataset:
     """The images as one class. Of divided data or a manifest, the training images."""
     if isinstance(images, str | os.PathLike):
         path = as_path(images)
         if path.suffix.lower() in (".csv", ".tsv", ".txt") or find_voc(path):
             images = read_dataset(path).images
-        elif path.is_dir() and "train" in (splits := split_folders(path)):
+        elif path.is_dir() and "train" in (splits := split_folders(unwrapped(path))):
             log.info(
                 "The data is divided into splits: reading only its training images"
             )

@@ -79,7 +79,10 @@ class ChannelData:
         images, framing = self._training.dataset.images, self._framing
         order = np.random.default_rng(self._training.seed).permutation(len(images))
         shuffled = (
-            canvas(read_input(images[row], framing), framing, None) for row in order
+            canvas(
+                read_input(images[row], framing, self._training.runtime), framing, None
+            )
+            for row in order
         )
         arrays = as_arrays(
             self._descriptor.learn(self.key(5), shuffled), self._descriptor

@@ -1,7 +1,9 @@
 import jax
 import numpy as np
+import pytest
 from sklearn.cluster import KMeans
 
+import bvwc_jax
 from bvwc_jax import kmeans
 from bvwc_jax.codebooks import kmeans as steps
 from bvwc_jax.training.clustering import cluster
@@ -54,3 +56,8 @@ def test_blocks_give_the_objective_of_one_piece():
     distances = oracles.squared_distances(clustered.words, points).min(0)
     np.testing.assert_allclose(clustered.objective, distances.mean(), rtol=2e-3)
     assert clustered.objective < 1.02 * kmeans(KEY, points, 20, iterations=30).objective
+
+
+def test_too_few_points_are_named():
+    with pytest.raises(bvwc_jax.InputError, match="cannot make 5 words of 3 points"):
+        bvwc_jax.kmeans(jax.random.key(0), np.eye(3), 5)

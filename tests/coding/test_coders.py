@@ -8,8 +8,10 @@ import scipy.optimize
 from sklearn.linear_model import ElasticNet
 
 import bvwc_jax
+from bvwc_jax import native
 from bvwc_jax.coding import sparse
 from bvwc_jax.coding.llc import CONSTRAINTS
+from bvwc_jax.coding.llc_exact import ExactLlc
 from tests import oracles
 from tests.helpers import unit_rows
 
@@ -116,3 +118,42 @@ def test_a_full_sparse_code_ends_its_search_early(monkeypatch):
     codes = code(POINTS[:2], WORDS, sparsity=0.01, max_words=4)
     assert np.all(codes.weights != 0)
     assert rounds[0] < 10
+
+
+@pytest.mark.parametrize("ridge", [0.01, 0.1, 1.0])
+def test_sparse_codes_are_optimal_under_a_large_ridge(ridge):
+    points, words = unit_rows(0, 32, 24), unit_rows(1, 60, 24)
+    codes = bvwc_jax.sparse_code(points, words, ridge=ridge, max_words=60)
+    dense = np.zeros((32, 60))
+    np.add.at(dense, (np.arange(32)[:, None], codes.indices), codes.weights)
+    slopes = (points - dense @ words) @ words.T - 2 * ridge * dense
+    assert np.abs(slopes).max() < 0.15 + 1e-4
+    np.testing.assert_allclose(
+        slopes[dense != 0], 0.15 * np.sign(dense[dense != 0]), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("path", ["jax", None])
+def test_a_gaussian_of_zero_prior_gets_nothing(path):
+    points, words, priors = (
+        unit_rows(0, 9, 8),
+        unit_rows(1, 4, 8),
+        np.array([0, 0.5, 0.5, 0]),
+    )
+    with native.using(path or native.path()):
+        codes = bvwc_jax.posteriors(points, words, priors=priors, neighbors=3)
+    wanted = bvwc_jax.posteriors(points, words[1:3], neighbors=2)
+    np.testing.assert_array_equal(codes.indices[:, :2], wanted.indices + 1)
+    np.testing.assert_allclose(
+        codes.weights, np.pad(wanted.weights, [(0, 0), (0, 1)]), atol=1e-5
+    )
+    pooled = bvwc_jax.fisher_vector(codes, points, words, np.ones_like(words), priors)
+    assert np.abs(pooled).sum(1).astype(bool).tolist() == [False, True, True, False]
+
+
+def test_sigma_is_calibrated_for_the_coders_own_threshold():
+    points, words = unit_rows(0, 32, 128), unit_rows(1, 200, 128)
+    coder = ExactLlc(support=6, threshold=0.05, max_words=10)
+    sigma = coder.fitted(words, 200, lambda: points).sigma
+    codes = bvwc_jax.llc_exact(points, words, sigma=sigma, threshold=0.05, max_words=10)
+    assert np.mean(np.sum(codes.weights != 0, 1)) == pytest.approx(6, abs=0.5)

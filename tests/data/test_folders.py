@@ -1,10 +1,13 @@
+import re
 import unicodedata
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from bvwc_jax import Dataset, InputError, read_dataset
-from bvwc_jax.data.folders import list_images
+from bvwc_jax.data.walk import list_images
+from tests.data.test_images import GREY
 
 
 def touch(root, *names):
@@ -114,3 +117,84 @@ def test_table_columns_are_read_by_position():
     dataset = Dataset.from_labels(ShuffledColumn(["a.png", "b.png"]), "ab")
     assert dataset.select([0]).images == ["a.png"]
     assert list_images(np.array([["a.png"], ["b.png"]], object)) == ["a.png", "b.png"]
+
+
+@pytest.mark.parametrize(
+    "layout", ["{0}/{0}", "seg_{0}/seg_{0}", "archive/data/{0}", "{0}/images"]
+)
+def test_wrapper_folders_are_never_classes(tmp_path, layout):
+    for split in ("train", "test"):
+        touch(tmp_path, *(f"{layout.format(split)}/{c}/{split}.png" for c in "ab"))
+    touch(tmp_path, "README.txt")
+    for split in ("train", "test"):
+        dataset = read_dataset(tmp_path, split)
+        assert dataset.classes == ("a", "b")
+        assert {path.stem for path in dataset.images} == {split}
+
+
+def test_a_lone_known_class_is_no_wrapper(tmp_path):
+    touch(tmp_path, "oak/tree 1/1.png", "oak/tree 2/1.png")
+    assert read_dataset(tmp_path, "test", classes=["oak"]).classes == ("oak",)
+
+
+def test_bins_and_thumbnails_are_ignored(tmp_path):
+    wanted = {
+        "oak/1.png": "oak",
+        "thumbs/1.png": "thumbs",
+        "Recycled/1.png": "Recycled",
+    }
+    clutter = ["@eaDir", "#recycle", "$RECYCLE.BIN", "@Recycle", ".Trash-1000"]
+    touch(tmp_path, *wanted, "oak/Thumbnails/1.png")
+    touch(tmp_path, *(f"{top}{x}/y/1.jpg" for x in clutter for top in ("", "oak/")))
+    assert labels_by_path(read_dataset(tmp_path), tmp_path) == wanted
+
+
+def test_flat_parts_of_a_data_set_are_not_silently_classes(tmp_path, caplog):
+    with pytest.raises(InputError, match="Train_Images has images but no class"):
+        read_dataset(touch(tmp_path / "a", "Train_Images/1.png", "Test_Images/2.png"))
+    read_dataset(touch(tmp_path / "b", "IMAGES/1.png", "Validation_Images/2.png"))
+    assert "named like parts of a data set: IMAGES, Validation_Images" in caplog.text
+
+
+def test_labels_and_groups_from_names(tmp_path):
+    touch(tmp_path, "x/rolled-in_scale_7.jpg", "y/crazing_12.jpg")
+    dataset = read_dataset(tmp_path, pattern=r"(?P<label>.+)_(?P<group>\d+)")
+    assert [dataset.classes[i] for i in dataset.labels] == [
+        "rolled-in_scale",
+        "crazing",
+    ]
+    assert dataset.groups == ("7", "12")
+    dataset = read_dataset(tmp_path, pattern=r"_(?P<group>\d+)")
+    assert (dataset.classes, dataset.groups) == (("x", "y"), ("7", "12"))
+    for pattern, message in [
+        ("(?P<label>craz)", "does not fit rolled"),
+        ("(.+)_", "names a label"),
+        ("*", "not valid"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_dataset(tmp_path, pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("mask", "glob"),
+    [("1.png", "*.png"), ("1_mask.png", "*_mask.*"), ("masks/1.png", "masks")],
+)
+def test_masks_are_noticed_and_can_be_excluded(tmp_path, mask, glob, caplog):
+    photos = [touch(tmp_path, f"{c}/1.jpg") / c / "1.jpg" for c in "ab"]
+    masks = [touch(tmp_path, f"{c}/{mask}") / c / mask for c in "ab"]
+    for path in photos + masks:
+        Image.fromarray(GREY).save(path)
+    read_dataset(tmp_path)
+    assert "masks of" not in caplog.text
+    for path in masks:
+        Image.fromarray(GREY > 200).save(path)
+    read_dataset(tmp_path)
+    assert re.findall("--exclude='(.*)'", caplog.text) == [glob]
+    assert read_dataset(tmp_path, exclude=glob).images == photos
+    assert list_images(tmp_path, exclude=[glob.upper()]) == photos
+
+
+def test_an_archive_must_be_unpacked(tmp_path):
+    for read in (read_dataset, list_images):
+        with pytest.raises(InputError, match="Unpack it"):
+            read(touch(tmp_path, "photos.zip") / "photos.zip")

@@ -239,7 +239,6 @@ def test_200_megapixels_in_bounded_memory(tmp_path):
     ]
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [16_000, 100_000])
 def test_past_the_limit_the_refusal_is_quick(tmp_path, side):
     started = time.perf_counter()
@@ -248,7 +247,7 @@ def test_past_the_limit_the_refusal_is_quick(tmp_path, side):
     assert time.perf_counter() - started < 5
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "suffix", [".jpg", ".png", ".tif", ".webp", ".bmp", ".gif", ".ppm"]
 )
@@ -261,7 +260,7 @@ def test_a_file_cut_anywhere_is_named(tmp_path, suffix):
             read_image(path)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.filterwarnings("error")
 def test_other_faults_are_named(tmp_path):
     holes = np.where(GREY > 200, np.nan, 0.5).astype(np.float32)
     for source, cause in [
@@ -269,10 +268,6 @@ def test_other_faults_are_named(tmp_path):
         (saved(tmp_path, "nan.tif", holes), "NaN"),
         (write_tiff(tmp_path / "bands.tif", np.ones((9, 9, 5), np.uint16), 1), "bands"),
         (write_tiff(tmp_path / "nir.tif", np.ones((9, 9, 4), np.uint16), 2), "4 bands"),
-        (
-            write_tiff(tmp_path / "p.tif", np.ones((9, 9, 3), np.uint16), 2, planar=2),
-            "apart",
-        ),
         (np.dstack([holes] * 4), "NaN"),
         (
             Image.open(io.BytesIO(saved(tmp_path, "a.jpg", GREY).read_bytes()[:600])),

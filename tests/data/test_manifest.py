@@ -36,7 +36,7 @@ def test_as_spreadsheets_save_it(tmp_path, text):
         (CLEAN, "cp1252", "not UTF-8"),
         (CLEAN, "utf-16", "not UTF-8"),
         ("", "utf-8", "needs a header"),
-        ("file,class\n1.png,a", "utf-8", "needs a header"),
+        ("photo,kind\n1.png,a", "utf-8", "needs a header"),
         ("path,label\n", "utf-8", "lists no images"),
         ("path,label,Label\n1.png,a,b", "utf-8", "label twice"),
         ("path,label\n1.png,a\n\n2.png,\n", "utf-8", "line 4: the label is empty"),
@@ -65,3 +65,48 @@ def test_names_that_look_alike_get_a_warning(tmp_path, other, caplog):
     assert set(dataset.classes) == {"oak", other}
     assert "labels look alike" in caplog.text
     assert "groups look alike" in caplog.text
+
+
+def test_labels_that_are_one_number_get_a_warning(tmp_path, caplog):
+    read(tmp_path, "path,label\n1.png,1\n2.png,1.0\n3.png,10")
+    assert "kept apart: '1' and '1.0'\n" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("path,label\nup/é 1,oak\nup/2,ash", {}),
+        ("file_name,label\n./up/e\u0301 1.png,oak\nUP/2.PNG,ash", {}),
+        ("filename, oak, ash\nup/é 1.png, 1, 0\nup/2.png, 0, 1", {}),
+        ("id,label\né 1,oak\n2,ash", {"root": "up"}),
+        (
+            "id,choice,image\n0,oak,/data/up/%C3%A9%201.png\n1,ash,/data/x/?d=up/2.png",
+            {"root": ".", "columns": {"label": "choice"}},
+        ),
+    ],
+)
+def test_as_other_tools_write_it(tmp_path, text, options, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "up").mkdir()
+    (tmp_path / "list.csv").write_text(text, "utf-8")
+    for name in ("é 1.png", "2.png", "2.txt"):
+        (tmp_path / "up" / name).touch()
+    dataset = read_dataset("list.csv", **options)
+    assert [x.as_posix() for x in dataset.images] == ["up/2.png", "up/é 1.png"]
+    assert (dataset.classes, dataset.labels.tolist()) == (("ash", "oak"), [0, 1])
+
+
+def test_a_name_without_extension_must_mean_one_file(tmp_path):
+    for name in ("1.png", "1.jpg"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="line 2: .* could be any of"):
+        read(tmp_path, "path,label\n1,a")
+
+
+@pytest.mark.parametrize("separator", " |")
+def test_joined_tags(tmp_path, separator, caplog):
+    joined = read(tmp_path, f"path,label\n1.png,a\n2.png,b\n3.png,a{separator}b")
+    assert len(joined.classes) == 3
+    assert f"--separator='{separator}'" in caplog.text
+    parted = read_dataset(tmp_path / "list.csv", separator=separator)
+    assert parted.targets.tolist() == [[1, -1], [-1, 1], [1, 1]]

@@ -10,6 +10,7 @@ import sklearn.metrics
 import bvwc_jax
 from bvwc_jax.evaluation import metrics, report
 from bvwc_jax.evaluation.explain import Explanation
+from bvwc_jax.evaluation.metrics import headlines
 from bvwc_jax.training.scoring import average_precision
 from tests.helpers import textures
 
@@ -130,3 +131,19 @@ def test_a_patch_in_the_padding_lands_on_the_edge():
     boxes, parts = np.array([[0, 0, 8], [8, 0, 8]]), np.array([[1.0], [2.0]])
     why = Explanation("a", 3, 0, parts, parts, boxes, np.zeros((5, 8)))
     assert why.heatmap().sum(1) == pytest.approx([0.2, 0.2, 0.2, 0.2, 2.2])
+
+
+def test_one_answer_for_every_image_gets_a_warning(model, data, caplog):
+    bvwc_jax.evaluate(model, data)
+    assert "same label" not in caplog.text
+    biased = model.classifier._replace(bias=np.float32([9, 0, 0, 0]))
+    bvwc_jax.evaluate(dataclasses.replace(model, classifier=biased), data)
+    bvwc_jax.fit_classifier(np.ones((4, 3)), "aaab")
+    assert caplog.text.count("every image the same label") == 2
+
+
+def test_average_precision_says_which_it_is():
+    dataset = bvwc_jax.Dataset.from_labels("xy", [["a", "b"], ["a"]])
+    figures = bvwc_jax.compute_metrics(np.eye(2), dataset)
+    assert "11-point" in figures["average_precision_method"]
+    assert "11-point" in headlines(figures)[0][0]

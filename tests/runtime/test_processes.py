@@ -1,5 +1,6 @@
 """Several devices, several hosts, and being killed."""
 
+import signal
 import socket
 
 import numpy as np
@@ -15,9 +16,9 @@ PRIMAL_FLAGS = [f"--config.classifier.{key}={value}" for key, value in PRIMAL.it
 HOST = """
 import functools, sys
 from jaxlib import _jax
-from bvwc_jax.cli import train
+from bvwc_jax.cli import hosts
 from bvwc_jax.cli.main import main
-train._HEARTBEAT_SECONDS = 10
+hosts.HEARTBEAT_SECONDS = 10
 _jax.make_gloo_tcp_collectives = functools.partial(
     _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
 )
@@ -98,11 +99,13 @@ def test_when_one_host_dies_the_other_fails(data, tmp_path):
     first, second = start_hosts(train(data, tmp_path / "m.npz"))
     with first, second:
         wait_for(second, "Training on")
-        second.kill()
+        second.terminate()
         try:
+            assert second.wait(10) == -signal.SIGTERM
             first.communicate(timeout=200)
         finally:
             first.kill()
+            second.kill()
     assert first.returncode != 0
     assert not (tmp_path / "m.npz").exists()
 

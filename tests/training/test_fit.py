@@ -7,6 +7,7 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax import InputError
 from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.runtime.scan import scan
 from bvwc_jax.training import clustering
@@ -171,7 +172,7 @@ def test_a_ready_codebook_is_used_as_it_is(tmp_path):
 
 def test_faint_copies_are_copies_but_blank_images_are_not():
     faint, blank = IMAGES[0] // 64, 0 * IMAGES[0]
-    identities = scan([faint, faint, blank, blank], Framing(300)).identities
+    identities = scan([faint, faint, blank, blank], Framing(300), Runtime()).identities
     assert (identities[0] == identities[1], identities[2] == identities[3]) == (
         True,
         False,

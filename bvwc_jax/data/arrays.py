@@ -1,0 +1,46 @@
+"""Arrays that have the shape of images, and are something else."""
+
+import numpy as np
+
+from bvwc_jax.progress import log
+from bvwc_jax.settings import require
+
+# The lengths that HOG and SIFT descriptors are scaled to.
+_DESCRIPTOR_LENGTHS = (1, 512)
+
+
+def check_not_descriptors(array: np.ndarray) -> None:
+    """Refuses a table of many different, full rows of a descriptor's length."""
+    if array.ndim != 2 or array.dtype.kind not in "iuf" or not array.size:
+        return
+    rows = array[:: -(-len(array) // 256)].astype(np.float64)
+    lengths = np.linalg.norm(rows, axis=1)
+    for length in _DESCRIPTOR_LENGTHS if array.shape[1] >= 32 else ():
+        scaled = rows[np.abs(lengths / length - 1) < 0.005]
+        require(
+            lengths.max() > 1.01 * length
+            or len(np.unique(scaled, axis=0)) <= max(len(rows) // 3, 4)
+            or np.count_nonzero(scaled) < scaled.size / 4
+            or scaled.std() < np.abs(scaled).mean() / 2,
+            f"its {len(array):,} rows have the length {length}, so they are "
+            "descriptors, not pixels; wrap them in LocalFeatures",
+        )
+
+
+def check_not_channel_first(stack: np.ndarray) -> None:
+    """A stack of 3 or 4 grey images may be the bands of one. Those share edges."""
+    if stack.ndim != 3 or len(stack) not in (3, 4) or stack.dtype.kind not in "biuf":
+        return
+    advice = (
+        "For one colour image, give np.moveaxis(array, 0, -1); for grey images, "
+        "list(array)."
+    )
+    edges = np.diff(stack[:3, :256, :256].astype(np.float64)).reshape(3, -1)
+    products = edges @ edges.T
+    shared = products > 0.5 * np.sqrt(np.outer(*[products.diagonal()] * 2))
+    require(
+        not shared.all(),
+        f"An array of shape {stack.shape} looks like one image with its channels "
+        f"first. {advice}",
+    )
+    log.warning("Taking the shape %s as grey images. %s", stack.shape, advice)

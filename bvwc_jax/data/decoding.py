@@ -1,0 +1,110 @@
+"""Picks the decoder for a file, and says why a file cannot be read."""
+
+import io
+import math
+import threading
+from typing import IO, Any
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from bvwc_jax.data import jpeg, pillow, tiff
+from bvwc_jax.data.deep_color import deep_color
+from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
+from bvwc_jax.errors import InputError
+
+# An image that a user hands in may be listed twice, and loading changes it.
+_ONE_USERS_IMAGE_AT_A_TIME = threading.Lock()
+
+
+def decode_file(file: IO[bytes], reading: Reading) -> Picture:
+    """Decodes an open file. An `InputError` gives the cause."""
+    prefix = file.read(8)
+    try:
+        with pillow.overheard() as complaints:
+            picture = _decode(file, prefix, reading)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Decoders raise many kinds for a bad file.
+        raise InputError(_cause(file, prefix, error)) from error
+    return picture.noting(bad_metadata=UserWarning in complaints)
+
+
+def decode_pillow(image: Any, reading: Reading) -> Picture:
+    """An image that is still all in its file is read from there, as its path is."""
+    with _ONE_USERS_IMAGE_AT_A_TIME, pillow.overheard():
+        if (content := _untouched_content(image)) is None:
+            reading.check_size(image.height, image.width)
+            try:
+                image.load()
+            except Exception as error:
+                raise InputError(f"closed, damaged or truncated ({error})") from error
+            orientation = pillow.orientation(image)
+    if content is not None:
+        return decode_file(io.BytesIO(content), reading)
+    return upright(pillow.from_pillow(image, reading.framing), orientation)
+
+
+def _untouched_content(image: Any) -> bytes | None:
+    if image.format not in pillow.FORMATS or image.tell():
+        return None
+    if getattr(image, "tile", None) and image.fp and not image.decoderconfig:
+        image.fp.seek(0)
+        return image.fp.read()
+    if image.format == "TIFF" and getattr(image, "map", None) and image.readonly:
+        return bytes(image.map)  # Pillow garbles a rotated TIFF that it has mapped.
+    return None
+
+
+def _decode(file: IO[bytes], prefix: bytes, reading: Reading) -> Picture:
+    if prefix.startswith(tiff.SIGNATURES):
+        try:
+            image = pillow.open_image(file)
+        except (OSError, ValueError, KeyError):
+            return tiff.read_tiff(file, reading)
+        if not tiff.suits_pillow(image):
+            return tiff.read_tiff(file, reading)
+        return _decode_opened(image, file, reading)
+    try:
+        return _decode_opened(pillow.open_image(file), file, reading)
+    except ValueError as error:
+        if "MAX_TEXT" not in str(error) and "text chunks" not in str(error):
+            raise
+    return _decode(pillow.without_metadata(file), prefix, reading)
+
+
+def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
+    framing, full_size, extent = reading.framing, image.size, None
+    reading.check_size(image.height, image.width)
+    more_pages = getattr(image, "is_animated", False) and image.format != "MPO"
+    wanted = [4 * side for side in framing.shape(image.height, image.width)]
+    shrinks = image.format in ("JPEG", "MPO") and math.prod(wanted) < math.prod(
+        full_size
+    )
+    if shrinks and not jpeg.is_lossless(file):
+        # A JPEG can be decoded at a half, a quarter or an eighth of its size.
+        box = image.draft(None, (wanted[1], wanted[0]))[1]
+        extent = box[2:] if image.size != full_size else None
+    held = full_size if image.info.get("progressive") else image.size
+    with reading.admitted(held[1], held[0]):
+        if (values := deep_color(image, file)) is not None:
+            picture = from_array(values, framing)
+        else:
+            if image.format == "TIFF":  # Left to allocate, it applies Pillow's limit.
+                tags = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
+                size: Any = [image.tag_v2[tag] for tag in tags]
+                image.im = Image.new(image.mode, size, None).im
+            image.load()
+            picture = pillow.from_pillow(image, framing, extent)
+        orientation = pillow.orientation(image)
+        image.close()  # Before the next huge image is admitted.
+    return upright(picture, orientation).noting(more_pages=more_pages)
+
+
+def _cause(file: IO[bytes], prefix: bytes, error: Exception) -> str:
+    if not prefix:
+        return "the file is empty"
+    if prefix.startswith(jpeg.SIGNATURE) and (traits := jpeg.unusual(file)):
+        return f"not supported: this kind of JPEG ({traits}); convert it to PNG"
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image in a known format, or damaged"
+    return getattr(error, "strerror", None) or f"damaged or truncated ({error})"

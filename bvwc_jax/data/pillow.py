@@ -1,0 +1,124 @@
+"""Opens and decodes with Pillow, leaving its process-wide settings as they are."""
+
+import contextlib
+import io
+import struct
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
+
+from bvwc_jax.data.pixels import (
+    Picture,
+    Strip,
+    array_strip,
+    assemble,
+    chroma_planes,
+    row_ranges,
+)
+from bvwc_jax.encoder.framing import Framing
+
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_PNG_METADATA = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
+_THREAD = threading.local()
+
+
+class _WhileDecoding(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        if (heard := getattr(_THREAD, "heard", None)) is not None:
+            heard.append(category)
+        return heard is not None
+
+
+class _DecodersWarning(Warning, metaclass=_WhileDecoding):
+    """As a filter, it matches all that a thread warns of within `overheard`."""
+
+
+@contextlib.contextmanager
+def overheard() -> Iterator[list[type]]:
+    """Collects this thread's warnings. `catch_warnings` would take every thread's."""
+    if not warnings.filters or warnings.filters[0][2] is not _DecodersWarning:
+        warnings.simplefilter("ignore", _DecodersWarning)
+    _THREAD.heard = []
+    try:
+        yield _THREAD.heard
+    finally:
+        _THREAD.heard = None
+
+
+def open_image(file: IO[bytes]) -> Any:
+    """As `Image.open`, but without its limit on pixels: the caller has its own."""
+    file.seek(0)
+    prefix = file.read(16)
+    Image.preinit()
+    for name in FORMATS:
+        if name not in Image.OPEN:
+            Image.init()
+        factory, accepts = Image.OPEN.get(name, (None, None))
+        if factory and accepts and accepts(prefix) is True:
+            file.seek(0)
+            # AVIF also takes the general brands of HEIF.
+            with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return factory(file, "")
+    if prefix[4:8] == b"ftyp":
+        from pillow_heif import HeifImageFile  # Slow to import.
+
+        file.seek(0)
+        with contextlib.suppress(SyntaxError):
+            return HeifImageFile(file)
+    raise UnidentifiedImageError
+
+
+def without_metadata(png: IO[bytes]) -> IO[bytes]:
+    """A PNG less its text and colour profile, of which Pillow reads only a megabyte."""
+    png.seek(0)
+    parts = [png.read(8)]
+    while head := png.read(8):
+        body = png.read(int.from_bytes(head[:4]) + 4)
+        parts += [] if head[4:] in _PNG_METADATA else [head, body]
+    return io.BytesIO(b"".join(parts))
+
+
+def orientation(image: Image.Image) -> Any:
+    """The EXIF orientation that is left to apply to a loaded image."""
+    try:
+        turn = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF too.
+        return None
+    return None if image.format == "TIFF" else turn  # Loading has turned a TIFF.
+
+
+def from_pillow(
+    image: Image.Image, framing: Framing, extent: tuple[float, float] | None = None
+) -> Picture:
+    """A loaded image, as it lies. `extent` is its true size if that is a fraction."""
+    # Pillow takes every CMYK JPEG to be inverted, as only Adobe's are.
+    negative = image.mode == "CMYK" and image.format == "JPEG"
+    negative = negative and "adobe" not in image.info
+
+    def strip(top: int, bottom: int) -> Strip:
+        part = image
+        if bottom - top < image.height:  # `crop` would apply Pillow's limit on pixels.
+            shape, box = (image.width, bottom - top), (0, top, image.width, bottom)
+            part = image.resize(shape, Image.Resampling.NEAREST, box)
+        if part.mode.startswith(("I", "F")):
+            values = np.asarray(part)
+            if "transparency" in image.info:
+                values = np.dstack([values, values != image.info["transparency"]])
+            return array_strip(values, framing, opaque=1)
+        if part.has_transparency_data:
+            return array_strip(np.asarray(part.convert("RGBA")), framing)
+        if part.mode not in ("L", "RGB"):
+            part = (ImageChops.invert(part) if negative else part).convert("RGB")
+        grey = np.asarray(part.convert("F"))
+        wanted = framing.color and part.mode == "RGB"
+        return Strip(
+            [grey, *chroma_planes(np.asarray(part) if wanted else None)], None, None
+        )
+
+    strips = (strip(*rows) for rows in row_ranges(image.height, image.width))
+    width, height = extent or image.size
+    return assemble(strips, height, width, framing, image.mode == "F")

@@ -1,0 +1,57 @@
+"""Reads a CSV file as spreadsheets and people save it."""
+
+import csv
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+from bvwc_jax.errors import InputError
+
+Row = tuple[int, list[str]]
+
+_MOST_TITLE_LINES = 20
+
+
+def read_table(
+    path: Path, is_header: Callable[[list[str]], bool], wanted: str
+) -> tuple[list[str], list[Row]]:
+    """The header, and the numbered rows below it that are not empty.
+
+    Args:
+      path: The file.
+      is_header: Tells the header from any title above it.
+      wanted: What a header must have, for the message if there is none.
+    """
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(
+            f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or give a folder.'
+        ) from None
+    lines = io.StringIO(text, newline="").readlines()
+    try:
+        for start, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
+            for delimiter in ",;\t":
+                (cells,) = csv.reader(
+                    [line], delimiter=delimiter, skipinitialspace=True
+                )
+                if is_header(header := [cell.strip() for cell in cells]):
+                    return header, _rows(lines, start, delimiter, header)
+    except csv.Error as error:
+        raise InputError(
+            f"{path} is not valid CSV; check its quotes: {error}"
+        ) from None
+    first = next((line.strip() for line in lines if line.strip()), "")
+    raise InputError(
+        f"{path} needs a header with {wanted}. Commas, semicolons or tabs separate the "
+        f"columns. It starts with {first[:80]!r}."
+    )
+
+
+def _rows(lines: list[str], start: int, delimiter: str, header: list[str]) -> list[Row]:
+    reader = csv.reader(
+        lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    rows = [(start + reader.line_num, [c.strip() for c in row]) for row in reader]
+    again = [name.lower() for name in header]  # Where files were joined.
+    return [x for x in rows if any(x[1]) and [c.lower() for c in x[1]] != again]

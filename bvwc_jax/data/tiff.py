@@ -1,0 +1,78 @@
+"""TIFFs of deep, signed or unusual samples, which Pillow would misread."""
+
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags
+
+from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
+from bvwc_jax.data.ranges import white_of
+from bvwc_jax.errors import InputError
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_PREMULTIPLIED, _ALPHA = 1, 2
+
+
+def suits_pillow(image: Any) -> bool:
+    """Whether it has plain samples of up to 8 bits, or a palette, CMYK or the like."""
+    tags, names = image.tag_v2, ExifTags.Base
+    bands = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3}.get(
+        tags.get(names.PhotometricInterpretation, _BLACK_IS_ZERO)
+    )
+    return bands is None or (
+        tags.get(names.SamplesPerPixel, 1) == bands
+        and max(tags.get(names.BitsPerSample, [1])) <= 8
+        and set(tags.get(names.SampleFormat, [1])) == {1}
+    )
+
+
+def read_tiff(file: IO[bytes], reading: Reading) -> Picture:
+    """The first page."""
+    import tifffile  # Slow to import, and seldom needed.
+
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image") as tiff:
+        page = tiff.pages.first
+        colors, extras = 3 if page.photometric == _RGB else 1, page.extrasamples
+        _check_supported(page, colors)
+        with reading.admitted(page.imagelength, page.imagewidth):
+            planes = page.asarray(squeeze=False)[:, 0]  # Apart, or interleaved.
+            values = planes[0] if len(planes) == 1 else np.dstack(list(planes))
+            alphas = [i for i, x in enumerate(extras) if x in (_PREMULTIPLIED, _ALPHA)]
+            color, bits = values[..., :colors], int(np.max(page.bitspersample))
+            if page.photometric == _WHITE_IS_ZERO:
+                color = _inverted(color, bits, reading.framing.value_range)
+            if alphas:
+                color = np.dstack([color, values[..., colors + alphas[0]]])
+            premultiplied = bool(alphas) and extras[alphas[0]] == _PREMULTIPLIED
+            picture = from_array(color, reading.framing, premultiplied)
+        return upright(picture, page.tags.valueof("Orientation")).noting(
+            more_pages=tiff.pages.is_multipage or page.imagedepth > 1,
+            more_bands=len(extras) > bool(alphas),
+        )
+
+
+def _check_supported(page: Any, colors: int) -> None:
+    if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+        kind = getattr(page.photometric, "name", page.photometric)
+        raise InputError(f"not supported: a {kind} TIFF of this depth; save it as RGB")
+    further = page.samplesperpixel - colors
+    # With no meaning declared, or beside one grey band, they may be the picture itself.
+    if further > len(page.extrasamples) or (colors == 1 and further > 1):
+        raise InputError(
+            f"not supported: a TIFF with {page.samplesperpixel} bands; save one band, "
+            "or RGB"
+        )
+
+
+def _inverted(values: np.ndarray, bits: int, limits: tuple[float, ...]) -> np.ndarray:
+    if limits and values.dtype != np.uint8:
+        return np.float32(sum(limits)) - values
+    if values.dtype.kind in "bi":
+        return ~values
+    largest = float(np.nanmax(values))
+    if values.dtype.kind == "f" or largest < 2**12:  # As in a 12-bit X-ray.
+        return values.dtype.type(white_of(largest, values.dtype.kind == "f")) - values
+    return values.dtype.type(2**bits - 1) - values

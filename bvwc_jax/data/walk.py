@@ -1,0 +1,147 @@
+"""Finds the images in folders."""
+
+import fnmatch
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from bvwc_jax.data.arrays import check_not_channel_first
+from bvwc_jax.data.images import ImageSource
+from bvwc_jax.data.pixels import Picture
+from bvwc_jax.descriptors.patches import Patches
+from bvwc_jax.descriptors.precomputed import LocalFeatures
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import as_path
+from bvwc_jax.progress import log, plural, some
+from bvwc_jax.settings import require
+
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".btf"}
+    | {".webp", ".bmp", ".gif", ".pgm", ".ppm", ".pbm", ".pnm", ".jp2", ".j2k"}
+    | {".avif", ".heic", ".heif", ".hif"}
+)
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z", ".rar", ".zst")
+# What operating systems and file servers keep among a user's files.
+_CLUTTER = re.compile(
+    r"\..*|__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|@__thumb|[#@]recycle"
+    r"|\$recycle\.bin|recycler|[#~]snapshot|@recently-snapshot|lost\+found"
+    r"|system volume information|network trash folder|temporary items",
+    re.IGNORECASE | re.DOTALL,
+)
+_THUMBNAILS = re.compile(r"_?thumb(s|nails?)", re.IGNORECASE)
+
+Images = ImageSource | Iterable[ImageSource]
+Globs = str | Sequence[str]
+
+
+def is_image(path: PurePath) -> bool:
+    """Whether its name is an image's."""
+    return path.suffix.lower() in SUFFIXES
+
+
+def folded(name: str) -> str:
+    """A name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def is_excluded(path: PurePath, exclude: Globs) -> bool:
+    """Whether a glob matches the file's name, or a folder's, or a run of them."""
+    text = f"/{folded(path.as_posix())}/" if exclude else ""
+    return any(
+        fnmatch.fnmatchcase(text, f"*/{folded(glob).removeprefix('./').strip('/')}/*")
+        for glob in ([exclude] if isinstance(exclude, str) else exclude)
+    )
+
+
+def check_not_archive(path: Path) -> None:
+    """Refuses a file that holds a folder."""
+    require(
+        path.suffix.lower() not in _ARCHIVES,
+        f"{path} is an archive. Unpack it, and give the folder.",
+    )
+
+
+def entries(folder: Path) -> list[Path]:
+    """What a folder holds, in order, without hidden files, bins and thumbnails."""
+    found = sorted(x for x in folder.iterdir() if not _CLUTTER.fullmatch(x.name))
+    # Among folders alone, "thumbs" is a class.
+    if any(map(is_image, found)):
+        return [x for x in found if not _THUMBNAILS.fullmatch(x.name)]
+    return found
+
+
+def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file under a folder, in order."""
+    real = folder.resolve()
+    if real in ancestors:  # A link that leads back up.
+        return
+    for entry in entries(folder):
+        yield from walk(entry, ancestors | {real}) if entry.is_dir() else [entry]
+
+
+def find_images(
+    folder: Path, exclude: Globs = (), top: Path | None = None
+) -> list[Path]:
+    """Every image under a folder. Globs match below `top`, or else below it."""
+    files = list(walk(folder))
+    if exclude:
+        kept = [
+            x for x in files if not is_excluded(x.relative_to(top or folder), exclude)
+        ]
+        log.info("Excluded %s in %s", plural(len(files) - len(kept), "file"), folder)
+        files = kept
+    if others := [file for file in files if not is_image(file)]:
+        log.warning(
+            "Ignored %s: %s", plural(len(others), "non-image file"), some(others)
+        )
+    return list(filter(is_image, files))
+
+
+def list_images(images: Images, *, exclude: Globs = ()) -> list[Any]:
+    """Returns the single images of `images`, in the order of every result.
+
+    Args:
+      images: An image, a folder, a stack of arrays, or a list of images and folders.
+      exclude: Globs such as "*_mask.png" or "drafts", for files and folders.
+    """
+    require(
+        not isinstance(images, Patches),
+        "Patches are not images. Wrap their descriptors in LocalFeatures.",
+    )
+    alone = (
+        str | bytes | bytearray | os.PathLike | Image.Image | Picture | LocalFeatures
+    )
+    if isinstance(images, alone):
+        images = [images]
+    elif hasattr(images, "shape"):
+        array = np.asarray(images)
+        if array.shape[1:] == (1,) and array.dtype.kind in "OU":
+            array = array[:, 0]  # A table with one column of paths.
+        single = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
+        if not single:
+            check_not_channel_first(array)
+        images = [array] if single and array.dtype.kind in "biuf" else array
+    listed: list[Any] = []
+    for image in images:  # type: ignore[union-attr]
+        if not isinstance(image, str | os.PathLike):
+            listed.append(image)
+        elif (path := as_path(image)).is_dir():
+            if not (inside := find_images(path, exclude)):
+                raise InputError(f"There are no images in {image}.")
+            listed += inside
+        elif not is_excluded(path, exclude):
+            check_not_archive(path)
+            listed.append(image)
+    return listed
+
+
+def as_samples(images: Images) -> Images:
+    """Where each image has a label, the first axis of a stack is not in doubt."""
+    shape: Any = getattr(images, "shape", ())
+    return list(np.asarray(images)) if len(shape) == 3 and shape[2] > 4 else images

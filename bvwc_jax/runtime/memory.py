@@ -1,0 +1,83 @@
+"""Refuses work that the memory cannot hold, before native code aborts on it."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import jax
+
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.errors import InputError
+from bvwc_jax.runtime import parallel
+
+# Any machine that runs JAX has this much, so less needs no asking.
+_CERTAIN_BYTES = 1e9
+_CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
+# Descriptors, their transforms, and what a step or a waiting result holds besides.
+_PATCH_COPIES = 3
+_SAMPLE_COPIES = 3
+# Weights, gradient and direction, and in the primal the history of L-BFGS.
+_DUAL_WEIGHT_COPIES, _PRIMAL_WEIGHT_COPIES = 3, 26
+_SCORED_AT_ONCE = 32
+
+
+@functools.cache
+def host_bytes() -> int:
+    """The machine's memory, or a container's share of it."""
+    import psutil  # Slow to import, and seldom needed.
+
+    limits = [psutil.virtual_memory().total]
+    for name in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+def _check(needs: Mapping[str, float], on_device: bool = False) -> None:
+    """`needs` has bytes by the advice that lowers them."""
+    if (total := sum(needs.values())) <= _CERTAIN_BYTES:
+        return
+    stats = jax.local_devices()[0].memory_stats() if on_device else None
+    if total > (limit := (stats or {}).get("bytes_limit") or host_bytes()):
+        raise InputError(
+            f"This needs about {total / 1e9:,.0f} GB of memory, and there are "
+            f"{limit / 1e9:,.1f}. {max(needs, key=needs.__getitem__)}"
+        )
+
+
+def check_patches(
+    descriptors: Iterable[Descriptor], shape: Sequence[int], at_once: int
+) -> None:
+    """Fails if so many canvases of this shape cannot be described at once."""
+    values = sum(each.count(shape) * each.width for each in descriptors)
+    advice = (
+        "Most is for the images' patches: raise descriptor.stride, or lower "
+        "image.max_side or runtime.threads."
+    )
+    _check({advice: 4 * _PATCH_COPIES * values * at_once}, on_device=True)
+
+
+def check_training(recipe: Recipe, images: int, classes: int, dual: bool) -> None:
+    """Fails if training cannot fit, counting what `runtime.memory_gb` does not."""
+    runtime, side = recipe.runtime, recipe.image.max_side
+    copies = _DUAL_WEIGHT_COPIES if dual else _PRIMAL_WEIGHT_COPIES
+    waiting = _SCORED_AT_ONCE + 4 * parallel.thread_count(runtime.threads)
+    samples = cells = 0
+    for channel, codebook in recipe.used.values():
+        patches = channel.descriptor.count((side, side))
+        drawn = min(codebook.samples, images * patches or codebook.samples)
+        samples += 4 * _SAMPLE_COPIES * drawn * channel.descriptor.width
+        cells = max(cells, channel.pooling.cells * patches)
+    _check(
+        {
+            "Most is for the classifier and its features: lower pooling.grids or "
+            "codebook.size.": 4 * recipe.width * (copies * classes + waiting),
+            "Most is for the pyramid's cells: lower pooling.grids.": cells,
+            "Most is for sampled descriptors: lower codebook.samples.": samples,
+            "Most is for the features: lower runtime.memory_gb.": min(
+                1e9 * runtime.memory_gb, 4 * images * recipe.width
+            ),
+        }
+    )
