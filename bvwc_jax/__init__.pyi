@@ -35,6 +35,7 @@ from .data.walk import list_images as list_images
 from .descriptors.color import dense_color as dense_color
 from .descriptors.curvature import dense_curvature as dense_curvature
 from .descriptors.descriptor import Descriptor as Descriptor
+from .descriptors.dinov2 import dense_dinov2 as dense_dinov2
 from .descriptors.hog import dense_hog as dense_hog
 from .descriptors.patches import Patches as Patches
 from .descriptors.precomputed import LocalFeatures as LocalFeatures
@@ -51,6 +52,7 @@ from .models.encoder import encode as encode
 from .models.encoder import stream_features as stream_features
 from .models.model import Model as Model
 from .models.model import load as load
+from .models.weights import load_dinov2 as load_dinov2
 from .pooling.normalization import power_normalize as power_normalize
 from .pooling.pooling import Pooling as Pooling
 from .pooling.pyramid import spatial_pyramid as spatial_pyramid

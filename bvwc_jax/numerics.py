@@ -29,6 +29,14 @@ def as_float(array: Any) -> Array:
     return jnp.asarray(array, jnp.float32)
 
 
+def same_arrays(first: Any, second: Any) -> bool:
+    """Whether two pytrees of known arrays are equal."""
+    (ours, structure), (theirs, other) = map(jax.tree.flatten, (first, second))
+    return structure == other and all(  # type: ignore[operator]
+        x is y or np.array_equal(x, y) for x, y in zip(ours, theirs, strict=True)
+    )
+
+
 def aligned_zeros(*shape: int) -> np.ndarray:
     """float32 zeros that JAX can use on a CPU without copying them."""
     raw = np.zeros(4 * math.prod(shape) + _ALIGNMENT, np.uint8)

@@ -89,7 +89,10 @@ def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[st
     passes: list[list[str]] = []
 
     def pixels(name: str) -> str:
-        return str([encoders[name].config.image, encoders[name].config.descriptor])
+        config = encoders[name].config
+        # One run of a network gives its class token too.
+        shared = {k: x for k, x in config.descriptor.items() if k != "class_token"}
+        return str([config.image, shared])
 
     for name in sorted(
         encoders, key=lambda n: (pixels(n), encoders[n].vocabulary.words.tobytes())

@@ -127,3 +127,13 @@ def scale_table(results: Results) -> str:
         for name, run in sorted(results["runs"].items())
     ]
     return markdown(["Command", "Seconds", "Peak GB"], rows)
+
+
+def network_table(results: Results) -> str:
+    """Median milliseconds an image and their range, and how far the tokens differ."""
+    rows = [
+        [name, _seconds(x["alone"]), _seconds(x["together"]), f"{x['difference']:.0e}"]
+        for name, x in results["milliseconds"].items()
+    ]
+    header = ["One at a time, ms", "Six at once, ms each", "Differs from PyTorch by"]
+    return markdown(["", *header], rows)

@@ -11,7 +11,7 @@ import bvwc_jax
 from bvwc_jax.cli.main import main
 from bvwc_jax.configs.sections import KINDS
 from bvwc_jax.data import synthetic
-from tests.helpers import COLOR, released, small_config, tinted
+from tests.helpers import COLOR, released, small_config, tinted, write_network
 
 FAST_COMPILES = (
     "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
@@ -90,6 +90,11 @@ def two_channels():
         "vlad", pooling={"views": "mirror"}, channels={"color": COLOR}
     )
     return bvwc_jax.fit(*tinted(4, 0), config=config)
+
+
+@pytest.fixture(scope="session")
+def network(tmp_path_factory):
+    return write_network(tmp_path_factory.mktemp("network"))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import bvwc_jax
 from bvwc_jax import native
@@ -134,3 +136,48 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def write_network(folder, seed=0, gated=False):
+    """A checkpoint of DINOv2's layout: two layers of width 32, with random weights."""
+    rng, tensors = np.random.default_rng(seed), {}
+
+    def add(name, *shape, mean=0.0, spread=0.1):
+        tensors[name] = rng.normal(mean, spread, shape).astype(np.float32)
+
+    def pair(name, *shape):
+        if shape[1:]:
+            add(f"{name}.weight", *shape, spread=np.prod(shape[1:]) ** -0.5)
+        else:
+            add(f"{name}.weight", *shape, mean=1)
+        add(f"{name}.bias", shape[0])
+
+    add("embeddings.cls_token", 1, 1, 32)
+    add("embeddings.mask_token", 1, 32)
+    add("embeddings.position_embeddings", 1, 26, 32)
+    pair("embeddings.patch_embeddings.projection", 32, 3, 14, 14)
+    pair("layernorm", 32)
+    for layer in ("encoder.layer.0", "encoder.layer.1"):
+        for name in (
+            "attention.query",
+            "attention.key",
+            "attention.value",
+            "output.dense",
+        ):
+            pair(f"{layer}.attention.{name}", 32, 32)
+        for number in (1, 2):
+            pair(f"{layer}.norm{number}", 32)
+            add(f"{layer}.layer_scale{number}.lambda1", 32, mean=1)
+        pair(
+            f"{layer}.mlp.{'weights_in' if gated else 'fc1'}", 176 if gated else 128, 32
+        )
+        pair(
+            f"{layer}.mlp.{'weights_out' if gated else 'fc2'}", 32, 88 if gated else 128
+        )
+    config = {"model_type": "dinov2", "hidden_act": "gelu", "layer_norm_eps": 1e-6}
+    config |= {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
+    config |= {"patch_size": 14, "image_size": 70, "use_swiglu_ffn": gated}
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder

@@ -33,7 +33,4 @@ def main(arguments: common.Arguments) -> None:
     model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
     why = explain(model, arguments.paths[0], _LABEL.value)
     save_overlay(why, output)
-    print(
-        f"{why.label}: score {why.score:.4f} = patches "
-        f"{why.contributions.sum():+.4f}, bias {why.bias:+.4f}\nWrote {output}"
-    )
+    print(f"{why.label}: {why.summary}\nWrote {output}")

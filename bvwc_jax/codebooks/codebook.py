@@ -20,6 +20,7 @@ class TrainingData(Protocol):
     """One channel's training descriptors, with the host's threads, cache and log."""
 
     num_classes: int
+    width: int
 
     def key(self, purpose: int) -> Array:
         """The seed's random key for one numbered use."""

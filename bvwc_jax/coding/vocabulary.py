@@ -17,7 +17,7 @@ class Vocabulary(NamedTuple):
       whitening_mean: With `whitening`, the `Whitening` of the descriptors.
       whitening: Its matrix.
       channels: In the main channel's, the vocabulary of each further one, by name.
-      descriptor: The arrays that the descriptor learned, by name.
+      descriptor: The arrays that the descriptor learned, by name, or its `Weights`.
       extras: Any other arrays that the codebook learned, by name.
       shortlists: [L, M] the words that an approximate search tries in each cell.
     """
@@ -32,7 +32,7 @@ class Vocabulary(NamedTuple):
     whitening_mean: Any = None
     whitening: Any = None
     channels: dict[str, "Vocabulary"] | None = None
-    descriptor: dict[str, Any] | None = None
+    descriptor: Any = None
     extras: dict[str, Any] | None = None
     shortlists: Any = None
 

@@ -57,7 +57,7 @@ _CHANNELS: dict[str, dict[str, Any]] = {
         "pooling.block_power": 1.0,
     },
 }
-_ACCURATE = {
+_ACCURATE: dict[str, Any] = {
     "image.min_side": 160,
     "descriptor.patch_sizes": (16, 24, 32, 48, 64),
     "descriptor.stride": 6,
@@ -71,6 +71,38 @@ _ACCURATE = {
     "classifier.c_grid": (1.0, 10.0, 100.0),
     "classifier.folds": 3,
     "runtime.memory_gb": 4.0,
+}
+_TOKENS = {
+    "descriptor.kind": "dinov2",
+    "transform.root": False,
+    "transform.whiten_dim": 0,
+    "transform.position": 0.0,
+    "codebook.method": "kmeans",
+    "codebook.size": 32,
+    "codebook.samples": 16_384,
+    "codebook.samples_per_image": 64,
+    "coding.method": "vq",
+    "pooling.method": "vlad",
+    "pooling.grids": (1,),
+    "pooling.power": 1.0,
+    "pooling.block_power": 0.5,
+}
+_MEAN_TOKEN = {**_TOKENS, "codebook.method": "origin", "codebook.size": 1}
+_CLASS_TOKEN = {**_MEAN_TOKEN, "descriptor.class_token": True}
+_PRETRAINED = {
+    **_TOKENS,
+    "channels": {"class_token": _CLASS_TOKEN},
+    "choose.weights": (0.0, 0.35, 0.6, 1.0, 1.7, 3.0),
+    "classifier.c_grid": (1.0, 10.0, 100.0),
+    "classifier.folds": 3,
+}
+_BOTH = {
+    "channels": {
+        **_ACCURATE["channels"],
+        "tokens": {**_TOKENS, "pooling.weight": 2.0},
+        "class_token": {**_CLASS_TOKEN, "pooling.weight": 2.0},
+    },
+    "choose.weights": (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0),
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -103,4 +135,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fisher": {**_RESIDUALS, **_FISHER},
     "fast": {**_RESIDUALS, **_VLAD, **_FAST},
     "accurate": {**_RESIDUALS, **_VLAD, **_ACCURATE},
+    "pretrained": _PRETRAINED,
+    "pretrained_accurate": {**_RESIDUALS, **_VLAD, **_ACCURATE, **_BOTH},
 }

@@ -28,14 +28,6 @@ _NAMES = {
     "group": ["group"],
     "split": ["split"],
 }
-_TRUTHS = {
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "1": True,
-    "1.0": True,
-    "true": True,
-}
 
 
 def read_manifest(
@@ -82,7 +74,7 @@ def read_manifest(
         written = PurePosixPath(row["path"].replace("\\", "/")).with_name(image.name)
         if is_excluded(written, exclude):
             return
-        tags = [name for i, name in marks.items() if _TRUTHS[cells[i].lower()]]
+        tags = [name for i, name in marks.items() if _truth(cells[i])]
         if not marks:
             tags = row["label"].split(separator) if separator else [row["label"]]
         labels.setdefault(image, set()).update(filter(None, map(str.strip, tags)))
@@ -163,10 +155,18 @@ def _one_hot(
         for i, name in marks.items():
             text = "".join(cells[i : i + 1])
             require(
-                text.lower() in _TRUTHS, f"{advice} Line {line} has {text!r} as {name}."
+                _truth(text) is not None,
+                f"{advice} Line {line} has {text!r} as {name}.",
             )
     log.info("Each of %s marks a class", plural(len(marks), "column"))
     return marks
+
+
+def _truth(text: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(text.replace(",", ".")))
+    except ValueError:
+        return {"false": False, "true": True}.get(text.lower())
 
 
 def _warn_of_joined_tags(labels: set[str]) -> None:

@@ -1,5 +1,5 @@
 """Local descriptors, and their transforms. Importing one registers it."""
 
-from bvwc_jax.descriptors import color, curvature, hog, precomputed
+from bvwc_jax.descriptors import color, curvature, dinov2, hog, precomputed
 
-__all__ = ["color", "curvature", "hog", "precomputed"]
+__all__ = ["color", "curvature", "dinov2", "hog", "precomputed"]

@@ -18,6 +18,8 @@ class Descriptor(Stage):
 
     Attributes:
       needs_color: Whether it reads `image.rgb` or `image.chroma`.
+      works_in_grey: Whether, though it reads colour, it is of use for grey images.
+      resizes: Whether it first resizes the image, so that padding costs it little.
       needs_pixels: False if it takes `LocalFeatures` in place of an image.
       native_kernel: The native kernel that computes it, at no cost for padding, if any.
     """
@@ -27,6 +29,8 @@ class Descriptor(Stage):
     registry: ClassVar[dict[str, Any]] = {}
 
     needs_color: ClassVar[bool] = False
+    works_in_grey: ClassVar[bool] = False
+    resizes: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = True
     native_kernel: ClassVar[str | None] = None
 
@@ -52,6 +56,19 @@ class Descriptor(Stage):
         Without it, there is no averaging over views.
         """
         return None
+
+    @property
+    def of_whole_image(self) -> bool:
+        """Whether it gives one descriptor, which no part of the image accounts for."""
+        return False
+
+    @property
+    def trunk(self) -> tuple[Callable[[Any, Any], Any], ...]:
+        """Costly first steps, `step(image, arrays)`, whose result `leading` gets.
+
+        Channels whose steps are equal run them once, with the first one's arrays.
+        """
+        return ()
 
     def count(self, shape: Sequence[int]) -> int:
         """About how many patches a canvas has, to estimate memory. 0 is unknown."""

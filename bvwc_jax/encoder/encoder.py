@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.framing import Framing, as_input, frame
@@ -88,10 +89,24 @@ class PureEncoder:
 
 def describe(encoder: PureEncoder, image: Any, run: steps.Runner) -> list[Any]:
     """Each channel's patches of a framed image."""
-    return [
-        run(steps.describe, [image], arrays.descriptor, (channel.descriptor, run.rows))
-        for channel, arrays in encoder.parts.values()
-    ]
+    parts = encoder.parts.values()
+    return describe_each([(c.descriptor, v.descriptor) for c, v in parts], image, run)
+
+
+def describe_each(
+    descriptors: list[tuple[Descriptor, Any]], image: Any, run: steps.Runner
+) -> list[Any]:
+    """The patches under each descriptor and its arrays. No trunk is run twice."""
+    done, described = {(): image}, []
+    for descriptor, arrays in descriptors:
+        path: Any = ()
+        for step in descriptor.trunk:
+            before, path = path, (*path, step)
+            if path not in done:
+                done[path] = run(steps.advance, [done[before]], arrays, step)
+        static = descriptor, run.rows
+        described.append(run(steps.describe, [done[path]], arrays, static))
+    return described
 
 
 def pool(encoder: PureEncoder, described: list[Any], run: steps.Runner) -> Any:

@@ -10,8 +10,9 @@ from jax import Array
 
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
+from bvwc_jax.descriptors.resampling import resampling
 from bvwc_jax.errors import InputError
-from bvwc_jax.numerics import as_float, einsum, pad_rows, safe_divide
+from bvwc_jax.numerics import as_float, einsum, pad_rows
 from bvwc_jax.settings import require
 
 # Resizing or a gradient step can overshoot 1, but not by this much.
@@ -107,7 +108,8 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
     size = jnp.maximum(jnp.asarray(shape, jnp.int32), framing.least_side)
     if not isinstance(shape, tuple) or not canvas == shape == sides:
         down, across = (
-            _resampling(sides[axis], shape[axis], size[axis], canvas[axis])
+            resampling(sides[axis], shape[axis], (canvas[axis], sides[axis]))
+            * (jnp.arange(canvas[axis]) < size[axis])[:, None]
             for axis in (0, 1)
         )
         planes = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, planes))
@@ -136,13 +138,3 @@ def _traced_shape(sides: Any, framing: Framing) -> Array:
         sides * longer.clip(framing.min_side, framing.max_side), longer
     )
     return jnp.maximum(whole + (2 * rest + whole % 2 > longer), 1)
-
-
-def _resampling(length: Any, resized: Any, size: Array, canvas: int) -> Array:
-    """[canvas, length] weights: Pillow's bicubic, its last row repeated, then 0."""
-    rows, scale = jnp.arange(canvas)[:, None], as_float(length) / as_float(resized)
-    centres = (as_float(jnp.minimum(rows, resized - 1)) + 0.5) * scale
-    x = jnp.abs(as_float(jnp.arange(length)) + 0.5 - centres) / jnp.maximum(scale, 1)
-    near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
-    weights = jnp.where(x < 1, near, jnp.where(x < 2, far, 0))
-    return safe_divide(weights, weights.sum(1, keepdims=True)) * (rows < size)

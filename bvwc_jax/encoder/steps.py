@@ -66,6 +66,11 @@ def describe(image: Any, arrays: Any, static: tuple[Descriptor, Rows]) -> Descri
     )
 
 
+def advance(image: Any, arrays: Any, step: Any) -> Any:
+    """One step of a descriptor's trunk."""
+    return step(image, arrays)
+
+
 def root(image: Described, arrays: None, static: None) -> Described:
     """The image with RootSIFT descriptors, which all its views share."""
     rooted = root_rows(image.patches.descriptors, image.count)

@@ -27,7 +27,8 @@ class Explanation(NamedTuple):
       score: Its SVM score.
       bias: The part of the score that no patch gives.
       contributions: [patches, k] what each patch adds through each of its words.
-      words: [patches, k] those words, numbered on through the channels.
+      words: [patches, k] those words, numbered on through the channels. A network's
+        class token counts as one patch over the whole image, and has the word -1.
       boxes: [patches, 3] each patch's top, left and side in `pixels`.
       pixels: The image as the model sees it: grey, or RGB.
     """
@@ -39,6 +40,22 @@ class Explanation(NamedTuple):
     words: np.ndarray
     boxes: np.ndarray
     pixels: np.ndarray
+
+    @property
+    def class_token(self) -> float | None:
+        """The part of `contributions` that a class token gives, if there is one."""
+        own = self.words < 0
+        return float(self.contributions[own].sum()) if own.any() else None
+
+    @property
+    def summary(self) -> str:
+        """The score and its parts, in a line."""
+        patches, token = float(self.contributions[self.words >= 0].sum()), ""
+        if (own := self.class_token) is not None:
+            share = abs(own) / (abs(own) + abs(patches) or 1)
+            token = f"class token {own:+.4f} ({share:.0%} of the two), "
+        parts = f"patches {patches:+.4f}, {token}bias {self.bias:+.4f}"
+        return f"score {self.score:.4f} = {parts}"
 
     def heatmap(self) -> np.ndarray:
         """Spreads each patch's part evenly over its pixels, keeping the sum."""
@@ -110,7 +127,8 @@ def explain_each(
             _, positions, sides, real = image.patches
             corners = np.rint(positions - (sides[:, None] + 1) / 2).clip(0)
             parts.append(codes.weights[real])
-            words.append(codes.indices[real] + first_word)
+            placeless = channel.descriptor.of_whole_image
+            words.append(np.where(placeless, -1, codes.indices[real] + first_word))
             boxes.append(np.column_stack([corners, sides]).astype(int)[real])
             bias, first_word = bias + float(rest), first_word + len(arrays.words)
         yield Explanation(

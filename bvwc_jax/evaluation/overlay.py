@@ -14,6 +14,7 @@ CREATOR = "bvwc explain"
 def save_overlay(explanation: Explanation, path: PathLike) -> None:
     """Writes a PNG of the image, and beside it the evidence for and against."""
     pixels, heat = explanation.pixels, explanation.heatmap()
+    heat -= (explanation.class_token or 0) / heat.size  # It has no place.
     aspect = np.clip(pixels.shape[0] / pixels.shape[1], 0.4, 1.6)
     figure = Figure((9, 4 * aspect + 0.7), layout="constrained")
     plain, overlaid = figure.subplots(1, 2)
@@ -27,8 +28,8 @@ def save_overlay(explanation: Explanation, path: PathLike) -> None:
     # A folder's name need not be UTF-8.
     label = str(explanation.label).encode(errors="backslashreplace").decode()
     figure.suptitle(
-        f"{label}: score {explanation.score:.2f} = patches "
-        f"{explanation.contributions.sum():+.2f}, bias {explanation.bias:+.2f}",
+        f"{label}: {explanation.summary}",
+        wrap=True,
         parse_math=False,
     )
     with replacing(path) as file, warnings.catch_warnings():

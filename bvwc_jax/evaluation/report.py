@@ -115,7 +115,8 @@ def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:
     totals: dict[int, float] = collections.defaultdict(float)
     explained = list(explanations)
     for each in explained:
-        sums = np.bincount(each.words.ravel(), each.contributions.ravel())
+        placed = each.words >= 0
+        sums = np.bincount(each.words[placed], each.contributions[placed])
         for index in np.flatnonzero(sums):
             totals[int(index)] += sums[index] / len(explained)
 

@@ -19,6 +19,7 @@ from bvwc_jax.files import PathLike
 from bvwc_jax.models import model_file
 from bvwc_jax.models.ready_codebook import with_codebook
 from bvwc_jax.models.record import Record
+from bvwc_jax.models.weights import named_weights, with_weights
 from bvwc_jax.progress import some
 from bvwc_jax.runtime import plan
 from bvwc_jax.runtime.features import collect
@@ -147,8 +148,10 @@ def encode(
 
 def codebook_encoder(codebook: PathLike | np.ndarray, config: ConfigLike) -> Encoder:
     """The encoder of a ready codebook."""
-    resolved, words = with_codebook(get_config(config), codebook)
-    encoder = from_config(resolved, Vocabulary(words))
+    resolved, words = with_codebook(with_weights(get_config(config)), codebook)
+    structure = [(MAIN, Recipe.of(resolved).channels[MAIN].channel)]
+    arrays = {"words": words, **named_weights(structure)}
+    encoder = from_config(resolved, Vocabulary.of(arrays))
     coder = encoder.parts[MAIN][0].coder
 
     def no_points() -> Any:

@@ -11,6 +11,7 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import from_json, nested
 from bvwc_jax.data.dataset import Label
+from bvwc_jax.descriptors.pretrained import Weights
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.framing import Framing
@@ -18,6 +19,8 @@ from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike, as_path, read_arrays, replacing
 from bvwc_jax.models.record import Record
+from bvwc_jax.models.weights import named_weights
+from bvwc_jax.numerics import same_arrays
 from bvwc_jax.settings import require
 
 MODEL, ENCODER = "bvwc_jax model", "bvwc_jax encoder"
@@ -101,11 +104,21 @@ def read(path: PathLike) -> Stored:
 def _arrays(stored: Stored) -> dict[str, np.ndarray]:
     named = named_arrays(stored.encoder.vocabulary)
     named |= stored.head.classifier._asdict() if stored.head else {}
-    return {name: np.asarray(x) for name, x in named.items() if x is not None}
+    return {
+        name: np.asarray(x)
+        for name, x in named.items()
+        if x is not None and not isinstance(x, Weights)
+    }
 
 
 def _write(file: Any, stored: Stored) -> None:
     (encoder, record, head), arrays = stored, _arrays(stored)
+    held = named_arrays(encoder.vocabulary)
+    for name, weights in named_weights(encoder.structure).items():
+        require(
+            same_arrays(held[name], weights),
+            "A file only names its pretrained weights, and these have been changed.",
+        )
     arrays["training_hashes"] = np.array(sorted(record.training_hashes), "S")
     header = {
         "format": MODEL if head else ENCODER,
@@ -167,13 +180,11 @@ def _read(file: Any) -> Stored:
         head = Head(
             classifier, tuple(header["classes"]), header["multilabel"], header["kernel"]
         )
-    encoder = PureEncoder(
-        from_named(arrays),
-        tuple(
-            (name, Channel.read(from_json(x))) for name, x in header["channels"].items()
-        ),
-        Framing(**from_json(header["image"])),
+    structure = tuple(
+        (name, Channel.read(from_json(x))) for name, x in header["channels"].items()
     )
+    vocabulary = from_named(arrays | named_weights(structure))
+    encoder = PureEncoder(vocabulary, structure, Framing(**from_json(header["image"])))
     return Stored(
         encoder, Record.of(asked, resolved, header["diagnostics"], hashes), head
     )

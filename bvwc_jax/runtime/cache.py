@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.descriptors.pretrained import Weights
 from bvwc_jax.files import (
     PathLike,
     as_path,
@@ -35,6 +36,8 @@ def fingerprint(*parts: Any) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, Stage):
             return [type(value).__name__, getattr(value, "source", None), vars(value)]
+        if isinstance(value, Weights):
+            return value.sha256
         if isinstance(value, types.CodeType):
             # Later versions of the format depend on reference counts.
             return hashlib.sha256(marshal.dumps(value, 2)).hexdigest()

@@ -15,10 +15,10 @@ from bvwc_jax.descriptors.views import View
 from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import Rows, Runner
+from bvwc_jax.numerics import same_arrays
 from bvwc_jax.progress import progress
 from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.batching import device_batch, few_shapes, map_images, one_shape
-from bvwc_jax.runtime.cache import fingerprint
 
 IMAGE = 0
 _MOST_JOINED = 5
@@ -56,17 +56,19 @@ class Plan(Runner):
         # An accelerator gains nothing by skipping rows.
         super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
         self._descriptors = set(descriptors)
-        free = parallel.on_cpu() and native.path() != native.JAX
-        free &= all(each.native_kernel for each in self._descriptors)
+        kernels = parallel.on_cpu() and native.path() != native.JAX
+        free = all(
+            x.resizes or (kernels and x.native_kernel) for x in self._descriptors
+        )
         self._padding = one_shape if free else few_shapes
-        self._numbers: dict[tuple[_Call, str], int] = {}
-        self._on_device: dict[str, Any] = {}
+        self._numbers: dict[tuple[_Call, int], int] = {}
+        self._given: list[Any] = []
 
     def __call__(self, step: Any, inputs: Any, arrays: Any, static: Any) -> int:
-        content = fingerprint(arrays)
-        if content not in self._on_device:
-            self._on_device[content] = parallel.replicate(arrays)
-        key = _Call(step, static, _frozen(inputs)), content
+        equal = (i for i, other in enumerate(self._given) if same_arrays(arrays, other))
+        if (index := next(equal, len(self._given))) == len(self._given):
+            self._given.append(arrays)
+        key = _Call(step, static, _frozen(inputs)), index
         return self._numbers.setdefault(key, len(self._numbers) + 1)
 
     def each_view(self, function: Any, chosen: list[View]) -> list[Any]:
@@ -81,7 +83,8 @@ class Plan(Runner):
     ) -> Iterator[Any]:
         """Yields for each image `wanted`, with each number replaced by its result."""
         calls = tuple(call for call, _ in self._numbers)
-        arrays = [self._on_device[content] for _, content in self._numbers]
+        on_device = parallel.replicate(self._given)
+        arrays = [on_device[index] for _, index in self._numbers]
         frozen = _frozen(wanted)
         whole = parallel.batched(_as_one, (calls, frozen))
         steps = [parallel.batched(call.step, call.static) for call in calls]

@@ -22,6 +22,7 @@ from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import as_path
 from bvwc_jax.models.encoder import Encoder
+from bvwc_jax.models.weights import with_weights
 from bvwc_jax.progress import log, plural, some
 from bvwc_jax.settings import require
 from bvwc_jax.stages import stage_values
@@ -122,9 +123,9 @@ def labels_on_disk(images: Any) -> Dataset:
 
 
 def config_for(images: Sequence[ImageSource], config: ConfigLike) -> ConfigDict:
-    """The config, with the descriptor that takes `LocalFeatures` if those are given."""
+    """The config, with what follows from its weights, or from given `LocalFeatures`."""
     if not len(images) or not isinstance(images[0], LocalFeatures):
-        return get_config(config)
+        return with_weights(get_config(config))
     shape = np.shape(images[0].descriptors)
     require(len(shape) == 2, f"Descriptors must have the shape [n, d], not {shape}.")
     return get_config(config, stage_values(Precomputed(width=shape[1])))

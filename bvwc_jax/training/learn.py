@@ -86,7 +86,9 @@ def _without_color(recipe: Recipe) -> dict[str, Any]:
     unused = {
         channel_key(name, "pooling.weight"): 0.0
         for name, each in recipe.used.items()
-        if name != MAIN and each.channel.descriptor.needs_color
+        if name != MAIN
+        and each.channel.descriptor.needs_color
+        and not each.channel.descriptor.works_in_grey
     }
     if unused:
         log.info("The images have no colour, so its channel is left out")

@@ -8,7 +8,7 @@ import numpy as np
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.descriptors.descriptor import Descriptor
-from bvwc_jax.encoder import steps
+from bvwc_jax.encoder.encoder import describe_each
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.progress import progress
 from bvwc_jax.runtime import parallel
@@ -44,7 +44,7 @@ def draw(
     mine = [visit for visit in visits if visit[1] in share]
 
     plan, width = Plan([descriptor]), descriptor.width
-    step = plan(steps.describe, [IMAGE], arrays, (descriptor, plan.rows))
+    (step,) = describe_each([(descriptor, arrays)], IMAGE, plan)
     described = plan.run(step, [images[row] for _, row, _ in mine], framing, runtime)
     drawn = [[np.empty((0, width + 4), np.float32)] for _ in pools]
     for (pool, row, quota), (patches, shape, _) in zip(

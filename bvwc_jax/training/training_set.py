@@ -15,8 +15,10 @@ from bvwc_jax.configs.recipe import ChannelRecipe
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.inputs import read_input
+from bvwc_jax.descriptors.pretrained import Pretrained
 from bvwc_jax.descriptors.transforms import Transform, Whitening
 from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.models.weights import open_weights
 from bvwc_jax.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.batching import canvas
@@ -64,10 +66,15 @@ class ChannelData:
         self._framing = framing._replace(color=self._descriptor.needs_color)
         self._threads = training.runtime.threads
         self.num_classes = len(training.dataset.classes)
+        self.width = recipe.channel.point_width
 
         cache, codebook = training.cache, recipe.codebook
         source = [training.content, self._framing, self._descriptor]
-        learned = cache.run("descriptor", source, self._learn_descriptor)
+        learned: Any
+        if isinstance(self._descriptor, Pretrained):
+            learned = open_weights(self._descriptor)
+        else:
+            learned = cache.run("descriptor", source, self._learn_descriptor)
         self.arrays: Arrays = {"descriptor": learned or None}
         self._source = fingerprint(source, learned, codebook.samples_per_image)
         if self._transform.whiten_dim:

@@ -153,7 +153,7 @@ def test_a_gaussian_of_zero_prior_gets_nothing(path):
 
 def test_sigma_is_calibrated_for_the_coders_own_threshold():
     points, words = unit_rows(0, 32, 128), unit_rows(1, 200, 128)
-    coder = ExactLlc(support=6, threshold=0.05, max_words=10)
+    coder = ExactLlc(support=4, threshold=0.05, max_words=10)
     sigma = coder.fitted(words, 200, lambda: points).sigma
     codes = bvwc_jax.llc_exact(points, words, sigma=sigma, threshold=0.05, max_words=10)
-    assert np.mean(np.sum(codes.weights != 0, 1)) == pytest.approx(6, abs=0.5)
+    assert np.mean(np.sum(codes.weights != 0, 1)) == pytest.approx(4, abs=0.5)

@@ -1,0 +1,159 @@
+"""The tokens of DINOv2 as local descriptors."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.descriptors import transformer
+from bvwc_jax.descriptors.canvas import Canvas
+from bvwc_jax.descriptors.patches import Patches, real_first
+from bvwc_jax.descriptors.pretrained import Pretrained, Weights
+from bvwc_jax.descriptors.resampling import resampling
+from bvwc_jax.descriptors.transformer import PATCH
+from bvwc_jax.numerics import TINY, as_float, einsum, squared_norm
+from bvwc_jax.settings import require, setting
+from bvwc_jax.stages import register
+
+DEFAULT_WEIGHTS = "facebook/dinov2-small"
+
+# An image that is longer than this, against its width, is squeezed.
+_LONGEST = 4
+
+
+class Tokens(NamedTuple):
+    """What the network makes of an image: its `patches`, and a [d] `class_token`."""
+
+    patches: Patches
+    class_token: Array
+
+
+@jax.jit
+def dense_dinov2(image: Array, weights: Weights) -> Tokens:
+    """Runs DINOv2 on an image at its own size, with a patch for each 14 × 14 pixels.
+
+    Args:
+      image: [height, width, 3] RGB in [0, 1]. ImageNet's standardisation is done here.
+      weights: From `load_dinov2`.
+
+    Returns:
+      The `patches`, by rows, and the `class_token`, both after the last layer norm.
+    """
+    chex.assert_shape(image, (None, None, 3))
+    chex.assert_type(image, float)
+    require(min(image.shape[:2]) >= PATCH, f"An image needs {PATCH} pixels a side.")
+    patches = transformer.cut(as_float(image))
+    grid, count = patches.shape[:2], math.prod(patches.shape[:2])
+    places = transformer.places(weights.arrays["places"], grid, (grid[0], grid[1]))
+    tokens = transformer.forward(
+        patches.reshape(count, -1),
+        places.reshape(count, -1),
+        jnp.ones(count, bool),
+        weights.arrays,
+    )
+    size = jnp.array(image.shape[:2])
+    on_grid = tokens[1:].reshape(*grid, -1)
+    return Tokens(Patches.on_grid(on_grid, size, side=PATCH, stride=PATCH), tokens[0])
+
+
+class _Seen(NamedTuple):
+    """Tokens, or the pixels that will become them, and the image's (height, width)."""
+
+    patches: Patches
+    places: Array | None
+    class_token: Array | None
+    size: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cut:
+    """Resizes an image, keeping its shape, to as many patches as the budget allows."""
+
+    budget: int
+    sha256: str
+
+    def __call__(self, image: Canvas, weights: Weights) -> _Seen:
+        size, most = jnp.asarray(image.size), math.isqrt(_LONGEST * self.budget)
+        most = min(most, self.budget)
+        aspect = as_float(size.max()) / size.min()
+        short = jnp.rint(jnp.sqrt(self.budget / aspect.clip(1, _LONGEST))).astype(
+            jnp.int32
+        )
+        short = short.clip(1, math.isqrt(self.budget))
+        long = jnp.minimum(
+            self.budget // short, jnp.rint(short * aspect).astype(jnp.int32)
+        )
+        grid = jnp.where(size == size.max(), long.clip(1, most), short)
+        down, across = (
+            resampling(size[i], PATCH * grid[i], (PATCH * most, image.grey.shape[i]))
+            for i in (0, 1)
+        )
+        resized = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, image.rgb))
+        numbers = jnp.arange(self.budget, dtype=jnp.int32)
+        rows, columns = jnp.divmod(numbers % grid.prod(), grid[1])
+        steps = as_float(size) / as_float(grid)
+        patches = Patches(
+            transformer.cut(resized)[rows, columns],
+            (as_float(jnp.stack([rows, columns], 1)) + 0.5) * steps + 0.5,
+            jnp.full(self.budget, jnp.ceil(steps.max()), jnp.int32),
+            numbers < grid.prod(),
+        )
+        places = transformer.places(weights.arrays["places"], grid, (most, most))
+        return _Seen(patches, places[rows, columns], None, size)
+
+
+def _run_network(seen: Any, weights: Weights) -> _Seen:
+    pixels, _, _, mask = seen.patches
+    tokens = transformer.forward(pixels, seen.places, mask, weights.arrays)
+    return _Seen(
+        seen.patches._replace(descriptors=tokens[1:]), None, tokens[0], seen.size
+    )
+
+
+@register("dinov2")
+class Dinov2(Pretrained):
+    """Gives the patch tokens, or the class token, each scaled to length 1."""
+
+    needs_color = resizes = True
+    arrays_of = staticmethod(transformer.arrays_of)
+
+    weights: str = DEFAULT_WEIGHTS
+    width: int = setting(384, above=0)
+    patches: int = setting(256, above=0, most=4096)
+    class_token: bool = False
+
+    @property
+    def of_whole_image(self) -> bool:
+        return self.class_token
+
+    @property
+    def trunk(self) -> tuple[Callable[[Any, Any], Any], ...]:
+        return _Cut(self.patches, self.sha256), _run_network
+
+    def settled(self, weights: Weights) -> dict[str, Any]:
+        width = len(weights.arrays["class_token"])
+        return super().settled(weights) | {"descriptor.width": width}
+
+    def count(self, shape: Sequence[int]) -> int:
+        # A layer's attention takes as much room as this many more.
+        return 1 if self.class_token else self.patches * (4 + self.patches // 64)
+
+    def __call__(self, image: Canvas, arrays: Weights) -> Patches:
+        for step in self.trunk:
+            image = step(image, arrays)
+        return self.leading(image, arrays, int)
+
+    def leading(self, image: Any, arrays: Any, length: Callable[[int], int]) -> Patches:
+        patches = image.patches
+        if self.class_token:
+            centre, side = (as_float(image.size) + 1) / 2, image.size.max()
+            whole = image.class_token, centre, side.astype(jnp.int32), jnp.array(True)
+            patches = Patches(*(x[None] for x in whole))
+        gains = jax.lax.rsqrt(squared_norm(patches.descriptors, keepdims=True) + TINY)
+        scaled = patches._replace(descriptors=patches.descriptors * gains)
+        return real_first(scaled, length(len(patches.mask)))

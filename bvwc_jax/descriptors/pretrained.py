@@ -1,0 +1,45 @@
+"""What a descriptor with weights from elsewhere says about itself."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.settings import require
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Weights:
+    """A network's arrays, with the hash of their file. A model's file lacks them."""
+
+    arrays: Any
+    sha256: str = dataclasses.field(metadata={"static": True})
+
+
+class Pretrained(Descriptor):
+    """Its arrays are `Weights`, which the host fetches by name and checks by hash."""
+
+    works_in_grey = True
+
+    weights: str = ""
+    sha256: str = ""
+
+    @staticmethod
+    def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> Any:
+        """Its arrays, from a checkpoint's config.json and model.safetensors."""
+        raise NotImplementedError
+
+    def settled(self, weights: Weights) -> dict[str, Any]:
+        """The settings that follow from the weights, by dotted key."""
+        return {"descriptor.sha256": weights.sha256}
+
+    def check(self) -> None:
+        require(self.weights, "descriptor.weights must name a network or a folder.")
+        require(
+            re.fullmatch("([0-9a-f]{64})?", self.sha256),
+            "descriptor.sha256 must be empty, or 64 lower-case hexadecimal digits.",
+        )

@@ -1,0 +1,37 @@
+"""Does coding DINOv2's patch tokens beat its class token? Results: docs/pretrained.md.
+
+python -m experiments.classify \\
+    --config=experiments/configs/token_coding.py:caltech101 \\
+    --config.train_sizes=5 --data=PATH --workdir=DIR
+
+Each size is a run of its own, so that its codebook learns from all of its images.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from experiments.configs.token_tuning import FAMILIES
+from experiments.settings import Method, experiment
+
+_MEAN = {
+    "descriptor.kind": "dinov2",
+    "codebook.method": "origin",
+    "pooling.method": "vlad",
+    "pooling.grids": (1,),
+}
+# The best of token_tuning.py, by the mean over both data sets.
+_CHOSEN: dict[str, dict[str, Any]] = {}
+
+
+def get_config(dataset: str = "caltech101") -> ConfigDict:
+    """The papers' protocol."""
+    methods = [
+        Method("Class token", "vq", {**_MEAN, "descriptor.class_token": True}),
+        Method("Mean of patches", "vq", _MEAN),
+        *(
+            Method(name, preset, fixed | _CHOSEN[name])
+            for name, (preset, fixed, _) in FAMILIES.items()
+        ),
+    ]
+    return experiment(dataset, methods, max_test=50 * (dataset == "caltech101"))
