@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 HERE = Path(__file__).parent
 SKLEARN = ["scikit-learn>=1.6"]
-BENCHMARK = [*SKLEARN, "faiss-cpu", "threadpoolctl"]
+BENCHMARK = [*SKLEARN]
 TEST = [*BENCHMARK, "ipykernel", "nbclient", "pytest", "pytest-xdist", "scikit-image"]
 TARGETS = runpy.run_path(str(HERE / "bvwc_jax/native/targets.py"))
 

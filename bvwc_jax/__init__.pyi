@@ -58,6 +58,10 @@ from .pooling.pooling import Pooling as Pooling
 from .pooling.pyramid import spatial_pyramid as spatial_pyramid
 from .pooling.residuals import fisher_vector as fisher_vector
 from .pooling.residuals import vlad as vlad
+from .retrieval.building import build_index as build_index
+from .retrieval.duplicates import find_duplicates as find_duplicates
+from .retrieval.index import Index as Index
+from .retrieval.index import open_index as open_index
 from .search.approximate import nearest_words_approximate as nearest_words_approximate
 from .search.exact import nearest_words as nearest_words
 from .search.hierarchical import (

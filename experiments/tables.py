@@ -137,3 +137,37 @@ def network_table(results: Results) -> str:
     ]
     header = ["One at a time, ms", "Six at once, ms each", "Differs from PyTorch by"]
     return markdown(["", *header], rows)
+
+
+def holidays_table(results: Results) -> str:
+    """mAP over all queries, and in brackets over those of the unseen scenes."""
+    rows = [
+        [
+            f"`{name}`",
+            *(
+                f"{x[k]['all']:.1f} ({x[k]['unseen'] or 0:.1f})"
+                for k in ("signatures", "verified")
+            ),
+            f"{x['bytes_per_image']:,}",
+        ]
+        for name, x in results.items()
+    ]
+    return markdown(["Preset", "Signatures alone", "Verified", "Bytes an image"], rows)
+
+
+def copies_table(results: Results) -> str:
+    """The percentage of each kind of copy that is in its photo's group."""
+    finders = results["finders"].values()
+    rows = [
+        [kind.capitalize(), *(f"{x['found'][kind]:g}" for x in finders)]
+        for kind in next(iter(finders))["found"]
+    ]
+    rows += [
+        ["Groups", *(f"{x['groups']:,}" for x in finders)],
+        [
+            "Of those, joining two of the photos",
+            *(str(len(x["mixed"])) for x in finders),
+        ],
+        ["Seconds", *(str(x["seconds"]) for x in finders)],
+    ]
+    return markdown(["", *results["finders"]], rows)

@@ -25,6 +25,9 @@ needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="The reference files are not beside the checkout."
 )
 
+# These came after format version 1, and have tests of their own.
+LATER_PRESETS = ("pretrained", "pretrained_accurate", "search")
+
 SMALL = {
     "codebook.size": 48,
     "codebook.samples": 2000,

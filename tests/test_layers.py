@@ -16,7 +16,8 @@ PURE = (
     "errors numerics solvers settings stages native search neighbors descriptors coding"
 )
 PURE += " codebooks pooling classifiers encoder"
-HOST = "files progress configs data runtime models pipeline training evaluation cli"
+HOST = "files progress configs data runtime models pipeline training retrieval"
+HOST += " evaluation cli"
 ORDER = f"__init__ __version__ {PURE} {HOST} mains sklearn __main__".split()
 HOST_LIBRARIES = {"absl", "logging", "ml_collections", "os", "pathlib", "PIL", "tqdm"}
 

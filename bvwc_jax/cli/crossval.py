@@ -83,7 +83,7 @@ def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
         raise InputError(
             "--group_by_folder is for folders. A manifest has a group column."
         )
-    groups, root = [], split_folder(root, "train")
+    groups, root = [], split_folder(root, "train", exclude=_DATA.exclude.value)
     for image in dataset.images:
         folders = Path(str(image)).relative_to(root).parts[1:-1]
         below = [name for name in folders if not split_named(name)]

@@ -28,7 +28,7 @@ class DataFlags:
             return flags.DEFINE_string(name, None, description, values)
 
         self.path = text("data", "A folder of class folders, or a CSV manifest.")
-        self._exclude = exclude_flag(values)
+        self.exclude = exclude_flag(values)
         self._pattern = text(
             "pattern",
             "Take labels or groups from file names, by a regular expression such as "
@@ -53,7 +53,7 @@ class DataFlags:
         return read_dataset(
             str(self.path.value),
             split,
-            exclude=self._exclude.value,
+            exclude=self.exclude.value,
             pattern=self._pattern.value,
             columns={role.strip(): name for role, _, name in pairs},
             root=self._root.value,

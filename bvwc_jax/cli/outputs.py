@@ -65,6 +65,7 @@ def table_of(header: Sequence[str]) -> Callable[[Path], bool]:
             names[: len(header)] == list(header)
             and set(names[len(header) :]) <= _FIGURES
             and all(len(row) == len(names) for row in rows)
+            and any(row[-1] for row in rows or [names])
             and all(_is_written(row, figures) for row in rows)
             and as_csv([names, *rows]) == text
         )

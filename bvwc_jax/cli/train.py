@@ -18,12 +18,13 @@ from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.files import real_path
-from bvwc_jax.models.model import Model
+from bvwc_jax.models.model import Model, as_encoder
 from bvwc_jax.models.model_file import is_model
 from bvwc_jax.progress import plural
+from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.settings import require
 from bvwc_jax.training.fit import fit
-from bvwc_jax.training.inputs import AFTER_THE_ENCODER
+from bvwc_jax.training.inputs import AFTER_THE_ENCODER, check_seed, config_after
 
 FLAGS = flags.FlagValues()
 _DATA = DataFlags(FLAGS)
@@ -64,8 +65,12 @@ def main(arguments: common.Arguments) -> None:
             f"--workdir={_WORKDIR.value} needs {path} as a folder. Give --model "
             "another name.",
         )
-    dataset = _DATA.read()
+    check_seed(_SEED.value)
+    Cache(_WORKDIR.value)  # Fails if it cannot be written.
+    if _ENCODER.value:
+        config_after(as_encoder(_ENCODER.value), config)
     _HOSTS.join()
+    dataset = _DATA.read()
     model = fit(
         dataset,
         config=config,

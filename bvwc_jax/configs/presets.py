@@ -104,6 +104,33 @@ _BOTH = {
     },
     "choose.weights": (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0),
 }
+# Without position, since a scene can lie anywhere in a frame.
+_INSTANCES = {
+    **_RESIDUALS,
+    **_VLAD,
+    "transform.whiten_dim": 64,
+    "transform.position": 0.0,
+    "codebook.size": 256,
+    "codebook.samples": 50_000,
+}
+_SEARCH = {
+    **_INSTANCES,
+    "image.min_side": 300,
+    "descriptor.patch_sizes": (16, 24, 32),
+    "channels": {"color": {**_COLOR, "transform.whiten_dim": 48}},
+}
+# What finds the candidates for copies: grey, coarse, and the same however it is turned.
+COPIES = {
+    **_INSTANCES,
+    "image.min_side": 192,
+    "image.max_side": 192,
+    "descriptor.patch_sizes": (16, 24, 36),
+    "descriptor.stride": 6,
+    "descriptor.contrast_threshold": 0.3,
+    "transform.whiten_strength": 1.0,
+    "coding.method": "vq",
+    "pooling.views": "all",
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bvwc": {},
@@ -135,6 +162,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fisher": {**_RESIDUALS, **_FISHER},
     "fast": {**_RESIDUALS, **_VLAD, **_FAST},
     "accurate": {**_RESIDUALS, **_VLAD, **_ACCURATE},
+    "search": _SEARCH,
     "pretrained": _PRETRAINED,
     "pretrained_accurate": {**_RESIDUALS, **_VLAD, **_ACCURATE, **_BOTH},
 }

@@ -5,8 +5,8 @@ import numpy as np
 from bvwc_jax.progress import log
 from bvwc_jax.settings import require
 
-# The lengths that HOG and SIFT descriptors are scaled to.
-_DESCRIPTOR_LENGTHS = (1, 512)
+# The norms, and their values, that histograms, HOG and SIFT are scaled to.
+_DESCRIPTOR_LENGTHS = ((1, 1), (2, 1), (2, 512))
 
 
 def check_not_descriptors(array: np.ndarray) -> None:
@@ -14,8 +14,8 @@ def check_not_descriptors(array: np.ndarray) -> None:
     if array.ndim != 2 or array.dtype.kind not in "iuf" or not array.size:
         return
     rows = array[:: -(-len(array) // 256)].astype(np.float64)
-    lengths = np.linalg.norm(rows, axis=1)
-    for length in _DESCRIPTOR_LENGTHS if array.shape[1] >= 32 else ():
+    for order, length in _DESCRIPTOR_LENGTHS if array.shape[1] >= 32 else ():
+        lengths = np.linalg.norm(rows, order, axis=1)
         scaled = rows[np.abs(lengths / length - 1) < 0.005]
         require(
             lengths.max() > 1.01 * length

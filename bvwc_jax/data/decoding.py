@@ -30,29 +30,28 @@ def decode_file(file: IO[bytes], reading: Reading) -> Picture:
 
 
 def decode_pillow(image: Any, reading: Reading) -> Picture:
-    """An image that is still all in its file is read from there, as its path is."""
+    """An image that a user has opened, and perhaps loaded or changed."""
     with _ONE_USERS_IMAGE_AT_A_TIME, pillow.overheard():
-        if (content := _untouched_content(image)) is None:
-            reading.check_size(image.height, image.width)
-            try:
+        reading.check_size(image.height, image.width)
+        try:
+            if (content := _untouched_tiff(image)) is None:
                 image.load()
-            except Exception as error:
-                raise InputError(f"closed, damaged or truncated ({error})") from error
-            orientation = pillow.orientation(image)
+                orientation = pillow.orientation(image)
+        except Exception as error:
+            raise InputError(f"closed, damaged or truncated ({error})") from error
     if content is not None:
         return decode_file(io.BytesIO(content), reading)
     return upright(pillow.from_pillow(image, reading.framing), orientation)
 
 
-def _untouched_content(image: Any) -> bytes | None:
-    if image.format not in pillow.FORMATS or image.tell():
+def _untouched_tiff(image: Any) -> bytes | None:
+    """Pillow misreads some TIFFs, and garbles a rotated one that it has mapped."""
+    if image.format != "TIFF" or image.mode == "P" or image.tell():
         return None
-    if getattr(image, "tile", None) and image.fp and not image.decoderconfig:
+    if image.tile and image.fp:
         image.fp.seek(0)
         return image.fp.read()
-    if image.format == "TIFF" and getattr(image, "map", None) and image.readonly:
-        return bytes(image.map)  # Pillow garbles a rotated TIFF that it has mapped.
-    return None
+    return bytes(image.map) if getattr(image, "map", None) and image.readonly else None
 
 
 def _decode(file: IO[bytes], prefix: bytes, reading: Reading) -> Picture:
@@ -97,6 +96,8 @@ def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
             picture = pillow.from_pillow(image, framing, extent)
         orientation = pillow.orientation(image)
         image.close()  # Before the next huge image is admitted.
+    if extent:
+        picture = picture._replace(size=full_size[::-1])
     return upright(picture, orientation).noting(more_pages=more_pages)
 
 

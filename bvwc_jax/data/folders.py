@@ -6,7 +6,15 @@ from pathlib import Path
 
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.masks import warn_of_masks
-from bvwc_jax.data.walk import Globs, entries, find_images, folded, is_image, walk
+from bvwc_jax.data.walk import (
+    Globs,
+    entries,
+    find_images,
+    folded,
+    is_excluded,
+    is_image,
+    walk,
+)
 from bvwc_jax.errors import InputError
 from bvwc_jax.progress import log, plural, some
 from bvwc_jax.settings import require
@@ -16,8 +24,9 @@ _SPLITS = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-_GENERAL_WORD = re.compile(
-    r"(images?|imgs?|pictures?|pics?|photos?|data|sets?|files?)*"
+_GENERAL = "(?:images?|imgs?|pictures?|pics?|photos?|data|sets?|files?)*"
+_JOINED = re.compile(
+    f"({_GENERAL})(train(?:ing)?|val(?:id|idation)?|test(?:ing)?|eval(?:uation)?)({_GENERAL})"
 )
 
 
@@ -28,6 +37,8 @@ def split_named(name: str) -> str | None:
 
 def _split_within(name: str) -> tuple[str | None, str]:
     """The split that one word of a name means, and its other words."""
+    if joined := _JOINED.fullmatch(name.lower()):  # As in trainset.
+        return split_named(joined[2]) or "val", joined[1] + joined[3]
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
     split = next(filter(None, map(split_named, words)), None)
     return split, "".join(word.lower() for word in words if not split_named(word))
@@ -49,18 +60,25 @@ def split_folders(root: Path) -> dict[str, Path]:
     if len(by_split) < 2 or "train" not in by_split:
         return {}
     # "train station" and "test tube" are classes; Train_Images and Test_Images are not.
-    alike = len({named[folder][1] for folder in by_split.values()}) == 1
+    rests = {named[folder][1] for folder in by_split.values()}
+    general = all(re.fullmatch(_GENERAL, rest) for rest in rests)
+    alike = general or (len(rests) == 1 and len(by_split) == len(folders))
     return by_split if alike or len(_subfolders(by_split["train"])) > 1 else {}
 
 
-def unwrapped(root: Path, classes: Collection[str] = ()) -> Path:
+def _has_images(folder: Path, exclude: Globs) -> bool:
+    files = (file.relative_to(folder.parent) for file in walk(folder))
+    return any(is_image(file) and not is_excluded(file, exclude) for file in files)
+
+
+def unwrapped(root: Path, classes: Collection[str] = (), exclude: Globs = ()) -> Path:
     """Steps into a lone folder that holds folders, as unpacked archives leave them."""
     while not any(map(is_image, entries(root))):
-        filled = (x for x in _subfolders(root) if any(map(is_image, walk(x))))
+        filled = (x for x in _subfolders(root) if _has_images(x, exclude))
         inner, second = next(filled, None), next(filled, None)
         if not inner or second or inner.name in classes or not _subfolders(inner):
             break
-        if inner.name != root.name and split_named(inner.name):
+        if split_named(inner.name) not in (None, _split_within(root.name)[0]):
             break  # A split is not to be taken for another.
         if any(map(is_image, entries(inner))) and len(_subfolders(inner)) < 2:
             break
@@ -68,9 +86,11 @@ def unwrapped(root: Path, classes: Collection[str] = ()) -> Path:
     return root
 
 
-def split_folder(root: Path, split: str, classes: Collection[str] = ()) -> Path:
+def split_folder(
+    root: Path, split: str, classes: Collection[str] = (), exclude: Globs = ()
+) -> Path:
     """The folder that holds the classes: of a divided root, those of one split."""
-    folder = unwrapped(root, classes)
+    folder = unwrapped(root, classes, exclude)
     if splits := split_folders(folder):
         if split not in splits:
             held = " and ".join(each.name for each in splits.values())
@@ -78,7 +98,7 @@ def split_folder(root: Path, split: str, classes: Collection[str] = ()) -> Path:
                 f"{folder} holds the split folders {held}, but no {split} folder. To "
                 "use one of them, give its own path."
             )
-        folder = unwrapped(splits[split], classes)
+        folder = unwrapped(splits[split], classes, exclude)
         log.info("The data is divided into splits: reading only %s", folder)
     elif folder != root:
         log.info("The classes lie deeper: reading %s", folder)
@@ -87,7 +107,9 @@ def split_folder(root: Path, split: str, classes: Collection[str] = ()) -> Path:
 
 def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
     """Where each class folder is divided, as in oak/train, only that split's images."""
-    splits = [split_named(image.relative_to(root).parts[1]) for image in images]
+    splits = [
+        split_named("".join(image.relative_to(root).parts[1:2])) for image in images
+    ]
     if None in splits or len(set(splits)) < 2:
         return images
     if split not in splits:
@@ -105,18 +127,19 @@ def read_folders(
 ) -> Dataset:
     """Reads one folder per class, or names by a pattern: see `read_dataset`."""
     expression = _compiled(pattern) if pattern else None
-    root = split_folder(top, split, classes)
+    root = split_folder(top, split, classes, exclude)
     images = find_images(root, exclude, top)
     require(images, f"There are no images in {root}.")
     warn_of_masks(images)
     if not (expression and "label" in expression.groupindex):
-        images = _in_class_folders(images, root, split)
-    found = _search_names(expression, images, root) if expression else {}
+        images = _in_class_folders(images, root)
+    images = _of_inner_split(images, root, split)
+    found = _search_names(expression, images, top) if expression else {}
     labels = found.get("label") or [x.relative_to(root).parts[0] for x in images]
     return Dataset.from_labels(images, labels, found.get("group"))
 
 
-def _in_class_folders(images: list[Path], root: Path, split: str) -> list[Path]:
+def _in_class_folders(images: list[Path], root: Path) -> list[Path]:
     if loose := [image for image in images if image.parent == root]:
         require(
             len(loose) < len(images),
@@ -128,17 +151,22 @@ def _in_class_folders(images: list[Path], root: Path, split: str) -> list[Path]:
             plural(len(loose), "image"),
             some(loose),
         )
-    images = _of_inner_split([x for x in images if x.parent != root], root, split)
+    images = [image for image in images if image.parent != root]
     parts = [image.relative_to(root).parts for image in images]
     names = {path[0] for path in parts}
-    if nested := sorted({path[0] for path in parts if len(path) > 2}):
+    if nested := sorted(
+        {path[0] for path in parts if len(path) > 2 and not split_named(path[1])}
+    ):
         log.info("Subfolders count towards their top folder's class: %s", some(nested))
     if empty := {entry.name for entry in _subfolders(root)} - names:
         log.warning("These folders hold no images: %s", some(sorted(empty)))
     general = [
         name
         for name, (own, rest) in zip(names, map(_split_within, names), strict=True)
-        if _GENERAL_WORD.fullmatch(rest) and (rest or (own and folded(name) != "train"))
+        if (
+            re.fullmatch(_GENERAL, rest) and (rest or (own and folded(name) != "train"))
+        )
+        or folded(name) == "recycle bin"
     ]
     if general:
         log.warning(

@@ -17,19 +17,26 @@ class Locator:
     def __init__(self, root: Path, *, moved: bool) -> None:
         """`moved` also tries the ends of a path that was another machine's."""
         self._root, self._moved = root, moved
+        self._dropped: dict[int, list[int]] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def __call__(self, text: str) -> Path:
         """The file; if there is none, the path as it is written."""
-        spellings = [text.replace("\\", "/")]
-        candidates = [self._root / as_path(spellings[0])]
-        if self._moved:
-            # Label Studio writes addresses, such as /data/local-files/?d=a%20b.png.
-            spellings.append(urllib.parse.unquote(spellings[0].rpartition("?d=")[2]))
-            for parts in (each.strip("/").split("/") for each in spellings):
-                candidates += [Path(self._root, *parts[i:]) for i in range(len(parts))]
-        paths = [Path(os.path.normpath(each)) for each in candidates]
-        return next(filter(None, (self._find(x, False) for x in paths)), paths[0])
+        written = text.replace("\\", "/")
+        path = Path(os.path.normpath(self._root / as_path(written)))
+        if (found := self._find(path, False)) or not self._moved:
+            return found or path
+        # Label Studio writes addresses, such as /data/local-files/?d=a%20b.png.
+        for spelling in (written, urllib.parse.unquote(written.rpartition("?d=")[2])):
+            parts = spelling.strip("/").split("/")
+            # All lose the same start, or a missing file would pass for its namesake.
+            depths = self._dropped.get(len(parts), range(len(parts)))
+            for depth in depths:
+                end = Path(os.path.normpath(Path(self._root, *parts[depth:])))
+                if found := self._find(end, False):
+                    self._dropped[len(parts)] = [depth]
+                    return found
+        return path
 
     def _find(self, path: Path, is_folder: bool) -> Path | None:
         has_kind = os.path.isdir if is_folder else os.path.isfile

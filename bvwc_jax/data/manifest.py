@@ -1,6 +1,7 @@
 """Reads a CSV manifest with the columns path, label and, optionally group, split."""
 
 import collections
+import json
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -20,7 +21,7 @@ _NAMES = {
     "path": [
         "path",
         "filepath imagepath imgpath",
-        "filename file image img imagename imagefile",
+        "filename fname file image img imagename imgname imagefile imageurl",
         "imageid imgid idcode",
         "id",
     ],
@@ -46,16 +47,22 @@ def read_manifest(
     require(not root or root.is_dir(), f"The root {root} is not a folder.")
     header, rows = read_table(
         path,
-        lambda cells: sum(map(bool, cells)) > 1 and bool(_places(cells, "path", named)),
+        [
+            lambda x: _places(x, "path", named) and _places(x, "label", named),
+            lambda x: _places(x, "path", named) and sum(map(bool, x)) > 2,
+        ],
         f"the columns {named.get('path', 'path')} and {named.get('label', 'label')}; "
         "--columns=path=NAME,label=NAME takes others",
     )
     columns = _columns(path, header, named)
+    if "label" not in named and _is_a_mark(header, rows, columns):
+        del columns["label"]
     marks = {} if "label" in columns else _one_hot(path, header, rows, columns.values())
     width = max(number for number, name in enumerate(header, 1) if name)
     locate = Locator(root or path.parent, moved=bool(root))
     labels: dict[Path, set[str]] = {}
     groups: dict[Path, str] = {}
+    spellings: dict[Path, str] = {}
 
     def read_row(cells: list[str]) -> None:
         require(
@@ -72,11 +79,16 @@ def read_manifest(
             return
         image = locate(row["path"])
         written = PurePosixPath(row["path"].replace("\\", "/")).with_name(image.name)
+        first = spellings.setdefault(image, row["path"])
+        require(
+            first == row["path"] or first.lower() != row["path"].lower(),
+            f"{first} and {row['path']} differ, but would both be {image}",
+        )
         if is_excluded(written, exclude):
             return
         tags = [name for i, name in marks.items() if _truth(cells[i])]
         if not marks:
-            tags = row["label"].split(separator) if separator else [row["label"]]
+            tags = _tags(row["label"], separator)
         labels.setdefault(image, set()).update(filter(None, map(str.strip, tags)))
         if "group" in row and groups.setdefault(image, row["group"]) != row["group"]:
             raise InputError(
@@ -116,6 +128,11 @@ def _places(header: list[str], role: str, named: Mapping[str, str]) -> list[int]
     def plain(name: str) -> str:
         return re.sub(r"[\s_-]", "", folded(name))
 
+    usual = [
+        i for i, name in enumerate(header) if name.lower() == named.get(role, role)
+    ]
+    if usual and (role in named or role not in map(plain, named.values())):
+        return usual
     taken = {plain(name) for other, name in named.items() if other != role}
     for rank in [plain(named[role])] if role in named else _NAMES[role]:
         names = set(rank.split()) - taken
@@ -141,6 +158,16 @@ def _columns(path: Path, header: list[str], named: Mapping[str, str]) -> dict[st
     return columns
 
 
+def _is_a_mark(header: list[str], rows: list[Row], columns: dict[str, int]) -> bool:
+    """Whether what is named like the labels, as "target", is one class among columns."""
+    if "label" not in columns or header[columns["label"]].lower() == "label":
+        return False
+    taken = {i for role, i in columns.items() if role != "label"}
+    free = [i for i, name in enumerate(header) if name and i not in taken]
+    marks = ([_truth("".join(cells[i : i + 1])) for i in free] for _, cells in rows)
+    return len(free) > 1 and all(None not in x and x.count(True) == 1 for x in marks)
+
+
 def _one_hot(
     path: Path, header: list[str], rows: list[Row], taken: Collection[int]
 ) -> dict[int, str]:
@@ -160,6 +187,12 @@ def _one_hot(
             )
     log.info("Each of %s marks a class", plural(len(marks), "column"))
     return marks
+
+
+def _tags(cell: str, separator: str | None) -> list[str]:
+    if cell.startswith('{"choices"'):  # Label Studio's form for several.
+        return list(map(str, json.loads(cell)["choices"]))
+    return cell.split(separator) if separator else [cell]
 
 
 def _truth(text: str) -> bool | None:

@@ -1,8 +1,9 @@
 """Warns where files look like masks of their neighbours."""
 
 import collections
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +13,19 @@ from bvwc_jax.errors import InputError
 from bvwc_jax.progress import log, plural, some
 
 _WORDS = r"(?:masks?|gt|ground[_ -]?truths?|labels?|seg|segmentations?|annotations?)"
-_IN_NAME = re.compile(rf"[_ .-]{_WORDS}$|^{_WORDS}[_ .-]", re.IGNORECASE)
+_PREFIX = re.compile(rf"{_WORDS}[_ .-]", re.IGNORECASE)
 _TRIED = 5
 
 
 def warn_of_masks(images: Sequence[Path]) -> None:
     """A mask has the name of a photo, or nearly, and only a few grey levels."""
-    namesakes = collections.defaultdict(list)
-    for image in images:
-        namesakes[_IN_NAME.sub("", image.stem)].append(image)
+    stems = collections.Counter(image.stem for image in images)
+    siblings = collections.Counter(os.path.splitext(image)[0] for image in images)
     suspects = collections.defaultdict(list)
-    for group in namesakes.values():
-        if len(group) < 2:
-            continue
-        folders = collections.Counter(image.parent for image in group)
-        for image in group:
-            if glob := _glob_of(image, folders[image.parent] > 1):
-                suspects[glob].append(image)
-    for glob, files in suspects.items():
+    for image in images:
+        if glob := _glob_of(image, stems, siblings[os.path.splitext(image)[0]] > 1):
+            suspects[glob].append(image)
+    for glob, files in sorted(suspects.items(), key=lambda x: -len(x[1]))[:_TRIED]:
         tried = files[:: -(-len(files) // _TRIED)]
         if sum(map(_has_few_levels, tried)) > len(tried) / 2:
             log.warning(
@@ -41,10 +37,14 @@ def warn_of_masks(images: Sequence[Path]) -> None:
             )
 
 
-def _glob_of(image: Path, has_neighbour: bool) -> str | None:
-    if word := _IN_NAME.search(image.stem):
-        return f"*{word[0]}.*" if word.start() else f"{word[0]}*"
-    for folder in image.parent.parts[-2:]:
+def _glob_of(image: Path, stems: Mapping[str, int], has_neighbour: bool) -> str | None:
+    stem = image.stem
+    if (word := _PREFIX.match(stem)) and stem[word.end() :] in stems:
+        return f"{word[0]}*"
+    for end in range(len(stem) - 1, 0, -1):  # Another's name, and then a word.
+        if stem[:end] in stems and re.match(r"[\W_]*[^\W\d_]", stem[end:]):
+            return "*" + re.sub(r"\d+", "*", stem[end:]) + ".*"
+    for folder in image.parent.parts[-2:] if stems[stem] > 1 else ():
         if re.fullmatch(_WORDS, folder, re.IGNORECASE):
             return folder
     return f"*{image.suffix}" if has_neighbour else None

@@ -21,7 +21,7 @@ from bvwc_jax.data.pixels import (
 )
 from bvwc_jax.encoder.framing import Framing
 
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _PNG_METADATA = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
 _THREAD = threading.local()
 
@@ -54,7 +54,7 @@ def open_image(file: IO[bytes]) -> Any:
     file.seek(0)
     prefix = file.read(16)
     Image.preinit()
-    for name in FORMATS:
+    for name in _FORMATS:
         if name not in Image.OPEN:
             Image.init()
         factory, accepts = Image.OPEN.get(name, (None, None))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from bvwc_jax.data.ranges import range_of, white_of
+from bvwc_jax.data.ranges import range_of
 from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.errors import InputError
@@ -50,12 +50,14 @@ class Picture(NamedTuple):
         or if colour was not asked for.
       extremes: Its least and greatest value as stored, unless it is 8-bit.
       notes: The names of what a user may want to know of it, such as "more_pages".
+      size: Its (height, width) before it was resized.
     """
 
     pixels: np.ndarray
     chroma: np.ndarray | None = None
     extremes: tuple[float, ...] = ()
     notes: tuple[str, ...] = ()
+    size: tuple[int, ...] = ()
 
     def noting(self, **facts: Any) -> "Picture":
         """With the names of the facts that hold among its notes."""
@@ -91,7 +93,10 @@ def upright(picture: Picture, orientation: Any) -> Picture:
             pixels = pixels[::-1]
         return np.ascontiguousarray(pixels)
 
-    return picture._replace(pixels=turn(picture.pixels), chroma=turn(picture.chroma))
+    size = picture.size[:: -1 if orientation in (5, 6, 7, 8) else 1]
+    return picture._replace(
+        pixels=turn(picture.pixels), chroma=turn(picture.chroma), size=size
+    )
 
 
 def check_array(array: np.ndarray) -> None:
@@ -116,9 +121,8 @@ def from_array(
     has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
     opaque = None
     if has_alpha and array.dtype not in (bool, np.uint8):
-        opaque = white_of(
-            float(np.nanmax(array[..., -1], initial=0)), array.dtype.kind == "f"
-        )
+        largest = float(np.nanmax(array[..., -1], initial=0))
+        opaque = range_of(0, largest, array.dtype.kind == "f")[1]
     strips = (
         array_strip(array[top:bottom], framing, opaque, premultiplied)
         for top, bottom in row_ranges(height, width)
@@ -151,6 +155,7 @@ def array_strip(
     if values.shape[2] in (2, 4):
         alpha = values[..., -1].astype(np.float32)
         alpha /= opaque or np.iinfo(values.dtype).max
+        alpha = alpha.clip(0, 1)
         visible = values[alpha != 0, :-1]
         values = np.where(alpha[..., None] != 0, values[..., :-1], 0)
     if not np.isfinite(values).all() or (alpha is not None and np.isnan(alpha).any()):
@@ -212,7 +217,7 @@ def assemble(
         pixels += 1 - cover
     guessed = bool(extremes) and not len(framing.value_range)
     picture = Picture(pixels, None, (min(extremes), max(extremes)) if extremes else ())
-    picture = picture.noting(
+    picture = picture._replace(size=(round(height), round(width))).noting(
         transparent=alphas and np.min(cover) < 0.5,
         clipped=guessed and is_float and np.mean(np.abs(pixels - 0.5) > 0.6) > 0.25,
     )

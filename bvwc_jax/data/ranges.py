@@ -20,7 +20,9 @@ def range_of(low: float, high: float, is_float: bool) -> tuple[float, float]:
     """The (black, white) of an image with these extremes."""
     for white in _FLOAT_WHITES if is_float else ():
         reaches = white == 1 or high > white / 2
-        if reaches and -_OVERSHOOT * white <= low and high <= (1 + _OVERSHOOT) * white:
+        # An edge that overshoots much also undershoots.
+        slack = _OVERSHOOT if white == 1 or low < 0 else _OVERSHOOT / 3
+        if reaches and -slack * white <= low and high <= (1 + slack) * white:
             return 0, white
     black = min(0, low)
     return black, black + white_of(high - black, is_float and not black)

@@ -2,8 +2,10 @@
 
 import csv
 import io
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from bvwc_jax.errors import InputError
 
@@ -13,13 +15,13 @@ _MOST_TITLE_LINES = 20
 
 
 def read_table(
-    path: Path, is_header: Callable[[list[str]], bool], wanted: str
+    path: Path, tests: Sequence[Callable[[list[str]], Any]], wanted: str
 ) -> tuple[list[str], list[Row]]:
     """The header, and the numbered rows below it that are not empty.
 
     Args:
       path: The file.
-      is_header: Tells the header from any title above it.
+      tests: Each tells the header from any title above it, if those before find none.
       wanted: What a header must have, for the message if there is none.
     """
     try:
@@ -30,7 +32,8 @@ def read_table(
         ) from None
     lines = io.StringIO(text, newline="").readlines()
     try:
-        for start, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
+        first_lines = enumerate(lines[:_MOST_TITLE_LINES], 1)
+        for is_header, (start, line) in itertools.product(tests, first_lines):
             for delimiter in ",;\t":
                 (cells,) = csv.reader(
                     [line], delimiter=delimiter, skipinitialspace=True

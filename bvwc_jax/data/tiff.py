@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ExifTags
 
 from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
-from bvwc_jax.data.ranges import white_of
+from bvwc_jax.data.ranges import range_of
 from bvwc_jax.errors import InputError
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -72,7 +72,10 @@ def _inverted(values: np.ndarray, bits: int, limits: tuple[float, ...]) -> np.nd
         return np.float32(sum(limits)) - values
     if values.dtype.kind in "bi":
         return ~values
-    largest = float(np.nanmax(values))
-    if values.dtype.kind == "f" or largest < 2**12:  # As in a 12-bit X-ray.
-        return values.dtype.type(white_of(largest, values.dtype.kind == "f")) - values
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    if values.dtype.kind == "f" or high < 2**14:  # As in a 12-bit or 14-bit X-ray.
+        return (
+            values.dtype.type(sum(range_of(low, high, values.dtype.kind == "f")))
+            - values
+        )
     return values.dtype.type(2**bits - 1) - values

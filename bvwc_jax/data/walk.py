@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -30,11 +30,10 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z", ".rar", ".zst"
 # What operating systems and file servers keep among a user's files.
 _CLUTTER = re.compile(
     r"\..*|__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|@__thumb|[#@]recycle"
-    r"|\$recycle\.bin|recycler|[#~]snapshot|@recently-snapshot|lost\+found"
-    r"|system volume information|network trash folder|temporary items",
+    r"|\$recycle\.bin|(?-i:RECYCLE[DR])|[#~]snapshot|@recently-snapshot|lost\+found"
+    r"|_thumbs|_?thumbnails|system volume information|network trash folder|temporary items",
     re.IGNORECASE | re.DOTALL,
 )
-_THUMBNAILS = re.compile(r"_?thumb(s|nails?)", re.IGNORECASE)
 
 Images = ImageSource | Iterable[ImageSource]
 Globs = str | Sequence[str]
@@ -52,11 +51,13 @@ def folded(name: str) -> str:
 
 def is_excluded(path: PurePath, exclude: Globs) -> bool:
     """Whether a glob matches the file's name, or a folder's, or a run of them."""
-    text = f"/{folded(path.as_posix())}/" if exclude else ""
-    return any(
-        fnmatch.fnmatchcase(text, f"*/{folded(glob).removeprefix('./').strip('/')}/*")
-        for glob in ([exclude] if isinstance(exclude, str) else exclude)
-    )
+    parts = folded(path.as_posix()).split("/") if exclude else []
+    for glob in [exclude] if isinstance(exclude, str) else exclude:
+        wanted = [x for x in folded(glob).split("/") if x not in ("", ".", "**")]
+        for start in range(len(parts) - len(wanted) + 1) if wanted else ():
+            if all(map(fnmatch.fnmatchcase, parts[start:], wanted)):
+                return True
+    return False
 
 
 def check_not_archive(path: Path) -> None:
@@ -70,10 +71,13 @@ def check_not_archive(path: Path) -> None:
 def entries(folder: Path) -> list[Path]:
     """What a folder holds, in order, without hidden files, bins and thumbnails."""
     found = sorted(x for x in folder.iterdir() if not _CLUTTER.fullmatch(x.name))
-    # Among folders alone, "thumbs" is a class.
-    if any(map(is_image, found)):
-        return [x for x in found if not _THUMBNAILS.fullmatch(x.name)]
-    return found
+    stems = {x.stem for x in found if is_image(x)}
+
+    def holds_thumbnails(x: Path) -> bool:  # By its name alone, it may be a class.
+        named = x.name.lower() in ("thumb", "thumbs") and x.is_dir()
+        return named and any(inner.stem in stems for inner in x.iterdir())
+
+    return [x for x in found if not (stems and holds_thumbnails(x))]
 
 
 def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -113,6 +117,10 @@ def list_images(images: Images, *, exclude: Globs = ()) -> list[Any]:
     require(
         not isinstance(images, Patches),
         "Patches are not images. Wrap their descriptors in LocalFeatures.",
+    )
+    require(
+        not isinstance(images, Mapping),
+        "Give a list of images, not a dict. Its keys or its values may be one.",
     )
     alone = (
         str | bytes | bytearray | os.PathLike | Image.Image | Picture | LocalFeatures

@@ -130,7 +130,7 @@ def describe() -> str:
 def using(name: str) -> Iterator[None]:
     """Makes every thread take one of the `available` paths."""
     available()
-    before = _chosen.get_global()
+    before = _chosen.value
     _chosen.set_global(name)
     try:
         yield

@@ -74,6 +74,13 @@ def thread_count(threads: int) -> int:
     return threads or min(_cores() + 1, _MAX_THREADS)
 
 
+def one_blas_thread() -> Any:
+    """A context for our own threads' small NumPy products, which BLAS's would slow."""
+    import threadpoolctl
+
+    return threadpoolctl.threadpool_limits(1, "blas")
+
+
 def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

@@ -176,6 +176,7 @@ class _Inspected(NamedTuple):
     colorful: bool = False
     extremes: Sequence[float] = ()
     notes: Sequence[str] = ()
+    size: Sequence[int] = (0, 0)
     fault: str = ""
 
 
@@ -192,15 +193,15 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
     def levels(pixels: np.ndarray) -> np.ndarray:
         return (pixels * 65535 + 0.5).astype(np.uint16)
 
-    pixels, chroma, stored, notes = picture
+    pixels, chroma, stored, notes, size = picture
     colorful = chroma is not None and bool(np.abs(chroma).max() > _COLORLESS)
     extremes = levels(np.array([pixels.min(), pixels.max()]))
     contrast = 1.0 if colorful else float(np.ptp(extremes)) / 65535
     if not hashed:
-        return _Inspected("", contrast, colorful, stored, notes)
+        return _Inspected("", contrast, colorful, stored, notes, size)
     tints = [] if chroma is None else [np.rint(chroma * 32767).astype(np.int16)]
     return _Inspected(
-        _digest(levels(pixels), *tints), contrast, colorful, stored, notes
+        _digest(levels(pixels), *tints), contrast, colorful, stored, notes, size
     )
 
 

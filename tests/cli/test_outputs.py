@@ -28,6 +28,7 @@ from tests.helpers import ROOT, SMALL_FLAGS, small_config, start_python
     [
         "path,label,score\na.png,oak,5\n",
         "path,label,score,checked\na.png,oak,0.500000,yes\n",
+        "path,label,score\na.png,,\n",
         "path,label,scorer\na.png,oak,me\n",
         "path,label,score\r\na.png,oak,0.500000\r\n",
     ],
@@ -158,7 +159,11 @@ def test_standard_output_is_utf_8_and_x64_changes_nothing(data, model, tmp_path)
 
 
 def test_an_early_interrupt_shows_no_traceback():
-    with start_python("-X", "importtime", "-m", "bvwc_jax", "demo") as process:
+    script = (  # A shell's background jobs start with the signal ignored.
+        "import runpy, signal; signal.signal(signal.SIGINT, "
+        "signal.default_int_handler);runpy.run_module('bvwc_jax', run_name='__main__')"
+    )
+    with start_python("-X", "importtime", "-c", script, "demo") as process:
         assert any("numpy" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         errors = process.stderr.read()

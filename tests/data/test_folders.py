@@ -120,7 +120,15 @@ def test_table_columns_are_read_by_position():
 
 
 @pytest.mark.parametrize(
-    "layout", ["{0}/{0}", "seg_{0}/seg_{0}", "archive/data/{0}", "{0}/images"]
+    "layout",
+    [
+        "{0}/{0}",
+        "seg_{0}/seg_{0}",
+        "archive/data/{0}",
+        "{0}/images",
+        "{0}set",
+        "{0}ing/{0}",
+    ],
 )
 def test_wrapper_folders_are_never_classes(tmp_path, layout):
     for split in ("train", "test"):
@@ -177,7 +185,12 @@ def test_labels_and_groups_from_names(tmp_path):
 
 @pytest.mark.parametrize(
     ("mask", "glob"),
-    [("1.png", "*.png"), ("1_mask.png", "*_mask.*"), ("masks/1.png", "masks")],
+    [
+        ("1.png", "*.png"),
+        ("1_mask.png", "*_mask.*"),
+        ("masks/1.png", "masks"),
+        ("1Seg_2.png", "*Seg_*.*"),
+    ],
 )
 def test_masks_are_noticed_and_can_be_excluded(tmp_path, mask, glob, caplog):
     photos = [touch(tmp_path, f"{c}/1.jpg") / c / "1.jpg" for c in "ab"]
@@ -198,3 +211,18 @@ def test_an_archive_must_be_unpacked(tmp_path):
     for read in (read_dataset, list_images):
         with pytest.raises(InputError, match="Unpack it"):
             read(touch(tmp_path, "photos.zip") / "photos.zip")
+
+
+def test_readings_that_are_easy_to_get_wrong(tmp_path):
+    def read(*names, **options):
+        root = tmp_path / str(len(list(tmp_path.iterdir())))
+        return labels_by_path(read_dataset(touch(root, *names), **options), root)
+
+    wanted = {"a/train/x_1.png": "x", "b/train/y_1.png": "y"}
+    assert read(*wanted, "a/test/x_2.png", pattern="(?P<label>.)_") == wanted
+    wanted = {"imgs/a/1.png": "a", "imgs/b/1.png": "b"}
+    assert read(*wanted, pattern="imgs/(?P<label>[^/]+)/") == wanted
+    assert read(*wanted, "masks/a/1.png", exclude="masks") == wanted
+    assert read(*wanted, exclude="i*1.png") == wanted
+    wanted = {f"{c}/1.png": c for c in ("recycler", "thumbs", "toy_train", "toy_test")}
+    assert read(*wanted, "cover.png") == wanted

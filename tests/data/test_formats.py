@@ -159,6 +159,17 @@ def test_floats_that_overshoot_keep_their_range(white):
     values = np.asarray(sharp.resize((180, 120), Image.Resampling.LANCZOS))
     assert values.min() < 0 and values.max() > 1.1 * white
     close(values, values.clip(0, white) / white, 1e-6)
+    close(
+        np.dstack([values, np.full_like(values, 1.09)]), values.clip(0, white) / white
+    )
+
+
+def test_white_is_zero_in_any_range(tmp_path):
+    for values in (
+        np.uint16(16383 * (1 - GREY / 255)),
+        np.float32(1.001 - GREY / 254.5),
+    ):
+        close(tiff(tmp_path, values, photometric="miniswhite"), GREY / 255, 2e-3)
 
 
 def test_warnings_name_the_cure(caplog):
@@ -215,6 +226,11 @@ def test_what_is_no_image_is_not_taken_for_one(caplog):
         (lambda: read_image(descriptors), "LocalFeatures"),
         (lambda: read_image(np.rint(512 * descriptors)), "LocalFeatures"),
         (lambda: read_image(*list_images(b"\x89PNG")), "bytes are not"),
+        (
+            lambda: read_image(descriptors / descriptors.sum(1)[:, None]),
+            "LocalFeatures",
+        ),
+        (lambda: list_images({"a.png": "oak"}), "not a dict"),
         (lambda: list_images(""), "path is empty"),
         (lambda: bvwc_jax.read_dataset(""), "path is empty"),
         (lambda: list_images(photo), "channels first"),

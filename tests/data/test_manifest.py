@@ -78,6 +78,8 @@ def test_labels_that_are_one_number_get_a_warning(tmp_path, caplog):
         ("path,label\nup/é 1,oak\nup/2,ash", {}),
         ("file_name,label\n./up/e\u0301 1.png,oak\nUP/2.PNG,ash", {}),
         ("filename, oak, ash\nup/é 1.png, 1, 0\nup/2.png, 0, 1", {}),
+        ("File,survey\npath,label,label_\nup/é 1,oak,x\nup/2,ash,x", {}),
+        ('id,fname,label\n1,up/é 1,"{""choices"": [""oak""]}"\n2,up/2,ash', {}),
         ("id,label\né 1,oak\n2,ash", {"root": "up"}),
         (
             "id,choice,image\n0,oak,/data/up/%C3%A9%201.png\n1,ash,/data/x/?d=up/2.png",
@@ -110,3 +112,17 @@ def test_joined_tags(tmp_path, separator, caplog):
     assert f"--separator='{separator}'" in caplog.text
     parted = read_dataset(tmp_path / "list.csv", separator=separator)
     assert parted.targets.tolist() == [[1, -1], [-1, 1], [1, 1]]
+
+
+def test_a_class_named_target_is_not_the_label_column(tmp_path):
+    dataset = read(tmp_path, "filename,decoy,target\n1.png,1,0\n2.png,0,1")
+    assert dataset.classes == ("decoy", "target")
+
+
+def test_a_missing_file_does_not_pass_for_its_namesake(tmp_path):
+    (tmp_path / "cats").mkdir()
+    for name in ("cats/1.png", "1.png"):
+        (tmp_path / name).touch()
+    read(tmp_path, "path,label\n/data/cats/1.png,a\n/data/dogs/1.png,b")
+    dataset = read_dataset(tmp_path / "list.csv", root=tmp_path)
+    assert [x.exists() for x in dataset.images] == [False, True]

@@ -13,7 +13,7 @@ from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.data.images import read_picture
 from bvwc_jax.encoder.framing import Framing, frame
 from bvwc_jax.runtime.batching import canvas
-from tests.helpers import released, released_images
+from tests.helpers import LATER_PRESETS, released, released_images
 
 PIXELS = np.float32(released_images()[0][:64, :72] / 255)
 MODELS = ["bvwc", "llc", "fisher", "two channels"]
@@ -66,7 +66,7 @@ def test_jit_matches_the_batches_and_gradients_match_finite_differences(named, n
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in PRESETS if n not in MODELS] + ["first_level"]
+    "name", [n for n in PRESETS if n not in (*MODELS, *LATER_PRESETS)] + ["first_level"]
 )
 def test_every_preset_can_be_batched_differentiated_and_exported(name):
     model = released(name)

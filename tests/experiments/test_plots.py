@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.errors import InputError
 from experiments import plots, publish, tables
+from tests.helpers import LATER_PRESETS
 
 
 def results(machine, **methods):
@@ -87,7 +88,7 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
         ]
 
     caltech, scenes = map(lines, figures["presets.png"].axes)
-    assert scenes.keys() == PRESETS.keys()
+    assert scenes.keys() == PRESETS.keys() - set(LATER_PRESETS)
     for points, preset, experiment, method, size in [
         (caltech, "fast", "presets_caltech101", "fast", "30"),
         (caltech, "lsac", "bvwc_table1", "1km-LSAC", "30"),

@@ -108,9 +108,9 @@ def test_compilations_are_bounded_in_pure_jax(model):
 def test_scoring_reads_a_file_once_and_still_names_every_fault(
     model, data, tmp_path, monkeypatch
 ):
-    good, reads, read = bv.list_images(data / "test")[:3], [], images_module._from_file
+    good, reads, read = bv.list_images(data / "test")[:3], [], images_module.decode_file
     monkeypatch.setattr(
-        images_module, "_from_file", lambda *a: reads.append(a[0]) or read(*a)
+        images_module, "decode_file", lambda *a: reads.append(a[0]) or read(*a)
     )
     wanted = model.scores(good)
     assert len(reads) == 3

@@ -11,7 +11,7 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.runtime.scan import scan
 from bvwc_jax.training import clustering
-from tests.helpers import small_config, textures
+from tests.helpers import LATER_PRESETS, small_config, textures
 
 IMAGES, LABELS = textures(6, 0)
 NEW_IMAGES, NEW_LABELS = textures(5, 1)
@@ -28,7 +28,11 @@ def accuracy(model):
 @pytest.mark.parametrize(
     ("preset", "sections"),
     [
-        *((preset, {}) for preset in PRESETS if preset != "accurate"),
+        *(
+            (preset, {})
+            for preset in PRESETS
+            if preset not in ("accurate", *LATER_PRESETS)
+        ),
         ("bvwc", {"projection": {"method": "first_level_search"}}),
         ("lsac", {"codebook": {"pca_dim": 16}}),
         ("llc", {"codebook": {"subspaces": 3}}),

@@ -1,0 +1,1 @@
+"""The index, search by example, and near-duplicates."""

@@ -1,0 +1,284 @@
+"""Makes an index, or brings it up to date."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import Runtime, defaults
+from bvwc_jax.configs.values import flatten
+from bvwc_jax.data.walk import Globs
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import PathLike, as_path, check_writable, real_path
+from bvwc_jax.models import model_file
+from bvwc_jax.models.encoder import Encoder
+from bvwc_jax.models.model import Model, as_encoder
+from bvwc_jax.models.weights import with_weights
+from bvwc_jax.numerics import same_arrays
+from bvwc_jax.progress import log, plural, some
+from bvwc_jax.retrieval import learning
+from bvwc_jax.retrieval.catalogue import FILE, Catalogue
+from bvwc_jax.retrieval.collection import Collection, Given, key_of, name_of_key
+from bvwc_jax.retrieval.index import Index, base_of, read_parts
+from bvwc_jax.retrieval.nearest import update_lists
+from bvwc_jax.retrieval.signatures import Signer
+from bvwc_jax.retrieval.updating import Update, Updater, from_first_host
+from bvwc_jax.runtime.cache import fingerprint
+from bvwc_jax.settings import read, require, values_of
+from bvwc_jax.training.inputs import check_seed, config_for
+
+BITS = 24_576
+APPROXIMATE_FROM = 100_000
+
+_OUTGROWN = 4
+_LOCK = "writer.lock"
+_IGNORED = ("runtime.", "classifier.", "choose.")
+
+
+class Wish(NamedTuple):
+    """What an index is to be. With no config or encoder, it stays what it is."""
+
+    config: ConfigDict | None
+    encoder: Encoder | None
+    runtime: Runtime
+    seed: int
+    bits: int = BITS
+
+
+def build_index(
+    images: Collection = (),
+    path: PathLike | None = None,
+    *,
+    config: ConfigLike | None = None,
+    encoder: Encoder | Model | PathLike | None = None,
+    exclude: Globs = (),
+    relearn: bool = False,
+    seed: int = 0,
+) -> Any:
+    """Makes an index, or encodes what is new or changed and drops what is gone.
+
+    An index remembers its files and folders, and every update looks at them all.
+    Unreadable images are named and left out. After `jax.distributed.initialize`,
+    every host must make the same call.
+
+    Args:
+      images: Files, folders and arrays, or a dict of arrays by name. A list of arrays
+        takes the place of an earlier one, and a name that of the same name.
+      path: The index's folder. Without it, the index lasts as long as the object.
+      config: What `get_config` takes; at first, the preset `search`. Settings of
+        `runtime` alone leave an index's config as it is.
+      encoder: In place of learning one: an encoder, a model, or its file.
+      exclude: Globs for files and folders to leave out of those given now.
+      relearn: Learn the vocabulary again, and encode everything.
+      seed: Fixes the result.
+
+    Returns:
+      The `Index`, with its `last_update`. On any host but the first, None.
+    """
+    check_seed(seed)
+    given, wish = Given.of(images), _wish(config, encoder, seed)
+    globs = [exclude] if isinstance(exclude, str) else list(exclude)
+    folder = real_path(path) if path is not None else Path.cwd()
+    with contextlib.ExitStack() as stack:
+        catalogue: Any = None
+
+        def begin() -> tuple[Path, dict[str, Any]] | InputError:
+            nonlocal catalogue
+            try:
+                catalogue = stack.enter_context(_writer(path))
+                with catalogue.transaction():
+                    return _roots(catalogue.about, folder, given, globs)
+            except InputError as error:
+                return error  # Every host raises it.
+
+        if isinstance(begun := from_first_host(begin), InputError):
+            raise begun
+        base, roots = begun
+        if relearn and from_first_host(lambda: bool(catalogue.about)):
+            done = _relearn(
+                catalogue, folder if path else None, base, roots, given, wish
+            )
+        else:
+            done = fill(catalogue, base, roots, given, wish)
+        if not catalogue:
+            return None
+        update_lists(catalogue, APPROXIMATE_FROM)
+        _warn_if_outgrown(catalogue.about)
+    index = Index(catalogue, folder, given.held, done)
+    index.encoder.config.update_from_flattened_dict(values_of(wish.runtime))
+    return index
+
+
+def _wish(config: ConfigLike | None, encoder: Any, seed: int) -> Wish:
+    stated = flatten(config) if isinstance(config, dict) else None
+    if config is None or (
+        stated is not None and all(k.startswith("runtime.") for k in stated)
+    ):
+        runtime = read(Runtime, flatten(get_config("search", stated)))
+        return Wish(
+            None, None if encoder is None else as_encoder(encoder), runtime, seed
+        )
+    require(encoder is None, "An encoder holds its settings: give it or a config.")
+    resolved = get_config(config)
+    return Wish(resolved, None, Recipe.of(resolved).runtime, seed)
+
+
+@contextlib.contextmanager
+def _writer(path: PathLike | None) -> Iterator[Catalogue]:
+    if path is None:
+        yield Catalogue(None)
+        return
+    import filelock  # Slow to import.
+
+    folder = as_path(path)
+    check_writable(folder / FILE)
+    names = os.listdir(folder) if folder.exists() else []
+    require(
+        FILE in names or not [x for x in names if x != _LOCK and not x.startswith(".")],
+        f"{path} exists and is not an index. Give the index a folder of its own.",
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(folder / _LOCK, timeout=0).acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is updating the index {path}. Searching works meanwhile."
+        ) from None
+    with held:
+        catalogue = Catalogue(folder / FILE, create=True)
+        with catalogue.writing():
+            yield catalogue
+
+
+def _roots(
+    about: dict[str, Any], folder: Path, given: Given, globs: list[str]
+) -> tuple[Path, dict[str, Any]]:
+    """Where keys lead from, and every file and folder to look at, with its globs."""
+    base, roots = (
+        base_of(about, folder) if about else folder,
+        dict(about.get("roots", {})),
+    )
+    names = {root: name_of_key(os.fsencode(root), base) for root in roots}
+    gone = [root for root, name in names.items() if not os.path.exists(str(name))]
+    require(
+        given.paths or not roots or len(gone) < len(roots),
+        f"The index's images are gone, as {some(names[root] for root in gone)}. If "
+        "they have moved, give their new place: what is unchanged is not encoded "
+        "again.",
+    )
+    roots = {root: own for root, own in roots.items() if root not in gone}
+    if globs and not given.paths:
+        roots = dict.fromkeys(roots, globs)
+    for path in given.paths:
+        root = os.fsdecode(key_of(path, base))
+        roots[root] = globs or roots.get(root, [])
+    return base, roots
+
+
+def fill(
+    catalogue: Any, base: Path, roots: dict[str, Any], given: Given, wish: Wish
+) -> Update:
+    """Updates a catalogue, first learning its encoder if it has none."""
+    updater = Updater(catalogue, base, given.held)
+    count, about = from_first_host(
+        lambda: (updater.list_images(roots), catalogue.about)
+    )
+    if about:
+        encoder, signer = from_first_host(lambda: read_parts(catalogue))
+        _check_same(encoder, about, wish)
+    else:
+        require(count, "There are no images to index.")
+        keys = from_first_host(lambda: updater.sample(learning.SAMPLE, wish.seed))
+        sample = list(map(updater.source, keys))
+        config = config_for(sample, wish.config or "search")
+        config.update_from_flattened_dict(values_of(wish.runtime))
+        if not wish.encoder:
+            log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
+        encoder, signer = learning.learn(
+            sample, config, wish.encoder, wish.bits, wish.seed
+        )
+    if catalogue:
+        with catalogue.transaction():
+            if not about:
+                _begin(catalogue, encoder, signer, 0 if wish.encoder else count)
+            catalogue.note(roots=roots, base=str(base))
+    return updater.run(encoder, signer, wish.runtime)
+
+
+def _content(encoder: Encoder) -> bytes:
+    return model_file.to_bytes(encoder, encoder.record)
+
+
+def _begin(
+    catalogue: Catalogue, encoder: Encoder, signer: Signer, learned_at: int
+) -> None:
+    digest = hashlib.sha256(_content(encoder) + signer.to_bytes()).hexdigest()
+    catalogue.note(images=0, vocabulary=digest, learned_at=learned_at)
+    catalogue.set_part("encoder", _content(encoder))
+    catalogue.set_part("signer", signer.to_bytes())
+
+
+def _check_same(encoder: Encoder, about: dict[str, Any], wish: Wish) -> None:
+    advice = "To encode everything again with it, add --relearn."
+    if wish.encoder:
+        same = wish.encoder.structure == encoder.structure
+        require(
+            same and same_arrays(wish.encoder.vocabulary, encoder.vocabulary),
+            f"The index was made with another encoder. {advice}",
+        )
+    asked = flatten(with_weights(wish.config)) if wish.config else {}
+    for key, value in asked.items():
+        own = encoder.record.asked.get(key, defaults().get(key))
+        require(
+            key.startswith(_IGNORED) or own == value,
+            f"The index has {key}={own}, and the config {value}. {advice}",
+        )
+
+
+def _relearn(
+    catalogue: Any,
+    folder: Path | None,
+    base: Path,
+    roots: dict[str, Any],
+    given: Given,
+    wish: Wish,
+) -> Update:
+    """Fills another file, which a killed run takes up again, and then copies it in."""
+
+    def check() -> Any:
+        query = "SELECT key FROM images WHERE key < x'01'"
+        missing = {key for (key,) in catalogue.sql.execute(query)} - given.held.keys()
+        return missing, read_parts(catalogue)[0]
+
+    missing, old = from_first_host(check)
+    require(
+        not missing, "To relearn, give the index's arrays again: it does not hold them."
+    )
+    if not (wish.config or wish.encoder):
+        wish = wish._replace(config=get_config(old.record.asked))
+    asked = fingerprint(wish.config and flatten(wish.config), wish.encoder, wish.seed)
+    name = f"relearning-{asked}.sqlite"
+    fresh = catalogue and Catalogue(folder and folder / name, create=True)
+    done = fill(fresh, base, roots, given, wish)
+    if catalogue:
+        update_lists(fresh, APPROXIMATE_FROM)
+        fresh.sql.backup(catalogue.sql)
+        fresh.sql.close()
+        for leftover in folder.glob("relearning-*.sqlite*") if folder else ():
+            leftover.unlink()
+    return done
+
+
+def _warn_if_outgrown(about: dict[str, Any]) -> None:
+    if 0 < _OUTGROWN * about["learned_at"] <= about["images"]:
+        log.warning(
+            "The collection has outgrown its vocabulary, which was learned when it had "
+            "%s. Add --relearn for better results.",
+            plural(about["learned_at"], "image"),
+        )

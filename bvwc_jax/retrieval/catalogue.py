@@ -1,0 +1,226 @@
+"""An index's SQLite file: its parts, and one checksummed row for each image."""
+
+import contextlib
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bvwc_jax.errors import InputError
+from bvwc_jax.settings import require
+
+FILE = "index.sqlite"
+VERSION = 1
+
+_APPLICATION = int.from_bytes(b"bvwc")
+_PIECE_BYTES = 1 << 26
+_BLOCK_ROWS = 2048
+_SCHEMA = f"""
+PRAGMA page_size = 32768;
+PRAGMA auto_vacuum = INCREMENTAL;
+BEGIN;
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {VERSION};
+CREATE TABLE parts (
+    name TEXT, piece INTEGER, checksum INTEGER, content BLOB, PRIMARY KEY (name, piece)
+);
+CREATE TABLE images (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB UNIQUE, stamp TEXT, sha256 BLOB,
+    height INTEGER, width INTEGER, checksum INTEGER, signature BLOB
+);
+CREATE INDEX by_content ON images (sha256);
+COMMIT;
+"""
+_COLUMNS = "id, checksum, key, stamp, sha256, height, width, signature"
+
+
+class Entry(NamedTuple):
+    """One image.
+
+    Attributes:
+      key: Says which image it is; see `collection.py`.
+      stamp: Changes when its file does.
+      sha256: Of its file, or of its array.
+      height: In pixels, as it is shown.
+      width: The same.
+      signature: Its bits.
+    """
+
+    key: bytes
+    stamp: str
+    sha256: bytes
+    height: int
+    width: int
+    signature: bytes
+
+
+def _checksum(fields: Sequence[Any]) -> int:
+    key, _, sha256, height, width, signature = fields
+    return zlib.crc32(
+        signature, zlib.crc32(b"%b%b%d,%d" % (key, sha256, height, width))
+    )
+
+
+class Catalogue:
+    """A connection. With no path, the file is temporary and has no name."""
+
+    def __init__(self, path: Path | None, *, create: bool = False) -> None:
+        self._name = path.parent if path else "in the temporary folder"
+        address = (
+            f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+            if path
+            else ""
+        )
+        with self._named_errors():
+            self.sql = sqlite3.connect(
+                address, 60, isolation_level=None, check_same_thread=False, uri=True
+            )
+            if (create or not path) and not self.value("PRAGMA page_count"):
+                self.sql.executescript(_SCHEMA)
+            self.check(self.value("PRAGMA application_id") == _APPLICATION)
+            version = self.value("PRAGMA user_version")
+        require(
+            version <= VERSION,
+            f"The index {self._name} has format version {version}, and this release "
+            f"reads up to version {VERSION}. Upgrade bvwc_jax.",
+        )
+
+    def __del__(self) -> None:
+        if hasattr(self, "sql"):
+            self.sql.close()
+
+    def check(self, sound: Any, detail: object = "") -> None:
+        """Refuses a damaged index by name."""
+        require(
+            sound,
+            f"The index {self._name} is damaged{f' ({detail})' if detail else ''}. "
+            "Delete it, and index the images again.",
+        )
+
+    @contextlib.contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
+            if kind.startswith(("FULL", "BUSY", "READONLY", "CANTOPEN", "IOERR")):
+                raise InputError(
+                    f"Cannot use the index {self._name}: {error}."
+                ) from error
+            self.check(False, error)
+        except UnicodeDecodeError as error:  # In SQLite's message on a damaged schema.
+            self.check(False, error)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All its reads see one state, and its writes happen together or not at all."""
+        with self._named_errors(), self.sql:
+            self.sql.execute("BEGIN")
+            yield
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Lets readers go on during an update, and leaves one plain file after it."""
+        with self._named_errors():
+            self.check(
+                (verdict := self.value("PRAGMA quick_check(1)")) == "ok", verdict
+            )
+            self.sql.execute("PRAGMA journal_mode = WAL")
+            yield
+            self.sql.executescript("PRAGMA incremental_vacuum")
+            self.sql.execute("PRAGMA busy_timeout = 0")
+            with contextlib.suppress(sqlite3.OperationalError):  # A reader has it open.
+                self.sql.execute("PRAGMA journal_mode = DELETE")
+            self.sql.execute("PRAGMA busy_timeout = 60000")
+
+    def value(self, query: str, *arguments: Any) -> Any:
+        """The first column of a query's first row, if it has one."""
+        row = self.sql.execute(query, arguments).fetchone()
+        return row[0] if row else None
+
+    def part(self, name: str) -> bytes | None:
+        """What `set_part` stored."""
+        query = "SELECT checksum, content FROM parts WHERE name = ? ORDER BY piece"
+        pieces = self.sql.execute(query, [name]).fetchall()
+        self.check(all(isinstance(x, bytes) for _, x in pieces))
+        content = b"".join(piece for _, piece in pieces)
+        self.check(not pieces or pieces[0][0] == zlib.crc32(content), f"its {name}")
+        return content if pieces else None
+
+    def set_part(self, name: str, content: bytes) -> None:
+        """Stores bytes of any length. None are kept as no part."""
+        self.sql.execute("DELETE FROM parts WHERE name = ?", [name])
+        checksum, view = zlib.crc32(content), memoryview(content)
+        self.sql.executemany(
+            "INSERT INTO parts VALUES (?, ?, ?, ?)",
+            (
+                (name, start, checksum, view[start : start + _PIECE_BYTES])
+                for start in range(0, len(content), _PIECE_BYTES)
+            ),
+        )
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """The header: the count of images, the folders, and how it was learned."""
+        if (content := self.part("about")) is None:
+            self.check(not self.value("SELECT count(*) FROM parts"))
+        return json.loads(content or "{}")
+
+    def note(self, **values: Any) -> None:
+        """Changes the header."""
+        self.set_part("about", json.dumps(self.about | values).encode())
+
+    def put(self, entries: Sequence[Entry]) -> None:
+        """Adds images, in place of any of the same key."""
+        self.remove([entry.key for entry in entries])
+        self.sql.executemany(
+            f"INSERT INTO images ({_COLUMNS}) VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            [(_checksum(entry), *entry) for entry in entries],
+        )
+        self.note(images=self.about["images"] + len(entries))
+
+    def remove(self, keys: Iterable[bytes]) -> int:
+        """Drops images, and counts those that were there."""
+        cursor = self.sql.executemany("DELETE FROM images WHERE key = ?", zip(keys))
+        self.note(images=self.about["images"] - (count := max(cursor.rowcount, 0)))
+        return count
+
+    def _checked(self, condition: str, *arguments: Any) -> dict[int, Entry]:
+        query, entries = f"SELECT {_COLUMNS} FROM images WHERE {condition}", {}
+        for number, checksum, *fields in self.sql.execute(query, arguments).fetchall():
+            try:
+                sound = _checksum(fields) == checksum
+            except TypeError:
+                sound = False
+            if not sound:
+                self.check(False, f"row {number}")
+            entries[number] = Entry(*fields)
+        return entries
+
+    def entries(self, numbers: Iterable[Any]) -> dict[int, Entry]:
+        """Those of these numbers that are still there."""
+        listed = json.dumps([int(number) for number in numbers])
+        return self._checked("id IN (SELECT value FROM json_each(?))", listed)
+
+    def with_content(self, sha256: bytes) -> Entry | None:
+        """An image with this hash, if there is one."""
+        return next(iter(self._checked("sha256 = ? LIMIT 1", sha256).values()), None)
+
+    def blocks(self, after: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The numbers and [n, bytes] signatures of all images past a number."""
+        whole, count = not after, 0
+        while block := self._checked("id > ? ORDER BY id LIMIT ?", after, _BLOCK_ROWS):
+            self.check(min(block) > after)
+            after, count = max(block), count + len(block)
+            yield np.array(list(block)), stacked(block.values())
+        self.check(not whole or count == self.about["images"], "images are missing")
+
+
+def stacked(entries: Iterable[Entry]) -> np.ndarray:
+    """Their [n, bytes] signatures."""
+    rows = [entry.signature for entry in entries]
+    return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1 if rows else 0)

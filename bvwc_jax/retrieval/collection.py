@@ -1,0 +1,128 @@
+"""The images of an index, each known by a key.
+
+A file's key is its path from the index's folder, so the two can move together. An
+array's is a NUL, which no path has, and then its name or its number as JSON.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from bvwc_jax.data.images import ImageSource
+from bvwc_jax.data.walk import (
+    Globs,
+    Images,
+    check_not_archive,
+    is_excluded,
+    is_image,
+    list_images,
+    walk,
+)
+from bvwc_jax.files import as_path
+from bvwc_jax.progress import log, plural
+from bvwc_jax.settings import require
+
+Collection: TypeAlias = Images | Mapping[str, ImageSource]
+Name = Path | str | int
+
+HELD = b"\0"
+
+
+class Given(NamedTuple):
+    """Files and folders, and the images that are held in memory, by key."""
+
+    paths: list[Path]
+    held: dict[bytes, Any]
+
+    @classmethod
+    def of(cls, images: Collection) -> "Given":
+        """Parts them, without listing any folder."""
+        if isinstance(images, Mapping):
+            return cls([], {_held_key(str(name)): x for name, x in images.items()})
+        if isinstance(images, str | os.PathLike):
+            images = [images]
+        listed = images if isinstance(images, list | tuple) else list_images(images)
+        paths, held = [], {}
+        for number, image in enumerate(listed):
+            if isinstance(image, str | os.PathLike):
+                require((path := as_path(image)).exists(), f"{image} does not exist.")
+                check_not_archive(path)
+                paths.append(path)
+            else:
+                held[_held_key(number)] = image
+        return cls(paths, held)
+
+
+def _held_key(name: str | int) -> bytes:
+    return HELD + json.dumps(name).encode()
+
+
+def key_of(path: Path, base: Path) -> bytes:
+    """The key of a file or folder. Links on the way to it are followed."""
+    real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    try:
+        real = Path(os.path.relpath(real, base))
+    except ValueError:  # Another drive of Windows.
+        pass
+    return os.fsencode(real.as_posix())
+
+
+def name_of_key(key: bytes, base: Path) -> Name:
+    """An array's name or number, or a file's path: from here, if it lies below."""
+    if key.startswith(HELD):
+        return json.loads(key[1:])
+    path, here = Path(os.path.normpath(base / os.fsdecode(key))), Path.cwd()
+    return path.relative_to(here) if path.is_relative_to(here) else path
+
+
+def files_under(root: bytes, base: Path, exclude: Globs) -> Iterator[tuple[bytes, str]]:
+    """The key and the stamp of each image at a key."""
+    top, others = Path(os.path.normpath(base / os.fsdecode(root))), 0
+    if not top.is_dir():
+        if top.exists() and not is_excluded(Path(top.name), exclude):
+            yield root, _stamp(top)
+        return
+    for file in walk(top):
+        if is_excluded(below := file.relative_to(top), exclude):
+            continue
+        if is_image(file):
+            yield (
+                os.fsencode(Path(os.path.relpath(top / below, base)).as_posix()),
+                _stamp(file),
+            )
+        else:
+            others += 1
+    if others:
+        log.info("Ignored %s in %s", plural(others, "non-image file"), top)
+
+
+def _stamp(file: Path) -> str:
+    try:
+        stat = file.stat()
+    except OSError:  # A broken link, which reading will name.
+        return ""
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+def content_hash(source: Any) -> bytes:
+    """The SHA-256 of a file or an array. Empty if there is none to be had."""
+    try:
+        if isinstance(source, os.PathLike | str):
+            with as_path(source).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        if isinstance(source, Image.Image) and source.mode == "P":
+            source = source.convert("RGBA")
+        parts = vars(source).values() if hasattr(source, "descriptors") else [source]
+        arrays = [np.ascontiguousarray(x) for x in parts if x is not None]
+    except (OSError, ValueError):
+        return b""
+    digest = hashlib.sha256(str([(x.shape, x.dtype) for x in arrays]).encode())
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.digest()

@@ -1,0 +1,267 @@
+"""Groups the copies of an image."""
+
+import collections
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.presets import COPIES
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.data.walk import Globs
+from bvwc_jax.progress import progress, quietly
+from bvwc_jax.retrieval import geometry, nearest
+from bvwc_jax.retrieval.building import Wish, fill
+from bvwc_jax.retrieval.catalogue import Catalogue
+from bvwc_jax.retrieval.collection import (
+    HELD,
+    Collection,
+    Given,
+    Name,
+    files_under,
+    key_of,
+    name_of_key,
+)
+from bvwc_jax.retrieval.geometry import Scene
+from bvwc_jax.retrieval.scenes import scene_reader
+from bvwc_jax.runtime import parallel
+from bvwc_jax.training.inputs import check_seed
+
+BITS = 8192
+APPROXIMATE_FROM = 20_000
+
+_CANDIDATES = 5
+_FEW_IMAGES = 200
+_LEAST_COSINE = 0.2
+_SHORTLIST = 100
+
+
+class Copy(NamedTuple):
+    """One image of a group.
+
+    Attributes:
+      image: Its path. For an array, its name or its place in its list.
+      width: In pixels.
+      height: In pixels.
+      size: Its file's bytes, or 0.
+      score: The share of its detail that agrees with the group's most typical image.
+      identical: Whether another in the group has the same bytes.
+      against: Whether it is of the second collection.
+    """
+
+    image: Name
+    width: int
+    height: int
+    size: int
+    score: float
+    identical: bool
+    against: bool
+
+
+class Duplicates(NamedTuple):
+    """`groups` of copies, best first; how many `images` were read; the `unreadable`."""
+
+    groups: list[list[Copy]]
+    images: int
+    unreadable: list[str]
+
+
+def likeness(first: Scene, second: Scene) -> float:
+    """The share of their detail that agrees if one is a copy of the other, and else 0."""
+
+    def judged(matrix: np.ndarray) -> float:
+        found = geometry.agreement(first, second, matrix)
+        whole = found.inside > 0.8 and found.covered > 0.2 and found.detail > 0.02
+        return (
+            found.overall
+            if whole and found.overall > 0.65 and found.central > 0.65
+            else 0
+        )
+
+    matrix, fit = geometry.frame_to_frame(first, second)
+    if fit > 0.5 and (score := judged(matrix)):
+        return score
+    for mirrored in (False, True):
+        aligned = geometry.align(first, second, mirrored=mirrored)
+        if aligned and (score := judged(aligned.matrix)):
+            return score
+    return 0
+
+
+def find_duplicates(
+    images: Collection,
+    against: Collection | None = None,
+    *,
+    exclude: Globs = (),
+    runtime: dict[str, Any] | None = None,
+    seed: int = 0,
+) -> Duplicates:
+    """Finds copies: resized, recompressed, recoloured, cropped, framed, turned and so on.
+
+    Args:
+      images: Files, folders and arrays, or a dict of arrays by name.
+      against: A second collection. Then only groups with images of both are given.
+      exclude: Globs for files and folders to leave out.
+      runtime: Values of the config's section of that name, such as {"threads": 2}.
+      seed: Fixes the result.
+
+    Returns:
+      The `groups`, each a list of copies with the best first; the count of `images`;
+      and the `unreadable` ones, which are left out.
+    """
+    check_seed(seed)
+    config, base = get_config(COPIES, {"runtime": runtime or {}}), Path.cwd()
+    recipe, catalogue = Recipe.of(config), Catalogue(None)
+    first, second = Given.of(images), Given.of(() if against is None else against)
+    # JSON allows a space at the end, which keeps the two collections' arrays apart.
+    others = {key + b" ": image for key, image in second.held.items()}
+    given = Given(first.paths + second.paths, first.held | others)
+    roots = {os.fsdecode(key_of(path, base)): exclude for path in given.paths}
+    done = fill(
+        catalogue, base, roots, given, Wish(config, None, recipe.runtime, seed, BITS)
+    )
+
+    def keys_of(paths: list[Path]) -> set[bytes]:
+        return {
+            k for x in paths for k, _ in files_under(key_of(x, base), base, exclude)
+        }
+
+    theirs = set(others)
+    if second.paths:
+        with quietly():
+            ours, theirs = keys_of(first.paths), theirs | keys_of(second.paths)
+        # Where one collection lies within the other, its files are only its own.
+        theirs -= ours if ours < theirs else set()
+
+    def source_of(key: bytes) -> Any:
+        return given.held[key] if key.startswith(HELD) else name_of_key(key, base)
+
+    twins = _by_content(catalogue, source_of)
+    scene_of = scene_reader(
+        lambda n: source_of(twins[n][0].key), recipe.framing, recipe.runtime
+    )
+
+    def compare(pair: tuple[int, int]) -> float:
+        scenes = scene_of(pair[0]), scene_of(pair[1])
+        return likeness(scenes[0], scenes[1]) if scenes[0] and scenes[1] else 0
+
+    pairs = _candidates(catalogue, twins)
+    with parallel.one_blas_thread():
+        scores = parallel.thread_map(compare, pairs, recipe.runtime.threads)
+        verified = dict(
+            zip(pairs, progress(scores, "Comparing", len(pairs)), strict=True)
+        )
+        stars = _stars(twins, verified, compare)
+    groups = []
+    for star in stars:
+        copies = [
+            Copy(
+                name_of_key(x.key, base),
+                x.width,
+                x.height,
+                x.size,
+                score,
+                len(twins[n]) > 1,
+                x.key in theirs,
+            )
+            for n, score in star.items()
+            for x in twins[n]
+        ]
+        if len(copies) > 1 and (
+            against is None or len({x.against for x in copies}) == 2
+        ):
+            groups.append(sorted(copies, key=lambda x: (-x.width * x.height, -x.size)))
+    return Duplicates(groups, done.encoded + done.unchanged, done.unreadable)
+
+
+class _File(NamedTuple):
+    key: bytes
+    width: int
+    height: int
+    size: int
+
+
+def _by_content(
+    catalogue: Catalogue, source_of: Callable[[bytes], Any]
+) -> dict[int, list[_File]]:
+    """Identical files, by the number of the first. Only that stays in the catalogue."""
+    firsts, twins, real = dict[bytes, int](), collections.defaultdict(list), set()
+    query = "SELECT id, sha256, key, width, height, stamp FROM images ORDER BY key"
+    with catalogue.transaction():
+        spare = []
+        for number, digest, key, width, height, stamp in catalogue.sql.execute(query):
+            first = firsts.setdefault(digest, number)
+            spare += [key] * (first != number)
+            # A link is no copy: deleting what it leads to would leave nothing.
+            path = key if key.startswith(HELD) else os.path.realpath(source_of(key))
+            if path not in real:
+                real.add(path)
+                twins[first].append(
+                    _File(key, width, height, int(stamp.partition(" ")[0] or 0))
+                )
+        catalogue.remove(spare)
+    return twins
+
+
+def _candidates(
+    catalogue: Catalogue, twins: dict[int, list[_File]]
+) -> list[tuple[int, int]]:
+    """Each image with its few nearest, in an order that reads few files twice."""
+    nearest.update_lists(catalogue, APPROXIMATE_FROM)
+    lists, near = nearest.Lists.read(catalogue), collections.defaultdict(set)
+    # Among few images all can be afforded, and their vocabulary is less to be trusted.
+    least = _LEAST_COSINE if len(twins) > _FEW_IMAGES else -1
+    for numbers, rows in progress(catalogue.blocks(), "Finding candidates"):
+        if lists:
+            found = lists.search(catalogue, rows, 1 + _CANDIDATES, _SHORTLIST)
+        else:
+            found = nearest.scan(catalogue, rows, 1 + _CANDIDATES)
+        close = (found.numbers >= 0) & (np.cos(np.pi * found.distances / BITS) > least)
+        for number, others, kept in zip(
+            numbers.tolist(), found.numbers, close, strict=True
+        ):
+            for other in set(others[kept].tolist()) - {number}:
+                near[number].add(other)
+                near[other].add(number)
+    pairs, visited = [], set()
+    for start in sorted(near):
+        waiting = collections.deque([start])
+        while waiting:
+            if (number := waiting.pop()) not in visited:
+                visited.add(number)
+                new = sorted(near[number] - visited)
+                pairs += [(number, other) for other in new]
+                waiting += new
+    return pairs
+
+
+def _stars(
+    twins: dict[int, list[_File]],
+    verified: dict[tuple[int, int], float],
+    compare: Callable[[tuple[int, int]], float],
+) -> Iterable[dict[int, float]]:
+    """Each group is one image and its own copies, so that likeness cannot chain."""
+    linked = collections.defaultdict(list)
+    for (one, other), score in verified.items():
+        if score:
+            linked[one].append(other)
+            linked[other].append(one)
+    stars, taken = [], set()
+    for centre in sorted(twins, key=lambda number: -len(linked[number])):
+        if centre in taken:
+            continue
+        star, tried, waiting = {centre: 1.0}, {centre}, list(linked[centre])
+        while waiting:  # A copy's copies are worth comparing with the centre too.
+            if (other := waiting.pop()) in tried or other in taken:
+                continue
+            tried.add(other)
+            score = verified.get((centre, other), verified.get((other, centre)))
+            if score := compare((centre, other)) if score is None else score:
+                star[other] = score
+                waiting += linked[other]
+        taken |= star.keys()
+        stars.append(star)
+    return stars

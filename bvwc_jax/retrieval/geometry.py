@@ -1,0 +1,188 @@
+"""Whether two pictures show the same thing: by matched keypoints, and by their pixels."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+SIDE = 320
+
+_KEYPOINTS = 500
+_RATIO = 0.85
+_TOLERANCE = 3.0
+_LEAST_INLIERS = 5
+_THUMBNAIL = 16
+# Pixels are compared at this size, where blur and recompression hardly show.
+_COMPARED_SIDE = 144
+_WINDOW = 11
+# Where a descriptor's elements come from in the mirrored picture.
+_MIRRORED = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
+
+
+def _opencv() -> Any:
+    import cv2  # Slow to import, and only retrieval needs it.
+
+    return cv2
+
+
+class Scene:
+    """A picture's grey pixels, and what is worked out from them when first needed."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        low, high = np.percentile(pixels[::2, ::2], [0.2, 99.8])
+        stretched = (pixels - low) / max(high - low, 0.1)
+        self.pixels = np.rint(255 * stretched.clip(0, 1)).astype(np.uint8)
+        self._keypoints: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
+        """[n, 2] (x, y), and [n, 128] RootSIFT."""
+        if self._keypoints is None:
+            sift = _opencv().SIFT_create(_KEYPOINTS, contrastThreshold=0.02)
+            found, rows = sift.detectAndCompute(self.pixels, None)
+            rows = np.zeros((0, 128), np.float32) if rows is None else rows
+            points = np.array([each.pt for each in found], np.float32).reshape(-1, 2)
+            self._keypoints = (
+                points,
+                np.sqrt(rows / (rows.sum(1, keepdims=True) + 1e-6)),
+            )
+        return self._keypoints
+
+    @functools.cached_property
+    def thumbnail(self) -> np.ndarray:
+        """A small square of mean 0 and length 1."""
+        cv2 = _opencv()
+        small = cv2.resize(self.pixels, (_THUMBNAIL,) * 2, interpolation=cv2.INTER_AREA)
+        small = small - small.mean()
+        return small / (np.linalg.norm(small) + 1e-6)
+
+
+class Alignment(NamedTuple):
+    """The [2, 3] map from one picture's (x, y) to another's, and [n, 2, 2] pairs on it."""
+
+    matrix: np.ndarray
+    pairs: np.ndarray
+
+
+def align(
+    first: Scene,
+    second: Scene,
+    *,
+    mirrored: bool = False,
+    tolerance: float = _TOLERANCE,
+) -> Alignment | None:
+    """The affine map that most of their matched keypoints agree on, if there is one."""
+    (points, rows), (others, other_rows) = first.keypoints, second.keypoints
+    if min(len(rows), len(other_rows)) < _LEAST_INLIERS:
+        return None
+    products = (rows[:, _MIRRORED] if mirrored else rows) @ other_rows.T
+    own, best = np.arange(len(rows)), products.argmax(1)
+    mutual, nearest = products.argmax(0)[best] == own, 1 - products[own, best]
+    products[own, best] = 0
+    kept = mutual & (nearest < _RATIO**2 * (1 - products.max(1)))
+    # A keypoint with two orientations must not count twice.
+    pairs = np.unique(np.stack([points[kept], others[best[kept]]], 1), axis=0)
+    if len(pairs) < _LEAST_INLIERS:
+        return None
+    matrix, inliers = _opencv().estimateAffine2D(
+        pairs[:, 0].copy(),
+        pairs[:, 1].copy(),
+        ransacReprojThreshold=tolerance,
+        maxIters=500,
+    )
+    if (
+        matrix is None
+        or inliers.sum() < _LEAST_INLIERS
+        or not np.isfinite(matrix).all()
+    ):
+        return None
+    longer, shorter = np.linalg.svd(matrix[:, :2], compute_uv=False)
+    plausible = 0.1 < shorter <= longer < min(10, 3 * shorter)
+    if not plausible or (np.linalg.det(matrix[:, :2]) < 0) != mirrored:
+        return None
+    return Alignment(matrix, pairs[inliers.ravel() > 0])
+
+
+def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
+    """The best of the eight ways to lay one frame on the other, and how well it fits."""
+    (height, width), (rows, columns) = first.pixels.shape, second.pixels.shape
+    best = np.zeros((2, 3)), -1.0
+    for swap, down, across in np.ndindex(2, 2, 2):
+        small = first.thumbnail.T if swap else first.thumbnail
+        small = small[:: 1 - 2 * down, :: 1 - 2 * across]
+        if (fit := float(np.sum(small * second.thumbnail))) > best[1]:
+            linear = np.diag([1 / width, 1 / height])[:: 1 - 2 * swap]
+            linear = (
+                np.diag([columns * (1 - 2 * across), rows * (1 - 2 * down)]) @ linear
+            )
+            centre = np.array([columns - 1, rows - 1]) - linear @ [
+                width - 1,
+                height - 1,
+            ]
+            best = np.column_stack([linear, centre / 2]), fit
+    return best
+
+
+class Agreement(NamedTuple):
+    """How two aligned pictures compare, in shares from 0 to 1.
+
+    Attributes:
+      inside: Of the picture that lies more wholly in the other, the part that does.
+      covered: Of that other picture, the part that they have in common.
+      detail: Of the common part, how much has the same detail in both.
+      overall: Of its detail, how much is the same.
+      central: The same, for the middle of the common part.
+    """
+
+    inside: float
+    covered: float
+    detail: float
+    overall: float
+    central: float
+
+
+def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
+    """Correlates the pictures' edges and spots, window by window."""
+    cv2, area = _opencv(), abs(np.linalg.det(matrix[:, :2]))
+    if area * first.pixels.size > second.pixels.size:  # Work in the smaller view.
+        first, second, area = second, first, 1 / area
+        matrix = cv2.invertAffineTransform(matrix)
+    shrink = max(first.pixels.shape) / _COMPARED_SIDE
+    size = [max(1, round(side / shrink)) for side in first.pixels.shape[::-1]]
+    grid = np.array(
+        [[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2], [0, 0, 1]]
+    )
+
+    def warped(pixels: np.ndarray, to: np.ndarray, border: int) -> np.ndarray:
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(pixels, to, size, flags=flags, borderMode=border)
+
+    def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
+        return cv2.GaussianBlur(pixels, (0, 0), sigma)
+
+    def band(scene: Scene, to: np.ndarray, step: float) -> np.ndarray:
+        smooth = blurred(scene.pixels.astype(np.float32), step)
+        smooth = warped(smooth, to, cv2.BORDER_REPLICATE)
+        return smooth - blurred(smooth, 2.5)
+
+    common = warped(np.ones_like(second.pixels), matrix @ grid, cv2.BORDER_CONSTANT) > 0
+    inside = float(common.mean())
+    ours = band(first, grid[:2], shrink)
+    theirs = band(second, matrix @ grid, shrink * area**0.5)
+    both, own, other = (
+        cv2.blur(x, (_WINDOW,) * 2) for x in (ours * theirs, ours**2, theirs**2)
+    )
+    same = (
+        common
+        & (both > 0.8 * np.sqrt(np.abs(own * other)))
+        & (np.minimum(own, other) > 0.2)
+    )
+    # Detail that only one has is faint enough to be lost, or is something else.
+    differs = common & ~same & (np.maximum(own, other) > 4)
+    middle = tuple(slice(side // 5, side - side // 5) for side in same.shape)
+
+    def share(part: Any) -> float:
+        return float(same[part].sum() / max((same | differs)[part].sum(), 1))
+
+    covered = inside * area * first.pixels.size / second.pixels.size
+    return Agreement(inside, covered, float(same.mean()), share(...), share(middle))

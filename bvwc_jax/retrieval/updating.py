@@ -1,0 +1,174 @@
+"""Brings a catalogue up to date with its images, one committed chunk at a time."""
+
+import collections
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.models.encoder import Encoder
+from bvwc_jax.progress import log, plural, progress
+from bvwc_jax.retrieval.catalogue import Catalogue, Entry
+from bvwc_jax.retrieval.collection import HELD, content_hash, files_under, name_of_key
+from bvwc_jax.retrieval.signatures import Signer
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.plan import encode_images
+from bvwc_jax.runtime.scan import Inspection
+
+T = TypeVar("T")
+
+_CHUNK = 256
+
+
+class Update(NamedTuple):
+    """What an update did. `unreadable` has "name: cause" for each that it left out."""
+
+    encoded: int
+    unchanged: int
+    removed: int
+    unreadable: list[str]
+
+
+def from_first_host(make: Callable[[], T]) -> T:
+    """What `make` gives on process 0, which alone has the catalogue open."""
+    if jax.process_count() == 1:
+        return make()
+    import pickle  # Only between the processes of one command.
+
+    content = pickle.dumps(make()) if jax.process_index() == 0 else b""
+    return pickle.loads(
+        parallel.gather_rows(np.frombuffer(content, np.uint8)).tobytes()
+    )
+
+
+class Updater:
+    """Lists the images in a temporary table, so that memory does not grow with them.
+
+    Every host makes one, and only process 0's has a catalogue.
+    """
+
+    def __init__(self, catalogue: Any, base: Path, held: Mapping[bytes, Any]) -> None:
+        self._catalogue: Catalogue = catalogue
+        self._base, self._held = base, held
+
+    def source(self, key: bytes) -> Any:
+        """The image of a key."""
+        return self._held[key] if key.startswith(HELD) else name_of_key(key, self._base)
+
+    def list_images(self, roots: Mapping[str, Sequence[str]]) -> int:
+        """Notes what is there now, under each root less its globs, and counts it."""
+        sql, add = self._catalogue.sql, "INSERT OR IGNORE INTO seen VALUES (?, ?)"
+        with self._catalogue.transaction():
+            sql.execute("DROP TABLE IF EXISTS temp.seen")
+            sql.execute("CREATE TEMP TABLE seen (key BLOB UNIQUE, stamp TEXT)")
+            for root, exclude in roots.items():
+                files = files_under(os.fsencode(root), self._base, exclude)
+                sql.executemany(add, progress(files, "Listing images"))
+            sql.executemany(add, [(key, None) for key in self._held])
+        return self._catalogue.value("SELECT count(*) FROM seen")
+
+    def sample(self, size: int, seed: int) -> list[bytes]:
+        """Keys of listed images, in a random order."""
+        count = self._catalogue.value("SELECT count(*) FROM seen")
+        rows = np.random.default_rng(seed).choice(
+            count, min(size, count), replace=False
+        )
+        query = "SELECT key FROM seen WHERE rowid = ?"
+        return [self._catalogue.value(query, int(row) + 1) for row in rows]
+
+    def _stale(self) -> Iterator[list[tuple[bytes, str]]]:
+        """Chunks of the listed images that are new, or whose stamp has changed."""
+        query = """
+            SELECT seen.rowid, key, seen.stamp FROM seen LEFT JOIN images USING (key)
+            WHERE seen.rowid > ? AND NOT coalesce(seen.stamp = images.stamp, FALSE)
+            ORDER BY seen.rowid LIMIT ?"""
+        after, size = 0, _CHUNK * jax.process_count()
+        while rows := self._catalogue.sql.execute(query, [after, size]).fetchall():
+            after = rows[-1][0]
+            yield [(key, stamp or "") for _, key, stamp in rows]
+
+    def run(self, encoder: Encoder, signer: Signer, runtime: Runtime) -> Update:
+        """Encodes what is new or changed, and then drops what is gone."""
+        first, counts, faults = jax.process_index() == 0, collections.Counter[str](), []
+        chunks = self._stale() if first else iter(())
+
+        def next_chunk() -> list[tuple[bytes, str]]:
+            return from_first_host(lambda: next(chunks, []))
+
+        for chunk in progress(iter(next_chunk, []), f"Indexing, by {_CHUNK} images"):
+            sources = [self.source(key) for key, _ in chunk]
+            mine = [sources[row] for row in parallel.host_share(len(chunk))]
+            hashes = parallel.gather_lists(
+                [
+                    x.hex()
+                    for x in parallel.thread_map(content_hash, mine, runtime.threads)
+                ]
+            )
+            # A renamed, copied or merely touched file is not encoded again.
+            known = from_first_host(lambda: self._known(hashes))  # noqa: B023
+            new = [row for row, digest in enumerate(hashes) if digest not in known]
+            made = _encode([sources[row] for row in new], encoder, signer, runtime)
+            results = dict(zip(new, made, strict=True))
+            entries, failed = [], []
+            for row, (key, stamp) in enumerate(chunk):
+                result = results[row] if row in results else known[hashes[row]]
+                if isinstance(result, str):
+                    faults.append(f"{name_of_key(key, self._base)}: {result}")
+                    failed.append(key)
+                else:
+                    entries.append(
+                        Entry(key, stamp, bytes.fromhex(hashes[row]), *result)
+                    )
+            counts.update(encoded=len(new) - len(failed))
+            if first:
+                with self._catalogue.transaction():
+                    self._catalogue.put(entries)
+                    counts.update(removed=self._catalogue.remove(failed))
+        if faults:
+            listed = "\n  ".join(faults)
+            log.warning(
+                "Skipping %s:\n  %s", plural(len(faults), "unreadable image"), listed
+            )
+        removed, total = from_first_host(self._drop_the_gone)
+        encoded = counts["encoded"]
+        return Update(encoded, total - encoded, removed + counts["removed"], faults)
+
+    def _known(self, hashes: Sequence[str]) -> dict[str, tuple[int, int, bytes]]:
+        found = {x: self._catalogue.with_content(bytes.fromhex(x)) for x in hashes if x}
+        return {digest: entry[3:] for digest, entry in found.items() if entry}
+
+    def _drop_the_gone(self) -> tuple[int, int]:
+        """Named arrays stay. Numbered ones go only for another list of arrays."""
+        numbered = any(isinstance(json.loads(key[1:]), int) for key in self._held)
+        query = "SELECT key FROM images WHERE key NOT IN (SELECT key FROM seen)"
+        with self._catalogue.transaction():
+            gone = [
+                key
+                for (key,) in self._catalogue.sql.execute(query)
+                if not key.startswith(HELD) or (numbered and key[1:].isdigit())
+            ]
+            return self._catalogue.remove(gone), self._catalogue.about["images"]
+
+
+def _encode(
+    sources: Sequence[Any], encoder: Encoder, signer: Signer, runtime: Runtime
+) -> list[Any]:
+    """Each image's height, width and signature, or else why it cannot be read."""
+    mine, facts = [sources[row] for row in parallel.host_share(len(sources))], []
+    signatures = np.empty((len(mine), len(signer.kept) // 8), np.uint8)
+    if mine:
+        inspection = Inspection(mine, encoder.framing, runtime, hashed=False)
+        for row, feature in enumerate(encode_images(inspection, encoder, runtime)):
+            signatures[row] = signer(feature)
+            facts.append(inspection.results[row].fault or inspection.results[row].size)
+    return [
+        fact if isinstance(fact, str) else (*fact, signature.tobytes())
+        for fact, signature in zip(
+            parallel.gather_lists(facts), parallel.gather_rows(signatures), strict=True
+        )
+    ]

@@ -1,0 +1,104 @@
+"""Plants edited copies among real photos, and looks for them.
+
+Usage: python -m experiments.copies PATH... --workdir=DIR [--develop] [--peers]
+
+A sixth of the photos, by a seeded draw, is for --develop; the others are reported on.
+"""
+
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+from PIL import Image
+
+import bvwc_jax
+from bvwc_jax import mains
+from experiments import machine, tables
+from experiments.edits import EDITS
+from third_party.hash_peers import PEERS
+
+FLAGS = flags.FlagValues()
+_WORKDIR = flags.DEFINE_string(
+    "workdir", None, "For the copies and copies.json.", FLAGS
+)
+_EXCLUDE = flags.DEFINE_multi_string("exclude", [], "Globs to leave out.", FLAGS)
+_DEVELOP = flags.DEFINE_bool("develop", False, "Use the development photos.", FLAGS)
+_PHOTOS = flags.DEFINE_integer(
+    "photos", 5000, "At most this many.", 2, flag_values=FLAGS
+)
+_COPIES = flags.DEFINE_integer("copies", 100, "Of each kind.", 1, flag_values=FLAGS)
+_PEERS = flags.DEFINE_bool("peers", False, "Run the perceptual hashes too.", FLAGS)
+
+
+def plant(
+    photos: list[Path], folder: Path, count: int, seed: int
+) -> dict[Path, tuple[str, int]]:
+    """Writes one copy each of the first photos. Gives its kind and its photo's place."""
+    rng, copies = np.random.default_rng(seed), {}
+    folder.mkdir(parents=True, exist_ok=True)
+    for row, kind in enumerate(list(EDITS) * count):
+        with Image.open(photos[row]) as image:
+            copy = EDITS[kind](image.convert("RGB"), rng).convert("RGB")
+        copy.save(path := folder / f"{kind}_{row}.jpg", quality=90)
+        copies[path] = kind, row
+    return copies
+
+
+def judge(
+    groups: list[list[int]], origins: list[int], kinds: list[str]
+) -> dict[str, Any]:
+    """`origins` has each image's photo, and `kinds` the edit of each copy, at the end."""
+    group_of = {row: number for number, group in enumerate(groups) for row in group}
+    found: dict[str, list[bool]] = {}
+    for row, kind in enumerate(kinds, len(origins) - len(kinds)):
+        together = row in group_of and group_of[row] == group_of.get(origins[row])
+        found.setdefault(kind, []).append(together)
+    mixed = [sorted({origins[row] for row in group}) for group in groups]
+    return {
+        "found": {kind: round(100 * float(np.mean(x)), 1) for kind, x in found.items()},
+        "groups": len(groups),
+        "mixed": [photos for photos in mixed if len(photos) > 1],
+    }
+
+
+def main(arguments: mains.Arguments) -> None:
+    """Runs every finder on the same files."""
+    folder = Path(mains.require(_WORKDIR)[0]).resolve()
+    listed = bvwc_jax.list_images(arguments.paths, exclude=_EXCLUDE.value)
+    order = np.random.default_rng(0).permutation(len(listed))
+    part = np.split(order, [len(order) // 6])[not _DEVELOP.value]
+    photos = [Path(listed[row]).resolve() for row in part[: _PHOTOS.value]]
+    copies = plant(photos, folder / "copies", _COPIES.value, 100 * _DEVELOP.value)
+    images, (kinds, rows) = [*photos, *copies], zip(*copies.values(), strict=True)
+    places = {image: row for row, image in enumerate(images)}
+
+    def ours(paths: list[Path]) -> list[list[int]]:
+        groups = bvwc_jax.find_duplicates(paths).groups
+        return [
+            [places[Path(str(x.image)).resolve()] for x in group] for group in groups
+        ]
+
+    finders, results = {"bvwc duplicates": ours} | (PEERS if _PEERS.value else {}), {}
+    for name, find in finders.items():
+        started = time.perf_counter()
+        row = judge(find(images), [*range(len(photos)), *rows], list(kinds))
+        row["seconds"] = round(time.perf_counter() - started)
+        row["mixed"] = [
+            ["/".join(photos[i].parts[-2:]) for i in itertools.islice(group, 8)]
+            for group in row["mixed"]
+        ]
+        results[name] = row
+        whole = {
+            "photos": len(photos),
+            "finders": results,
+            "machine": machine.describe(),
+        }
+        mains.write_json(folder / "copies.json", whole)
+    print(tables.copies_table(whole))
+
+
+if __name__ == "__main__":
+    mains.run(main, FLAGS, __doc__, takes_paths=True)
