@@ -12,8 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 HERE = Path(__file__).parent
 SKLEARN = ["scikit-learn>=1.6"]
-BENCHMARK = [*SKLEARN]
-TEST = [*BENCHMARK, "ipykernel", "nbclient", "pytest", "pytest-xdist", "scikit-image"]
+TEST = [*SKLEARN, "ipykernel", "nbclient", "pytest", "pytest-xdist", "scikit-image"]
 TARGETS = runpy.run_path(str(HERE / "bvwc_jax/native/targets.py"))
 
 
@@ -65,6 +64,7 @@ setup(
     package_data={
         "bvwc_jax": ["py.typed", "*.pyi"],
         "bvwc_jax.evaluation": ["*.jinja"],
+        "bvwc_jax.retrieval": ["*.jinja"],
         "bvwc_jax.native": ["kernels/*.cc", "kernels/*.h"],
     },
     include_package_data=False,
@@ -74,7 +74,7 @@ setup(
     install_requires=(HERE / "requirements.txt").read_text().split(),
     extras_require={
         "sklearn": SKLEARN,
-        "benchmark": BENCHMARK,
+        "benchmark": SKLEARN,
         "dev": [*TEST, "build", "mypy", "ruff", "setuptools"],
     },
     entry_points={"console_scripts": ["bvwc = bvwc_jax.cli.main:main"]},

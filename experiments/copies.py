@@ -36,7 +36,7 @@ _PEERS = flags.DEFINE_bool("peers", False, "Run the perceptual hashes too.", FLA
 def plant(
     photos: list[Path], folder: Path, count: int, seed: int
 ) -> dict[Path, tuple[str, int]]:
-    """Writes one copy each of the first photos. Gives its kind and its photo's place."""
+    """Writes one copy each of the first photos. Gives its kind and its photo."""
     rng, copies = np.random.default_rng(seed), {}
     folder.mkdir(parents=True, exist_ok=True)
     for row, kind in enumerate(list(EDITS) * count):
@@ -50,7 +50,7 @@ def plant(
 def judge(
     groups: list[list[int]], origins: list[int], kinds: list[str]
 ) -> dict[str, Any]:
-    """`origins` has each image's photo, and `kinds` the edit of each copy, at the end."""
+    """`origins` has each image's photo, and `kinds` the edits of the last images."""
     group_of = {row: number for number, group in enumerate(groups) for row in group}
     found: dict[str, list[bool]] = {}
     for row, kind in enumerate(kinds, len(origins) - len(kinds)):

@@ -26,7 +26,7 @@ _DEVELOP = flags.DEFINE_bool("develop", False, "Use the development scenes.", FL
 
 
 def average_precision(relevant: list[bool]) -> float:
-    """By trapezoids, as the data set's authors do. The list holds every relevant one."""
+    """By trapezoids, as the data set's authors do. No relevant one is missing."""
     ranks = np.flatnonzero(relevant)
     before = np.arange(len(ranks))
     left = np.where(ranks > 0, before / np.maximum(ranks, 1), 1)

@@ -171,3 +171,40 @@ def copies_table(results: Results) -> str:
         ["Seconds", *(str(x["seconds"]) for x in finders)],
     ]
     return markdown(["", *results["finders"]], rows)
+
+
+def index_table(results: Results) -> str:
+    """The parts of `index_scale` that were run."""
+    rows = []
+    if speed := results.get("speed"):
+        ours, other = (speed[name]["seconds"] for name in ("index", "encode"))
+        title = (
+            f"Indexing {speed['images']:,} photos, against `bvwc encode` with `bvwc`"
+        )
+        rows.append([title, f"{ours:.0f} s against {other:.0f} s: {ours / other:.1f}×"])
+    for count, run in results.get("memory", {}).items():
+        rows.append(
+            [f"Peak memory, indexing {int(count):,} images", f"{run['peak_gb']:.2f} GB"]
+        )
+    if found := results.get("search"):
+        rows += [
+            [
+                f"Approximate search among {found['signatures']:,}",
+                f"{found['approximate_ms']:.0f} ms a query, recall@10 "
+                f"{found['recall']}, in {found['peak_gb']:.1f} GB",
+            ],
+            [
+                "Exact search, from the file",
+                f"{found['exact_ms']:,} ms; in a batch of 100, "
+                f"{found['exact_in_a_batch_ms']:,} ms each",
+            ],
+            [
+                "Exact search by faiss, with all in memory",
+                f"{found['exact_in_memory_ms']:,} ms",
+            ],
+            [
+                "Making the lists; opening them",
+                f"{results['build']['seconds']} s; {found['opening_seconds']} s",
+            ],
+        ]
+    return markdown(["", "Measured"], rows)

@@ -16,8 +16,8 @@ PURE = (
     "errors numerics solvers settings stages native search neighbors descriptors coding"
 )
 PURE += " codebooks pooling classifiers encoder"
-HOST = "files progress configs data runtime models pipeline training retrieval"
-HOST += " evaluation cli"
+HOST = "files progress pages configs data runtime models pipeline training"
+HOST += " retrieval evaluation cli"
 ORDER = f"__init__ __version__ {PURE} {HOST} mains sklearn __main__".split()
 HOST_LIBRARIES = {"absl", "logging", "ml_collections", "os", "pathlib", "PIL", "tqdm"}
 
@@ -91,7 +91,7 @@ def test_experiments_stand_on_the_public_api():
     for module in (bvwc_jax, bvwc_jax.mains):
         public |= {f"{module.__name__}.{name}" for name in module.__all__}
     modules = trees("experiments")
-    for name in ("contests", "command_contests", "timing"):
+    for name in ("contests", "command_contests", "timing", "index_scale"):
         del modules[f"experiments.{name}"]  # They time stages and paths from within.
     for module, tree in modules.items():
         used = {name for name in imports(tree) if name.startswith("bvwc_jax")}

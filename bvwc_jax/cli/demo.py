@@ -12,6 +12,7 @@ from pathlib import Path
 from absl import flags
 
 from bvwc_jax.cli import common, evaluate, predict, train
+from bvwc_jax.cli.outputs import as_csv
 from bvwc_jax.data import synthetic
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
@@ -56,7 +57,7 @@ def main(_: common.Arguments) -> None:
     print(evaluate.summary(evaluation.metrics))
     evaluate.write_results(model, evaluation, results)
     samples = [images / "test" / name / "00.png" for name in synthetic.CLASSES]
-    print("\n" + predict.predictions(model, samples))
+    print("\n" + as_csv(predict.predictions(model, samples)))
     print("Now put your own images in one folder for each class, and run:")
     print(f"  {_program()} train --data=YOUR_FOLDER --model=model.npz")
 

@@ -20,11 +20,14 @@ COMMANDS = {
     "encode": "Writes images' features.",
     "explain": "Lays a class's evidence over an image.",
     "export": "Writes a model as a program that runs without this package.",
+    "index": "Makes an index of images, or brings it up to date.",
+    "search": "Finds the indexed images that are most like a query.",
+    "duplicates": "Lists groups of copies, edited ones too.",
 }
 
 _USAGE = "\n".join(
     ["Usage: bvwc COMMAND [FLAGS]", ""]
-    + [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
+    + [f"  {name:12}{summary}" for name, summary in COMMANDS.items()]
     + [
         "",
         "bvwc COMMAND --help lists a command's flags.",
@@ -68,7 +71,14 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     from bvwc_jax.cli import common  # Imports JAX, which the usage text can do without.
 
     command = importlib.import_module(f"bvwc_jax.cli.{name}")
-    takes_paths = name in ("predict", "encode", "explain")
+    takes_paths = name in (
+        "predict",
+        "encode",
+        "explain",
+        "index",
+        "search",
+        "duplicates",
+    )
     common.run(
         command.main, command.FLAGS, command.__doc__, rest, takes_paths=takes_paths
     )

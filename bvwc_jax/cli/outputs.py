@@ -7,8 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from absl import flags
+
 from bvwc_jax.errors import InputError
-from bvwc_jax.files import as_path, check_writable
+from bvwc_jax.files import as_path, check_writable, real_path, write_text
+from bvwc_jax.progress import log
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -93,3 +96,47 @@ def as_csv(rows: Iterable[Iterable[str]]) -> str:
         csv.writer(buffer := io.StringIO(), lineterminator="\r\n").writerow(row)
         lines.append(buffer.getvalue().removesuffix("\r\n") + "\n")
     return "".join(lines)
+
+
+class TableFlags:
+    """--output for a command's CSV, and --report for its page."""
+
+    def __init__(
+        self, values: flags.FlagValues, command: str, header: list[str]
+    ) -> None:
+        self._command, self._header = command, header
+        self._output = flags.DEFINE_string(
+            "output", None, "Write the table here, not to standard output.", values
+        )
+        self.report = flags.DEFINE_string(
+            "report", None, "Also write an HTML page with the pictures.", values
+        )
+
+    def check(self) -> None:
+        """Fails now if either could not be written."""
+        table, page, name = (
+            self._output.value,
+            self.report.value,
+            f"bvwc {self._command}",
+        )
+        if table:
+            check_output(table, f"a table from {name}", table_of(self._header))
+        if page:
+            check_output(
+                page, f"a page from {name}", begins_with(f'content="{name}"', 300)
+            )
+        if table and page and real_path(table) == real_path(page):
+            raise InputError("--output and --report must be two files.")
+
+    def write(self, rows: Iterable[Iterable[str]]) -> None:
+        """Writes the table."""
+        write_table([self._header, *rows], self._output.value)
+
+
+def write_table(rows: Iterable[Iterable[str]], path: str | None) -> None:
+    """To a file, or else to standard output."""
+    if path:
+        write_text(path, as_csv(rows))
+        log.info("Wrote %s", path)
+    else:
+        print(as_csv(rows), end="")

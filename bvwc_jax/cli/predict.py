@@ -14,11 +14,15 @@ from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.data_flags import exclude_flag
-from bvwc_jax.cli.outputs import as_csv, check_output, spreadsheet_text, table_of
+from bvwc_jax.cli.outputs import (
+    check_output,
+    spreadsheet_text,
+    table_of,
+    write_table,
+)
 from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.data.walk import list_images
 from bvwc_jax.errors import InputError
-from bvwc_jax.files import write_text
 from bvwc_jax.models.model import Model, calibrated, load_model, score_images
 from bvwc_jax.progress import log, plural
 
@@ -50,17 +54,8 @@ def main(arguments: common.Arguments) -> None:
     if _OUTPUT.value:
         check_output(_OUTPUT.value, "a table of predictions", table_of(_HEADER))
     model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
-    text = predictions(
-        model,
-        list_images(arguments.paths, exclude=_EXCLUDE.value),
-        _TOP.value,
-        _SKIP.value,
-    )
-    if _OUTPUT.value:
-        write_text(_OUTPUT.value, text)
-        log.info("Wrote %s", _OUTPUT.value)
-    else:
-        print(text, end="")
+    images = list_images(arguments.paths, exclude=_EXCLUDE.value)
+    write_table(predictions(model, images, _TOP.value, _SKIP.value), _OUTPUT.value)
 
 
 def predictions(
@@ -68,8 +63,8 @@ def predictions(
     images: Sequence[Any],
     top: int | None = None,
     skip_unreadable: bool = False,
-) -> str:
-    """The CSV text."""
+) -> Iterator[list[str]]:
+    """The table's rows."""
     scanned, scores = score_images(model, images, skip_unreadable)
     if scanned.skipped:
         log.info(
@@ -77,7 +72,7 @@ def predictions(
             plural(len(scores), "image"),
             len(scanned.skipped),
         )
-    return as_csv(_rows(model, [str(images[row]) for row in scanned.rows], scores, top))
+    return _rows(model, [str(images[row]) for row in scanned.rows], scores, top)
 
 
 def _rows(

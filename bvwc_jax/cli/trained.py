@@ -45,5 +45,5 @@ def open_trained(
         if key in known:
             field = known[key]
             check_value(key, value := convert(key, value, type(field.default)), field)
-            trained.config.runtime[field.name] = value
+            getattr(trained, "encoder", trained).config.runtime[field.name] = value
     return trained

@@ -124,11 +124,15 @@ COPIES = {
     **_INSTANCES,
     "image.min_side": 192,
     "image.max_side": 192,
-    "descriptor.patch_sizes": (16, 24, 36),
+    "descriptor.patch_sizes": (20, 28, 40),
     "descriptor.stride": 6,
     "descriptor.contrast_threshold": 0.3,
     "transform.whiten_strength": 1.0,
+    "transform.whiten_dim": 32,
+    "codebook.size": 1024,
     "coding.method": "vq",
+    "pooling.power": 1.0,
+    "pooling.block_power": 0.0,
     "pooling.views": "all",
 }
 

@@ -159,7 +159,7 @@ def _columns(path: Path, header: list[str], named: Mapping[str, str]) -> dict[st
 
 
 def _is_a_mark(header: list[str], rows: list[Row], columns: dict[str, int]) -> bool:
-    """Whether what is named like the labels, as "target", is one class among columns."""
+    """Whether what is named like the labels, as "target", is one class's column."""
     if "label" not in columns or header[columns["label"]].lower() == "label":
         return False
     taken = {i for role, i in columns.items() if role != "label"}

@@ -31,7 +31,8 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z", ".rar", ".zst"
 _CLUTTER = re.compile(
     r"\..*|__macosx|__pycache__|thumbs\.db|desktop\.ini|@eadir|@__thumb|[#@]recycle"
     r"|\$recycle\.bin|(?-i:RECYCLE[DR])|[#~]snapshot|@recently-snapshot|lost\+found"
-    r"|_thumbs|_?thumbnails|system volume information|network trash folder|temporary items",
+    r"|_thumbs|_?thumbnails|system volume information"
+    r"|network trash folder|temporary items",
     re.IGNORECASE | re.DOTALL,
 )
 

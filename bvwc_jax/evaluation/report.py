@@ -1,23 +1,20 @@
 """report.html: one file, with its pictures inside."""
 
-import base64
 import collections
-import io
 from collections.abc import Iterable
 from typing import Any
 
-import jinja2
 import numpy as np
-from PIL import Image
 
 from bvwc_jax.data.images import name_of
 from bvwc_jax.data.inputs import shown
 from bvwc_jax.evaluation import metrics
 from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.explain import Explanation, explain_each
-from bvwc_jax.files import PathLike, write_text
+from bvwc_jax.files import PathLike
 from bvwc_jax.models.model import Model
-from bvwc_jax.progress import plural, progress
+from bvwc_jax.pages import data_url, write_page
+from bvwc_jax.progress import progress
 
 _MISTAKES = 24
 _PAIRS = 10
@@ -27,32 +24,17 @@ _WORDS_PER_CLASS = 6
 
 def write_report(model: Model, evaluation: Evaluation, path: PathLike) -> None:
     """Writes the scores, confusions, worst mistakes and each class's telling words."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bvwc_jax.evaluation", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters.update(
-        percent=metrics.percent, plural=plural, headlines=metrics.headlines
-    )
-    page = environment.get_template("report.html.jinja").render(
+    write_page(
+        path,
+        __package__,
+        "report.html.jinja",
+        {"percent": metrics.percent, "headlines": metrics.headlines},
         model=model,
         metrics=evaluation.metrics,
         pairs=_confused_pairs(evaluation.metrics),
         mistakes=_mistakes(model, evaluation),
         words=_words_by_class(model, evaluation),
     )
-    write_text(path, page)
-
-
-def _data_url(pixels: np.ndarray, kind: str) -> str:
-    image = Image.fromarray(np.rint(255 * pixels).astype(np.uint8))
-    image.thumbnail((160, 160))
-    buffer = io.BytesIO()
-    image.save(buffer, kind)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _confused_pairs(figures: dict[str, Any]) -> list[tuple[int, Any, Any]]:
@@ -86,7 +68,7 @@ def _mistakes(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
             "name": name_of(dataset.images[row], row),
             "truth": names(present[row]),
             "guess": names(chosen[row]),
-            "url": _data_url(shown(dataset.images[row], framing, runtime), "jpeg"),
+            "url": data_url(shown(dataset.images[row], framing, runtime), "jpeg"),
         }
         for row in wrong[np.argsort(-badness[wrong])][:_MISTAKES]
     ]
@@ -127,7 +109,7 @@ def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:
             if parts.max() > 0:
                 top, left, side = each.boxes[parts.argmax()]
                 urls.append(
-                    _data_url(each.pixels[top : top + side, left : left + side], "png")
+                    data_url(each.pixels[top : top + side, left : left + side], "png")
                 )
         return urls
 

@@ -29,11 +29,12 @@ from bvwc_jax.retrieval.index import Index, base_of, read_parts
 from bvwc_jax.retrieval.nearest import update_lists
 from bvwc_jax.retrieval.signatures import Signer
 from bvwc_jax.retrieval.updating import Update, Updater, from_first_host
+from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.settings import read, require, values_of
 from bvwc_jax.training.inputs import check_seed, config_for
 
-BITS = 24_576
+BITS = 20_480
 APPROXIMATE_FROM = 100_000
 
 _OUTGROWN = 4
@@ -49,6 +50,7 @@ class Wish(NamedTuple):
     runtime: Runtime
     seed: int
     bits: int = BITS
+    damped: int = 0
 
 
 def build_index(
@@ -201,14 +203,15 @@ def fill(
         if not wish.encoder:
             log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
         encoder, signer = learning.learn(
-            sample, config, wish.encoder, wish.bits, wish.seed
+            sample, config, wish.encoder, wish.bits, wish.damped, wish.seed
         )
     if catalogue:
         with catalogue.transaction():
             if not about:
                 _begin(catalogue, encoder, signer, 0 if wish.encoder else count)
             catalogue.note(roots=roots, base=str(base))
-    return updater.run(encoder, signer, wish.runtime)
+    with parallel.one_blas_thread():
+        return updater.run(encoder, signer, wish.runtime)
 
 
 def _content(encoder: Encoder) -> bytes:

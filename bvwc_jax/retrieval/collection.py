@@ -4,6 +4,7 @@ A file's key is its path from the index's folder, so the two can move together. 
 array's is a NUL, which no path has, and then its name or its number as JSON.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -66,10 +67,8 @@ def _held_key(name: str | int) -> bytes:
 def key_of(path: Path, base: Path) -> bytes:
     """The key of a file or folder. Links on the way to it are followed."""
     real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    try:
+    with contextlib.suppress(ValueError):  # Another drive of Windows.
         real = Path(os.path.relpath(real, base))
-    except ValueError:  # Another drive of Windows.
-        pass
     return os.fsencode(real.as_posix())
 
 

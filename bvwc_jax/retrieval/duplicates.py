@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import COPIES
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.values import flatten
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.progress import progress, quietly
 from bvwc_jax.retrieval import geometry, nearest
@@ -28,14 +29,18 @@ from bvwc_jax.retrieval.collection import (
 from bvwc_jax.retrieval.geometry import Scene
 from bvwc_jax.retrieval.scenes import scene_reader
 from bvwc_jax.runtime import parallel
+from bvwc_jax.settings import require
 from bvwc_jax.training.inputs import check_seed
 
 BITS = 8192
 APPROXIMATE_FROM = 20_000
 
-_CANDIDATES = 5
+_DAMPED = 64
+_SCENE_SIDE = 192
+_NEIGHBOURS, _CANDIDATES = 10, 5
 _FEW_IMAGES = 200
-_LEAST_COSINE = 0.2
+# A candidate is this alike, or stands out by this much from the last neighbour.
+_SURE_COSINE, _LEAST_LEAD = 0.3, 0.05
 _SHORTLIST = 100
 
 
@@ -70,7 +75,7 @@ class Duplicates(NamedTuple):
 
 
 def likeness(first: Scene, second: Scene) -> float:
-    """The share of their detail that agrees if one is a copy of the other, and else 0."""
+    """The share of their detail that agrees if one is a copy of the other, or 0."""
 
     def judged(matrix: np.ndarray) -> float:
         found = geometry.agreement(first, second, matrix)
@@ -96,16 +101,16 @@ def find_duplicates(
     against: Collection | None = None,
     *,
     exclude: Globs = (),
-    runtime: dict[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> Duplicates:
-    """Finds copies: resized, recompressed, recoloured, cropped, framed, turned and so on.
+    """Finds copies: resized, recoloured, cropped, framed, turned and so on.
 
     Args:
       images: Files, folders and arrays, or a dict of arrays by name.
       against: A second collection. Then only groups with images of both are given.
       exclude: Globs for files and folders to leave out.
-      runtime: Values of the config's section of that name, such as {"threads": 2}.
+      config: Values by dotted key, for `runtime.*` and `image.range` alone.
       seed: Fixes the result.
 
     Returns:
@@ -113,15 +118,24 @@ def find_duplicates(
       and the `unreadable` ones, which are left out.
     """
     check_seed(seed)
-    config, base = get_config(COPIES, {"runtime": runtime or {}}), Path.cwd()
-    recipe, catalogue = Recipe.of(config), Catalogue(None)
+    for key in flatten(config or {}):
+        require(
+            key.startswith(("runtime.", "image.range")),
+            f"Finding copies takes only runtime.* and image.range, not {key}.",
+        )
+    resolved, base = get_config(COPIES, config), Path.cwd()
+    recipe, catalogue = Recipe.of(resolved), Catalogue(None)
     first, second = Given.of(images), Given.of(() if against is None else against)
     # JSON allows a space at the end, which keeps the two collections' arrays apart.
     others = {key + b" ": image for key, image in second.held.items()}
     given = Given(first.paths + second.paths, first.held | others)
     roots = {os.fsdecode(key_of(path, base)): exclude for path in given.paths}
     done = fill(
-        catalogue, base, roots, given, Wish(config, None, recipe.runtime, seed, BITS)
+        catalogue,
+        base,
+        roots,
+        given,
+        Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED),
     )
 
     def keys_of(paths: list[Path]) -> set[bytes]:
@@ -141,7 +155,10 @@ def find_duplicates(
 
     twins = _by_content(catalogue, source_of)
     scene_of = scene_reader(
-        lambda n: source_of(twins[n][0].key), recipe.framing, recipe.runtime
+        lambda n: source_of(twins[n][0].key),
+        _SCENE_SIDE,
+        recipe.framing,
+        recipe.runtime,
     )
 
     def compare(pair: tuple[int, int]) -> float:
@@ -157,24 +174,37 @@ def find_duplicates(
         stars = _stars(twins, verified, compare)
     groups = []
     for star in stars:
-        copies = [
-            Copy(
-                name_of_key(x.key, base),
-                x.width,
-                x.height,
-                x.size,
-                score,
-                len(twins[n]) > 1,
-                x.key in theirs,
-            )
-            for n, score in star.items()
-            for x in twins[n]
-        ]
-        if len(copies) > 1 and (
-            against is None or len({x.against for x in copies}) == 2
-        ):
-            groups.append(sorted(copies, key=lambda x: (-x.width * x.height, -x.size)))
+        members = [(n, file, score) for n, score in star.items() for file in twins[n]]
+        sides = {file.key in theirs for _, file, _ in members}
+        if len(members) > 1 and (against is None or len(sides) == 2):
+            copies = [
+                Copy(
+                    name_of_key(key, base),
+                    width,
+                    height,
+                    size,
+                    score,
+                    len(twins[n]) > 1,
+                    key in theirs,
+                )
+                for n, (key, width, height, size), score in members
+            ]
+            scenes = [len(star) > 1 and scene_of(n) for n, _, _ in members]
+            groups.append(_best_first(copies, [x.unframed if x else 1 for x in scenes]))
     return Duplicates(groups, done.encoded + done.unchanged, done.unreadable)
+
+
+def _best_first(copies: list[Copy], unframed: list[float]) -> list[Copy]:
+    """By the pixels of the picture itself; among equals, by less border, then bytes."""
+    own = [
+        x.width * x.height * share for x, share in zip(copies, unframed, strict=True)
+    ]
+    levels = np.floor(np.log(max(*own, 1) / np.maximum(own, 1)) / np.log(1.1))
+    keys = [
+        (level, x.width * x.height * (not level), -x.size)
+        for level, x in zip(levels, copies, strict=True)
+    ]
+    return [copies[row] for row in sorted(range(len(copies)), key=keys.__getitem__)]
 
 
 class _File(NamedTuple):
@@ -213,13 +243,15 @@ def _candidates(
     nearest.update_lists(catalogue, APPROXIMATE_FROM)
     lists, near = nearest.Lists.read(catalogue), collections.defaultdict(set)
     # Among few images all can be afforded, and their vocabulary is less to be trusted.
-    least = _LEAST_COSINE if len(twins) > _FEW_IMAGES else -1
+    lead = _LEAST_LEAD if len(twins) > _FEW_IMAGES else -1
     for numbers, rows in progress(catalogue.blocks(), "Finding candidates"):
         if lists:
-            found = lists.search(catalogue, rows, 1 + _CANDIDATES, _SHORTLIST)
+            found = lists.search(catalogue, rows, 1 + _NEIGHBOURS, _SHORTLIST)
         else:
-            found = nearest.scan(catalogue, rows, 1 + _CANDIDATES)
-        close = (found.numbers >= 0) & (np.cos(np.pi * found.distances / BITS) > least)
+            found = nearest.scan(catalogue, rows, 1 + _NEIGHBOURS)
+        cosines = np.cos(np.pi * np.minimum(found.distances / BITS, 1))
+        close = (cosines > _SURE_COSINE) | (cosines - cosines[:, -1:] > lead)
+        close &= (found.numbers >= 0) & (np.arange(1 + _NEIGHBOURS) <= _CANDIDATES)
         for number, others, kept in zip(
             numbers.tolist(), found.numbers, close, strict=True
         ):
@@ -249,7 +281,7 @@ def _stars(
         if score:
             linked[one].append(other)
             linked[other].append(one)
-    stars, taken = [], set()
+    stars, taken = [], set[int]()
     for centre in sorted(twins, key=lambda number: -len(linked[number])):
         if centre in taken:
             continue
@@ -258,8 +290,8 @@ def _stars(
             if (other := waiting.pop()) in tried or other in taken:
                 continue
             tried.add(other)
-            score = verified.get((centre, other), verified.get((other, centre)))
-            if score := compare((centre, other)) if score is None else score:
+            known = verified.get((centre, other), verified.get((other, centre)))
+            if score := compare((centre, other)) if known is None else known:
                 star[other] = score
                 waiting += linked[other]
         taken |= star.keys()

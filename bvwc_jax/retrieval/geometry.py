@@ -1,11 +1,9 @@
-"""Whether two pictures show the same thing: by matched keypoints, and by their pixels."""
+"""Whether two pictures show the same thing: by keypoints, and by their pixels."""
 
 import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-
-SIDE = 320
 
 _KEYPOINTS = 500
 _RATIO = 0.85
@@ -48,6 +46,18 @@ class Scene:
             )
         return self._keypoints
 
+    @property
+    def unframed(self) -> float:
+        """The share of its area that is left without plain borders."""
+        inner, before = self.pixels, None
+        while inner.shape != before and min(inner.shape) > 2:
+            before = inner.shape
+            rows, columns = (np.flatnonzero(inner.std(axis) > 3) for axis in (1, 0))
+            if len(rows) and len(columns) and rows[0] + columns[0]:
+                # The edge of a frame is blended with the picture.
+                inner = inner[rows[0] + 1 : rows[-1], columns[0] + 1 : columns[-1]]
+        return inner.size / self.pixels.size
+
     @functools.cached_property
     def thumbnail(self) -> np.ndarray:
         """A small square of mean 0 and length 1."""
@@ -58,7 +68,7 @@ class Scene:
 
 
 class Alignment(NamedTuple):
-    """The [2, 3] map from one picture's (x, y) to another's, and [n, 2, 2] pairs on it."""
+    """A [2, 3] map of one picture's (x, y) to another's, and its [n, 2, 2] pairs."""
 
     matrix: np.ndarray
     pairs: np.ndarray
@@ -104,7 +114,7 @@ def align(
 
 
 def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
-    """The best of the eight ways to lay one frame on the other, and how well it fits."""
+    """The best of the eight ways to lay one frame on the other, and its fit."""
     (height, width), (rows, columns) = first.pixels.shape, second.pixels.shape
     best = np.zeros((2, 3)), -1.0
     for swap, down, across in np.ndindex(2, 2, 2):

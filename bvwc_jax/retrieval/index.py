@@ -24,12 +24,14 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.settings import require
 
+VERIFIED = 30
+
 _QUERIES_AT_ONCE = 128
 # Among many wrong images, one of three more views will be a little more alike by luck.
 _TURNED_GAIN = 0.9
 # Chance gives this many keypoints that agree. With this many more, half is gained.
 _CHANCE_INLIERS, _TELLING_INLIERS = 6, 12
-_VIEWPOINT_TOLERANCE = 6.0
+_SCENE_SIDE, _VIEWPOINT_TOLERANCE = 320, 6.0
 
 
 class Hit(NamedTuple):
@@ -101,7 +103,7 @@ class Index:
         *,
         top: int = 10,
         region: Sequence[float] | None = None,
-        verify: int = 30,
+        verify: int = VERIFIED,
         exact: bool = False,
     ) -> list[list[Hit]]:
         """Finds the images that are most like each query.
@@ -175,12 +177,15 @@ class Index:
         self, forms: list["_Forms"], ranked: list[list[tuple[Entry, float]]], count: int
     ) -> Iterator[list[Hit]]:
         framing, runtime = self.encoder.framing, self.encoder.record.runtime
-        scene_of = scene_reader(self._source_of, framing, runtime)
+        scene_of = scene_reader(self._source_of, _SCENE_SIDE, framing, runtime)
 
         def hits_of(
             query: "_Forms", candidates: list[tuple[Entry, float]]
         ) -> list[Hit]:
-            scene, hits = count and read_scene(query.source, framing, runtime), []
+            scene, hits = (
+                count and read_scene(query.source, _SCENE_SIDE, framing, runtime),
+                [],
+            )
             for rank, (entry, score) in enumerate(candidates):
                 other = scene and rank < count and scene_of(entry.key)
                 matches = (
@@ -229,7 +234,7 @@ def read_parts(catalogue: Catalogue) -> tuple[Encoder, Signer]:
 
 
 def base_of(about: Mapping[str, Any], folder: Path) -> Path:
-    """Where the keys lead from: the index's folder, or if it moved alone, its old one."""
+    """Where keys lead from: the index's folder, or its old one if it moved alone."""
     for base in (folder, Path(about["base"])):
         paths = (os.path.normpath(base / root) for root in about["roots"])
         if any(map(os.path.exists, paths)):

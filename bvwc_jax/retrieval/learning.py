@@ -13,6 +13,7 @@ from bvwc_jax.models.encoder import Encoder
 from bvwc_jax.progress import quietly
 from bvwc_jax.retrieval.signatures import Signer
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.runtime.scan import Inspection
 from bvwc_jax.training.fit import fit_encoder
@@ -30,6 +31,7 @@ def learn(
     config: ConfigDict,
     encoder: Encoder | None,
     bits: int,
+    damped: int,
     seed: int,
 ) -> tuple[Encoder, Signer]:
     """`sample` is shuffled, and may hold unreadable images. A given encoder is kept."""
@@ -51,9 +53,11 @@ def learn(
                 images, config=get_config(config, _NO_CHOICES), seed=seed
             )
     # The last ones, so that the drawn images, if any, keep the mean general.
-    features = encode_images(images[-_MEAN_IMAGES:], encoder, recipe.runtime)
-    mean = sum(features, np.zeros(encoder.width)) / len(images[-_MEAN_IMAGES:])
-    return encoder, Signer.of(mean, bits, seed)
+    images = images[-max(_MEAN_IMAGES, 6 * damped) :]
+    features = encode_images(images, encoder, recipe.runtime)
+    return encoder, Signer.of(
+        collect(features, len(images), encoder.width), bits, damped, seed
+    )
 
 
 def _dead_leaves(rng: np.random.Generator) -> np.ndarray:

@@ -29,7 +29,7 @@ def region_of(
     framing: Framing,
     runtime: Runtime,
 ) -> np.ndarray:
-    """The RGB or grey pixels of (left, top, width, height), in an image of this size."""
+    """The pixels of (left, top, width, height), in an image of this size."""
     left, top, width, height = region
     require(
         0 <= left < left + width <= size[1] and 0 <= top < top + height <= size[0],
@@ -46,7 +46,7 @@ def region_of(
 
 
 def scales_of(part: np.ndarray, share: float, framing: Framing) -> list[Picture]:
-    """A region at the scale that it has in its image, enlarged to fill one, and between."""
+    """A region at its scale in its image, enlarged to fill one, and in between."""
     sides = {max(1, round(framing.max_side * share**power)) for power in (1, 0.5, 0)}
     return [
         read_picture(

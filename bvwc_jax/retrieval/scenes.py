@@ -8,14 +8,14 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.images import read_picture
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.errors import InputError
-from bvwc_jax.retrieval.geometry import SIDE, Scene
+from bvwc_jax.retrieval.geometry import Scene
 
-_KEPT = 512
+_KEPT = 1024
 
 
-def read_scene(source: Any, like: Framing, runtime: Runtime) -> Scene | None:
+def read_scene(source: Any, side: int, like: Framing, runtime: Runtime) -> Scene | None:
     """None if there are no pixels to be had, as for a file that has gone."""
-    framing = Framing(SIDE, SIDE, like.value_range)
+    framing = Framing(side, side, like.value_range)
     try:
         return Scene(read_picture(source, framing, runtime.max_megapixels).pixels)
     except InputError:
@@ -23,9 +23,9 @@ def read_scene(source: Any, like: Framing, runtime: Runtime) -> Scene | None:
 
 
 def scene_reader(
-    source_of: Callable[[Any], Any], like: Framing, runtime: Runtime
+    source_of: Callable[[Any], Any], side: int, like: Framing, runtime: Runtime
 ) -> Callable[[Hashable], Scene | None]:
     """`read_scene` by key, with a cache."""
     return functools.lru_cache(_KEPT)(
-        lambda key: read_scene(source_of(key), like, runtime)
+        lambda key: read_scene(source_of(key), side, like, runtime)
     )

@@ -13,21 +13,29 @@ class Signer(NamedTuple):
 
     Attributes:
       mean: [width].
+      common: [k, width] directions that many images share, which are damped.
       flips: [turns, width] of ±1. Each, followed by a cosine transform, is a rotation.
       kept: [bits] which of the turned values are kept.
     """
 
     mean: np.ndarray
+    common: np.ndarray
     flips: np.ndarray
     kept: np.ndarray
 
     @classmethod
-    def of(cls, mean: np.ndarray, bits: int, seed: int) -> "Signer":
-        """For features with this mean."""
+    def of(cls, features: np.ndarray, bits: int, damped: int, seed: int) -> "Signer":
+        """For features like these. `damped` axes shrink to the size of the next one."""
+        mean = features.mean(0)
+        centred, damped = features - mean, min(damped, len(features) // 6)
+        values, vectors = np.linalg.eigh(centred @ centred.T)
+        sizes, vectors = np.sqrt(values[::-1].clip(1e-12)), vectors[:, ::-1]
+        gains = np.sqrt(1 - sizes[damped] / sizes[:damped]) / sizes[:damped]
+        common = (vectors[:, :damped] * gains).T @ centred
         rng, turns = np.random.default_rng(seed), -(-bits // len(mean))
         flips = rng.choice(np.array([-1, 1], np.int8), (turns, len(mean)))
         kept = np.sort(rng.choice(flips.size, bits, replace=False)).astype(np.int32)
-        return cls(mean.astype(np.float16), flips, kept)
+        return cls(mean.astype(np.float16), common, flips, kept)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Signer":
@@ -43,7 +51,8 @@ class Signer(NamedTuple):
         """The [bits] values whose signs are the signature."""
         import scipy.fft  # Slow to import, and not needed to predict.
 
-        flipped = (feature - self.mean) * self.flips
+        centred = feature - self.mean
+        flipped = (centred - self.common @ centred @ self.common) * self.flips
         return scipy.fft.dct(flipped, norm="ortho").ravel()[self.kept]
 
     def __call__(self, feature: np.ndarray) -> np.ndarray:

@@ -1,0 +1,105 @@
+"""The pages of bvwc search and bvwc duplicates."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.data.images import read_picture
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.errors import InputError
+from bvwc_jax.files import PathLike
+from bvwc_jax.pages import data_url, write_page
+from bvwc_jax.progress import log, progress
+from bvwc_jax.retrieval.duplicates import Duplicates
+from bvwc_jax.retrieval.index import Hit, Index
+from bvwc_jax.retrieval.queries import region_of
+from bvwc_jax.runtime import parallel
+
+_SIDE = 256
+# At about 15 KB each, a browser still opens this many.
+_MOST_PICTURES = 3000
+_MOST_OF_A_GROUP = 50
+_MOST_MATCHES = 30
+
+
+def _picture(source: Any, like: Framing, runtime: Runtime) -> dict[str, Any] | None:
+    framing = Framing(_SIDE, _SIDE, like.value_range, color=True)
+    try:
+        pixels = read_picture(source, framing, runtime.max_megapixels).shown()
+    except InputError:
+        return None
+    return {"url": data_url(pixels, side=_SIDE), "size": pixels.shape[1::-1]}
+
+
+def _fitting(counts: Sequence[int]) -> int:
+    return max(1, int(np.sum(np.cumsum(counts) <= _MOST_PICTURES)))
+
+
+def write_search_report(
+    index: Index,
+    queries: Sequence[Any],
+    found: Sequence[Sequence[Hit]],
+    region: Sequence[float] | None,
+    path: PathLike,
+) -> None:
+    """Each query, its results, and the patches that matched."""
+    framing, runtime = index.encoder.framing, index.encoder.record.runtime
+    picture = functools.partial(_picture, like=framing, runtime=runtime)
+
+    def section(row: int) -> dict[str, Any]:
+        source = queries[row]
+        if region:
+            size = read_picture(source, framing, runtime.max_megapixels).size
+            source = region_of(source, size, region, framing, runtime)
+        hits = [
+            {
+                "hit": hit,
+                "picture": picture(index.source(hit.image)),
+                "matches": hit.matches[:: -(-len(hit.matches) // _MOST_MATCHES) or 1],
+            }
+            for hit in found[row][:_MOST_PICTURES]
+        ]
+        return {"name": queries[row], "picture": picture(source), "hits": hits}
+
+    rows = range(_fitting([1 + len(hits) for hits in found]))
+    sections = parallel.thread_map(section, rows, runtime.threads)
+    write_page(
+        path,
+        __package__,
+        "search.html.jinja",
+        sections=list(progress(sections, "Drawing", len(rows))),
+        queries=len(queries),
+        images=len(index),
+        region=region,
+    )
+    log.info("Wrote %s", path)
+
+
+def write_duplicates_report(
+    found: Duplicates, config: Mapping[str, Any], path: PathLike
+) -> None:
+    """Each group side by side, the best copy first."""
+    recipe = Recipe.of(get_config("search", config))
+
+    def section(group: Sequence[Any]) -> dict[str, Any]:
+        shown = group[:_MOST_OF_A_GROUP]
+        pictures = [_picture(x.image, recipe.framing, recipe.runtime) for x in shown]
+        return {"count": len(group), "copies": list(zip(shown, pictures, strict=True))}
+
+    groups = found.groups[
+        : _fitting([min(len(x), _MOST_OF_A_GROUP) for x in found.groups])
+    ]
+    sections = parallel.thread_map(section, groups, recipe.runtime.threads)
+    write_page(
+        path,
+        __package__,
+        "duplicates.html.jinja",
+        found=found,
+        sections=list(progress(sections, "Drawing", len(groups))),
+    )
+    log.info("Wrote %s", path)

@@ -1,0 +1,224 @@
+import csv
+import io
+import os
+import shutil
+import sqlite3
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pytest
+
+from bvwc_jax import InputError, build_index, open_index
+from bvwc_jax.retrieval import building, updating
+from bvwc_jax.retrieval.signatures import Signer
+from experiments.holidays import average_precision
+from tests.runtime.test_processes import start_hosts
+from tests.test_damage import damaged
+
+
+@pytest.fixture(scope="module")
+def built(photos, tmp_path_factory):
+    root = tmp_path_factory.mktemp("collection")
+    (root / "photos").mkdir()
+    for number, photo in enumerate(photos[:6]):
+        photo.save(root / f"photos/{number}.png")
+    build_index(root / "photos", root / "index")
+    return root
+
+
+@pytest.fixture(autouse=True)
+def moved(built, tmp_path, monkeypatch):
+    """Every test has the index and its collection in a new place."""
+    monkeypatch.chdir(shutil.copytree(built, tmp_path / "moved"))
+
+
+def best(query, index=None, **options):
+    return str((index or open_index("index")).search(query, **options)[0][0].image)
+
+
+def test_signatures_keep_angles():
+    features = np.random.default_rng(0).normal(size=(50, 300)).astype(np.float32)
+    features[1] += features[0]
+    signer = Signer.from_bytes(Signer.of(features, 8192, 0, 0).to_bytes())
+    centred = features - features.mean(0)
+    centred /= np.linalg.norm(centred, axis=1, keepdims=True)
+    differing = [
+        np.unpackbits(signer(x) ^ signer(features[0])).mean() for x in features
+    ]
+    np.testing.assert_allclose(
+        np.cos(np.pi * np.array(differing)), centred @ centred[0], atol=0.06
+    )
+
+
+def test_views_and_regions_find_their_picture(photos):
+    index = open_index("index")
+    hits = index.search([photos[2], photos[3].rotate(90, expand=True)], top=99)
+    assert [str(each[0].image) for each in hits] == ["photos/2.png", "photos/3.png"]
+    assert (len(hits[0]), hits[0][0].score) == (6, pytest.approx(1, abs=1e-3))
+    assert hits[0][1].score < 0.3 and not len(hits[0][1].matches)
+    pair = np.hstack([photos[1], photos[4]])
+    assert best(pair, index, region=(20, 20, 120, 100)) == "photos/1.png"
+    ((hit,),) = index.search(pair, region=(256 + 128, 0, 128, 192), top=1)
+    assert (str(hit.image), len(hit.matches) > 10) == ("photos/4.png", True)
+    np.testing.assert_allclose(
+        hit.matches[:, 1, 0], 0.5 + hit.matches[:, 0, 0] / 2, atol=0.03
+    )
+    with pytest.raises(InputError, match="within the image's 512 × 192"):
+        index.search(pair, region=(500, 0, 20, 20))
+
+
+def test_an_update_encodes_only_what_changed(photos, bvwc):
+    reader = open_index("index")
+    os.remove("photos/0.png")
+    os.rename("photos/1.png", "photos/renamed.png")
+    os.utime("photos/3.png", (0, 0))
+    photos[6].save("photos/2.png")
+    photos[7].save("photos/new.png")
+    Path("photos/bad.jpg").write_text("no image")
+    outcome = bvwc("index", "--index=index")
+    assert (
+        "6 images in index: 2 encoded, 4 unchanged, 2 removed, 1 unreadable"
+        in outcome.out
+    )
+    assert "photos/bad.jpg: not an image" in outcome.err
+    found = [best(photos[n], reader, verify=0) for n in (1, 6, 7)]
+    assert found == ["photos/renamed.png", "photos/2.png", "photos/new.png"]
+    assert build_index("photos", "index", exclude="new.*").last_update[:3] == (0, 5, 1)
+    assert sorted(os.listdir("index"))[0] == "index.sqlite"
+
+
+def test_an_index_that_moves_alone_finds_its_images(photos, built):
+    shutil.rmtree("photos")
+    assert best(photos[0]) == str(built / "photos/0.png")
+
+
+def test_a_stopped_update_resumes_and_can_be_searched_meanwhile(photos, monkeypatch):
+    def encode(sources, *rest):
+        if Path("photos/9.png") in sources:
+            assert best(photos[7], verify=0) == "photos/7.png"
+            with pytest.raises(InputError, match="Another process is updating"):
+                build_index("photos", "index")
+            raise KeyboardInterrupt
+        return original(sources, *rest)
+
+    original = updating._encode
+    for number in (6, 7, 8, 9):
+        photos[number].save(f"photos/{number}.png")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(updating, "_CHUNK", 2)
+        patch.setattr(updating, "_encode", encode)
+        build_index("photos", "index")
+    assert not filelock.FileLock("index/writer.lock").is_locked
+    assert build_index("photos", "index").last_update[:2] == (2, 8)
+
+
+def test_outgrowing_and_relearning(photos, model, caplog):
+    reader = open_index("index")
+    for number in range(18):
+        shutil.copy("photos/0.png", f"photos/copy{number}.png")
+    build_index((), "index")
+    assert "outgrown its vocabulary" in caplog.text
+    for wish in ({"config": "vlad"}, {"encoder": model}):
+        with pytest.raises(InputError, match="add --relearn"):
+            build_index((), "index", **wish)
+    assert len(build_index((), "index", encoder=model, relearn=True)) == 24
+    assert best(photos[4], reader, verify=0) == "photos/4.png"
+    assert reader.encoder.width == model.encoder.width
+
+
+def test_arrays_by_place_and_by_name(photos):
+    encoder, arrays = open_index("index").encoder, list(map(np.asarray, photos))
+    ((hit,),) = build_index(np.stack(arrays[:3]), encoder=encoder).search(
+        arrays[2], top=1
+    )
+    assert (hit.image, len(hit.matches) > 10) == (2, True)
+    build_index({"first": arrays[8]}, "index")
+    build_index({"second": photos[9]}, "index")
+    assert [best(x) for x in arrays[8:10]] == ["first", "second"]
+
+
+def test_the_approximate_search_follows_updates(photos, monkeypatch):
+    monkeypatch.setattr(building, "APPROXIMATE_FROM", 3)
+    assert build_index((), "index")._lists.inverted.ntotal == 6
+    os.remove("photos/0.png")
+    photos[6].save("photos/6.png")
+    index = build_index((), "index")
+    assert index._lists.inverted.ntotal == 6
+    found, exact = (index.search(photos[:7], verify=0, exact=x) for x in (False, True))
+    assert [[x[:2] for x in each] for each in found] == [
+        [x[:2] for x in each] for each in exact
+    ]
+
+
+def test_damage_is_refused_by_name_or_changes_nothing(photos):
+    def rows():
+        catalogue = open_index("index")._catalogue
+        with catalogue.transaction():
+            return [x.tolist() for _, x in catalogue.blocks()]
+
+    wanted, refusals = rows(), 0
+    for _ in damaged(Path("index/index.sqlite"), 60):
+        try:
+            assert rows() == wanted
+        except InputError as error:
+            assert "The index" in str(error) and "index is damaged" in str(error)
+            refusals += 1
+    assert refusals > 10
+
+
+def test_the_commands_keep_names_text(photos, bvwc):
+    os.rename("photos/0.png", name := "=a<script>\udcff.png")
+    assert bvwc("index", "--index=index", name).status == 0
+    flags = ["--index=index", name, "--top=2", "--report=r.html"]
+    for _ in range(2):
+        outcome = bvwc("search", *flags, "--output=r.csv")
+        assert outcome.status == 0, outcome
+    header, first, _ = csv.reader(io.StringIO(Path("r.csv").read_text()))
+    assert header == ["query", "rank", "path", "score"]
+    assert first[:3] == ["./=a<script>\\udcff.png", "1", "./=a<script>\\udcff.png"]
+    page = Path("r.html").read_text()
+    assert "<script>" not in page and "patches match" in page
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("search --index=nowhere photos", "no index nowhere"),
+        ("search --index=photos photos", "not an index"),
+        ("search --index=index photos --region=1,2", "left,top,width,height"),
+        ("search --index=index photos --report=photos/0.png", "left as it is"),
+        ("index --index=photos photos", "folder of its own"),
+        ("index --index=new missing", "does not exist"),
+        ("index --index=new photos --config=bvwc", "needs labels"),
+        ("duplicates photos --config.codebook.size=9", "only runtime"),
+    ],
+)
+def test_mistakes_are_named(bvwc, line, message):
+    outcome = bvwc(*line.split())
+    assert (outcome.status, outcome.out, message in outcome.err) == (1, "", True)
+
+
+def test_a_later_format_is_refused():
+    sqlite3.connect("index/index.sqlite").execute(
+        "PRAGMA user_version = 2"
+    ).connection.close()
+    with pytest.raises(InputError, match="format version 2.*Upgrade"):
+        open_index("index")
+
+
+@pytest.mark.slow
+def test_two_hosts_share_the_encoding(photos):
+    for number in range(6, 12):
+        photos[number].save(f"photos/{number}.png")
+    hosts = start_hosts(["index", f"--index={Path.cwd()}/new", Path.cwd() / "photos"])
+    outputs = [host.communicate(timeout=300) for host in hosts]
+    assert [host.returncode for host in hosts] == [0, 0], outputs
+    found = open_index("new").search(photos, top=1, verify=0)
+    assert [hits[0].image.stem for hits in found] == list(map(str, range(12)))
+
+
+def test_average_precision_by_trapezoids():
+    assert average_precision([True, False, True]) == pytest.approx(
+        (1 + (1 / 2 + 2 / 3) / 2) / 2
+    )
