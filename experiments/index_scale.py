@@ -1,6 +1,6 @@
 """The index's speed and memory, and its approximate search among a million signatures.
 
-Usage: python -m experiments.index_scale --photos=CALTECH101 --small=FOLDER --workdir=DIR
+Usage: python -m experiments.index_scale --photos=CALTECH101 --small=DIR --workdir=DIR
 
 --small holds 70,000 images, such as those that experiments.scale writes.
 """
@@ -80,7 +80,7 @@ def _real(folder: Path) -> np.ndarray:
 
 
 def _build(folder: Path) -> dict[str, Any]:
-    """Each signature takes half its bits from one photo, and a quarter from two more."""
+    """Each takes half its bits from one photo, and a quarter from each of two more."""
     real, rng = _real(folder)[_QUERIES:], np.random.default_rng(1)
     (folder / FILE).unlink(missing_ok=True)
     catalogue = Catalogue(folder / FILE, create=True)

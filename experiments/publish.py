@@ -18,6 +18,20 @@ ROOT = Path(__file__).parent.parent
 
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _CLAIMS = {"claims": claims.CLAIMS, "finetuning": claims.FINETUNING}
+_MAKERS = {
+    "benchmark": tables.benchmark_table,
+    "scale": tables.scale_table,
+    "network_speed": tables.network_table,
+    "holidays": tables.holidays_table,
+    "copies": tables.copies_table,
+    "index_scale": tables.index_table,
+}
+# These read several files.
+_JOINED = {
+    "choices": tables.choices_table,
+    "pretrained": tables.pretrained_table,
+    "token_coding": tables.token_coding_table,
+}
 
 
 def read_all() -> dict[str, Any]:
@@ -33,12 +47,11 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
         if name in _CLAIMS:
             rows = [claims.judge(claim, results) for claim in _CLAIMS[name]]
             return tables.markdown(["Claim", "Splits", "Difference", "Verdict"], rows)
-        if name == "choices":
-            return tables.choices_table(results)
+        if name in _JOINED:
+            return _JOINED[name](results)
         if name not in results:
             return "Not run."
-        makers = {"benchmark": tables.benchmark_table, "scale": tables.scale_table}
-        return makers.get(name, tables.accuracy_table)(results[name])
+        return _MAKERS.get(name, tables.accuracy_table)(results[name])
 
     return _BLOCK.sub(
         lambda block: f"{block[1]}\n{table(block[2])}\n\n{block[3]}", page

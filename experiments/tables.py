@@ -208,3 +208,42 @@ def index_table(results: Results) -> str:
             ],
         ]
     return markdown(["", "Measured"], rows)
+
+
+def _means(results: Mapping[str, Results], name: str) -> dict[str, str]:
+    """Each method's score in an experiment of one training size."""
+    methods = results.get(name, {}).get("methods", {})
+    return {
+        method: _score(scores, None)
+        for method, entry in methods.items()
+        for scores in scores_by_size(entry).values()
+    }
+
+
+def _side_by_side(columns: Mapping[str, Mapping[str, str]]) -> str:
+    methods = dict.fromkeys(method for column in columns.values() for method in column)
+    rows = [[m, *(x.get(m, "not run") for x in columns.values())] for m in methods]
+    return markdown(["", *columns], rows)
+
+
+def pretrained_table(results: Mapping[str, Results]) -> str:
+    """The presets on DINOv2, on both data sets."""
+    return _side_by_side(
+        {
+            title: _means(results, name.replace("presets", "pretrained"))
+            for title, name in PRESET_SETS.items()
+        }
+    )
+
+
+def token_coding_table(results: Mapping[str, Results]) -> str:
+    """Each way to pool tokens, by data set and training images a class."""
+    return _side_by_side(
+        {
+            f"{title}, {size}": _means(
+                results, f"{name.replace('presets', 'token_coding')}_{size}"
+            )
+            for title, name in PRESET_SETS.items()
+            for size in (1, 5, 30)
+        }
+    )

@@ -27,7 +27,25 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Also run the slow tests.")
 
 
+# The costly cases of tests whose other cases always run.
+SLOW_CASES = (
+    "finite_differences[two channels]",
+    "finite_differences[fisher]",
+    "survives_saving[sparse]",
+    "differentiated_and_exported[accurate]",
+    "saves_and_explains[scspm-{}]",
+    "saves_and_explains[llc-{'codebook': {'subspaces': 3}}]",
+    "test_code_runs[api.md]",
+    "test_code_runs[extending.md]",
+    "test_code_runs[search.md]",
+    "test_code_runs[pretrained.md]",
+)
+
+
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.name.endswith(SLOW_CASES):
+            item.add_marker("slow")
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[x for x in items if "slow" in x.keywords])
         items[:] = [x for x in items if "slow" not in x.keywords]
@@ -95,6 +113,14 @@ def two_channels():
 @pytest.fixture(scope="session")
 def network(tmp_path_factory):
     return write_network(tmp_path_factory.mktemp("network"))
+
+
+@pytest.fixture(scope="session")
+def real():
+    try:
+        return bvwc_jax.load_dinov2()
+    except bvwc_jax.InputError as error:
+        pytest.skip(f"The real weights cannot be had: {error}")
 
 
 @pytest.fixture

@@ -32,11 +32,14 @@ def blocks(name):
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if blocks(name)])
-def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
+def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
+    if name == "pretrained.md":
+        request.getfixturevalue("real")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     for preset, values in (PRESETS | {"accurate": small_accurate()}).items():
-        monkeypatch.setitem(PRESETS, preset, flatten(values) | SMALL)
+        if not preset.startswith("pretrained"):
+            monkeypatch.setitem(PRESETS, preset, flatten(values) | SMALL)
     shutil.copytree(data / "train", "photos")
     shutil.copytree(data / "test", "held_out")
     (tmp_path / "new").mkdir()
@@ -57,6 +60,7 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch):
             assert (program, outcome.status) == ("bvwc", 0), outcome
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_draws_each_stage():
     notebook = nbformat.read(ROOT / "docs" / "walkthrough.ipynb", 4)
     nbclient.execute(notebook, cwd=ROOT)

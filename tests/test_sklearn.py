@@ -139,6 +139,7 @@ NOT_FOR_IMAGES = {
 
 
 @pytest.mark.parametrize("kind", [Classifier, Transformer])
+@pytest.mark.slow
 def test_scikit_learns_checks(kind):
     check_estimator(kind.__bases__[0](), on_skip=None)
     results = check_estimator(

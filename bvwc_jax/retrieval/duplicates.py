@@ -14,7 +14,7 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.progress import progress, quietly
-from bvwc_jax.retrieval import geometry, nearest
+from bvwc_jax.retrieval import nearest
 from bvwc_jax.retrieval.building import Wish, fill
 from bvwc_jax.retrieval.catalogue import Catalogue
 from bvwc_jax.retrieval.collection import (
@@ -26,7 +26,7 @@ from bvwc_jax.retrieval.collection import (
     key_of,
     name_of_key,
 )
-from bvwc_jax.retrieval.geometry import Scene
+from bvwc_jax.retrieval.likeness import likeness
 from bvwc_jax.retrieval.scenes import scene_reader
 from bvwc_jax.runtime import parallel
 from bvwc_jax.settings import require
@@ -72,28 +72,6 @@ class Duplicates(NamedTuple):
     groups: list[list[Copy]]
     images: int
     unreadable: list[str]
-
-
-def likeness(first: Scene, second: Scene) -> float:
-    """The share of their detail that agrees if one is a copy of the other, or 0."""
-
-    def judged(matrix: np.ndarray) -> float:
-        found = geometry.agreement(first, second, matrix)
-        whole = found.inside > 0.8 and found.covered > 0.2 and found.detail > 0.02
-        return (
-            found.overall
-            if whole and found.overall > 0.65 and found.central > 0.65
-            else 0
-        )
-
-    matrix, fit = geometry.frame_to_frame(first, second)
-    if fit > 0.5 and (score := judged(matrix)):
-        return score
-    for mirrored in (False, True):
-        aligned = geometry.align(first, second, mirrored=mirrored)
-        if aligned and (score := judged(aligned.matrix)):
-            return score
-    return 0
 
 
 def find_duplicates(

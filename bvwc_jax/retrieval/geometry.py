@@ -133,6 +133,18 @@ def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
     return best
 
 
+def is_square_on(matrix: np.ndarray) -> bool:
+    """Whether a map only scales, shifts, mirrors and makes quarter turns."""
+    sizes = np.sort(np.abs(matrix[:, :2]), axis=1)
+    return bool((sizes[:, 0] < 0.008 * sizes[:, 1]).all())
+
+
+def is_centred(first: Scene, second: Scene, matrix: np.ndarray) -> bool:
+    """Whether a map takes one picture's centre to the other's."""
+    ours, theirs = ((np.array(x.pixels.shape[::-1]) - 1) / 2 for x in (first, second))
+    return bool(np.hypot(*(matrix @ [*ours, 1] - theirs)) < 0.02 * theirs.max())
+
+
 class Agreement(NamedTuple):
     """How two aligned pictures compare, in shares from 0 to 1.
 
@@ -142,6 +154,7 @@ class Agreement(NamedTuple):
       detail: Of the common part, how much has the same detail in both.
       overall: Of its detail, how much is the same.
       central: The same, for the middle of the common part.
+      tightness: The median correlation of its detail. Another viewpoint lowers it.
     """
 
     inside: float
@@ -149,6 +162,7 @@ class Agreement(NamedTuple):
     detail: float
     overall: float
     central: float
+    tightness: float
 
 
 def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
@@ -177,16 +191,16 @@ def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
 
     common = warped(np.ones_like(second.pixels), matrix @ grid, cv2.BORDER_CONSTANT) > 0
     inside = float(common.mean())
+    # Along its rim, one picture may have the edge of a frame.
+    rim = np.ones((_WINDOW + 4,) * 2, np.uint8)
+    common = cv2.erode(common.astype(np.uint8), rim, borderValue=0) > 0
     ours = band(first, grid[:2], shrink)
     theirs = band(second, matrix @ grid, shrink * area**0.5)
     both, own, other = (
         cv2.blur(x, (_WINDOW,) * 2) for x in (ours * theirs, ours**2, theirs**2)
     )
-    same = (
-        common
-        & (both > 0.8 * np.sqrt(np.abs(own * other)))
-        & (np.minimum(own, other) > 0.2)
-    )
+    correlations = both / (np.sqrt(np.abs(own * other)) + 1e-6)
+    same = common & (correlations > 0.8) & (np.minimum(own, other) > 0.2)
     # Detail that only one has is faint enough to be lost, or is something else.
     differs = common & ~same & (np.maximum(own, other) > 4)
     middle = tuple(slice(side // 5, side - side // 5) for side in same.shape)
@@ -195,4 +209,7 @@ def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
         return float(same[part].sum() / max((same | differs)[part].sum(), 1))
 
     covered = inside * area * first.pixels.size / second.pixels.size
-    return Agreement(inside, covered, float(same.mean()), share(...), share(middle))
+    tightness = float(np.median(correlations[same | differs])) if same.any() else 0
+    return Agreement(
+        inside, covered, float(same.mean()), share(...), share(middle), tightness
+    )

@@ -25,7 +25,7 @@ _CHOSEN: dict[str, dict[str, Any]] = {}
 
 
 def get_config(dataset: str = "caltech101") -> ConfigDict:
-    """The papers' protocol."""
+    """The papers' protocol, with fewer test images."""
     methods = [
         Method("Class token", "vq", {**_MEAN, "descriptor.class_token": True}),
         Method("Mean of patches", "vq", _MEAN),
@@ -34,4 +34,4 @@ def get_config(dataset: str = "caltech101") -> ConfigDict:
             for name, (preset, fixed, _) in FAMILIES.items()
         ),
     ]
-    return experiment(dataset, methods, max_test=50 * (dataset == "caltech101"))
+    return experiment(dataset, methods, max_test=20 if dataset == "caltech101" else 50)

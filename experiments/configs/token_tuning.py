@@ -14,10 +14,10 @@ from experiments.settings import Method, experiment
 
 _TOKENS = {"descriptor.kind": "dinov2", "codebook.samples": 16_384}
 _RESIDUALS = {"codebook.method": "kmeans", "pooling.grids": (1,)}
-_LOCAL = {"codebook.size": (256, 2048), "pooling.grids": ((1,), (1, 2, 4))}
+_LOCAL = {"codebook.size": (256, 1024), "pooling.grids": ((1,), (1, 2, 4))}
 # For each coder: its preset, its fixed settings, and those to try.
 FAMILIES: dict[str, tuple[str, dict[str, Any], dict[str, tuple[Any, ...]]]] = {
-    "LLC": ("llc", {**_TOKENS, "codebook.samples": 100_000}, _LOCAL),
+    "LLC": ("llc", {**_TOKENS, "codebook.samples": 50_000}, _LOCAL),
     "BVWC": ("bvwc", _TOKENS, _LOCAL | {"codebook.embedding_dim": (32, 128)}),
     "VLAD": (
         "vq",

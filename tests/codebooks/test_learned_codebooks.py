@@ -80,6 +80,7 @@ def test_sigma_gives_the_wanted_support(start, sigma):
     assert np.mean(np.sum(np.abs(codes) > 0.01, 1)) == pytest.approx(22, abs=1.5)
 
 
+@pytest.mark.slow
 def test_dictionary_is_as_good_as_scikit_learns(start):
     def objective(words):
         codes = bvwc_jax.sparse_code(HELD_OUT, words)

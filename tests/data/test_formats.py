@@ -212,6 +212,7 @@ def test_the_limit_is_ours_and_pillows_stays(tmp_path, suffix, monkeypatch):
         read_image(path, max_megapixels=0.005)
 
 
+@pytest.mark.slow
 def test_an_option_admits_350_megapixels(tmp_path):
     path = write_png(tmp_path / "a.png", 25_000, 14_000, 1, 0, [bytes(3125)] * 14_000)
     scanned = scan([path], Framing(50), Runtime(max_megapixels=400))

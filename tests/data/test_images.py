@@ -221,6 +221,7 @@ def test_a_large_jpeg_decoded_small_matches_the_whole(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_200_megapixels_in_bounded_memory(tmp_path):
     path = write_png(
         tmp_path / "a.png", 20_000, 10_000, 8, 0, [b"\x33" * 20_000] * 10_000

@@ -19,14 +19,6 @@ PIXELS = np.float32(IMAGES[0] / 255)
 
 
 @pytest.fixture(scope="module")
-def real():
-    try:
-        return bvwc_jax.load_dinov2()
-    except InputError as error:
-        pytest.skip(f"The real weights cannot be had: {error}")
-
-
-@pytest.fixture(scope="module")
 def tiny(network):
     changes = {"descriptor.weights": str(network), "descriptor.patches": 16}
     config = bvwc_jax.get_config("pretrained", changes | {"choose.weights": (1, 2)})

@@ -105,6 +105,7 @@ def test_voc_on_a_small_tree(run, data, tmp_path):
     assert our_split["scores"]["32"] > 70
 
 
+@pytest.mark.slow
 def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
     flags = ["--method=vlad", "--config.train_sizes=5", "--config.splits=1"]
     flags += ["--config.choose.positions=0"]

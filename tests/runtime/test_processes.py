@@ -70,6 +70,7 @@ def wait_for(process, text):
     assert any(text in line for line in process.stderr)
 
 
+@pytest.mark.slow
 def test_four_devices(data, alone, tmp_path):
     script = (
         "import jax; assert jax.device_count() == 4;"
@@ -84,6 +85,7 @@ def test_four_devices(data, alone, tmp_path):
     assert_same(tmp_path / "m.npz", alone, data)
 
 
+@pytest.mark.slow
 def test_two_hosts_each_read_their_share(data, alone, tmp_path):
     hosts = start_hosts(train(data, tmp_path / "m.npz", *PRIMAL_FLAGS))
     outputs = [host.communicate(timeout=300) for host in hosts]
@@ -95,6 +97,7 @@ def test_two_hosts_each_read_their_share(data, alone, tmp_path):
     assert_same(tmp_path / "m.npz", alone, data)
 
 
+@pytest.mark.slow
 def test_when_one_host_dies_the_other_fails(data, tmp_path):
     first, second = start_hosts(train(data, tmp_path / "m.npz"))
     with first, second:

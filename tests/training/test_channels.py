@@ -70,6 +70,7 @@ def test_grey_images_get_no_colour_channel():
     assert model.encode(tinted(1, 0)[0]).shape == (2, 48 * 64)
 
 
+@pytest.mark.slow
 def test_accurate_finds_colour_and_works_with_every_command(bvwc, tmp_path):
     for split, seed in (("train", 0), ("test", 1)):
         for index, (image, label) in enumerate(zip(*tinted(6, seed), strict=True)):
@@ -104,6 +105,7 @@ def test_accurate_finds_colour_and_works_with_every_command(bvwc, tmp_path):
     assert "color, 48 kmeans words" in (tmp_path / ".work/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_colours_that_share_their_words_are_told_apart_by_residuals():
     config = bvwc_jax.get_config(
         small_accurate(), {"channels.palette.pooling.weight": 0}

@@ -59,6 +59,7 @@ def test_the_validation_loss_is_that_of_an_svm_that_has_not_seen_the_images():
     assert tuned.diagnostics["finetune_loss_before"] == pytest.approx(wanted, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_every_channel_is_tuned(monkeypatch):
     losses = [2, 1]
     monkeypatch.setattr(finetune, "quality", lambda *_: Quality(losses.pop(0), 0))

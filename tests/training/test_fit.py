@@ -51,6 +51,7 @@ def test_every_method_learns_saves_and_explains(preset, sections, tmp_path):
     assert why.contributions.sum() + why.bias == pytest.approx(score, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_two_classes_of_five_images_with_the_default_preset(caplog):
     images, labels = textures(5, 0, ("dots", "stripes"))
     model = bvwc_jax.fit(images, labels)
@@ -60,6 +61,7 @@ def test_two_classes_of_five_images_with_the_default_preset(caplog):
     assert f"using {model.config.codebook.size}" in caplog.text
 
 
+@pytest.mark.slow
 def test_images_of_one_patch_each():
     images = list(np.random.default_rng(0).random((2, 9, 9)))
     assert np.isfinite(bvwc_jax.fit(images, [0, 1]).scores(images)).all()
