@@ -9,6 +9,7 @@ import json
 import shutil
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,10 +106,10 @@ def _search(folder: Path) -> dict[str, Any]:
     queries, catalogue = _real(folder)[:_QUERIES], Catalogue(folder / FILE)
     together, wanted = timed(lambda: nearest.scan(catalogue, queries, 10))
     exact = [
-        timed(lambda x=x: nearest.scan(catalogue, x[None], 10))[0] for x in queries[:3]
-    ]  # type: ignore[misc]
+        timed(partial(nearest.scan, catalogue, x[None], 10))[0] for x in queries[:3]
+    ]
     opening, lists = timed(lambda: nearest.Lists.read(catalogue))
-    runs = [timed(lambda x=x: lists.search(catalogue, x[None], 10)) for x in queries]  # type: ignore[misc]
+    runs = [timed(partial(lists.search, catalogue, x[None], 10)) for x in queries]
     hits = [
         np.isin(x.numbers, y).mean()
         for (_, x), y in zip(runs, wanted.numbers, strict=True)
@@ -127,7 +128,7 @@ def _search(folder: Path) -> dict[str, Any]:
     flat = faiss.IndexBinaryFlat(8 * queries.shape[1])
     for _, rows in catalogue.blocks():
         flat.add(rows)
-    held = [timed(lambda x=x: flat.search(x[None], 10))[0] for x in queries[:5]]  # type: ignore[misc]
+    held = [timed(partial(flat.search, x[None], 10))[0] for x in queries[:5]]
     return row | {"exact_in_memory_ms": round(1000 * float(np.median(held)))}
 
 

@@ -43,7 +43,7 @@ def main(arguments: common.Arguments) -> None:
     (path,) = common.require(_INDEX)
     require(arguments.paths, "Give at least one image or folder. See --help.")
     try:
-        region = _REGION.value and list(map(float, _REGION.value))
+        region = list(map(float, _REGION.value or ())) or None
     except ValueError:
         raise InputError(
             "--region must be four numbers: LEFT,TOP,WIDTH,HEIGHT."
