@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import marshal
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -33,14 +32,18 @@ Arrays = dict[str, Any]
 def fingerprint(*parts: Any) -> str:
     """A short hash of JSON values, arrays, and settings with their stages' code."""
 
+    def constant(value: Any) -> Any:
+        if isinstance(value, frozenset):  # Its order differs between processes.
+            return sorted(map(repr, value))
+        return value if isinstance(value, types.CodeType) else repr(value)
+
     def plain(value: Any) -> Any:
         if isinstance(value, Stage):
             return [type(value).__name__, getattr(value, "source", None), vars(value)]
         if isinstance(value, Weights):
             return value.sha256
         if isinstance(value, types.CodeType):
-            # Later versions of the format depend on reference counts.
-            return hashlib.sha256(marshal.dumps(value, 2)).hexdigest()
+            return [value.co_code.hex(), value.co_names, *map(constant, value.co_consts)]
         if dataclasses.is_dataclass(value):
             return vars(value)
         array = np.ascontiguousarray(value)
