@@ -1,6 +1,7 @@
 """Writing files so that a failure loses nothing, and leaves nothing behind."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -136,6 +137,12 @@ def write_text(path: PathLike, text: str, encoding: str = "utf-8") -> None:
 def write_json(path: PathLike, value: Any) -> None:
     """Writes readable JSON, whole or not at all."""
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def npz_bytes(arrays: dict[str, Any]) -> bytes:
+    """The content of an .npz file."""
+    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    return buffer.getvalue()
 
 
 def read_arrays(file: IO[bytes]) -> dict[str, Any]:

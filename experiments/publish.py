@@ -12,7 +12,7 @@ from absl import flags
 
 from bvwc_jax import mains
 from bvwc_jax.mains import write_text
-from experiments import claims, plots, tables
+from experiments import claims, inspection_tables, plots, tables
 
 ROOT = Path(__file__).parent.parent
 
@@ -49,6 +49,9 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
             return tables.markdown(["Claim", "Splits", "Difference", "Verdict"], rows)
         if name in _JOINED:
             return _JOINED[name](results)
+        part = name.removeprefix("inspection_")
+        if part in results.get("inspection", ()):
+            return inspection_tables.TABLES[part](results["inspection"][part])
         if name not in results:
             return "Not run."
         return _MAKERS.get(name, tables.accuracy_table)(results[name])

@@ -26,7 +26,13 @@ needs_shared = pytest.mark.skipif(
 )
 
 # These came after format version 1, and have tests of their own.
-LATER_PRESETS = ("pretrained", "pretrained_accurate", "search")
+LATER_PRESETS = (
+    "pretrained",
+    "pretrained_accurate",
+    "search",
+    "normal",
+    "normal_pretrained",
+)
 
 SMALL = {
     "codebook.size": 48,

@@ -57,6 +57,7 @@ def fit_kernel_svm(
     c: Scalar = 10.0,
     tolerance: Scalar = 1e-4,
     max_iterations: int = 2000,
+    image_weights: Array | None = None,
 ) -> Svm:
     """Solves the duals of all classes at once, by ADMM.
 
@@ -70,6 +71,7 @@ def fit_kernel_svm(
       c: Weight of the loss.
       tolerance: Relative duality gap at which to stop.
       max_iterations: Most steps.
+      image_weights: [n] positive factors of each image's loss.
 
     Returns:
       An `Svm` with [n, classes] weights.
@@ -78,7 +80,8 @@ def fit_kernel_svm(
     chex.assert_shape(gram, (len(targets), len(targets)))
     gram, targets = as_float(gram), as_float(targets)
     identity = jnp.eye(len(gram), dtype=gram.dtype)
-    ridge = 1 / (2 * c)
+    costs = c if image_weights is None else c * as_float(image_weights)[:, None]
+    ridge = 1 / (2 * costs)
 
     def scores_of(coefficients: Array) -> Array:
         return matmul(gram, coefficients) + coefficients.sum(0)
@@ -86,7 +89,7 @@ def fit_kernel_svm(
     def check(state: _Admm, free: Array, feasible: Array, multiplier: Array) -> _Admm:
         scores = scores_of(free)
         slack = jnp.abs(targets) - targets * scores
-        loss = c * jnp.maximum(slack, 0) ** 2
+        loss = costs * jnp.maximum(slack, 0) ** 2
         objective = jnp.sum(0.5 * free * scores + loss, 0)
         # The gap as a sum of terms that are not negative, so nothing cancels.
         alpha, apart = targets * feasible, free - feasible
@@ -145,7 +148,7 @@ def fit_kernel_svm(
     smallest_penalty = 3e-7 * (jnp.trace(gram) + len(gram))
     spread = jnp.maximum(jnp.trace(gram) / len(gram) - gram.mean(), 0)
     zeros, ones = jnp.zeros_like(targets), jnp.ones(targets.shape[1], jnp.float32)
-    penalty = _FIRST_PENALTY * jnp.sqrt(spread * (spread + ridge))
+    penalty = _FIRST_PENALTY * jnp.sqrt(spread * (spread + 1 / (2 * c)))
     penalty = jnp.maximum(penalty, smallest_penalty)
     end = lax.while_loop(
         unfinished,
@@ -166,6 +169,7 @@ def fit_svm_dual(
     c: Scalar = 10.0,
     tolerance: Scalar = 1e-4,
     max_iterations: int = 2000,
+    image_weights: Array | None = None,
 ) -> Svm:
     """Returns the linear `Svm` of [n, d] features, for n up to thousands.
 
@@ -177,6 +181,7 @@ def fit_svm_dual(
         c=c,
         tolerance=tolerance,
         max_iterations=max_iterations,
+        image_weights=image_weights,
     )
     return svm._replace(weights=primal_weights(features, svm.weights))
 

@@ -1,7 +1,8 @@
 """The linear SVM in the primal, by L-BFGS, for many images.
 
 The features enter through two products only, so a caller can stream or shard
-them: `init`, then `propose` and `advance` in turn.
+them: `init`, then `propose` and `advance` in turn. There, a target's size is the
+weight of its loss.
 """
 
 import functools
@@ -44,8 +45,8 @@ def init(targets: Array, width: int) -> PrimalState:
 
 @jax.jit
 def residuals(scores: Array, targets: Array) -> Array:
-    """[n, classes] signed violations of the margin."""
-    return targets * jnp.maximum(1 - targets * scores, 0)
+    """[n, classes] signed and weighted violations of the margin."""
+    return targets * jnp.maximum(1 - jnp.sign(targets) * scores, 0)
 
 
 @functools.partial(jax.jit, donate_argnames="state")
@@ -53,7 +54,8 @@ def propose(state: PrimalState, pull: Array, targets: Array, c: Scalar) -> Prima
     """Picks a direction, given pull = featuresᵀ @ residuals, [d, classes]."""
     errors = residuals(state.scores, targets)
     gradient = state.parameters - 2 * c * jnp.vstack([pull, errors.sum(0)]).T
-    objective = 0.5 * squared_norm(state.parameters) + c * squared_norm(errors, 0)
+    loss = jnp.sum(errors * (jnp.sign(targets) - state.scores), 0)
+    objective = 0.5 * squared_norm(state.parameters) + c * loss
     direction, history = jax.vmap(_LBFGS.update)(
         gradient, state.history, state.parameters
     )
@@ -85,7 +87,8 @@ def advance(
     def newton(_: int, step: Array) -> Array:
         errors = residuals(state.scores + step * change, targets)
         slope = overlap + step * length - 2 * c * jnp.sum(errors * change, 0)
-        curvature = length + 2 * c * squared_norm(change * (errors != 0), 0)
+        active = jnp.abs(targets) * (errors != 0)
+        curvature = length + 2 * c * jnp.sum(active * change**2, 0)
         return step - slope / (curvature + TINY)
 
     step = lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.zeros_like(length))
@@ -121,11 +124,14 @@ def fit_svm_primal(
     c: Scalar = 10.0,
     tolerance: Scalar = 1e-4,
     max_iterations: int = 2000,
+    image_weights: Array | None = None,
 ) -> Svm:
     """Returns the linear `Svm` of [n, d] features. The rest is as `fit_kernel_svm`."""
     chex.assert_rank([features, targets], 2)
     chex.assert_equal_shape_prefix([features, targets], 1)
     features, targets = as_float(features), as_float(targets)
+    if image_weights is not None:
+        targets *= as_float(image_weights)[:, None]
 
     def with_direction(state: PrimalState) -> PrimalState:
         pull = primal_weights(features, residuals(state.scores, targets))

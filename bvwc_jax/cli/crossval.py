@@ -3,25 +3,37 @@
 Usage: bvwc crossval --data=PATH [--config=bvwc,llc] [--folds=K] [--workdir=DIR]
 
 Folds are stratified. A manifest's groups, and copies of an image, stay in one fold.
+Near-duplicates that cross folds are named, and the score is given without them too.
 """
 
 import dataclasses
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
 from bvwc_jax.cli.data_flags import DataFlags
-from bvwc_jax.cli.outputs import check_output, json_with
+from bvwc_jax.cli.evaluate import check_results, summary, write_results
+from bvwc_jax.cli.outputs import (
+    as_csv,
+    check_output,
+    json_with,
+    spreadsheet_text,
+    table_of,
+)
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import split_folder, split_named
 from bvwc_jax.errors import InputError
-from bvwc_jax.evaluation.crossval import cross_validate
+from bvwc_jax.evaluation.crossval import Judges, cross_validate
+from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.metrics import percent
-from bvwc_jax.files import as_path, write_json
+from bvwc_jax.files import as_path, write_json, write_text
 from bvwc_jax.progress import plural
 
 FLAGS = flags.FlagValues()
@@ -41,11 +53,22 @@ _BY_FOLDER = flags.DEFINE_bool(
     "An image's group is the folder below its class, as in CLASS/SLIDE/1.png.",
     FLAGS,
 )
+_GROUP_DUPLICATES = flags.DEFINE_bool(
+    "group_duplicates", False, "Keep near-duplicates in one fold from the start.", FLAGS
+)
 _SEED = flags.DEFINE_integer(
     "seed", 0, "Fixes the splits and the result.", flag_values=FLAGS
 )
-_WORKDIR = flags.DEFINE_string("workdir", None, "For crossval.json.", FLAGS)
+_WORKDIR = flags.DEFINE_string(
+    "workdir",
+    None,
+    "For crossval.json, and the recommended config's metrics.json, "
+    "predictions.csv and report.html.",
+    FLAGS,
+)
 _SKIP = common.skip_flag(FLAGS)
+
+_TABLE, _HEADER = "predictions.csv", ["path", "fold", "truth", "label", "score"]
 
 
 def main(arguments: common.Arguments) -> None:
@@ -61,21 +84,47 @@ def main(arguments: common.Arguments) -> None:
     path = as_path(_WORKDIR.value) / "crossval.json" if _WORKDIR.value else None
     if path:
         check_output(path, "from bvwc", json_with("held_out", "configs"))
+        check_results(path.parent)
+        check_output(path.with_name(_TABLE), "from bvwc crossval", table_of(_HEADER))
     dataset = _DATA.read()
     if _BY_FOLDER.value:
         dataset = _grouped_by_folder(dataset, as_path(data))
-    results = cross_validate(
+    results, evaluation, judges = cross_validate(
         dataset,
         configs,
         folds=_FOLDS.value,
         repeats=_REPEATS.value,
         seed=_SEED.value,
         skip_unreadable=_SKIP.value,
+        group_duplicates=_GROUP_DUPLICATES.value,
     )
+    print(f"Held-out images, with {results['recommended']}:")
+    print(summary(evaluation.metrics), end="\n\n")
     print(_summary(results))
     if path:
         write_json(path, results)
-        print(f"Wrote {path}")
+        write_text(path.with_name(_TABLE), as_csv(_predictions(evaluation, judges)))
+        print(f"Wrote {path} and {path.with_name(_TABLE)}")
+        write_results(judges[0][0], evaluation, path.parent, judges)
+
+
+def _predictions(evaluation: Evaluation, judges: Judges) -> Iterator[list[str]]:
+    """Each image's held-out answer. Of a multi-label one, those above 0 or the best."""
+    _, dataset, scores = evaluation
+    fold_of = {row: fold for fold, (_, rows) in enumerate(judges, 1) for row in rows}
+    yield _HEADER
+    for row, (image, own) in enumerate(zip(dataset.images, scores, strict=True)):
+        truth = ", ".join(
+            map(str, itertools.compress(dataset.classes, dataset.targets[row] > 0))
+        )
+        count = max(1, int(np.sum(own > 0))) if dataset.multilabel else 1
+        for column in np.argsort(-own, kind="stable")[:count]:
+            yield [
+                spreadsheet_text(str(image), "./"),
+                str(fold_of[row]),
+                *map(spreadsheet_text, (truth, str(dataset.classes[column]))),
+                f"{own[column]:.6f}",
+            ]
 
 
 def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
@@ -96,18 +145,29 @@ def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
 def _summary(results: dict[str, Any]) -> str:
     metric = results["metric"].replace("_class", " per-class").replace("_", " ")
     metric = metric.replace("average precision", "11-point average precision")
+    leaked = any(
+        x["score_without_near_duplicates"] is not None
+        for x in results["configs"].values()
+    )
     lines = [
         f"{metric.capitalize()} of "
         f"{plural(results['images'], 'image')} over {len(results['held_out'])} "
         f"{'grouped' if results['grouped'] else 'stratified'} splits",
-        " Score  Spread  Training  Per image  Config",
+        f" Score  Spread  {'Without the leak  ' * leaked}Training  Per image  Config",
     ]
     for name, row in results["configs"].items():
+        corrected = f"{percent(row['score_without_near_duplicates']):>16}  " * leaked
         lines.append(
             f"{percent(row['score']):>6}  ± {100 * row['standard_deviation']:4.1f}  "
-            f"{row['train_seconds']:6.1f} s  {row['predict_ms_per_image']:6.1f} ms"
+            f"{corrected}{row['train_seconds']:6.1f} s  {row['predict_ms_per_image']:6.1f} ms"
             f"  {name}"
         )
-    if results["skipped"]:
-        lines.append(f"Skipped: {plural(len(results['skipped']), 'unreadable image')}")
+    if len(results["configs"]) > 1:
+        best, chosen = results["best"], results["recommended"]
+        reason = (
+            "it scores best"
+            if best == chosen
+            else f"it is faster than {best}, and within a standard error of it"
+        )
+        lines.append(f"Use {chosen}: {reason}.")
     return "\n".join(lines)

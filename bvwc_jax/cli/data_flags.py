@@ -8,6 +8,7 @@ from absl import flags
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.settings import require
+from bvwc_jax.training.inputs import is_manifest
 
 
 def exclude_flag(values: flags.FlagValues) -> flags.FlagHolder[Any]:
@@ -42,6 +43,11 @@ class DataFlags:
         self._separator = text(
             "separator", "What parts several labels in a manifest's cell, such as ' '."
         )
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the flags say where labels are, other than in folders' names."""
+        return bool(self._pattern.value) or is_manifest(str(self.path.value))
 
     def read(self, split: str = "train", classes: Collection[Any] = ()) -> Dataset:
         """The data set that the flags name."""

@@ -14,8 +14,9 @@ from bvwc_jax.cli import common
 from bvwc_jax.cli.data_flags import DataFlags
 from bvwc_jax.cli.outputs import begins_with, check_output, json_with
 from bvwc_jax.cli.trained import config_flag, open_trained
-from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
-from bvwc_jax.evaluation.metrics import headlines, percent
+from bvwc_jax.evaluation.crossval import Judges
+from bvwc_jax.evaluation.evaluate import Evaluation, evaluate, expected_classes
+from bvwc_jax.evaluation.metrics import cautions, headlines, percent
 from bvwc_jax.evaluation.report import write_report
 from bvwc_jax.files import as_path, write_json
 from bvwc_jax.models.model import Model, load_model
@@ -31,6 +32,9 @@ _SPLIT = flags.DEFINE_enum(
 _WORKDIR = flags.DEFINE_string(
     "workdir", None, "For metrics.json and report.html.", FLAGS
 )
+_NORMAL = flags.DEFINE_string(
+    "normal", None, "The good class, for a model trained with --normal_only.", FLAGS
+)
 _SKIP = common.skip_flag(FLAGS)
 
 
@@ -39,17 +43,13 @@ def main(arguments: common.Arguments) -> None:
     path, _ = common.require(_MODEL, _DATA.path)
     folder = as_path(_WORKDIR.value) if _WORKDIR.value else None
     if folder:
-        check_output(
-            folder / "metrics.json", "from bvwc", json_with("per_class", "trained_on")
-        )
-        check_output(
-            folder / "report.html",
-            "from bvwc",
-            begins_with('content="bvwc evaluate"', 300),
-        )
+        check_results(folder)
     model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
     evaluation = evaluate(
-        model, _DATA.read(_SPLIT.value, model.classes), skip_unreadable=_SKIP.value
+        model,
+        _DATA.read(_SPLIT.value, expected_classes(model)),
+        skip_unreadable=_SKIP.value,
+        normal=_NORMAL.value,
     )
     print(summary(evaluation.metrics))
     if folder:
@@ -60,10 +60,24 @@ def main(arguments: common.Arguments) -> None:
         )
 
 
-def write_results(model: Model, evaluation: Evaluation, folder: Path) -> None:
+def check_results(folder: Path) -> None:
+    """Fails now if `write_results` would."""
+    check_output(
+        folder / "metrics.json", "from bvwc", json_with("per_class", "trained_on")
+    )
+    check_output(
+        folder / "report.html",
+        "from bvwc",
+        begins_with('content="bvwc evaluate"', 300),
+    )
+
+
+def write_results(
+    model: Model, evaluation: Evaluation, folder: Path, judges: Judges | None = None
+) -> None:
     """Writes metrics.json and report.html."""
     write_json(folder / "metrics.json", evaluation.metrics)
-    write_report(model, evaluation, folder / "report.html")
+    write_report(model, evaluation, folder / "report.html", judges)
     print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
 
 
@@ -73,13 +87,19 @@ def summary(metrics: dict[str, Any]) -> str:
     for row in metrics["per_class"]:
         precision, recall = percent(row["precision"]), percent(row["recall"])
         lines.append(f"{row['images']:6}  {precision:>9}  {recall:>7}  {row['class']}")
+    if "flagged_by_class" in metrics:
+        lines = ["Images  Flagged  Class"] + [
+            f"{row['images']:6}  {percent(row['flagged']):>7}  {row['class']}"
+            for row in metrics["flagged_by_class"]
+        ]
     lines += ["", *(f"{name}: {text}" for name, text in headlines(metrics))]
-    seen, images = metrics["trained_on"], plural(metrics["images"], "image")
-    lines.append(f"The model was trained on {seen or 'none'} of these {images}.")
-    if without := metrics["without_training_images"]:
-        lines += [f"  {name} without them: {text}" for name, text in headlines(without)]
-    elif seen:
+    for text, rest in cautions(metrics):
+        lines += [text, *(f"  {name}: {figure}" for name, figure in rest)]
+    if metrics["trained_on"] == metrics["images"]:
         lines.append("  So these figures say nothing of new images. Try bvwc crossval.")
+    elif not metrics["trained_on"] and "config" not in metrics:
+        images = plural(metrics["images"], "image")
+        lines.append(f"The model was trained on none of these {images}.")
     if unknown := metrics["unknown_classes"]:
         lines.append(f"Unknown to the model, and not scored: {some(unknown, 10)}")
     if metrics["skipped"]:

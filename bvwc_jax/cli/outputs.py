@@ -15,7 +15,7 @@ from bvwc_jax.progress import log
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
-_FIGURES = {"score", "probability"}
+_FIGURES = {"score", "probability", "novelty"}
 
 
 def check_output(path: str | Path, kind: str, is_kind: Callable[[Path], bool]) -> Path:
@@ -77,8 +77,9 @@ def table_of(header: Sequence[str]) -> Callable[[Path], bool]:
 
 
 def _is_written(row: list[str], figures: list[int]) -> bool:
-    unanswered = not any(row[1:])  # An image that gets no label.
-    return unanswered or all(re.fullmatch(r"-?\d+\.\d{6}", row[i]) for i in figures)
+    # An image that gets no label has no score.
+    cells = [row[i] for i in figures if row[i] or row[1]]
+    return all(re.fullmatch(r"-?\d+\.\d{6}", cell) for cell in cells)
 
 
 def spreadsheet_text(text: str, prefix: str = "'") -> str:

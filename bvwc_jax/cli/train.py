@@ -2,6 +2,11 @@
 
 Usage: bvwc train --data=PATH --model=FILE [--config=PRESET] [--config.a.b=VALUE]
        bvwc train --data=PATH --model=FILE --encoder=FILE
+       bvwc train --data=GOOD_IMAGES --model=FILE --normal_only [--config=pretrained]
+
+For a threshold that catches 95% of all but the class good, add
+--config.classifier.recall=0.95 --config.classifier.negative=good. For rare classes, add
+--config.classifier.class_weights=balanced.
 """
 
 from typing import Any
@@ -17,12 +22,14 @@ from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.evaluation.metrics import point_lines
 from bvwc_jax.files import real_path
 from bvwc_jax.models.model import Model, as_encoder
 from bvwc_jax.models.model_file import is_model
 from bvwc_jax.progress import plural
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.settings import require
+from bvwc_jax.training import normal
 from bvwc_jax.training.fit import fit
 from bvwc_jax.training.inputs import AFTER_THE_ENCODER, check_seed, config_after
 
@@ -43,8 +50,11 @@ _ENCODER = flags.DEFINE_string(
     None,
     "A saved encoder or model. Its encoder and settings are kept, and "
     "only the classifier is learned: of a --config file, "
-    "classifier.* and runtime.* count.",
+    "classifier.*, keep.* and runtime.* count.",
     FLAGS,
+)
+_NORMAL_ONLY = flags.DEFINE_bool(
+    "normal_only", False, "Learn from good images alone, to flag all others.", FLAGS
 )
 _SEED = flags.DEFINE_integer("seed", 0, "Fixes the result.", flag_values=FLAGS)
 _WORKDIR = flags.DEFINE_string(
@@ -70,7 +80,12 @@ def main(arguments: common.Arguments) -> None:
     if _ENCODER.value:
         config_after(as_encoder(_ENCODER.value), config)
     _HOSTS.join()
-    dataset = _DATA.read()
+    if _NORMAL_ONLY.value and not (
+        _DATA.labelled or get_config(config).classifier.negative
+    ):
+        dataset = normal.unlabelled(_DATA.path.value, exclude=_DATA.exclude.value)
+    else:
+        dataset = _DATA.read()
     model = fit(
         dataset,
         config=config,
@@ -79,6 +94,7 @@ def main(arguments: common.Arguments) -> None:
         workdir=_WORKDIR.value,
         skip_unreadable=_SKIP.value,
         encoder=_ENCODER.value,
+        normal_only=_NORMAL_ONLY.value,
     )
     if jax.process_index() == 0:
         model.save(path)
@@ -86,6 +102,8 @@ def main(arguments: common.Arguments) -> None:
 
 
 def _config(overrides: dict[str, Any]) -> ConfigLike:
+    if _NORMAL_ONLY.value:
+        return get_config(normal.normal_config(_CONFIG.value), overrides)
     if _ENCODER.value and not _CONFIG.present:
         return overrides
     if _ENCODER.value and is_config_file(_CONFIG.value):
@@ -97,11 +115,18 @@ def _config(overrides: dict[str, Any]) -> ConfigLike:
 
 
 def summary(model: Model, path: object) -> str:
-    """One line on a saved model, and one on what training chose."""
+    """A line on a saved model, then what training chose."""
     images, skipped = model.diagnostics["images"], len(model.diagnostics["skipped"])
-    classes = plural(len(model.classes), "class")
+    classes = (
+        "good images alone"
+        if model.normal_only
+        else plural(len(model.classes), "class")
+    )
     line = f"Saved {path}: {classes}, {plural(images, 'image')}"
     line += f", {skipped:,} skipped" if skipped else ""
     if chosen := model.diagnostics.get("chosen"):
         line += "\nChose " + ", ".join(f"{k}={v}" for k, v in chosen.items())
+    for point in model.diagnostics.get("operating_points", []):
+        line += "\nWith its threshold, on held-out training images:"
+        line += "".join(f"\n  {name}: {text}" for name, text in point_lines(point))
     return line

@@ -135,6 +135,43 @@ COPIES = {
     "pooling.block_power": 0.0,
     "pooling.views": "all",
 }
+# What a model knows its training images by. Queries are turned, so one view will do.
+NEAR_DUPLICATES = {
+    **COPIES,
+    "image.min_side": 160,
+    "image.max_side": 160,
+    "descriptor.patch_sizes": (30,),
+    "descriptor.stride": 4,
+    "codebook.size": 256,
+    "codebook.samples": 12_000,
+    "codebook.iterations": 8,
+    "pooling.views": "one",
+}
+FALSE_ALARMS = 0.05
+STRANGENESS = {
+    "codebook.method": "spreads",
+    "coding.method": "vq",
+    "pooling.method": "strangeness",
+    "pooling.normalization": "none",
+}
+_NORMAL = {
+    **STRANGENESS,
+    "image.min_side": 300,
+    "descriptor.patch_sizes": (24, 32),
+    "descriptor.stride": 6,
+    "descriptor.contrast_threshold": 0.1,
+    "codebook.size": 1024,
+    "codebook.samples": 50_000,
+}
+_NORMAL_TOKENS = {
+    **STRANGENESS,
+    "descriptor.kind": "dinov2",
+    "codebook.size": 1024,
+    "codebook.samples": 50_000,
+    "codebook.samples_per_image": 128,
+    "pooling.strangest": 3,
+}
+FOR_NORMAL_ONLY = {"bvwc": "normal", "pretrained": "normal_pretrained"}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bvwc": {},
@@ -169,4 +206,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "search": _SEARCH,
     "pretrained": _PRETRAINED,
     "pretrained_accurate": {**_RESIDUALS, **_VLAD, **_ACCURATE, **_BOTH},
+    "normal": _NORMAL,
+    "normal_pretrained": _NORMAL_TOKENS,
 }

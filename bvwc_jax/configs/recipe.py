@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from bvwc_jax.codebooks.codebook import Codebook
-from bvwc_jax.configs.sections import Choose, Finetune, Image, Runtime, SvmSettings
+from bvwc_jax.configs.sections import (
+    Choose,
+    Finetune,
+    Image,
+    Keep,
+    Runtime,
+    SvmSettings,
+)
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.framing import Framing
@@ -52,6 +59,7 @@ class Recipe(NamedTuple):
     choose: Choose
     finetune: Finetune
     classifier: SvmSettings
+    keep: Keep
     runtime: Runtime
 
     @classmethod
@@ -59,7 +67,7 @@ class Recipe(NamedTuple):
         """Reads a whole config."""
         values = flatten(config)
         channels = {n: ChannelRecipe.read(x) for n, x in channel_values(values).items()}
-        groups: Any = (Image, Choose, Finetune, SvmSettings, Runtime)
+        groups: Any = (Image, Choose, Finetune, SvmSettings, Keep, Runtime)
         return cls(channels, *(read(group, values) for group in groups))
 
     @property

@@ -85,12 +85,43 @@ class SvmSettings(Settings):
     solver: str = setting("auto", choices=("auto", "dual", "primal"))
     tolerance: float = setting(1e-4, above=0)
     max_iterations: int = setting(2000, above=0)
+    class_weights: str = ""
+    recall: float = setting(0.0, least=0)
+    precision: float = setting(0.0, least=0)
+    false_alarms: float = setting(0.0, least=0)
+    positive: str = ""
+    negative: str = ""
+
+    @property
+    def goal(self) -> dict[str, float]:
+        """The rate that a threshold is to be set for, if there is one."""
+        names = "recall", "precision", "false_alarms"
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
 
     def check(self) -> None:
+        require(
+            len(self.goal) < 2,
+            "Set only one of classifier.recall, precision and false_alarms.",
+        )
+        for name, rate in self.goal.items():
+            require(rate < 1, f"classifier.{name} is a share below 1, such as 0.9.")
+        require(
+            not (self.positive and self.negative),
+            "Set classifier.positive or classifier.negative, not both.",
+        )
         require(
             self.kernel == LINEAR or self.solver != "primal",
             "classifier.solver=primal needs classifier.kernel=linear.",
         )
+
+
+class Keep(Settings):
+    """What a model keeps of its training images, besides their hashes."""
+
+    section = "keep"
+
+    novelty: bool = True
+    signatures: bool = True
 
 
 class Runtime(Settings):
@@ -106,7 +137,7 @@ class Runtime(Settings):
 
 def known_fields() -> dict[str, dataclasses.Field[Any]]:
     """Every key of a config. Of stages that share one, the first registered rules."""
-    groups = [Image, Transform, Blend, Choose, Finetune, SvmSettings, Runtime]
+    groups = [Image, Transform, Blend, Choose, Finetune, SvmSettings, Keep, Runtime]
     groups += [stage for kind in KINDS for stage in kind.registry.values()]
     fields = {kind.selector: setting(name) for kind, name in KINDS.items()}
     for group in reversed(groups):

@@ -1,6 +1,7 @@
 """Seeded ways to divide images."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def assign_folds(
     `present` is [images, classes]. Images that share a value in any of `links`, such
     as their group or their content, share a fold.
     """
-    units = _linked_units(len(present), [link for link in links if link is not None])
+    units = linked_units(len(present), links)
     counts = np.zeros((units.max() + 1, present.shape[1]))
     np.add.at(counts, units, present)
     shares = counts / np.maximum(counts.sum(0), 1)
@@ -64,11 +65,14 @@ def assign_folds(
     return fold_of[units]
 
 
-def _linked_units(length: int, links: list[Sequence[Hashable]]) -> np.ndarray:
+def linked_units(
+    length: int, links: Sequence[Sequence[Hashable] | None], joined: Any = ()
+) -> np.ndarray:
+    """Numbers the sets of images that share a value of a link, or a `joined` pair."""
     from scipy import sparse  # Slow to import, and not needed to predict.
 
-    pairs = [(row, row) for row in range(length)]
-    for link in links:
+    pairs = [(row, row) for row in range(length)] + list(map(tuple, joined))
+    for link in filter(None, links):
         first: dict[Hashable, int] = {}
         pairs += [(row, first.setdefault(value, row)) for row, value in enumerate(link)]
     graph = sparse.coo_matrix((np.ones(len(pairs)), tuple(np.transpose(pairs))))

@@ -1,11 +1,14 @@
-"""Draws the demo's images: four kinds of texture, under noise and uneven light."""
+"""Drawn images: the demo's four textures, and stand-ins for photos."""
 
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 CLASSES = ("checks", "dots", "rings", "stripes")
+# Words from fewer images fit those so well that nothing is left to tell them apart, so
+# a signature's sample is filled up with `dead_leaves`.
+LEAST_IMAGES = 40
 
 
 def draw(kind: str, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
@@ -38,3 +41,17 @@ def write_images(root: Path, per_class: int, seed: int) -> None:
             height, width = rng.integers(90, 121, 2)
             image = Image.fromarray(draw(kind, rng, (height, width)))
             image.save(root / kind / f"{index:02}.png")
+
+
+def dead_leaves(rng: np.random.Generator) -> np.ndarray:
+    """Discs of all sizes on top of each other, which have a photo's statistics."""
+    image = Image.new("RGB", (512, 384))
+    draw, tint = ImageDraw.Draw(image), rng.normal(0, 20, 3)
+    for radius in np.minimum(6 / np.sqrt(rng.random(1500)), 300):
+        x, y = rng.random(2) * image.size
+        color = (rng.normal(120, 50) + tint + rng.normal(0, 15, 3)).clip(0, 255)
+        box = x - radius, y - radius, x + radius, y + radius
+        (draw.ellipse if rng.random() < 0.6 else draw.rectangle)(
+            box, tuple(map(int, color))
+        )
+    return np.asarray(image.reduce(2))

@@ -73,7 +73,7 @@ class Explanation(NamedTuple):
 def explain(
     model: Model, image: ImageSource, label: Label | None = None
 ) -> Explanation:
-    """Explains the score of one class, by default the best.
+    """Explains the score of one class, by default the best, or else "anomalous".
 
     With max pooling, each element of the feature belongs to the patch that won its
     maximum; ties share it. With sum pooling, VLAD and Fisher vectors, every patch has
@@ -94,7 +94,8 @@ def explain(
         )
     images = scan_for(model.encoder, images).images
     scores = score_scanned(model, images)[0]
-    index = int(scores.argmax()) if label is None else names.index(str(label))
+    best = 0 if model.normal_only else int(scores.argmax())
+    index = best if label is None else names.index(str(label))
     return next(explain_each(model, images, [index], [float(scores[index])]))
 
 

@@ -1,26 +1,16 @@
 """Scores with their uncertainty, as plain JSON values."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bvwc_jax.data.dataset import Dataset, Label
+from bvwc_jax.data.splits import linked_units
+from bvwc_jax.models.model import Model
+from bvwc_jax.progress import plural, some
 from bvwc_jax.settings import require
 from bvwc_jax.training import scoring
-
-_Z_95 = 1.959964
-
-
-def wilson_interval(share: float, trials: float) -> list[float]:
-    """The 95% interval of a proportion. It stays wide at 0 and 1 for few trials."""
-    extra = _Z_95**2 / trials
-    spread = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
-    return [
-        min(max((share + extra / 2 + sign * spread) / (1 + extra), 0), 1)
-        for sign in (-1, 1)
-    ]
 
 
 def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
@@ -31,6 +21,39 @@ def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
         f"The scores must have the shape {dataset.targets.shape}, not {scores.shape}.",
     )
     return summarize(scores, dataset.targets, dataset.classes, dataset.multilabel)
+
+
+def figures(
+    scores: np.ndarray, dataset: Dataset, multilabel: bool, flagged: list[list[int]]
+) -> dict[str, Any]:
+    """`summarize`, with the figures of each threshold, which flags these classes."""
+    result = summarize(scores, dataset.targets, dataset.classes, multilabel)
+    units, points = linked_units(len(dataset), [dataset.groups]), []
+    for columns in flagged:
+        margins, truth, rows = scoring.decision(
+            scores, dataset.targets, columns, multilabel
+        )
+        point: dict[str, Any] = {
+            "classes": [dataset.classes[column] for column in columns]
+        }
+        point |= scoring.areas(margins, truth) | scoring.rates(
+            margins > 0, truth, units[rows]
+        )
+        points.append(point)
+    if len(points) == 1:
+        result |= {key: points[0][key] for key in ("auc", "average_precision")}
+    return result | ({"operating_points": points} if points else {})
+
+
+def flagged_columns(model: Model) -> list[list[int]]:
+    """For each of a model's thresholds, the classes that it flags."""
+    points = model.diagnostics.get("operating_points", [])
+    # `dataclasses.replace` can have renamed the classes.
+    return [
+        list(map(model.classes.index, point["classes"]))
+        for point in points
+        if set(point["classes"]) <= set(model.classes)
+    ]
 
 
 def summarize(
@@ -72,9 +95,11 @@ def summarize(
     return {
         "images": len(scores),
         "accuracy": accuracy,
-        "accuracy_interval": wilson_interval(accuracy, len(scores)),
+        "accuracy_interval": scoring.wilson_interval(accuracy, len(scores)),
         "mean_class_accuracy": balanced,
-        "mean_class_accuracy_interval": wilson_interval(balanced, float(effective)),
+        "mean_class_accuracy_interval": scoring.wilson_interval(
+            balanced, float(effective)
+        ),
         "per_class": per_class,
         "confusion": (present.T.astype(int) @ best).tolist(),
     }
@@ -91,16 +116,79 @@ def percent(share: float | None) -> str:
 
 def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     """The main figures, each as a name and a text."""
-    if "mean_average_precision" in metrics:
-        return [
-            (
-                "Mean average precision (VOC 2007, 11-point)",
-                percent(metrics["mean_average_precision"]),
-            )
-        ]
-    names = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per-class accuracy"}
     lines = []
-    for key, name in names.items():
-        low, high = map(percent, metrics[f"{key}_interval"])
-        lines.append((name, f"{percent(metrics[key])} (95% interval {low} to {high})"))
+    if "mean_average_precision" in metrics:
+        name = "Mean average precision (VOC 2007, 11-point)"
+        lines.append((name, percent(metrics["mean_average_precision"])))
+    names = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per-class accuracy"}
+    lines += [
+        (name, _rate(metrics, key)) for key, name in names.items() if key in metrics
+    ]
+    for point in metrics.get("operating_points", []):
+        lines += point_lines(point)
     return lines
+
+
+def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Why the figures may flatter, each with the `headlines` that do not."""
+    count, seen, notes = metrics["near_duplicates"], metrics["trained_on"], []
+
+    def add(text: str, key: str) -> None:
+        rest = metrics[f"without_{key}"]
+        text += " Without them:" if rest else " That leaves nothing to judge by."
+        notes.append((text, headlines(rest) if rest else []))
+
+    if seen:
+        images = plural(metrics["images"], "image")
+        add(
+            f"The model was trained on {seen} of these {images}.",
+            "training_images",
+        )
+    if flattered := metrics.get("with_near_duplicates"):
+        text = (
+            f"A leak: {plural(count, 'image')} had a near-duplicate in another fold. "
+            "The figures above are from new folds, which keep those together. With the "
+            "leak:"
+        )
+        notes.append((text, headlines(flattered)))
+    elif count > seen:
+        add(
+            f"A leak: of these images, {count:,} had a near-duplicate in training.",
+            "near_duplicates",
+        )
+    if shared := metrics["shared_groups"]:
+        add(
+            f"A leak: images of the groups {some(shared)} were in training too.",
+            "shared_groups",
+        )
+    if not metrics["near_duplicates_checked"]:
+        notes.append(
+            ("Near-duplicates were not looked for: there are no signatures.", [])
+        )
+    return notes
+
+
+def point_lines(point: dict[str, Any]) -> list[tuple[str, str]]:
+    """A threshold's figures, as `headlines` has them."""
+    classes = some(point["classes"])
+    names = {
+        "recall": f"Recall of {classes}",
+        "precision": f"Precision of {classes}",
+        "false_alarms": "False alarms",
+    }
+    lines = [
+        (name, _rate(point, key))
+        for key, name in names.items()
+        if point[key] is not None
+    ]
+    if point.get("auc") is not None:
+        areas = percent(point["auc"]), percent(point["average_precision"])
+        lines.append(
+            ("At any threshold", "AUC {}, average precision {}".format(*areas))
+        )
+    return lines
+
+
+def _rate(metrics: dict[str, Any], key: str) -> str:
+    low, high = map(percent, metrics[f"{key}_interval"])
+    return f"{percent(metrics[key])} (95% interval {low} to {high})"

@@ -2,6 +2,7 @@
 
 import warnings
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -11,10 +12,23 @@ from bvwc_jax.files import PathLike, replacing
 CREATOR = "bvwc explain"
 
 
+def _placed(explanation: Explanation) -> np.ndarray:
+    heat = explanation.heatmap()
+    return heat - (explanation.class_token or 0) / heat.size  # That has no place.
+
+
+def tinted(explanation: Explanation) -> np.ndarray:
+    """The image as RGB, red where it speaks for the class and blue where against."""
+    heat, pixels = _placed(explanation), np.atleast_3d(explanation.pixels)
+    heat /= np.abs(heat).max() or 1
+    colors = matplotlib.colormaps["bwr"](np.where(heat > 0, 1.0, 0.0))[..., :3]
+    cover = 0.6 * np.abs(heat)[..., None]
+    return cover * colors + (1 - cover) * pixels.mean(2, keepdims=True)
+
+
 def save_overlay(explanation: Explanation, path: PathLike) -> None:
     """Writes a PNG of the image, and beside it the evidence for and against."""
-    pixels, heat = explanation.pixels, explanation.heatmap()
-    heat -= (explanation.class_token or 0) / heat.size  # It has no place.
+    pixels, heat = explanation.pixels, _placed(explanation)
     aspect = np.clip(pixels.shape[0] / pixels.shape[1], 0.4, 1.6)
     figure = Figure((9, 4 * aspect + 0.7), layout="constrained")
     plain, overlaid = figure.subplots(1, 2)

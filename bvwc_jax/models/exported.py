@@ -36,6 +36,8 @@ def serialize(trained: Model | Encoder) -> bytes:
             "multilabel": trained.multilabel,
             "calibration": None if calibration is None else calibration.tolist(),
         }
+        if (offsets := trained.classifier.offsets) is not None:
+            about["offsets"] = offsets.tolist()
     return bytes(dataclasses.replace(exported, fun_name=json.dumps(about)).serialize())
 
 

@@ -18,16 +18,20 @@ from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.data.dataset import Label
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.encoder.summary import Summary
 from bvwc_jax.errors import InputError
 from bvwc_jax.files import PathLike
 from bvwc_jax.models import model_file
 from bvwc_jax.models.encoder import Encoder, from_config, scan_for, with_record
 from bvwc_jax.models.model_file import Head
+from bvwc_jax.models.novelty import Reference, summarize_images
 from bvwc_jax.numerics import aligned_zeros
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.runtime.scan import Inspection, Scan
+
+NORMAL_CLASSES = ("anomalous", "normal")
 
 _SCORING_BATCH = 32
 
@@ -122,6 +126,11 @@ class Model:
         return vars(self)["_kernel"]
 
     @property
+    def normal_only(self) -> bool:
+        """Whether it learned from good images alone. Then only the first score counts."""
+        return "normal_classes" in self.diagnostics
+
+    @property
     def summary(self) -> str:
         """Each channel in a few words."""
         return self.encoder.summary
@@ -139,12 +148,27 @@ class Model:
         """Returns the [n, classes] SVM scores, which are not probabilities."""
         return score_images(self, list_images(images))[1]
 
-    def predict(self, images: Images) -> list[Any]:
-        """Returns each image's best class; if multi-label, all that score above 0."""
-        scores = self.scores(images)
+    def predict(self, images: Images, *, unknown: float | None = None) -> list[Any]:
+        """Returns each image's best class; if multi-label, all that score above 0.
+
+        With `unknown`, the most novel images get None: as many that this share of
+        those of the known kinds do.
+        """
+        if unknown is None:
+            return self._labels(self.scores(images))
+        limit = reference_of(self).limit(unknown)
+        _, scores, novelty = judge_images(self, list_images(images))
+        pairs = zip(self._labels(scores), novelty, strict=True)
+        return [None if own > limit else label for label, own in pairs]
+
+    def _labels(self, scores: np.ndarray) -> list[Any]:
         if self.multilabel:
             return [list(itertools.compress(self.classes, row > 0)) for row in scores]
         return [self.classes[index] for index in scores.argmax(1)]
+
+    def novelty(self, images: Images) -> np.ndarray:
+        """Returns [n] how unlike the training images each is. Higher is stranger."""
+        return judge_images(self, list_images(images))[2]
 
     def predict_proba(self, images: Images) -> np.ndarray:
         """Returns [n, classes] probabilities, if `classifier.calibrate` was set."""
@@ -231,6 +255,8 @@ def score_images(
 ) -> tuple[Scan, np.ndarray]:
     """Checks images, and scores the readable ones. `hashed` asks for their hashes."""
     encoder = model.encoder
+    if model.normal_only and "novelty" in encoder.record.kept:
+        return judge_images(model, images, skip_unreadable)[:2]
     channel = encoder.structure[0][1]
     if len(encoder.structure) * len(channel.moves) > 1 or not channel.coder.nearest:
         # Before slow work, a fault must be known at once.
@@ -250,6 +276,42 @@ def score_images(
 def score_scanned(model: Model, images: Sequence[ImageSource]) -> np.ndarray:
     """Scores images that are known to be readable."""
     return collect(_each_score(model, images), len(images), len(model.classes))
+
+
+def reference_of(model: Model) -> Reference:
+    """What the model's novelty is measured against."""
+    if not (arrays := model.encoder.record.kept_arrays("novelty")):
+        raise InputError(
+            "This model cannot tell novelty: it is from an earlier release, or had "
+            "keep.novelty=false. Train it again; with --encoder, that is quick."
+        )
+    return Reference.from_arrays(arrays)
+
+
+def judge_images(
+    model: Model, images: Sequence[ImageSource], skip_unreadable: bool = False
+) -> tuple[Scan, np.ndarray, np.ndarray]:
+    """As `score_images`, with each readable image's novelty too."""
+    reference, classifier = reference_of(model), jax.device_put(model.classifier)
+    scanned = scan_for(model.encoder, images, skip_unreadable)
+    stream = summarize_images(model.encoder, scanned.images, features=True)
+    batch, scores, novelty = aligned_zeros(_SCORING_BATCH, model.encoder.width), [], []
+    while part := list(itertools.islice(stream, _SCORING_BATCH)):
+        features, summaries = zip(*part, strict=True)
+        batch[: len(part)] = features
+        scores.append(classifier.scores(batch, model.kernel)[: len(part)])
+        stacked = Summary(*map(np.stack, zip(*summaries, strict=True)))
+        plain = _without_offsets(model, scores[-1])
+        novelty.append(reference.novelty(stacked, plain, model.normal_only))
+    joined, novelties = np.concatenate(scores), np.concatenate(novelty)
+    if model.normal_only:  # A blank frame has no strange patch, and yet is not good.
+        joined[:, 0] = np.maximum(joined[:, 0], novelties - reference.far_out)
+    return scanned, joined, novelties
+
+
+def _without_offsets(model: Model, scores: np.ndarray) -> np.ndarray:
+    offsets = model.classifier.offsets
+    return scores if offsets is None else scores - np.asarray(offsets)
 
 
 def _score(feature: Array, classifier: Classifier, kernel: str) -> Array:
@@ -275,5 +337,5 @@ def _each_score(
 
 def calibrated(model: Model, scores: np.ndarray) -> np.ndarray:
     """The probabilities that a calibrated model gives to these scores."""
-    calibration = model.classifier.calibration
+    calibration, scores = model.classifier.calibration, _without_offsets(model, scores)
     return np.asarray(probabilities(scores, calibration, multilabel=model.multilabel))

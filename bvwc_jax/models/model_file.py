@@ -25,6 +25,7 @@ from bvwc_jax.settings import require
 
 MODEL, ENCODER = "bvwc_jax model", "bvwc_jax encoder"
 VERSION = 2
+_KEPT = "kept."
 
 Header = dict[str, Any]
 
@@ -120,6 +121,8 @@ def _write(file: Any, stored: Stored) -> None:
             "A file only names its pretrained weights, and these have been changed.",
         )
     arrays["training_hashes"] = np.array(sorted(record.training_hashes), "S")
+    for name, content in record.kept.items() if head else ():
+        arrays[_KEPT + name] = np.frombuffer(content, np.uint8)
     header = {
         "format": MODEL if head else ENCODER,
         "version": VERSION,
@@ -172,6 +175,11 @@ def _read(file: Any) -> Stored:
         )
     asked, head = from_json(header["config"]), None
     hashes = arrays.pop("training_hashes").astype(str).tolist()
+    kept = {
+        name.removeprefix(_KEPT): arrays.pop(name).tobytes()
+        for name in list(arrays)
+        if name.startswith(_KEPT)
+    }
     resolved = asked | from_json(header["settled"])
     if header["format"] == MODEL:
         classifier = Classifier(
@@ -186,7 +194,7 @@ def _read(file: Any) -> Stored:
     vocabulary = from_named(arrays | named_weights(structure))
     encoder = PureEncoder(vocabulary, structure, Framing(**from_json(header["image"])))
     return Stored(
-        encoder, Record.of(asked, resolved, header["diagnostics"], hashes), head
+        encoder, Record.of(asked, resolved, header["diagnostics"], hashes, kept), head
     )
 
 
@@ -214,6 +222,7 @@ def _faulty_array(stored: Stored) -> str | None:
         rows = len(arrays["support"]) if "support" in arrays else encoder.width
         expected |= {"weights": (rows, len(head.classes)), "bias": (len(head.classes),)}
         expected |= {"support": (rows, encoder.width), "calibration": (2,)}
+        expected["offsets"] = expected["bias"]
     for name, array in arrays.items():
         if (
             array.shape != expected.get(name, array.shape)

@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
+import io
+import json
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.sections import Runtime, defaults
 from bvwc_jax.configs.values import flatten, nested
+from bvwc_jax.files import read_arrays
 from bvwc_jax.progress import log, some
 from bvwc_jax.settings import check_value, fields_of, read, values_of
 
@@ -22,6 +25,7 @@ class Record:
       diagnostics: Objectives, convergence and skipped images.
       training_hashes: Of the training images' pixels.
       first_runtime: What `config.runtime` starts as. It is not saved.
+      kept: What a model keeps of its training images, as files' contents by name.
     """
 
     asked: dict[str, Any] = dataclasses.field(hash=False)
@@ -29,16 +33,30 @@ class Record:
     diagnostics: dict[str, Any] = dataclasses.field(hash=False)
     training_hashes: frozenset[str]
     first_runtime: Runtime = dataclasses.field(default=Runtime(), compare=False)
+    kept: dict[str, bytes] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
-    def of(cls, asked: Any, resolved: Any, diagnostics: Any, hashes: Any) -> "Record":
+    def of(
+        cls, asked: Any, resolved: Any, diagnostics: Any, hashes: Any, kept: Any = ()
+    ) -> "Record":
         """From the config before training, and after it."""
         before, after = flatten(asked), flatten(resolved)
         runtime = read(Runtime, after)
-        kept = [key for key in after if key not in fields_of(Runtime)]
-        settled = {key: after[key] for key in kept if before.get(key) != after[key]}
-        before = {key: before[key] for key in kept if key in before}
-        return cls(before, settled, diagnostics, frozenset(hashes), runtime)
+        saved = [key for key in after if key not in fields_of(Runtime)]
+        settled = {key: after[key] for key in saved if before.get(key) != after[key]}
+        before = {key: before[key] for key in saved if key in before}
+        return cls(before, settled, diagnostics, frozenset(hashes), runtime, dict(kept))
+
+    def kept_arrays(self, name: str) -> dict[str, Any]:
+        """The arrays of one thing that is kept, or none."""
+        return read_arrays(io.BytesIO(self.kept[name])) if name in self.kept else {}
+
+    @property
+    def kept_facts(self) -> dict[str, Any]:
+        """The training images' `groups`, and those whose labels are `doubtful`."""
+        return json.loads(self.kept.get("training", b"{}"))
 
     @functools.cached_property
     def config(self) -> ConfigDict:

@@ -19,6 +19,7 @@ from bvwc_jax.files import PathLike, as_path, check_writable, real_path
 from bvwc_jax.models import model_file
 from bvwc_jax.models.encoder import Encoder
 from bvwc_jax.models.model import Model, as_encoder
+from bvwc_jax.models.signer import Signer
 from bvwc_jax.models.weights import with_weights
 from bvwc_jax.numerics import same_arrays
 from bvwc_jax.progress import log, plural, some
@@ -27,7 +28,6 @@ from bvwc_jax.retrieval.catalogue import FILE, Catalogue
 from bvwc_jax.retrieval.collection import Collection, Given, key_of, name_of_key
 from bvwc_jax.retrieval.index import Index, base_of, read_parts
 from bvwc_jax.retrieval.nearest import update_lists
-from bvwc_jax.retrieval.signatures import Signer
 from bvwc_jax.retrieval.updating import Update, Updater, from_first_host
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint

@@ -13,12 +13,12 @@ from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.files import PathLike, as_path, real_path
 from bvwc_jax.models.encoder import Encoder, scan_for, unpickle_encoder
+from bvwc_jax.models.signer import Signer, cosines
 from bvwc_jax.progress import progress
 from bvwc_jax.retrieval import geometry, nearest, queries
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
 from bvwc_jax.retrieval.collection import HELD, Name, name_of_key
 from bvwc_jax.retrieval.scenes import read_scene, scene_reader
-from bvwc_jax.retrieval.signatures import Signer, cosines
 from bvwc_jax.retrieval.updating import Update
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images

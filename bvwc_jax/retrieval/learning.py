@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
-from PIL import Image, ImageDraw
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.data.synthetic import LEAST_IMAGES, dead_leaves
 from bvwc_jax.models.encoder import Encoder
+from bvwc_jax.models.signer import Signer
 from bvwc_jax.progress import quietly
-from bvwc_jax.retrieval.signatures import Signer
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.plan import encode_images
@@ -20,8 +20,6 @@ from bvwc_jax.training.fit import fit_encoder
 
 SAMPLE = 400
 
-# Words from fewer images fit those so well that nothing is left to tell them apart.
-_LEAST_IMAGES = 40
 _MEAN_IMAGES = 128
 _NO_CHOICES = {"choose.positions": (), "choose.views": False, "choose.weights": ()}
 
@@ -46,7 +44,7 @@ def learn(
         inspection.finish(skip_unreadable=True)  # Names them all, and fails.
     if not framing.precomputed:
         rng = np.random.default_rng(seed)
-        images += [_dead_leaves(rng) for _ in range(_LEAST_IMAGES - len(images))]
+        images += [dead_leaves(rng) for _ in range(LEAST_IMAGES - len(images))]
     if encoder is None:
         with quietly():  # What it would say of the sample, indexing says of all.
             encoder = fit_encoder(
@@ -58,17 +56,3 @@ def learn(
     return encoder, Signer.of(
         collect(features, len(images), encoder.width), bits, damped, seed
     )
-
-
-def _dead_leaves(rng: np.random.Generator) -> np.ndarray:
-    """Discs of all sizes on top of each other, which have a photo's statistics."""
-    image = Image.new("RGB", (512, 384))
-    draw, tint = ImageDraw.Draw(image), rng.normal(0, 20, 3)
-    for radius in np.minimum(6 / np.sqrt(rng.random(1500)), 300):
-        x, y = rng.random(2) * image.size
-        color = (rng.normal(120, 50) + tint + rng.normal(0, 15, 3)).clip(0, 255)
-        box = x - radius, y - radius, x + radius, y + radius
-        (draw.ellipse if rng.random() < 0.6 else draw.rectangle)(
-            box, tuple(map(int, color))
-        )
-    return np.asarray(image.reduce(2))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.files import read_arrays
+from bvwc_jax.models.signer import signs
 from bvwc_jax.progress import log, progress
 from bvwc_jax.retrieval.catalogue import Catalogue, stacked
-from bvwc_jax.retrieval.signatures import signs
 
 _AXES = 256
 _TRAINING_ROWS = 40_000

@@ -12,10 +12,10 @@ import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.models.encoder import Encoder
+from bvwc_jax.models.signer import Signer
 from bvwc_jax.progress import log, plural, progress
 from bvwc_jax.retrieval.catalogue import Catalogue, Entry
 from bvwc_jax.retrieval.collection import HELD, content_hash, files_under, name_of_key
-from bvwc_jax.retrieval.signatures import Signer
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.runtime.scan import Inspection

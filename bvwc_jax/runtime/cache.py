@@ -43,7 +43,11 @@ def fingerprint(*parts: Any) -> str:
         if isinstance(value, Weights):
             return value.sha256
         if isinstance(value, types.CodeType):
-            return [value.co_code.hex(), value.co_names, *map(constant, value.co_consts)]
+            return [
+                value.co_code.hex(),
+                value.co_names,
+                *map(constant, value.co_consts),
+            ]
         if dataclasses.is_dataclass(value):
             return vars(value)
         array = np.ascontiguousarray(value)

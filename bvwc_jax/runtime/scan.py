@@ -43,18 +43,22 @@ class Scan(NamedTuple):
     Attributes:
       rows: Indices of the readable images.
       images: Those images, the first of them perhaps already decoded.
+      names: What to call them.
       hashes: Of their pixels as the model sees them, so a renamed copy matches.
       identities: Equal for copies of one image. Blank images are not copies.
       skipped: "name: cause" for each of the others.
       colorful: How many have colour, if it is read.
+      longer_side: Its median, before resizing.
     """
 
     rows: list[int]
     images: list[ImageSource]
+    names: list[str]
     hashes: list[str]
     identities: list[str | int]
     skipped: list[str]
     colorful: int
+    longer_side: float
 
 
 class Inspection(Sequence[Any]):
@@ -143,10 +147,12 @@ def _report(
     return Scan(
         list(good),
         [loaded[row] for row in good],
+        [named[row][0] for row in good],
         [each.digest for each in good.values()],
         [each.digest if each.contrast else row for row, each in good.items()],
         skipped,
         sum(each.colorful for each in results),
+        float(np.median([max(each.size, default=0) for each in good.values()])),
     )
 
 

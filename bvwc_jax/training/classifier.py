@@ -1,6 +1,6 @@
 """Trains the classifier: picks the solver and C, and calibrates."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,9 +19,10 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.features import Features
 from bvwc_jax.settings import require
+from bvwc_jax.training import decisions
 from bvwc_jax.training.held_out import TOO_FEW, Folds, held_out_folds, quality
 from bvwc_jax.training.inputs import check_classes, check_seed, warn_of_one_answer
-from bvwc_jax.training.svm import DualSolver, PrimalSolver
+from bvwc_jax.training.svm import DualSolver, PrimalSolver, Solver
 
 # The dual keeps about four [n, n] arrays.
 _DUAL_COPIES = 4
@@ -76,21 +77,21 @@ def fit_classifier(
     )
     check_classes(dataset)
     settings, copies = recipe.classifier, map(fingerprint, features)
+    decisions.check(dataset, settings)
     folds = classifier_folds(dataset, copies, settings, seed)
-    classifier, diagnostics = train_classifier(
-        features, dataset, folds, settings, recipe.runtime
-    )
+    solver = solver_for(features, dataset, settings, recipe.runtime)
+    classifier, diagnostics, _ = train_classifier(solver, dataset, folds, settings)
     return FittedClassifier(classifier, dataset.classes, settings.kernel, diagnostics)
 
 
 def classifier_folds(
     dataset: Dataset, identities: Iterable[Hashable], settings: SvmSettings, seed: int
 ) -> Folds | None:
-    """The folds that choose C and calibrate, if either is asked for and can be done."""
-    if not (settings.c_grid or settings.calibrate):
+    """The folds that choose C, calibrate or set a threshold, if any is asked for."""
+    if not (settings.c_grid or settings.calibrate or settings.goal):
         return None
     arguments = dataset, list(identities), settings.folds, seed
-    if settings.calibrate:
+    if settings.calibrate or settings.goal:
         held_out_folds(*arguments)
     if (folds := Folds.of(*arguments)).usable:
         return folds
@@ -113,54 +114,79 @@ def uses_dual(settings: SvmSettings, runtime: Runtime, length: int, width: int) 
     return True
 
 
+def solver_for(
+    features: Features, dataset: Dataset, settings: SvmSettings, runtime: Runtime
+) -> Solver:
+    """The solver that suits this host's share of the features."""
+    weights = decisions.image_weights(dataset, settings)
+    if uses_dual(settings, runtime, len(dataset), features.shape[1]):
+        return DualSolver(features, settings, weights)
+    return PrimalSolver(features, settings, weights, runtime.threads)
+
+
+def held_out_scores(
+    solver: Solver,
+    targets: np.ndarray,
+    c: float,
+    masks: list[np.ndarray],
+    tolerance: float = 0,
+) -> np.ndarray:
+    """The scores of the images that a mask holds, each by an SVM without its fold."""
+    scores = np.zeros(targets.shape, np.float32)
+    for fold in progress(masks, f"Cross-validating C = {c:g}"):
+        scores[fold] = solver.fit(targets * ~fold[:, None], c, tolerance)[1][fold]
+    return scores[np.any(masks, 0)]
+
+
 def train_classifier(
-    features: Features,
+    solver: Solver,
     dataset: Dataset,
     folds: Folds | None,
     settings: SvmSettings,
-    runtime: Runtime,
-) -> tuple[Classifier, dict[str, Any]]:
-    """Gives the classifier and diagnostics. `features` are this host's share."""
-    targets = dataset.targets
-    solver: DualSolver | PrimalSolver
-    if uses_dual(settings, runtime, len(dataset), features.shape[1]):
-        solver = DualSolver(features, settings)
-    else:
-        solver = PrimalSolver(features, settings, runtime.threads)
+    rescore: Callable[[float], np.ndarray] | None = None,
+) -> tuple[Classifier, dict[str, Any], np.ndarray]:
+    """Gives the classifier, diagnostics, and its training scores before thresholds.
 
-    def held_out_scores(c: float, masks: list[np.ndarray]) -> np.ndarray:
-        scores = np.zeros(targets.shape, np.float32)
-        for fold in progress(masks, f"Cross-validating C = {c:g}"):
-            scores[fold] = solver.fit(targets * ~fold[:, None], c)[1][fold]
-        return scores[np.any(masks, 0)]
-
+    `rescore` gives the held-out scores at a C, where the features have seen labels.
+    """
+    targets, multilabel = dataset.targets, dataset.multilabel
     c, fitted, diagnostics = settings.c, None, dict[str, Any]()
+    offsets = np.zeros(len(dataset.classes), np.float32)
     if folds:
         grid = sorted(map(float, settings.c_grid or [c]))
-        trials = {c: held_out_scores(c, folds.masks) for c in grid}
+        trials = {c: held_out_scores(solver, targets, c, folds.masks) for c in grid}
+        held = dataset.select(np.flatnonzero(folds.held))
         judged = {
-            c: quality(scores, targets[folds.held], folds.lonely, dataset.multilabel)
+            c: quality(scores, held.targets, folds.lonely, multilabel)
             for c, scores in trials.items()
         }
         c = min(grid, key=judged.__getitem__)
         diagnostics["cross_validation"] = [
             {"c": c, **each._asdict()} for c, each in judged.items()
         ]
-        log.info("C = %g scores %.1f%% on held-out folds", c, 100 * judged[c].score)
+        scores = rescore(c) if rescore else trials[c]
+        score = quality(scores, held.targets, folds.lonely, multilabel).score
+        log.info("C = %g scores %.1f%% on held-out folds", c, 100 * score)
         if settings.calibrate:
             fitted = calibration.fit_calibration(
-                trials[c], targets[folds.held], multilabel=dataset.multilabel
+                scores, held.targets, multilabel=multilabel
             )
+        for columns in decisions.wanted_classes(dataset, settings):
+            point = decisions.operating_point(
+                scores, held, folds.units[folds.held], columns, settings, multilabel
+            )
+            diagnostics.setdefault("operating_points", []).append(point)
+            offsets[columns] = -point["threshold"]
 
     svm, scores = solver.fit(targets, c)
     warn_of_one_answer(scores, dataset)
     classifier = jax.device_get(solver.classifier(svm)._replace(calibration=fitted))
-    return classifier, {
-        **diagnostics,
-        "c": c,
-        "svm_solver": solver.name,
-        **_diagnostics(svm),
-    }
+    if offsets.any():  # In the bias, a threshold acts wherever scores are used.
+        classifier = classifier._replace(
+            bias=classifier.bias + offsets, offsets=offsets
+        )
+    diagnostics |= {"c": c, "svm_solver": solver.name, **_diagnostics(svm)}
+    return classifier, diagnostics, scores
 
 
 def _diagnostics(svm: dual.Svm) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.features import holding
 from bvwc_jax.runtime.plan import describe_images, encode_images
-from bvwc_jax.training.classifier import train_classifier
+from bvwc_jax.training.classifier import solver_for, train_classifier
 from bvwc_jax.training.held_out import Folds, Quality, quality
 from bvwc_jax.training.training_set import TrainingSet
 
@@ -126,9 +126,8 @@ def _fit_and_validate(
     rest = dataclasses.replace(dataset, targets=dataset.targets * ~held[:, None])
     stream = encode_images([dataset.images[row] for row in share], encoder, runtime)
     with holding(stream, len(share), encoder.width, runtime.memory_gb) as features:
-        classifier, _ = train_classifier(
-            features, rest, None, recipe.classifier, runtime
-        )
+        solver = solver_for(features, dataset, recipe.classifier, runtime)
+        classifier = train_classifier(solver, rest, None, recipe.classifier)[0]
         parts = [
             classifier.scores(features[start : start + _SCORED_AT_ONCE], LINEAR)
             for start in range(0, max(1, len(share)), _SCORED_AT_ONCE)

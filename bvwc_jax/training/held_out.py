@@ -7,7 +7,7 @@ import numpy as np
 
 from bvwc_jax.classifiers import calibration
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.splits import assign_folds
+from bvwc_jax.data.splits import assign_folds, linked_units
 from bvwc_jax.errors import InputError
 from bvwc_jax.progress import some
 from bvwc_jax.training import scoring
@@ -16,10 +16,17 @@ TOO_FEW = "needs two classes that each have two different images, or groups"
 
 
 class Folds(NamedTuple):
-    """Each image's fold (-1: never held out), and the classes that none can judge."""
+    """A division of the training images.
+
+    Attributes:
+      assigned: Each image's fold. -1 is never held out.
+      lonely: The classes that no fold can judge.
+      units: Each image's group, or set of copies.
+    """
 
     assigned: np.ndarray
     lonely: np.ndarray
+    units: np.ndarray
 
     @classmethod
     def of(
@@ -28,7 +35,9 @@ class Folds(NamedTuple):
         """Divides the images. Groups and copies stay whole."""
         present = dataset.targets > 0
         assigned = assign_folds(present, count, seed, identities, dataset.groups)
-        return cls(assigned, np.array([len(set(assigned[c])) < 2 for c in present.T]))
+        lonely = np.array([len(set(assigned[c])) < 2 for c in present.T])
+        units = linked_units(len(dataset), [identities, dataset.groups])
+        return cls(assigned, lonely, units)
 
     @classmethod
     def validation(
@@ -42,7 +51,7 @@ class Folds(NamedTuple):
 
         def alone(held: np.ndarray) -> "Folds":
             judged = present[held].any(0) & present[~held].any(0)
-            return cls(np.where(held, 0, -1), ~judged)
+            return cls(np.where(held, 0, -1), ~judged, folds.units)
 
         for fewer in range(count, 1, -1):
             folds = cls.of(dataset, identities, fewer, seed)

@@ -17,17 +17,17 @@ from bvwc_jax.data.folders import split_folders, unwrapped
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.data.voc import find_voc
-from bvwc_jax.data.walk import Images, as_samples, list_images
+from bvwc_jax.data.walk import Globs, Images, as_samples, list_images
 from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.errors import InputError
-from bvwc_jax.files import as_path
+from bvwc_jax.files import PathLike, as_path
 from bvwc_jax.models.encoder import Encoder
 from bvwc_jax.models.weights import with_weights
 from bvwc_jax.progress import log, plural, some
 from bvwc_jax.settings import require
 from bvwc_jax.stages import stage_values
 
-AFTER_THE_ENCODER = ("classifier.", "runtime.")
+AFTER_THE_ENCODER = ("classifier.", "keep.", "runtime.")
 
 
 def check_seed(seed: int) -> None:
@@ -86,6 +86,15 @@ def warn_of_conflicts(dataset: Dataset, hashes: Sequence[str]) -> None:
         log.warning("The same image has different labels: %s", some(conflicts, 10))
 
 
+def warn_of_lone_groups(dataset: Dataset) -> None:
+    """Says so if groups are given, and yet keep nothing together."""
+    if dataset.groups and len(set(dataset.groups)) == len(dataset) > 1:
+        log.warning(
+            "Every image has a group of its own, so the groups keep nothing together. "
+            "A group should name the specimen, which all its pictures share."
+        )
+
+
 def warn_of_one_answer(scores: np.ndarray, dataset: Dataset) -> None:
     """Says so if images of several classes all get the same labels."""
     answers = scores > 0 if dataset.multilabel else scores.argmax(1)[:, None]
@@ -97,18 +106,23 @@ def warn_of_one_answer(scores: np.ndarray, dataset: Dataset) -> None:
         )
 
 
-def as_unlabelled(images: Images) -> Dataset:
+def is_manifest(path: PathLike) -> bool:
+    """Whether a path names a table of images."""
+    return as_path(path).suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def as_unlabelled(images: Images, exclude: Globs = ()) -> Dataset:
     """The images as one class. Of divided data or a manifest, the training images."""
     if isinstance(images, str | os.PathLike):
         path = as_path(images)
-        if path.suffix.lower() in (".csv", ".tsv", ".txt") or find_voc(path):
+        if is_manifest(path) or find_voc(path):
             images = read_dataset(path).images
         elif path.is_dir() and "train" in (splits := split_folders(unwrapped(path))):
             log.info(
                 "The data is divided into splits: reading only its training images"
             )
             images = splits["train"]
-    listed = list_images(images)
+    listed = list_images(images, exclude=exclude)
     return Dataset(listed, (0,), np.ones((len(listed), 1), np.int8))
 
 
@@ -147,7 +161,7 @@ def config_after(encoder: Encoder, config: ConfigLike) -> ConfigDict:
             require(
                 convert(key, value, type(own)) in (own, encoder.record.asked.get(key)),
                 f"The encoder has {key}={own}, and is used as it is. Set only "
-                "classifier.* and runtime.*, or repeat the encoder's own settings.",
+                "classifier.*, keep.* and runtime.*, or repeat its own settings.",
             )
     # C is chosen anew, or else starts from what was asked for.
     return get_config(

@@ -1,6 +1,22 @@
-"""The papers' two scores."""
+"""The papers' two scores, and the figures of a decision between two sides."""
+
+import math
+from typing import Any
 
 import numpy as np
+
+_MOST_DOUBTFUL = 12
+_Z_95 = 1.959964
+
+
+def wilson_interval(share: float, trials: float) -> list[float]:
+    """The 95% interval of a proportion. It stays wide at 0 and 1 for few trials."""
+    extra = _Z_95**2 / trials
+    spread = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
+    return [
+        min(max((share + extra / 2 + sign * spread) / (1 + extra), 0), 1)
+        for sign in (-1, 1)
+    ]
 
 
 def mean_class_accuracy(scores: np.ndarray, targets: np.ndarray) -> float:
@@ -32,3 +48,75 @@ def headline(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> float
     return (mean_average_precision if multilabel else mean_class_accuracy)(
         scores, targets
     )
+
+
+def decision(
+    scores: np.ndarray, targets: np.ndarray, columns: list[int], multilabel: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """To flag some classes: margins, flagged above 0; the truth; and their rows."""
+    margins = scores[:, columns].max(1)
+    if not multilabel:
+        margins = margins - np.delete(scores, columns, 1).max(1)
+    rows = np.flatnonzero(targets[:, columns].any(1))
+    return margins[rows], targets[rows][:, columns].max(1) > 0, rows
+
+
+def sweep(margins: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The distinct margins, falling, and how many hits and images reach each."""
+    order = np.argsort(-margins, kind="stable")
+    ends = np.flatnonzero(np.append(np.diff(margins[order]) != 0, True))
+    return margins[order][ends], np.cumsum(truth[order])[ends], ends + 1
+
+
+def areas(margins: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
+    """Under the ROC curve, and under precision by recall, without interpolation."""
+    if truth.all() or not truth.any():
+        return {"auc": None, "average_precision": None}
+    _, hits, flagged = sweep(margins, truth)
+    recalls, alarms = np.r_[0, hits / hits[-1]], np.r_[0, flagged - hits]
+    return {
+        "auc": float(np.trapezoid(recalls, alarms / alarms[-1])),
+        "average_precision": float(np.diff(recalls) @ (hits / flagged)),
+    }
+
+
+def rates(flagged: np.ndarray, truth: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+    """Recall, precision and false alarms. In their intervals, a unit counts once."""
+    result = dict[str, Any]()
+    for name, hits, among in [
+        ("recall", flagged, truth),
+        ("precision", truth, flagged),
+        ("false_alarms", flagged, ~truth),
+    ]:
+        result[name] = result[f"{name}_interval"] = None
+        if among.any():
+            sizes = np.unique(units[among], return_counts=True)[1]
+            result[name] = share = float(hits[among].mean())
+            trials = float(sizes.sum() ** 2 / np.sum(sizes**2))
+            result[f"{name}_interval"] = wilson_interval(share, trials)
+    return result
+
+
+def gaps(
+    scores: np.ndarray, targets: np.ndarray, multilabel: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far each image is from being right, and the class that is to blame."""
+    if multilabel:
+        wrong = np.where(targets, -scores * targets, -np.inf)
+    else:
+        wrong = np.where(targets > 0, -np.inf, scores - scores[targets > 0][:, None])
+    return wrong.max(1), wrong.argmax(1)
+
+
+def doubtful_labels(
+    scores: np.ndarray, targets: np.ndarray, multilabel: bool
+) -> list[tuple[int, int]]:
+    """Images whose held-out scores look like the other side's, with that class."""
+    sizes, columns = gaps(scores, targets, multilabel)
+    doubtful = []
+    for row in np.argsort(-sizes, kind="stable")[: np.sum(sizes > 0)]:
+        own, column = targets[row, columns[row]], columns[row]
+        others = -own * scores[targets[:, column] == -own, column]
+        if len(others) and -own * scores[row, column] >= np.quantile(others, 0.25):
+            doubtful.append((int(row), int(column)))
+    return doubtful[:_MOST_DOUBTFUL]

@@ -19,25 +19,28 @@ from bvwc_jax.runtime.features import Features
 
 _BLOCK_BYTES = 1 << 26
 
+Fitted = tuple[dual.Svm, np.ndarray]
+
 
 class DualSolver:
     """Fits on the Gram matrix of all hosts' features, which is computed once."""
 
     name = "dual"
 
-    def __init__(self, features: Features, settings: SvmSettings) -> None:
+    def __init__(self, features: Features, settings: SvmSettings, weights: Any) -> None:
         self._features = jax.device_put(parallel.gather_rows(features[:]))
         self._gram = gram_matrix(self._features, kernel=settings.kernel)
-        self._settings = settings
+        self._settings, self._weights = settings, weights
 
-    def fit(self, targets: np.ndarray, c: float) -> tuple[dual.Svm, np.ndarray]:
+    def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
         """The SVM, with one weight for each image, and the images' scores."""
         svm = dual.fit_kernel_svm(
             self._gram,
             targets,
             c=c,
-            tolerance=self._settings.tolerance,
+            tolerance=max(tolerance, self._settings.tolerance),
             max_iterations=self._settings.max_iterations,
+            image_weights=self._weights,
         )
         return svm, np.asarray(einsum("nm,mc->nc", self._gram, svm.weights) + svm.bias)
 
@@ -80,18 +83,22 @@ class PrimalSolver:
 
     name = "primal"
 
-    def __init__(self, features: Features, settings: SvmSettings, threads: int) -> None:
+    def __init__(
+        self, features: Features, settings: SvmSettings, weights: Any, threads: int
+    ) -> None:
+        self._weights = 1 if weights is None else weights[:, None]
         self._features, self._settings, self._threads = features, settings, threads
         rows = max(16, _BLOCK_BYTES // (4 * features.shape[1]) // 16 * 16)
         self._block = min(rows, max(1, -(-len(features) // jax.local_device_count())))
 
-    def fit(self, targets: np.ndarray, c: float) -> tuple[dual.Svm, np.ndarray]:
+    def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
         """The SVM and the images' scores. `targets` covers all hosts' images."""
         from bvwc_jax.classifiers import primal  # optax is slow to import.
 
         share = parallel.host_share(len(targets))
-        tolerance, most = self._settings.tolerance, self._settings.max_iterations
-        signs = jax.numpy.asarray(targets, np.float32)
+        tolerance = max(tolerance, self._settings.tolerance)
+        most = self._settings.max_iterations
+        signs = jax.numpy.asarray(targets * self._weights, np.float32)
         state = primal.init(signs, self._features.shape[1])
         for _ in progress(itertools.count(), "SVM steps"):
             residuals = np.asarray(primal.residuals(state.scores, signs))
@@ -123,3 +130,6 @@ class PrimalSolver:
         )
         rows = np.concatenate([direction[:0], *parts])[: len(self._features)]
         return parallel.gather_rows(rows)
+
+
+Solver = DualSolver | PrimalSolver

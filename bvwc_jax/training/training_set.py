@@ -47,6 +47,18 @@ class TrainingSet:
         """Tells its images and seed from others."""
         return fingerprint(self.scan.hashes, self.seed)
 
+    def select(self, rows: np.ndarray) -> "TrainingSet":
+        """The images at these indices. Their results are not kept."""
+        scan = self.scan._replace(
+            names=[self.scan.names[row] for row in rows],
+            hashes=[self.scan.hashes[row] for row in rows],
+            identities=[self.scan.identities[row] for row in rows],
+            colorful=self.scan.colorful * len(rows) // len(self.dataset),
+        )
+        return TrainingSet(
+            self.dataset.select(rows), scan, self.seed, Cache(), self.runtime
+        )
+
 
 class ChannelData:
     """The `TrainingData` of one channel. It learns all that comes before the words.

@@ -21,7 +21,16 @@ _MEAN = {
     "pooling.grids": (1,),
 }
 # The best of token_tuning.py, by the mean over both data sets.
-_CHOSEN: dict[str, dict[str, Any]] = {}
+_CHOSEN: dict[str, dict[str, Any]] = {
+    "LLC": {"codebook.size": 1024, "pooling.grids": (1, 2, 4)},
+    "BVWC": {
+        "codebook.size": 1024,
+        "pooling.grids": (1, 2, 4),
+        "codebook.embedding_dim": 128,
+    },
+    "VLAD": {"codebook.size": 8, "pooling.power": 0.5, "pooling.block_power": 0.5},
+    "Fisher": {"codebook.size": 8, "transform.whiten_dim": 128},
+}
 
 
 def get_config(dataset: str = "caltech101") -> ConfigDict:

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from bvwc_jax import InputError, build_index, open_index
+from bvwc_jax.models.signer import Signer
 from bvwc_jax.retrieval import building, updating
-from bvwc_jax.retrieval.signatures import Signer
 from experiments.holidays import average_precision
 from tests.runtime.test_processes import start_hosts
 from tests.test_damage import damaged

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bvwc_jax.files import read_arrays
+from bvwc_jax.files import npz_bytes, read_arrays
 
 
 class Signer(NamedTuple):
@@ -44,8 +44,7 @@ class Signer(NamedTuple):
 
     def to_bytes(self) -> bytes:
         """An .npz file's content."""
-        np.savez_compressed(buffer := io.BytesIO(), **self._asdict())
-        return buffer.getvalue()
+        return npz_bytes(self._asdict())
 
     def turned(self, feature: np.ndarray) -> np.ndarray:
         """The [bits] values whose signs are the signature."""

@@ -1,0 +1,63 @@
+"""A few numbers on an image as a whole, by which a foreign one stands out."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.encoder import steps
+from bvwc_jax.encoder.encoder import PureEncoder
+from bvwc_jax.encoder.names import MAIN
+from bvwc_jax.numerics import as_float, einsum
+
+
+class Summary(NamedTuple):
+    """Of the main channel, and of the pixels. Stacked, each has a leading axis.
+
+    Attributes:
+      usage: [words] the root of each word's share of the patches.
+      moments: [2 d] the descriptors' mean and standard deviation.
+      texture: [2] how blank the pixels are, and how much like noise. 0 without pixels.
+    """
+
+    usage: Any
+    moments: Any
+    texture: Any
+
+
+def summary(encoder: PureEncoder, image: Any, described: Any, run: steps.Runner) -> Any:
+    """The `Summary` of a framed image, given its main channel's patches."""
+    channel, arrays = encoder.parts[MAIN]
+    points, located = channel.locate(channel.shared(described, run), None, arrays, run)
+    if not channel.coder.nearest:
+        located = run(steps.locate, [points], arrays, 1)
+    static = len(arrays.words), channel.descriptor.needs_pixels
+    return run(_summarize, [image, described, located], None, static)
+
+
+def _summarize(
+    canvas: Any, image: Described, located: Any, _: None, static: tuple[int, bool]
+) -> Summary:
+    (num_words, has_pixels), (rows, _positions, _sides, mask) = static, image.patches
+    shares = as_float(mask) / jnp.maximum(as_float(mask.sum()), 1)
+    usage = jnp.zeros(num_words, jnp.float32).at[located.indices[:, 0]].add(shares)
+    rows = jnp.where(mask[:, None], rows, 0)
+    mean = einsum("n,nd->d", shares, rows)
+    deviation = jnp.sqrt(einsum("n,nd->d", shares, (rows - mean) ** 2))
+    texture = _texture(canvas.grey, canvas.size) if has_pixels else jnp.zeros(2)
+    return Summary(jnp.sqrt(usage), jnp.hstack([mean, deviation]), texture)
+
+
+def _texture(grey: Array, size: Array) -> Array:
+    row, column = jnp.indices(grey.shape, sparse=True)
+    inside = as_float((row < size[0]) & (column < size[1]))
+
+    def mean(values: Array, where: Array) -> Array:
+        return jnp.sum(values * where) / jnp.maximum(where.sum(), 1)
+
+    variance = mean((grey - mean(grey, inside)) ** 2, inside) + 1e-6
+    # Neighbouring pixels of noise differ as much as any two do.
+    differences = mean(jnp.diff(grey, axis=0) ** 2, inside[1:])
+    differences += mean(jnp.diff(grey, axis=1) ** 2, inside[:, 1:])
+    return jnp.stack([-0.5 * jnp.log(variance), differences / (4 * variance)])

@@ -1,0 +1,48 @@
+"""How far an image's strangest patches lie from their words."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.numerics import as_float, safe_sqrt, squared_norm
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.settings import require, setting
+from bvwc_jax.stages import register
+
+# A rough or dark image is further from the words everywhere, which is no defect. So
+# its level is taken off, but only up to what good images have.
+_LEVEL_SHARE, _HIGHEST_LEVEL = 0.5, 1.3
+
+
+@register("strangeness")
+class Strangeness(Pooling):
+    """Gives two values, whose sum is higher for a stranger image."""
+
+    needs = ("spreads",)
+    signed = reads_points = True
+
+    strangest: int = setting(10, above=0)
+
+    def width(self, num_words: int, word_width: int) -> int:
+        return 2
+
+    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+        points, _, _, mask = image.patches
+        words, extras = codes.indices[:, 0], dict[str, Any](vocabulary.extras or {})
+        apart = safe_sqrt(squared_norm(points - jnp.asarray(vocabulary.words)[words]))
+        distances = jnp.where(mask, apart / jnp.asarray(extras["spreads"])[words], 0)
+        top, rows = lax.top_k(distances, min(self.strangest, len(distances)))
+        count = as_float(jnp.maximum(mask.sum(), 1))
+        peak = jnp.sum(top * codes.weights[rows].sum(1)) / jnp.minimum(len(top), count)
+        level = jnp.minimum(distances.sum() / count, _HIGHEST_LEVEL)
+        return jnp.stack([peak, -_LEVEL_SHARE * level])[:, None]
+
+    def check(self) -> None:
+        require(
+            self.normalization == "none",
+            "pooling.method=strangeness needs pooling.normalization=none.",
+        )

@@ -1,0 +1,134 @@
+"""Weights of classes, and thresholds for a stated recall, precision or false alarms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.configs.sections import SvmSettings
+from bvwc_jax.data.dataset import Dataset, Label, plain_label
+from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.progress import log, some
+from bvwc_jax.settings import require
+from bvwc_jax.training import scoring
+
+
+def columns_of(names: str, classes: Sequence[Label], key: str) -> list[int]:
+    """The classes of a setting such as "crack,dent". One name may hold commas."""
+    known = list(map(str, classes))
+    names = str(plain_label(names))
+    given = [names] if names in known else [x.strip() for x in names.split(",")]
+    for name in given:
+        require(
+            name in known, f"{key} names no class {name}. {suggestion(name, known)}"
+        )
+    return sorted(set(map(known.index, given)))
+
+
+def check(dataset: Dataset, settings: SvmSettings) -> None:
+    """Fails now for settings that do not fit these classes."""
+    require(
+        settings.goal or not (settings.positive or settings.negative),
+        "classifier.positive and negative are for a threshold. Set classifier.recall, "
+        "precision or false_alarms too.",
+    )
+    image_weights(dataset, settings)
+    wanted_classes(dataset, settings)
+
+
+def image_weights(dataset: Dataset, settings: SvmSettings) -> np.ndarray | None:
+    """[n] what each image's loss is multiplied by: its classes' greatest weight."""
+    if not (stated := settings.class_weights):
+        return None
+    present, weights = dataset.targets > 0, np.ones(len(dataset.classes))
+    if stated == "balanced":
+        weights = present.sum(0).mean() / present.sum(0)
+    else:
+        for name, _, number in (part.rpartition("=") for part in stated.split(",")):
+            try:
+                weight = float(number)
+            except ValueError:
+                weight = math.nan
+            require(
+                name and 1e-3 <= weight <= 1e3,
+                "classifier.class_weights must be balanced, or like crack=5,dent=2 "
+                f"with weights from 0.001 to 1000, not {stated}.",
+            )
+            key = "classifier.class_weights"
+            weights[columns_of(name, dataset.classes, key)] = weight
+    return np.where(present.any(1), (present * weights).max(1), 1).astype(np.float32)
+
+
+def wanted_classes(dataset: Dataset, settings: SvmSettings) -> list[list[int]]:
+    """For each threshold, the classes that it flags."""
+    if not settings.goal:
+        return []
+    every = list(range(len(dataset.classes)))
+    if settings.positive:
+        columns = columns_of(settings.positive, dataset.classes, "classifier.positive")
+    elif settings.negative:
+        rest = columns_of(settings.negative, dataset.classes, "classifier.negative")
+        columns = [column for column in every if column not in rest]
+    elif dataset.multilabel:
+        columns = every
+    else:
+        raise InputError(
+            "A threshold needs classifier.positive, the classes to catch, or "
+            f"classifier.negative, the good ones. They are {some(dataset.classes, 10)}."
+        )
+    require(
+        columns and (dataset.multilabel or columns != every),
+        "A threshold needs a class to catch, and a class to let pass.",
+    )
+    return [[column] for column in columns] if dataset.multilabel else [columns]
+
+
+def operating_point(
+    scores: np.ndarray,
+    dataset: Dataset,
+    units: np.ndarray,
+    columns: list[int],
+    settings: SvmSettings,
+    multilabel: bool,
+) -> dict[str, Any]:
+    """The threshold for held-out scores, with the rates that it has on them."""
+    margins, truth, rows = scoring.decision(
+        scores, dataset.targets, columns, multilabel
+    )
+    ((goal, rate),) = settings.goal.items()
+    if goal == "precision":
+        threshold = _for_precision(margins, truth, rate)
+    elif goal == "recall":
+        threshold = -_exceeded_by(-margins[truth], 1 - rate, f"a recall of {rate:g}")
+    else:
+        threshold = _exceeded_by(margins[~truth], rate, f"{rate:g} false alarms")
+    rates = scoring.rates(margins > threshold, truth, units[rows])
+    if not truth.any():  # Good images alone.
+        rates |= {"precision": None, "precision_interval": None}
+    classes = [dataset.classes[column] for column in columns]
+    return {"classes": classes, "goal": settings.goal, "threshold": threshold, **rates}
+
+
+def _exceeded_by(values: np.ndarray, share: float, goal: str) -> float:
+    """Just above the value that a new one exceeds with at most this probability."""
+    require(len(values), f"There is no held-out image to set {goal} by.")
+    if not (allowed := int(share * (len(values) + 1) + 1e-9)):
+        log.warning(
+            "%d held-out images are too few to be sure of %s, which needs %d.",
+            len(values),
+            goal,
+            math.ceil(1 / share - 1 - 1e-9),
+        )
+    return float(np.sort(values)[-max(allowed, 1)]) + 1e-5
+
+
+def _for_precision(margins: np.ndarray, truth: np.ndarray, wanted: float) -> float:
+    steps, hits, flagged = scoring.sweep(margins, truth)
+    precisions = hits / flagged
+    if precisions.max() < wanted:
+        log.warning(
+            "No threshold has a precision of %g on held-out images: taking the best.",
+            wanted,
+        )
+    return float(steps[precisions >= min(wanted, precisions.max())][-1]) - 1e-5

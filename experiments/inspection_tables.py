@@ -1,0 +1,83 @@
+"""Markdown tables of inspection.json. Each part has its runs by preset and seed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from experiments.tables import Results, markdown
+
+
+def _mean(shares: Iterable[float]) -> str:
+    return f"{100 * np.mean(list(shares)):.1f}"
+
+
+def _means(part: Results, columns: dict[str, str]) -> str:
+    rows = [
+        [f"`{name}`", str(len(runs))]
+        + [_mean(run[key] for run in runs.values()) for key in columns]
+        for name, runs in part.items()
+    ]
+    return markdown(["", "Seeds", *columns.values()], rows)
+
+
+def _leak(part: Results) -> str:
+    titles = "With no groups", "Without the leak", "By tile"
+    return _means(
+        part, dict(zip(("plain", "corrected", "by_tile"), titles, strict=True))
+    )
+
+
+def _normal(part: Results) -> str:
+    columns = {
+        "auc": "AUC",
+        "average_precision": "AP",
+        "recall": "Recall",
+        "false_alarms": "False alarms",
+        "bank_maximum": "Bank's AUC, by the maximum",
+        "bank_pooled": "Pooled as ours",
+    }
+    return _means(part, columns)
+
+
+def _threshold(part: Results) -> str:
+    rows = [
+        [
+            f"`{name}`",
+            seed,
+            "{} ({} to {})".format(
+                *(_mean([x]) for x in (stated["recall"], *stated["recall_interval"]))
+            ),
+            _mean([unseen["recall"]]),
+            _mean([stated["false_alarms"]]),
+            _mean([unseen["false_alarms"]]),
+        ]
+        for name, runs in part.items()
+        for seed, run in runs.items()
+        for stated, unseen in [(run["stated"], run["unseen"])]
+    ]
+    unseen = "On unseen tiles"
+    header = ["", "Seed", "Stated recall", unseen, "Stated false alarms", unseen]
+    return markdown(header, rows)
+
+
+def _novelty(part: Results) -> str:
+    rows, sets = [], list[str]()
+    for name, runs in part.items():
+        sets = list(next(iter(runs.values())))
+        for known in sets:
+            own = [run[known] for run in runs.values()]
+            areas = [
+                "" if other == known else _mean(x["auc"][other] for x in own)
+                for other in sets
+            ]
+            rates = [_mean(x[key] for x in own) for key in ("false_alarms", "junk")]
+            rows.append([f"`{name}` on {known}", *areas, *rates])
+    return markdown(["", *sets, "False alarms", "Blank and noise: unknown"], rows)
+
+
+TABLES = {
+    "leak": _leak,
+    "normal": _normal,
+    "threshold": _threshold,
+    "novelty": _novelty,
+}
