@@ -42,6 +42,8 @@ SMALL = {
     "codebook.optimize_steps": 200,
     "codebook.dictionary_steps": 3,
     "projection.steps": 2048,
+    "keep.novelty": False,
+    "keep.signatures": False,
 }
 SMALL_FLAGS = [f"--config.{key}={value}" for key, value in SMALL.items()]
 
