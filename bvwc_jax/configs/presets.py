@@ -87,11 +87,25 @@ _TOKENS = {
     "pooling.power": 1.0,
     "pooling.block_power": 0.5,
 }
-_MEAN_TOKEN = {**_TOKENS, "codebook.method": "origin", "codebook.size": 1}
-_CLASS_TOKEN = {**_MEAN_TOKEN, "descriptor.class_token": True}
+_CLASS_TOKEN = {
+    **_TOKENS,
+    "descriptor.class_token": True,
+    "codebook.method": "origin",
+    "codebook.size": 1,
+}
+_TOKEN_PYRAMID = {
+    **_TOKENS,
+    "codebook.size": 1024,
+    "codebook.samples": 50_000,
+    "coding.method": "llc",
+    "pooling.method": "max",
+    "pooling.grids": (1, 2, 4),
+    "pooling.block_power": 1.0,
+    "pooling.weight": 0.5,
+}
 _PRETRAINED = {
     **_TOKENS,
-    "channels": {"class_token": _CLASS_TOKEN},
+    "channels": {"class_token": _CLASS_TOKEN, "pyramid": _TOKEN_PYRAMID},
     "choose.weights": (0.0, 0.35, 0.6, 1.0, 1.7, 3.0),
     "classifier.c_grid": (1.0, 10.0, 100.0),
     "classifier.folds": 3,
