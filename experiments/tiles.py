@@ -39,7 +39,7 @@ def read_tiles(root: str) -> Dataset:
 
 
 def split_tiles(tiles: Dataset, seed: int, shots: int = 3) -> tuple[Dataset, Dataset]:
-    """Two thirds of each kind's tiles to train, the rest to test; a few shots of each."""
+    """Two thirds of each kind's tiles train, and the rest test, by a few shots each."""
     rng, groups = np.random.default_rng(seed), np.array(tiles.groups)
     sides: tuple[list[int], list[int]] = [], []
     for kind in range(len(tiles.classes)):

@@ -38,6 +38,7 @@ SLOW_CASES = (
     "test_code_runs[api.md]",
     "test_code_runs[extending.md]",
     "test_code_runs[search.md]",
+    "test_code_runs[inspection.md]",
     "test_code_runs[pretrained.md]",
 )
 

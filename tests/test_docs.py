@@ -37,9 +37,12 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
         request.getfixturevalue("real")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    small = SMALL
+    if name == "inspection.md":
+        small = {key: x for key, x in SMALL.items() if not key.startswith("keep.")}
     for preset, values in (PRESETS | {"accurate": small_accurate()}).items():
         if not preset.startswith("pretrained"):
-            monkeypatch.setitem(PRESETS, preset, flatten(values) | SMALL)
+            monkeypatch.setitem(PRESETS, preset, flatten(values) | small)
     shutil.copytree(data / "train", "photos")
     shutil.copytree(data / "test", "held_out")
     (tmp_path / "new").mkdir()

@@ -159,8 +159,8 @@ def _summary(results: dict[str, Any]) -> str:
         corrected = f"{percent(row['score_without_near_duplicates']):>16}  " * leaked
         lines.append(
             f"{percent(row['score']):>6}  ± {100 * row['standard_deviation']:4.1f}  "
-            f"{corrected}{row['train_seconds']:6.1f} s  {row['predict_ms_per_image']:6.1f} ms"
-            f"  {name}"
+            f"{corrected}{row['train_seconds']:6.1f} s  "
+            f"{row['predict_ms_per_image']:6.1f} ms  {name}"
         )
     if len(results["configs"]) > 1:
         best, chosen = results["best"], results["recommended"]

@@ -180,10 +180,11 @@ _NORMAL = {
 _NORMAL_TOKENS = {
     **STRANGENESS,
     "descriptor.kind": "dinov2",
+    "descriptor.depth": 0.85,  # The last layers care more for things than for surfaces.
     "codebook.size": 1024,
     "codebook.samples": 50_000,
     "codebook.samples_per_image": 128,
-    "pooling.strangest": 3,
+    "pooling.strangest": 6,
 }
 FOR_NORMAL_ONLY = {"bvwc": "normal", "pretrained": "normal_pretrained"}
 

@@ -72,7 +72,7 @@ def linked_units(
     from scipy import sparse  # Slow to import, and not needed to predict.
 
     pairs = [(row, row) for row in range(length)] + list(map(tuple, joined))
-    for link in filter(None, links):
+    for link in (x for x in links if x is not None):
         first: dict[Hashable, int] = {}
         pairs += [(row, first.setdefault(value, row)) for row, value in enumerate(link)]
     graph = sparse.coo_matrix((np.ones(len(pairs)), tuple(np.transpose(pairs))))

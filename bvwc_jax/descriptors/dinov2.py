@@ -107,12 +107,18 @@ class _Cut:
         return _Seen(patches, places[rows, columns], None, size)
 
 
-def _run_network(seen: Any, weights: Weights) -> _Seen:
-    pixels, _, _, mask = seen.patches
-    tokens = transformer.forward(pixels, seen.places, mask, weights.arrays)
-    return _Seen(
-        seen.patches._replace(descriptors=tokens[1:]), None, tokens[0], seen.size
-    )
+@dataclasses.dataclass(frozen=True)
+class _Network:
+    """Runs this share of the layers, and then the last norm."""
+
+    depth: float
+
+    def __call__(self, seen: Any, weights: Weights) -> _Seen:
+        (pixels, _, _, mask), layers = seen.patches, weights.arrays["layers"]
+        used = {"layers": layers[: max(1, round(self.depth * len(layers)))]}
+        tokens = transformer.forward(pixels, seen.places, mask, weights.arrays | used)
+        patches = seen.patches._replace(descriptors=tokens[1:])
+        return _Seen(patches, None, tokens[0], seen.size)
 
 
 @register("dinov2")
@@ -126,6 +132,7 @@ class Dinov2(Pretrained):
     width: int = setting(384, above=0)
     patches: int = setting(256, above=0, most=4096)
     class_token: bool = False
+    depth: float = setting(1.0, above=0, most=1)
 
     @property
     def of_whole_image(self) -> bool:
@@ -133,7 +140,7 @@ class Dinov2(Pretrained):
 
     @property
     def trunk(self) -> tuple[Callable[[Any, Any], Any], ...]:
-        return _Cut(self.patches, self.sha256), _run_network
+        return _Cut(self.patches, self.sha256), _Network(self.depth)
 
     def settled(self, weights: Weights) -> dict[str, Any]:
         width = len(weights.arrays["class_token"])

@@ -127,7 +127,7 @@ class Model:
 
     @property
     def normal_only(self) -> bool:
-        """Whether it learned from good images alone. Then only the first score counts."""
+        """Whether it learned from good images alone. Then the first score counts."""
         return "normal_classes" in self.diagnostics
 
     @property

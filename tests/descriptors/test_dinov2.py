@@ -10,6 +10,7 @@ import bvwc_jax
 from bvwc_jax import InputError
 from bvwc_jax.descriptors.canvas import TO_PLANES, Canvas
 from bvwc_jax.descriptors.dinov2 import Dinov2
+from bvwc_jax.descriptors.pretrained import Weights
 from bvwc_jax.models.exported import serialize
 from tests.helpers import run_python, tinted, write_network
 from third_party import dinov2_peers
@@ -79,6 +80,18 @@ def test_the_descriptor_is_the_network_on_the_resized_image(network, shape, grid
     np.testing.assert_allclose(
         own.positions[own.mask].mean(0), np.add(shape, 1) / 2, 1e-5
     )
+
+
+def test_half_the_depth_is_the_network_without_its_later_layers(network):
+    weights, planes = bvwc_jax.load_dinov2(network), PIXELS[:56, :56] @ TO_PLANES
+    first = weights.arrays | {"layers": weights.arrays["layers"][:1]}
+    wanted = joined(
+        bvwc_jax.dense_dinov2(PIXELS[:56, :56], Weights(first, weights.sha256))
+    )[1:]
+    canvas = Canvas(planes[..., 0], planes[..., 1:], np.array([56, 56]))
+    own = jax.jit(Dinov2(width=32, patches=16, depth=0.5))(canvas, weights)
+    wanted /= np.linalg.norm(wanted, axis=1, keepdims=True)
+    np.testing.assert_allclose(own.descriptors, wanted, atol=1e-4)
 
 
 def test_the_preset_is_a_pure_function_with_exact_explanations(tiny):

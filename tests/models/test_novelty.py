@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
@@ -38,7 +39,10 @@ def test_other_kinds_are_novel_and_junk_is_unknown(wary):
     rng = np.random.default_rng(0)
     photos = [dead_leaves(rng)[:100, :100] for _ in range(8)]
     usual = model.novelty(own)
-    for foreign in (photos, textures(8, 2, ("rings",))[0]):
+    grain = [
+        0.5 + ndimage.gaussian_filter(rng.normal(size=(100, 100)), 2) for _ in range(8)
+    ]
+    for foreign in (photos, grain):
         novelty = np.r_[usual, model.novelty(foreign)]
         assert roc_auc_score(np.arange(68) >= 60, novelty) > 0.92
     assert model.predict(JUNK, unknown=0.05) == [None] * 3

@@ -3,13 +3,14 @@ import pytest
 from PIL import Image
 
 from bvwc_jax.configs import presets
+from bvwc_jax.data.synthetic import dead_leaves
 from bvwc_jax.retrieval import learning
 
 
 @pytest.fixture(scope="package", autouse=True)
 def few_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learning, "_LEAST_IMAGES", 8)
+        patch.setattr(learning, "LEAST_IMAGES", 8)
         small = presets.PRESETS["search"] | {"codebook.samples": 4000}
         patch.setitem(presets.PRESETS, "search", small)
         patch.setitem(presets.COPIES, "codebook.samples", 4000)
@@ -20,4 +21,4 @@ def few_samples():
 def photos():
     """Drawn pictures of one kind, each with shapes of its own."""
     rng = np.random.default_rng(9)
-    return [Image.fromarray(learning._dead_leaves(rng)) for _ in range(12)]
+    return [Image.fromarray(dead_leaves(rng)) for _ in range(12)]

@@ -31,7 +31,7 @@ def test_class_weights_match_liblinear(solver):
     ("goal", "rate"), [("recall", 0.9), ("precision", 0.7), ("false_alarms", 0.05)]
 )
 def test_a_threshold_keeps_its_rate_on_new_data(goal, rate):
-    config = {"classifier": {goal: rate, "negative": "good"}}
+    config = {"classifier": {goal: rate, "negative": "good", "c": 0.01}}
     fitted = bvwc_jax.fit_classifier(*overlapping(0, 1000), config=config)
     (point,) = fitted.diagnostics["operating_points"]
     features, labels = overlapping(1, 20_000)
@@ -106,7 +106,8 @@ def test_the_threshold_is_saved_and_is_part_of_the_pure_function(
         "--config.classifier.false_alarms=0.5",
         "--config.classifier.positive=dots",
     )
-    assert "False alarms: 50.0% (95% interval" in outcome.out
+    # With 11 of 24 above it, a new image is above it with a chance of 12 in 25.
+    assert "False alarms: 45.8% (95% interval" in outcome.out
     assert "codebook saw these images' labels" in outcome.err
     eager, images = (
         bvwc_jax.load(tmp_path / "m.npz"),
@@ -135,8 +136,7 @@ def test_calibration_is_held_out_from_a_codebook_that_reads_labels(monkeypatch):
 
 def test_crossval_recommends_the_preset_that_works(bvwc, data, tmp_path):
     (blind := tmp_path / "blind.py").write_text(
-        "def get_config():\n    return {'descriptor.contrast_threshold': 1e9,"
-        " 'codebook.method': 'origin', 'coding.method': 'vq'}"
+        "def get_config():\n    return {'image.max_side': 4, 'codebook.method': 'kmeans'}"
     )
     configs = "--config=vq", f"--config={blind}"
     outcome = bvwc("crossval", f"--data={data}", *configs, "--folds=2", *SMALL_FLAGS)

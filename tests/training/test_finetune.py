@@ -35,11 +35,12 @@ def test_a_step_follows_the_hinge_loss_of_the_model_itself(monkeypatch):
     assert list(given) == ["projection", "words"]
     for name, slopes in given.items():
         size = np.linalg.norm(slopes)
-        ahead, behind = (
-            loss(start | {name: start[name] + sign * 1e-4 * slopes / size})
-            for sign in (1, -1)
-        )
-        assert (ahead - behind) / 2e-4 == pytest.approx(size, rel=0.05)
+        losses = [
+            loss(start | {name: start[name] + step * 1e-4 * slopes / size})
+            for step in range(-2, 4)
+        ]
+        # The median, since the loss jumps where a patch changes its words.
+        assert np.median(np.diff(losses)) / 1e-4 == pytest.approx(size, rel=0.05)
         # Adam's first step has the same length in every element.
         moved, clear = getattr(model.vocabulary, name) - start[name], abs(slopes) > 1e-5
         wanted = -0.003 * np.sqrt(np.mean(start[name] ** 2)) * np.sign(slopes)
@@ -92,9 +93,9 @@ def test_validation_images_give_no_gradient_and_alone_calibrate(monkeypatch, cap
     used, held, left_out = [], [], set()
     solve = svm.PrimalSolver.fit
 
-    def watched(solver, targets, c):
+    def watched(solver, targets, *settings):
         left_out.update(np.flatnonzero(~targets.any(1)))
-        return solve(solver, targets, c)
+        return solve(solver, targets, *settings)
 
     monkeypatch.setattr(svm.PrimalSolver, "fit", watched)
     gradient, validate = finetune._batch_gradient, finetune._fit_and_validate
