@@ -6,7 +6,6 @@ A sixth of the photos, by a seeded draw, is for --develop; the others are report
 """
 
 import itertools
-import time
 from pathlib import Path
 from typing import Any
 
@@ -83,9 +82,7 @@ def main(arguments: mains.Arguments) -> None:
 
     finders, results = {"bvwc duplicates": ours} | (PEERS if _PEERS.value else {}), {}
     for name, find in finders.items():
-        started = time.perf_counter()
         row = judge(find(images), [*range(len(photos)), *rows], list(kinds))
-        row["seconds"] = round(time.perf_counter() - started)
         row["mixed"] = [
             ["/".join(photos[i].parts[-2:]) for i in itertools.islice(group, 8)]
             for group in row["mixed"]

@@ -7,7 +7,6 @@ Settings are chosen with --develop, which sees only every third scene.
 
 import json
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +55,6 @@ def main(arguments: mains.Arguments) -> None:
             "bytes_per_image": size // len(images),
         }
         for name, options in {"signatures": {"verify": 0}, "verified": {}}.items():
-            started = time.perf_counter()
             found = index.search(queries, top=len(images), **options)
             scores = np.array(
                 [
@@ -75,7 +73,6 @@ def main(arguments: mains.Arguments) -> None:
                 "unseen": round(100 * scores[unseen].mean(), 2)
                 if unseen.any()
                 else None,
-                "seconds": round(time.perf_counter() - started),
             }
     path = Path(workdir, "holidays.json")
     results = json.loads(path.read_text()) if path.exists() else {}

@@ -168,7 +168,6 @@ def copies_table(results: Results) -> str:
             "Of those, joining two of the photos",
             *(str(len(x["mixed"])) for x in finders),
         ],
-        ["Seconds", *(str(x["seconds"]) for x in finders)],
     ]
     return markdown(["", *results["finders"]], rows)
 

@@ -15,43 +15,63 @@ from bvwc_jax.runtime.plan import IMAGE, plan_for
 from bvwc_jax.settings import require
 
 _AXES = 32
-# Of the moments' whole variance, this share is added in every direction.
+# Of a Gaussian's whole variance, this share is added in every direction.
 _RIDGE = 0.01
 _FOLDS = 5
 _FAR_OUT = 3
-# For doubt, word usage, moments, blankness and noise: the least standard deviation, so
-# that a few similar images do not make all others strange.
-_LEAST_DEVIATIONS = (0.02, 0.005, 0.1, 0.2, 0.02)
+# For doubt, word usage twice, moments, blankness and noise: the least standard
+# deviation, so that a few similar images do not make all others strange.
+_LEAST_DEVIATIONS = (0.02, 0.005, 0.1, 0.1, 0.2, 0.02)
 # Light and focus vary harmlessly, so the pixels count only when they are far out.
-_HEAD_STARTS = (0, 0, 0, 1.5, 1.5)
-_NORMAL_ONLY_HEAD_STARTS = (0, 4, 4, 4, 4)
+_HEAD_STARTS = (0, 0, 0, 0, 1.5, 1.5)
+_NORMAL_ONLY_HEAD_STARTS = (0, 4, 4, 4, 4, 4)
 
 
-class _Shape(NamedTuple):
-    """Where summaries lie: their mean usage, and a Gaussian of their moments."""
+class _Gaussian(NamedTuple):
+    """A mean, the main axes about it, and the variance in every other direction."""
 
-    usage: np.ndarray
     mean: np.ndarray
     axes: np.ndarray
     ridge: np.ndarray
 
     @classmethod
-    def of(cls, sample: Summary) -> "_Shape":
-        mean = sample.moments.mean(0)
-        _, sizes, axes = np.linalg.svd(sample.moments - mean, full_matrices=False)
-        variances = sizes**2 / len(sample.moments)
+    def of(cls, rows: np.ndarray) -> "_Gaussian":
+        mean = rows.mean(0)
+        _, sizes, axes = np.linalg.svd(rows - mean, full_matrices=False)
+        variances = sizes**2 / len(rows)
         ridge = np.asarray(_RIDGE * variances.sum() + 1e-12)
         damped = axes * np.sqrt(variances / (variances + ridge))[:, None]
-        usage = sample.usage.mean(0)
-        return cls(usage / (np.linalg.norm(usage) or 1), mean, damped[:_AXES], ridge)
+        return cls(mean, damped[:_AXES], ridge)
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        """Mahalanobis's, on a logarithmic scale."""
+        apart = (rows - self.mean).astype(np.float64)
+        squares = np.sum(apart**2, 1) - np.sum((apart @ self.axes.T) ** 2, 1)
+        return np.log1p(np.maximum(squares, 0) / self.ridge)
+
+
+class _Shape(NamedTuple):
+    """Where summaries lie."""
+
+    usage: _Gaussian
+    moments: _Gaussian
+
+    @classmethod
+    def of(cls, sample: Summary) -> "_Shape":
+        return cls(_Gaussian.of(sample.usage), _Gaussian.of(sample.moments))
 
     def distances(self, images: Summary) -> np.ndarray:
-        """[n, 4], each higher for a stranger image."""
-        apart = (images.moments - self.mean).astype(np.float64)
-        squares = np.sum(apart**2, 1) - np.sum((apart @ self.axes.T) ** 2, 1)
-        mahalanobis = np.log1p(np.maximum(squares, 0) / self.ridge)
-        unusual = 1 - images.usage @ self.usage
-        return np.column_stack([unusual, mahalanobis, images.texture])
+        """[n, 5], each higher for a stranger image."""
+        # The angle sees too few words, and the Gaussian an unknown mix of them.
+        usual = self.usage.mean / (np.linalg.norm(self.usage.mean) or 1)
+        return np.column_stack(
+            [
+                1 - images.usage @ usual,
+                self.usage.distances(images.usage),
+                self.moments.distances(images.moments),
+                images.texture,
+            ]
+        )
 
 
 class Reference(NamedTuple):
@@ -59,8 +79,8 @@ class Reference(NamedTuple):
 
     Attributes:
       shape: Where their summaries lie.
-      zeros: [5] for each measure, the value that counts as 0.
-      deviations: [5] and its standard deviation.
+      zeros: [6] for each measure, the value that counts as 0.
+      deviations: [6] and its standard deviation.
       held_out: Their own novelties, in rising order.
     """
 
@@ -94,13 +114,20 @@ class Reference(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Reference":
         """The reverse of `arrays`."""
-        shape = _Shape._make(arrays[name] for name in _Shape._fields)
+        shape = _Shape._make(
+            _Gaussian._make(arrays[f"{part}_{name}"] for name in _Gaussian._fields)
+            for part in _Shape._fields
+        )
         return cls(shape, *(arrays[name] for name in cls._fields[1:]))
 
     def arrays(self) -> dict[str, Any]:
         """By name."""
         rest = dict(zip(self._fields[1:], self[1:], strict=True))
-        return self.shape._asdict() | rest
+        return rest | {
+            f"{part}_{name}": array
+            for part, gaussian in self.shape._asdict().items()
+            for name, array in gaussian._asdict().items()
+        }
 
     def novelty(
         self, images: Summary, scores: np.ndarray, normal_only: bool

@@ -136,7 +136,8 @@ def test_calibration_is_held_out_from_a_codebook_that_reads_labels(monkeypatch):
 
 def test_crossval_recommends_the_preset_that_works(bvwc, data, tmp_path):
     (blind := tmp_path / "blind.py").write_text(
-        "def get_config():\n    return {'image.max_side': 4}"
+        "def get_config():\n    return {'codebook.method': 'kmeans',"
+        " 'image.max_side': 8, 'descriptor.patch_sizes': (8,)}"
     )
     configs = "--config=vq", f"--config={blind}"
     outcome = bvwc("crossval", f"--data={data}", *configs, "--folds=2", *SMALL_FLAGS)

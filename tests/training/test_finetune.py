@@ -106,6 +106,7 @@ def test_validation_images_give_no_gradient_and_alone_calibrate(monkeypatch, cap
         finetune, "_fit_and_validate", lambda *a: held.append(a[2].held) or validate(*a)
     )
     config = small_config(
+        "lsac",  # A codebook that reads labels would be learned again.
         finetune={"epochs": 1},
         classifier={"calibrate": True},
         runtime={"memory_gb": 1e-5},
