@@ -20,15 +20,12 @@ class Classifier(NamedTuple):
       bias: [classes].
       support: With a nonlinear kernel, the training features.
       calibration: The (slope, offset) that turns scores into probabilities.
-      offsets: [classes] the part of `bias` that thresholds added. Probabilities are
-        of the scores without it.
     """
 
     weights: Any
     bias: Any
     support: Any = None
     calibration: Any = None
-    offsets: Any = None
 
     def scores(self, features: Any, kernel: str) -> np.ndarray:
         """Returns the [n, classes] scores of [n, width] features, on the host."""

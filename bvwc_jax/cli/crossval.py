@@ -6,7 +6,6 @@ Folds are stratified. A manifest's groups, and copies of an image, stay in one f
 Near-duplicates that cross folds are named, and the score is given without them too.
 """
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
@@ -27,8 +26,6 @@ from bvwc_jax.cli.outputs import (
     table_of,
 )
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import split_folder, split_named
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.crossval import Judges, cross_validate
 from bvwc_jax.evaluation.evaluate import Evaluation
@@ -46,12 +43,6 @@ _FOLDS = flags.DEFINE_integer(
 )
 _REPEATS = flags.DEFINE_integer(
     "repeats", 1, "Times to reshuffle.", 1, flag_values=FLAGS
-)
-_BY_FOLDER = flags.DEFINE_bool(
-    "group_by_folder",
-    False,
-    "An image's group is the folder below its class, as in CLASS/SLIDE/1.png.",
-    FLAGS,
 )
 _GROUP_DUPLICATES = flags.DEFINE_bool(
     "group_duplicates", False, "Keep near-duplicates in one fold from the start.", FLAGS
@@ -73,7 +64,7 @@ _TABLE, _HEADER = "predictions.csv", ["path", "fold", "truth", "label", "score"]
 
 def main(arguments: common.Arguments) -> None:
     """Cross-validates."""
-    (data,) = common.require(_DATA.path)
+    common.require(_DATA.path)
     # A file's argument may hold commas, so it runs to the end of its flag.
     names = [
         n.strip() for x in _CONFIGS.value for n in re.findall(r"[^,]*\.py:.*|[^,]+", x)
@@ -83,12 +74,11 @@ def main(arguments: common.Arguments) -> None:
         raise InputError("--config names no preset.")
     path = as_path(_WORKDIR.value) / "crossval.json" if _WORKDIR.value else None
     if path:
+        folder = _folder_for_figures(path.parent)
         check_output(path, "from bvwc", json_with("held_out", "configs"))
-        check_results(path.parent)
+        check_results(folder)
         check_output(path.with_name(_TABLE), "from bvwc crossval", table_of(_HEADER))
     dataset = _DATA.read()
-    if _BY_FOLDER.value:
-        dataset = _grouped_by_folder(dataset, as_path(data))
     results, evaluation, judges = cross_validate(
         dataset,
         configs,
@@ -105,7 +95,14 @@ def main(arguments: common.Arguments) -> None:
         write_json(path, results)
         write_text(path.with_name(_TABLE), as_csv(_predictions(evaluation, judges)))
         print(f"Wrote {path} and {path.with_name(_TABLE)}")
-        write_results(judges[0][0], evaluation, path.parent, judges)
+        write_results(judges[0][0], evaluation, folder, judges)
+
+
+def _folder_for_figures(workdir: Path) -> Path:
+    """The work folder, unless the figures there are those of evaluate."""
+    path = workdir / "metrics.json"
+    taken = path.is_file() and json_with("trained_on")(path)
+    return workdir / "crossval" if taken and not json_with("config")(path) else workdir
 
 
 def _predictions(evaluation: Evaluation, judges: Judges) -> Iterator[list[str]]:
@@ -125,21 +122,6 @@ def _predictions(evaluation: Evaluation, judges: Judges) -> Iterator[list[str]]:
                 *map(spreadsheet_text, (truth, str(dataset.classes[column]))),
                 f"{own[column]:.6f}",
             ]
-
-
-def _grouped_by_folder(dataset: Dataset, root: Path) -> Dataset:
-    if not root.is_dir():
-        raise InputError(
-            "--group_by_folder is for folders. A manifest has a group column."
-        )
-    groups, root = [], split_folder(root, "train", exclude=_DATA.exclude.value)
-    for image in dataset.images:
-        folders = Path(str(image)).relative_to(root).parts[1:-1]
-        below = [name for name in folders if not split_named(name)]
-        if not below:
-            raise InputError(f"--group_by_folder needs CLASS/GROUP/IMAGE, not {image}.")
-        groups.append(below[0])
-    return dataclasses.replace(dataset, groups=tuple(groups))
 
 
 def _summary(results: dict[str, Any]) -> str:

@@ -1,12 +1,16 @@
 """The flags that say which images a command reads."""
 
+import dataclasses
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.folders import split_folder, split_named
 from bvwc_jax.data.sources import read_dataset
+from bvwc_jax.files import as_path
 from bvwc_jax.settings import require
 from bvwc_jax.training.inputs import is_manifest
 
@@ -43,11 +47,18 @@ class DataFlags:
         self._separator = text(
             "separator", "What parts several labels in a manifest's cell, such as ' '."
         )
+        self._by_folder = flags.DEFINE_bool(
+            "group_by_folder",
+            False,
+            "An image's group is the folder below its class, as in CLASS/SLIDE/1.png.",
+            values,
+        )
 
     @property
     def labelled(self) -> bool:
-        """Whether the flags say where labels are, other than in folders' names."""
-        return bool(self._pattern.value) or is_manifest(str(self.path.value))
+        """Whether the flags say where labels or groups are."""
+        stated = self._pattern.value or self._by_folder.value
+        return bool(stated) or is_manifest(str(self.path.value))
 
     def read(self, split: str = "train", classes: Collection[Any] = ()) -> Dataset:
         """The data set that the flags name."""
@@ -56,7 +67,7 @@ class DataFlags:
             all(name for _, _, name in pairs),
             "--columns must be like path=image,label=choice.",
         )
-        return read_dataset(
+        dataset = read_dataset(
             str(self.path.value),
             split,
             exclude=self.exclude.value,
@@ -66,3 +77,17 @@ class DataFlags:
             separator=self._separator.value,
             classes=classes,
         )
+        return self._grouped(dataset, split) if self._by_folder.value else dataset
+
+    def _grouped(self, dataset: Dataset, split: str) -> Dataset:
+        require(
+            (root := as_path(str(self.path.value))).is_dir(),
+            "--group_by_folder is for folders. A manifest has a group column.",
+        )
+        groups, root = [], split_folder(root, split, exclude=self.exclude.value)
+        for image in dataset.images:
+            folders = Path(str(image)).relative_to(root).parts[1:-1]
+            below = [name for name in folders if not split_named(name)]
+            require(below, f"--group_by_folder needs CLASS/GROUP/IMAGE, not {image}.")
+            groups.append(below[0])
+        return dataclasses.replace(dataset, groups=tuple(groups))

@@ -33,4 +33,9 @@ def main(arguments: common.Arguments) -> None:
     model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
     why = explain(model, arguments.paths[0], _LABEL.value)
     save_overlay(why, output)
-    print(f"{why.label}: {why.summary}\nWrote {output}")
+    print(f"{why.label}: {why.summary}")
+    if model.normal_only:
+        whole = model.scores(arguments.paths[0])[0, 0]
+        if whole > max(why.score, 0) + 0.01:
+            print(f"But as a whole it is anomalous, with a score of {whole:.4f}.")
+    print(f"Wrote {output}")

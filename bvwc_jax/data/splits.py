@@ -52,6 +52,8 @@ def assign_folds(
     as their group or their content, share a fold.
     """
     units = linked_units(len(present), links)
+    # Images with no label are spread as a class of their own.
+    present = np.column_stack([present, ~present.any(1)])
     counts = np.zeros((units.max() + 1, present.shape[1]))
     np.add.at(counts, units, present)
     shares = counts / np.maximum(counts.sum(0), 1)

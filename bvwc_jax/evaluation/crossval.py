@@ -122,13 +122,10 @@ def cross_validate(
         "grouped": dataset.groups is not None or group_duplicates,
         "seed": seed,
         "skipped": scanned.skipped,
-        "held_out": [
-            [str(image) for image in itertools.compress(dataset.images, fold)]
-            for plan in plans
-            for fold in plan
-        ],
+        "held_out": _listed(dataset, plans),
         **leaked,
         "folds_drawn_again": honest is not runs,
+        "held_out_again": None if honest is runs else _listed(dataset, apart),
         "configs": {name: run.row for name, run in runs.items()},
         "best": best,
         "recommended": chosen,
@@ -160,6 +157,14 @@ def cross_validate(
     if honest is not runs:
         metrics["with_near_duplicates"] = figures_of(runs[chosen].scores[0], every)
     return CrossValidation(results, Evaluation(metrics, dataset, scores), judges)
+
+
+def _listed(dataset: Dataset, plans: Plans) -> list[list[str]]:
+    return [
+        [str(image) for image in itertools.compress(dataset.images, fold)]
+        for plan in plans
+        for fold in plan
+    ]
 
 
 def _across(plan: list[np.ndarray], pairs: np.ndarray | None) -> dict[int, int]:

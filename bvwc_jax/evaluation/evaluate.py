@@ -72,12 +72,21 @@ def evaluate(
     if not multilabel and not model.normal_only:
         warn_of_one_answer(scores, dataset)
     flagged = flagged_columns(model)
+    alike = np.arange(len(dataset))
+    if flagged:
+        alike = leaks.alike(model, dataset.images)
 
     def without(left_out: np.ndarray) -> dict[str, Any] | None:
         if left_out.all() or not left_out.any():
             return None
         rows = np.flatnonzero(~left_out)
-        return figures(scores[rows], dataset.select(rows), multilabel, flagged)
+        return figures(
+            scores[rows],
+            dataset.select(rows),
+            multilabel,
+            flagged,
+            alike[rows].tolist(),
+        )
 
     seen = np.array([digest in model.training_hashes for digest in scanned.hashes])
     twins = leaks.near_training_images(model, dataset.images)
@@ -86,7 +95,7 @@ def evaluate(
     warn_of_lone_groups(dataset)
     in_shared = np.isin(list(map(str, dataset.groups or ())), shared)
     metrics = {
-        **figures(scores, dataset, multilabel, flagged),
+        **figures(scores, dataset, multilabel, flagged, alike.tolist()),
         "classes": list(model.classes),
         "trained_on": int(seen.sum()),
         "without_training_images": without(seen),

@@ -8,8 +8,9 @@ import numpy as np
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import name_of
+from bvwc_jax.data.splits import linked_units
 from bvwc_jax.models.model import Model
-from bvwc_jax.models.signatures import Signatures
+from bvwc_jax.models.signatures import Signatures, Thumbnails
 from bvwc_jax.progress import log, plural, some
 from bvwc_jax.training import signing
 from bvwc_jax.training.training_set import TrainingSet
@@ -23,6 +24,16 @@ def near_training_images(model: Model, images: Sequence[Any]) -> dict[int, str] 
     signatures = Signatures.from_arrays(arrays)
     pairs = signatures.pairs(images, encoder.framing, encoder.record.runtime)
     return {int(row): str(arrays["names"][other]) for row, other in pairs[::-1]}
+
+
+def alike(model: Model, images: Sequence[Any]) -> np.ndarray:
+    """A number for each image, the same for near-duplicates if the model can tell."""
+    encoder, pairs = model.encoder, np.empty((0, 2), int)
+    if arrays := encoder.record.kept_arrays("signatures"):
+        signatures, runtime = Signatures.from_arrays(arrays), encoder.record.runtime
+        small = Thumbnails(images, encoder.framing, signatures.encoder.framing, runtime)
+        pairs = signatures.of(small, runtime).own_pairs()
+    return linked_units(len(images), [], pairs)
 
 
 def near_pairs(training: TrainingSet, recipe: Recipe) -> np.ndarray | None:

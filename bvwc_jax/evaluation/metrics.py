@@ -1,6 +1,6 @@
 """Scores with their uncertainty, as plain JSON values."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,23 @@ def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
         scores.shape == dataset.targets.shape,
         f"The scores must have the shape {dataset.targets.shape}, not {scores.shape}.",
     )
-    return summarize(scores, dataset.targets, dataset.classes, dataset.multilabel)
+    return figures(scores, dataset, dataset.multilabel, [])
 
 
 def figures(
-    scores: np.ndarray, dataset: Dataset, multilabel: bool, flagged: list[list[int]]
+    scores: np.ndarray,
+    dataset: Dataset,
+    multilabel: bool,
+    flagged: list[list[int]],
+    alike: Sequence[Hashable] | None = None,
 ) -> dict[str, Any]:
-    """`summarize`, with the figures of each threshold, which flags these classes."""
-    result = summarize(scores, dataset.targets, dataset.classes, multilabel)
-    units, points = linked_units(len(dataset), [dataset.groups]), []
+    """`summarize`, with the figures of each threshold, which flags these classes.
+
+    In a threshold's intervals, images that are equal in `alike` count as a group does.
+    """
+    groups = linked_units(len(dataset), [dataset.groups]) if dataset.groups else None
+    result = summarize(scores, dataset.targets, dataset.classes, multilabel, groups)
+    units, points = linked_units(len(dataset), [dataset.groups, alike]), []
     for columns in flagged:
         margins, truth, rows = scoring.decision(
             scores, dataset.targets, columns, multilabel
@@ -57,7 +65,11 @@ def flagged_columns(model: Model) -> list[list[int]]:
 
 
 def summarize(
-    scores: np.ndarray, targets: np.ndarray, classes: Sequence[Label], multilabel: bool
+    scores: np.ndarray,
+    targets: np.ndarray,
+    classes: Sequence[Label],
+    multilabel: bool,
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """All metrics of [n, classes] scores. Shares run from 0 to 1."""
     present = targets > 0
@@ -91,11 +103,15 @@ def summarize(
     accuracy = float(hits.sum() / len(scores))
     balanced = scoring.mean_class_accuracy(scores, targets)
     # A mean over classes of unequal size is as certain as this many equal trials.
-    effective = np.count_nonzero(counts) ** 2 / np.sum(1 / counts[counts > 0])
+    units = np.arange(len(scores)) if groups is None else groups
+    trials = np.array([scoring.trials_of(units[x]) for x in present.T if x.any()])
+    effective = len(trials) ** 2 / np.sum(1 / trials)
     return {
         "images": len(scores),
         "accuracy": accuracy,
-        "accuracy_interval": scoring.wilson_interval(accuracy, len(scores)),
+        "accuracy_interval": scoring.wilson_interval(
+            accuracy, scoring.trials_of(units)
+        ),
         "mean_class_accuracy": balanced,
         "mean_class_accuracy_interval": scoring.wilson_interval(
             balanced, float(effective)

@@ -10,6 +10,7 @@ import numpy as np
 from bvwc_jax.errors import InputError
 from bvwc_jax.models.encoder import Encoder
 from bvwc_jax.models.model import Model, as_encoder
+from bvwc_jax.progress import log
 
 FORMAT = "bvwc_jax program"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -36,8 +37,13 @@ def serialize(trained: Model | Encoder) -> bytes:
             "multilabel": trained.multilabel,
             "calibration": None if calibration is None else calibration.tolist(),
         }
-        if (offsets := trained.classifier.offsets) is not None:
-            about["offsets"] = offsets.tolist()
+        if "offsets" in trained.diagnostics:
+            about["offsets"] = trained.diagnostics["offsets"]
+        if trained.normal_only:
+            log.warning(
+                "The program scores the patches alone. Unlike predict, it can pass an "
+                "image that is strange only as a whole, such as a blank one."
+            )
     return bytes(dataclasses.replace(exported, fun_name=json.dumps(about)).serialize())
 
 

@@ -24,7 +24,7 @@ from bvwc_jax.files import PathLike
 from bvwc_jax.models import model_file
 from bvwc_jax.models.encoder import Encoder, from_config, scan_for, with_record
 from bvwc_jax.models.model_file import Head
-from bvwc_jax.models.novelty import Reference, summarize_images
+from bvwc_jax.models.novelty import Reference, doubt, summarize_images
 from bvwc_jax.numerics import aligned_zeros
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.features import collect
@@ -302,7 +302,8 @@ def judge_images(
         scores.append(classifier.scores(batch, model.kernel)[: len(part)])
         stacked = Summary(*map(np.stack, zip(*summaries, strict=True)))
         plain = _without_offsets(model, scores[-1])
-        novelty.append(reference.novelty(stacked, plain, model.normal_only))
+        doubts = doubt(plain, model.normal_only, model.multilabel)
+        novelty.append(reference.novelty(stacked, doubts))
     joined, novelties = np.concatenate(scores), np.concatenate(novelty)
     if model.normal_only:  # A blank frame has no strange patch, and yet is not good.
         joined[:, 0] = np.maximum(joined[:, 0], novelties - reference.far_out)
@@ -310,8 +311,7 @@ def judge_images(
 
 
 def _without_offsets(model: Model, scores: np.ndarray) -> np.ndarray:
-    offsets = model.classifier.offsets
-    return scores if offsets is None else scores - np.asarray(offsets)
+    return scores - np.float32(model.diagnostics.get("offsets", 0))
 
 
 def _score(feature: Array, classifier: Classifier, kernel: str) -> Array:

@@ -222,7 +222,6 @@ def _faulty_array(stored: Stored) -> str | None:
         rows = len(arrays["support"]) if "support" in arrays else encoder.width
         expected |= {"weights": (rows, len(head.classes)), "bias": (len(head.classes),)}
         expected |= {"support": (rows, encoder.width), "calibration": (2,)}
-        expected["offsets"] = expected["bias"]
     for name, array in arrays.items():
         if (
             array.shape != expected.get(name, array.shape)

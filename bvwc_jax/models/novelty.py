@@ -17,14 +17,15 @@ from bvwc_jax.settings import require
 _AXES = 32
 # Of a Gaussian's whole variance, this share is added in every direction.
 _RIDGE = 0.01
-_FOLDS = 5
+# A Gaussian of few images changes much without a fifth of them, and is cheap to fit.
+_FOLDS, _FOLDS_OF_FEW, _FEW = 5, 20, 128
 _FAR_OUT = 3
-# For doubt, word usage twice, moments, blankness and noise: the least standard
+# For doubt, word usage twice, moments, blankness, noise and blur: the least standard
 # deviation, so that a few similar images do not make all others strange.
-_LEAST_DEVIATIONS = (0.02, 0.005, 0.1, 0.1, 0.2, 0.02)
+_LEAST_DEVIATIONS = (0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2)
 # Light and focus vary harmlessly, so the pixels count only when they are far out.
-_HEAD_STARTS = (0, 0, 0, 0, 1.5, 1.5)
-_NORMAL_ONLY_HEAD_STARTS = (0, 4, 4, 4, 4, 4)
+_HEAD_STARTS = (0, 0, 0, 0, 1.5, 1.5, 1.5)
+_NORMAL_ONLY_HEAD_STARTS = (0, 4, 4, 4, 4, 4, 4)
 
 
 class _Gaussian(NamedTuple):
@@ -61,7 +62,7 @@ class _Shape(NamedTuple):
         return cls(_Gaussian.of(sample.usage), _Gaussian.of(sample.moments))
 
     def distances(self, images: Summary) -> np.ndarray:
-        """[n, 5], each higher for a stranger image."""
+        """[n, 6], each higher for a stranger image."""
         # The angle sees too few words, and the Gaussian an unknown mix of them.
         usual = self.usage.mean / (np.linalg.norm(self.usage.mean) or 1)
         return np.column_stack(
@@ -70,6 +71,7 @@ class _Shape(NamedTuple):
                 self.usage.distances(images.usage),
                 self.moments.distances(images.moments),
                 images.texture,
+                -np.log(images.texture[:, 1] + 1e-3),
             ]
         )
 
@@ -79,8 +81,8 @@ class Reference(NamedTuple):
 
     Attributes:
       shape: Where their summaries lie.
-      zeros: [6] for each measure, the value that counts as 0.
-      deviations: [6] and its standard deviation.
+      zeros: [7] for each measure, the value that counts as 0.
+      deviations: [7] and its standard deviation.
       held_out: Their own novelties, in rising order.
     """
 
@@ -91,19 +93,20 @@ class Reference(NamedTuple):
 
     @classmethod
     def of(
-        cls, sample: Summary, scores: np.ndarray, units: np.ndarray, normal_only: bool
+        cls, sample: Summary, doubts: np.ndarray, units: np.ndarray, normal_only: bool
     ) -> "Reference":
-        """From their summaries, held-out scores, and groups or other `units`."""
+        """From their summaries, held-out `doubt`, and groups or other `units`."""
         shape = _Shape.of(sample)
         distances = shape.distances(sample)
-        folds = np.unique(units, return_inverse=True)[1] % _FOLDS
+        count = _FOLDS if len(units) > _FEW else _FOLDS_OF_FEW
+        folds = np.unique(units, return_inverse=True)[1] % count
         for fold in np.unique(folds) if folds.any() else ():
             rest, own = (
                 Summary(*(x[rows] for x in sample))
                 for rows in (folds != fold, folds == fold)
             )
             distances[folds == fold] = _Shape.of(rest).distances(own)
-        measures = np.column_stack([_doubt(scores, normal_only), distances])
+        measures = np.column_stack([doubts, distances])
         deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS)
         starts = _NORMAL_ONLY_HEAD_STARTS if normal_only else _HEAD_STARTS
         zeros = measures.mean(0) + deviations * starts
@@ -129,12 +132,10 @@ class Reference(NamedTuple):
             for name, array in gaussian._asdict().items()
         }
 
-    def novelty(
-        self, images: Summary, scores: np.ndarray, normal_only: bool
-    ) -> np.ndarray:
+    def novelty(self, images: Summary, doubts: np.ndarray) -> np.ndarray:
         """[n]: about how many standard deviations out the worst measure is."""
-        doubt, distances = _doubt(scores, normal_only), self.shape.distances(images)
-        return _join(np.column_stack([doubt, distances]), self.zeros, self.deviations)
+        measures = np.column_stack([doubts, self.shape.distances(images)])
+        return _join(measures, self.zeros, self.deviations)
 
     @property
     def far_out(self) -> float:
@@ -158,8 +159,11 @@ class Reference(NamedTuple):
         return float(self.held_out[-max(allowed, 1)])
 
 
-def _doubt(scores: np.ndarray, normal_only: bool) -> np.ndarray:
-    return scores[:, 0] if normal_only else -scores.max(1)
+def doubt(scores: np.ndarray, normal_only: bool, multilabel: bool) -> np.ndarray:
+    """[n] how unsure the classifier is. With many labels, a clear no is sure too."""
+    if normal_only:
+        return scores[:, 0]
+    return -np.abs(scores).min(1) if multilabel else -scores.max(1)
 
 
 def _join(measures: Any, zeros: np.ndarray, deviations: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.models import model_file
 from bvwc_jax.models.signer import Signer
 from bvwc_jax.progress import progress
-from bvwc_jax.runtime.plan import IMAGE, plan_for
+from bvwc_jax.runtime.plan import IMAGE, encode_images, plan_for
 
 BITS = 4096
 
@@ -62,6 +62,13 @@ class Signatures(NamedTuple):
         return cls(
             encoder, Signer.from_bytes(arrays["signer"].tobytes()), arrays["rows"]
         )
+
+    def of(self, images: Thumbnails, runtime: Runtime) -> "Signatures":
+        """The signatures of other images."""
+        rows = np.zeros((len(images), BITS // 8), np.uint8)
+        for row, feature in enumerate(encode_images(images, self.encoder, runtime)):
+            rows[row] = self.signer(feature) * (row not in images.blank)
+        return self._replace(rows=rows)
 
     def own_pairs(self) -> np.ndarray:
         """[m, 2] near-duplicates among its own images, unless mirrored or turned."""

@@ -120,9 +120,15 @@ def _read(folder: Path, arrays_of: Any, *stamp: int) -> Weights:
         arrays = arrays_of(config, safetensors.numpy.load(content))
     except (KeyError, ValueError, AttributeError, safetensors.SafetensorError) as error:
         cause = error if isinstance(error, InputError) else f"damaged ({error!r})"
+        advice = ""
+        if isinstance(error, KeyError) and error.args == ("BF16",):
+            cause = "bfloat16 is not supported: save them as float32 or float16"
+        elif folder.parent.name == "snapshots" and cause is not error:  # The hub's.
+            advice = " To download them again, delete the folder " + str(
+                folder.parents[1]
+            )
         raise InputError(
-            f"Cannot use the weights in {folder}: {cause}. To download them again, "
-            "delete that folder's files, and those that they link to."
+            f"Cannot use the weights in {folder}: {cause}.{advice}"
         ) from error
     with jax.ensure_compile_time_eval():  # The cache must not keep a tracer.
         arrays = jax.device_put(jax.tree.map(np.ascontiguousarray, arrays))

@@ -95,7 +95,7 @@ def build_index(
             try:
                 catalogue = stack.enter_context(_writer(path))
                 with catalogue.transaction():
-                    return _roots(catalogue.about, folder, given, globs)
+                    return _roots(catalogue, folder, given, globs)
             except InputError as error:
                 return error  # Every host raises it.
 
@@ -159,13 +159,10 @@ def _writer(path: PathLike | None) -> Iterator[Catalogue]:
 
 
 def _roots(
-    about: dict[str, Any], folder: Path, given: Given, globs: list[str]
+    catalogue: Catalogue, folder: Path, given: Given, globs: list[str]
 ) -> tuple[Path, dict[str, Any]]:
     """Where keys lead from, and every file and folder to look at, with its globs."""
-    base, roots = (
-        base_of(about, folder) if about else folder,
-        dict(about.get("roots", {})),
-    )
+    base, roots = base_of(catalogue, folder), dict(catalogue.about.get("roots", {}))
     names = {root: name_of_key(os.fsencode(root), base) for root in roots}
     gone = [root for root, name in names.items() if not os.path.exists(str(name))]
     require(
@@ -174,7 +171,12 @@ def _roots(
         "they have moved, give their new place: what is unchanged is not encoded "
         "again.",
     )
-    roots = {root: own for root, own in roots.items() if root not in gone}
+    if gone:
+        later = "give it again" if given.paths else "update again"
+        missing = some(names[root] for root in gone)
+        log.warning("Not found, so dropped: %s. If it returns, %s.", missing, later)
+    if given.paths:  # They may be the new place of what is gone.
+        roots = {root: own for root, own in roots.items() if root not in gone}
     if globs and not given.paths:
         roots = dict.fromkeys(roots, globs)
     for path in given.paths:
@@ -265,6 +267,11 @@ def _relearn(
     )
     if not (wish.config or wish.encoder):
         wish = wish._replace(config=get_config(old.record.asked))
+        require(
+            not Recipe.of(get_config(old.record.asked)).needs_labels,
+            "This index's encoder was learned from labels, so it cannot be learned "
+            "again here. Give another --model, or --config=search.",
+        )
     asked = fingerprint(wish.config and flatten(wish.config), wish.encoder, wish.seed)
     name = f"relearning-{asked}.sqlite"
     fresh = catalogue and Catalogue(folder and folder / name, create=True)

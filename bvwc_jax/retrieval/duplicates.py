@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -143,13 +143,8 @@ def find_duplicates(
         scenes = scene_of(pair[0]), scene_of(pair[1])
         return likeness(scenes[0], scenes[1]) if scenes[0] and scenes[1] else 0
 
-    pairs = _candidates(catalogue, twins)
     with parallel.one_blas_thread():
-        scores = parallel.thread_map(compare, pairs, recipe.runtime.threads)
-        verified = dict(
-            zip(pairs, progress(scores, "Comparing", len(pairs)), strict=True)
-        )
-        stars = _stars(twins, verified, compare)
+        stars = _groups(catalogue, twins, compare, recipe.runtime.threads)
     groups = []
     for star in stars:
         members = [(n, file, score) for n, score in star.items() for file in twins[n]]
@@ -197,7 +192,11 @@ def _by_content(
 ) -> dict[int, list[_File]]:
     """Identical files, by the number of the first. Only that stays in the catalogue."""
     firsts, twins, real = dict[bytes, int](), collections.defaultdict(list), set()
-    query = "SELECT id, sha256, key, width, height, stamp FROM images ORDER BY key"
+    query = """SELECT id, sha256, key, width, height, stamp FROM images
+        ORDER BY is_link(key), key"""
+    catalogue.sql.create_function(
+        "is_link", 1, lambda k: not k.startswith(HELD) and source_of(k).is_symlink()
+    )
     with catalogue.transaction():
         spare = []
         for number, digest, key, width, height, stamp in catalogue.sql.execute(query):
@@ -212,6 +211,33 @@ def _by_content(
                 )
         catalogue.remove(spare)
     return twins
+
+
+def _groups(
+    catalogue: Catalogue,
+    twins: dict[int, list[_File]],
+    compare: Callable[[tuple[int, int]], float],
+    threads: int,
+) -> list[dict[int, float]]:
+    """A large group fills its members' candidates, so its centre looks again alone."""
+    verified, hidden = dict[tuple[int, int], float](), set[int]()
+    while True:
+        pairs = [
+            pair
+            for pair in _candidates(catalogue, twins)
+            if pair not in verified and pair[::-1] not in verified
+        ]
+        scores = parallel.thread_map(compare, pairs, threads)
+        verified.update(
+            zip(pairs, progress(scores, "Comparing", len(pairs)), strict=True)
+        )
+        stars = _stars(twins, verified, compare)
+        crowd = {n for x in stars if len(x) > _CANDIDATES for n in list(x)[1:]} - hidden
+        if not crowd:
+            return stars
+        hidden |= crowd
+        with catalogue.transaction():
+            catalogue.remove([twins[number][0].key for number in crowd])
 
 
 def _candidates(
@@ -252,7 +278,7 @@ def _stars(
     twins: dict[int, list[_File]],
     verified: dict[tuple[int, int], float],
     compare: Callable[[tuple[int, int]], float],
-) -> Iterable[dict[int, float]]:
+) -> list[dict[int, float]]:
     """Each group is one image and its own copies, so that likeness cannot chain."""
     linked = collections.defaultdict(list)
     for (one, other), score in verified.items():

@@ -1,6 +1,7 @@
 """Whether two pictures show the same thing: by keypoints, and by their pixels."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class Scene:
 
     @property
     def unframed(self) -> float:
-        """The share of its area that is left without plain borders."""
+        """The share of its area that is left without plain borders and corners."""
         inner, before = self.pixels, None
         while inner.shape != before and min(inner.shape) > 2:
             before = inner.shape
@@ -56,7 +57,14 @@ class Scene:
             if len(rows) and len(columns) and rows[0] + columns[0]:
                 # The edge of a frame is blended with the picture.
                 inner = inner[rows[0] + 1 : rows[-1], columns[0] + 1 : columns[-1]]
-        return inner.size / self.pixels.size
+        corners = list(itertools.product(*((0, n - 1) for n in inner.shape[::-1])))
+        mask = np.zeros(np.add(inner.shape, 2), np.uint8)
+        if inner.size and np.ptp([inner[y, x] for x, y in corners]) <= 3:
+            cv2 = _opencv()  # A tilted copy has such corners.
+            flags = cv2.FLOODFILL_MASK_ONLY | cv2.FLOODFILL_FIXED_RANGE
+            for corner in corners:
+                cv2.floodFill(inner.copy(), mask, corner, 0, 6, 6, flags)
+        return np.count_nonzero(mask[1:-1, 1:-1] == 0) / self.pixels.size
 
     @functools.cached_property
     def thumbnail(self) -> np.ndarray:

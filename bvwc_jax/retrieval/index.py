@@ -86,7 +86,7 @@ class Index:
             self.encoder, self._signer = read_parts(self._catalogue)
         if any(about.get(k) != before.get(k) for k in ("vocabulary", "listed")):
             self._lists = nearest.Lists.read(self._catalogue)
-        self._about, self._base = about, base_of(about, self._folder)
+        self._about, self._base = about, base_of(self._catalogue, self._folder)
 
     def source(self, image: Name) -> Any:
         """The file or the array of a result. None for an array that is not at hand."""
@@ -233,13 +233,18 @@ def read_parts(catalogue: Catalogue) -> tuple[Encoder, Signer]:
     return unpickle_encoder(encoder or b""), Signer.from_bytes(signer or b"")
 
 
-def base_of(about: Mapping[str, Any], folder: Path) -> Path:
+def base_of(catalogue: Catalogue, folder: Path) -> Path:
     """Where keys lead from: the index's folder, or its old one if it moved alone."""
-    for base in (folder, Path(about["base"])):
-        paths = (os.path.normpath(base / root) for root in about["roots"])
-        if any(map(os.path.exists, paths)):
-            return base
-    return folder
+    if (old := Path(catalogue.about.get("base", folder))) == folder:
+        return folder
+    # By files, since a root such as ".." is found from anywhere.
+    query = "SELECT key FROM images WHERE key >= x'01' ORDER BY id LIMIT 100"
+    keys = [key for (key,) in catalogue.sql.execute(query)]
+
+    def found(base: Path) -> bool:
+        return any(os.path.exists(str(name_of_key(key, base))) for key in keys)
+
+    return max(folder, old, key=found)
 
 
 def open_index(path: PathLike) -> Index:

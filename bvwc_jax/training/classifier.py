@@ -182,9 +182,8 @@ def train_classifier(
     warn_of_one_answer(scores, dataset)
     classifier = jax.device_get(solver.classifier(svm)._replace(calibration=fitted))
     if offsets.any():  # In the bias, a threshold acts wherever scores are used.
-        classifier = classifier._replace(
-            bias=classifier.bias + offsets, offsets=offsets
-        )
+        classifier = classifier._replace(bias=classifier.bias + offsets)
+        diagnostics["offsets"] = offsets.tolist()  # Probabilities are without them.
     diagnostics |= {"c": c, "svm_solver": solver.name, **_diagnostics(svm)}
     return classifier, diagnostics, scores
 

@@ -100,9 +100,11 @@ def operating_point(
     if goal == "precision":
         threshold = _for_precision(margins, truth, rate)
     elif goal == "recall":
-        threshold = -_exceeded_by(-margins[truth], 1 - rate, f"a recall of {rate:g}")
+        own, name = units[rows][truth], f"a recall of {rate:g}"
+        threshold = -_exceeded_by(-margins[truth], own, 1 - rate, name)
     else:
-        threshold = _exceeded_by(margins[~truth], rate, f"{rate:g} false alarms")
+        own, name = units[rows][~truth], f"{rate:g} false alarms"
+        threshold = _exceeded_by(margins[~truth], own, rate, name)
     rates = scoring.rates(margins > threshold, truth, units[rows])
     if not truth.any():  # Good images alone.
         rates |= {"precision": None, "precision_interval": None}
@@ -110,15 +112,19 @@ def operating_point(
     return {"classes": classes, "goal": settings.goal, "threshold": threshold, **rates}
 
 
-def _exceeded_by(values: np.ndarray, share: float, goal: str) -> float:
+def _exceeded_by(
+    values: np.ndarray, units: np.ndarray, share: float, goal: str
+) -> float:
     """Just above the value that a new one exceeds with at most this probability."""
     require(len(values), f"There is no held-out image to set {goal} by.")
-    if not (allowed := int(share * (len(values) + 1) + 1e-9)):
+    allowed = int(share * (len(values) + 1) + 1e-9)
+    if (count := len(set(units))) < (needed := math.ceil(1 / share - 1 - 1e-9)):
         log.warning(
-            "%d held-out images are too few to be sure of %s, which needs %d.",
-            len(values),
+            "%d different held-out images or groups are too few to expect %s, which "
+            "needs %d.",
+            count,
             goal,
-            math.ceil(1 / share - 1 - 1e-9),
+            needed,
         )
     return float(np.sort(values)[-max(allowed, 1)]) + 1e-5
 

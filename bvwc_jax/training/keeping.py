@@ -11,7 +11,7 @@ from bvwc_jax.data.splits import assign_folds, linked_units
 from bvwc_jax.encoder.summary import Summary
 from bvwc_jax.files import npz_bytes
 from bvwc_jax.models.encoder import Encoder
-from bvwc_jax.models.novelty import Reference, summarize_images
+from bvwc_jax.models.novelty import Reference, doubt, summarize_images
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.training import scoring
@@ -63,9 +63,14 @@ def hold_out(
     suspects = np.argsort(-gaps)[: min(_SUSPECTS, len(dataset) // 20)]
     masks[0] = masks[0] | np.isin(units, units[suspects]) & ~sampled
     rows, scores = np.flatnonzero(np.any(masks, 0)), scores_without(masks)
-    doubtful = scoring.doubtful_labels(
-        scores, dataset.targets[rows], dataset.multilabel
-    )
+    # A class that lies wholly in one fold was unknown to the model that scored it.
+    present, targets = dataset.targets > 0, dataset.targets[rows]
+    lonely = np.any([~present[~mask].any(0) for mask in masks], 0)
+    doubtful = [
+        (row, column)
+        for row, column in scoring.doubtful_labels(scores, targets, dataset.multilabel)
+        if not np.any(targets[row, lonely] > 0)
+    ]
     kept = sampled[rows]
     held = HeldOut(rows[kept], units[rows[kept]], scores[kept])
     return held, [(int(rows[row]), column) for row, column in doubtful]
@@ -93,9 +98,8 @@ def novelty_reference(
 
     inputs = [training.content, held.rows, encoder.vocabulary, encoder.structure]
     sample = Summary(**training.cache.run("summaries", inputs, measure))
-    return npz_bytes(
-        Reference.of(sample, held.scores, held.units, normal_only).arrays()
-    )
+    doubts = doubt(held.scores, normal_only, training.dataset.multilabel)
+    return npz_bytes(Reference.of(sample, doubts, held.units, normal_only).arrays())
 
 
 def provenance_of(

@@ -1,6 +1,6 @@
 """Learns all that comes before the classifier: choices, vocabularies, fine-tuning."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +37,15 @@ class Trained(NamedTuple):
 
 
 def learn_encoder(
-    training: TrainingSet, asked: ConfigDict, words: np.ndarray | None = None
+    training: TrainingSet,
+    asked: ConfigDict,
+    words: np.ndarray | None = None,
+    linked: Sequence[Hashable] | None = None,
 ) -> Trained:
-    """Learns from a training set. `words` is a ready codebook."""
+    """Learns from a training set. `words` is a ready codebook.
+
+    Images that are equal in `linked` stay on one side of the validation fold.
+    """
     dataset, scan = training.dataset, training.scan
     grey = scan.colorful < _LEAST_COLORFUL * len(dataset)
     chosen = _without_color(Recipe.of(asked)) if grey else {}
@@ -59,7 +65,7 @@ def learn_encoder(
         chosen |= chooser.chosen
     if recipe.finetune.epochs:
         fold = Folds.validation(
-            dataset, scan.identities, recipe.classifier.folds, training.seed
+            dataset, linked or scan.identities, recipe.classifier.folds, training.seed
         )
         if fold.usable:
             encoder, tuning = finetune(encoder, training, fold, recipe)

@@ -19,6 +19,12 @@ def wilson_interval(share: float, trials: float) -> list[float]:
     ]
 
 
+def trials_of(units: np.ndarray) -> float:
+    """How many independent images these are worth, if those of a unit all agree."""
+    sizes = np.unique(units, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / np.sum(sizes**2))
+
+
 def mean_class_accuracy(scores: np.ndarray, targets: np.ndarray) -> float:
     """The mean of the accuracies of the classes that have images."""
     truth, guess = targets.argmax(1), scores.argmax(1)
@@ -90,10 +96,8 @@ def rates(flagged: np.ndarray, truth: np.ndarray, units: np.ndarray) -> dict[str
     ]:
         result[name] = result[f"{name}_interval"] = None
         if among.any():
-            sizes = np.unique(units[among], return_counts=True)[1]
             result[name] = share = float(hits[among].mean())
-            trials = float(sizes.sum() ** 2 / np.sum(sizes**2))
-            result[f"{name}_interval"] = wilson_interval(share, trials)
+            result[f"{name}_interval"] = wilson_interval(share, trials_of(units[among]))
     return result
 
 

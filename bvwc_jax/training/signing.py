@@ -63,9 +63,7 @@ def _sign(training: TrainingSet, framing: Framing) -> Arrays:
     features = parallel.gather_rows(collect(stream, len(sample), encoder.width))
     signer = Signer.of(features, BITS, _DAMPED, training.seed)
     share = small(parallel.host_share(count))
-    rows = np.zeros((len(share), BITS // 8), np.uint8)
-    for row, feature in enumerate(encode_images(share, encoder, runtime)):
-        rows[row] = signer(feature) * (row not in share.blank)
+    rows = Signatures(encoder, signer, np.empty(0)).of(share, runtime).rows
     stored = model_file.to_bytes(encoder, Record.of(config, config, {}, ()))
     return {
         "encoder": np.frombuffer(stored, np.uint8),

@@ -39,6 +39,7 @@ _OF_THE_CLASSIFIER = (
     "chosen",
     "cross_validation",
     "operating_points",
+    "offsets",
     "normal_classes",
 )
 _SCORES_ALONE = {
@@ -76,7 +77,8 @@ def train_model(
     if relied_on:
         folds = _apart(training, linked, settings.folds) or folds
 
-    trained = Trained(ready) if ready else learn_encoder(training, asked, words)
+    apart = linked if relied_on else None
+    trained = Trained(ready) if ready else learn_encoder(training, asked, words, apart)
     rescore = None
     if folds and trained.validation:
         folds = trained.validation  # The words have been fitted to the others' labels.

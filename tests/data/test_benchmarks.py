@@ -107,5 +107,7 @@ def test_folds_are_stratified_and_keep_groups_and_copies_whole(seed):
     assert len(set(linked)) == 4
     for link in (groups, copies):
         assert all(len(set(linked[link == value])) == 1 for value in link)
+    none = splits.assign_folds(present[:, 1:], 4, seed)[labels == 0]
+    assert np.ptp(np.bincount(none, minlength=4)) <= 1
     rare = np.column_stack([present, np.arange(60) < 2])
     assert len(set(splits.assign_folds(rare, 4, seed)[:2])) == 2

@@ -7,6 +7,7 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.training import scoring
 from tests.helpers import SMALL_FLAGS, small_config
 
 SIGNED = {"keep": {"signatures": True}}
@@ -90,3 +91,14 @@ def test_crossval_can_keep_near_duplicates_in_one_fold(bvwc, specimens, tmp_path
     assert "A leak" not in bvwc("crossval", *paths, *FLAGS, "--group_duplicates").err
     first, second = json.loads((tmp_path / "crossval.json").read_text())["held_out"]
     assert not set(map(specimen_of, first)) & set(map(specimen_of, second))
+
+
+def test_a_threshold_is_not_flattered_by_shots_even_with_fine_tuning(specimens, caplog):
+    goal = {"recall": 0.95, "negative": "a", "folds": 2}
+    config = small_config("llc", classifier=goal, finetune={"epochs": 1}, **SIGNED)
+    model = bvwc_jax.fit(specimens, config=config)
+    assert model.diagnostics["operating_points"][0]["false_alarms"] > 0.3
+    assert "6 different held-out images or groups are too few" in caplog.text
+    (point,) = bvwc_jax.evaluate(model, specimens).metrics["operating_points"]
+    wanted = scoring.wilson_interval(point["recall"], 12)
+    assert point["recall_interval"] == pytest.approx(wanted, abs=0.02)

@@ -75,6 +75,14 @@ def test_the_report_has_curves_and_the_wrong_training_label(bvwc, wary, data, tm
     assert doubtful.count("<figure") == 1 and "/0.png" in doubtful
 
 
+def test_images_with_no_label_are_not_unknown_for_that():
+    images, kinds = textures(20, 0)
+    labels = [[] if kind == "dots" else [kind] for kind in kinds]
+    config = small_config("vq", keep={"novelty": True})
+    model, new = bvwc_jax.fit(images, labels, config=config), textures(20, 1, ["dots"])
+    assert model.predict(new[0], unknown=0.1).count([]) >= 14
+
+
 def test_an_older_model_says_how_to_get_novelty():
     with pytest.raises(bvwc_jax.InputError, match="Train it again"):
         released("vq").novelty(JUNK)
@@ -107,6 +115,9 @@ def test_good_images_alone_find_a_flaw_and_show_it(bvwc, tmp_path):
     assert point["false_alarms"] <= 0.25
     model = bvwc_jax.load(tmp_path / "m.npz")
     assert model.predict(JUNK) == ["anomalous"] * 3
+    Image.new("L", (100, 100)).save(black := tmp_path / "black.png")
+    shown = bvwc("explain", flag, black, f"--output={tmp_path}/why.png")
+    assert "as a whole it is anomalous" in shown.out
     heat = bvwc_jax.explain(model, folders["new/flaw"][0], "anomalous").heatmap()
     assert all(10 <= x < 42 for x in np.unravel_index(heat.argmax(), heat.shape))
 

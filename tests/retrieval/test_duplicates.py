@@ -26,7 +26,11 @@ def test_every_kind_of_copy_is_with_its_original(photos, approximate, monkeypatc
         images[kind] = edit(photos[number], rng)
     found = find_duplicates(images)
     assert names(found) == sorted([str(n), kind] for n, kind in enumerate(EDITS))
-    assert not {group[0].image for group in found.groups} & {"framed", "cropped"}
+    assert not {group[0].image for group in found.groups} & {
+        "framed",
+        "cropped",
+        "tilted",
+    }
 
 
 def test_a_shared_frame_watermark_or_background_makes_no_copy(photos):
@@ -42,6 +46,16 @@ def test_a_shared_frame_watermark_or_background_makes_no_copy(photos):
 
     images = [*map(framed, photos[:4]), *map(marked, photos[4:8])]
     assert not find_duplicates(images).groups
+
+
+def test_many_copies_do_not_hide_a_further_one(photos, tmp_path):
+    for side, photo in [("a", photos[0]), ("b", photos[0].crop((25, 20, 230, 170)))]:
+        (tmp_path / side).mkdir()
+        for quality in range(80, 87):
+            photo.save(tmp_path / side / f"{quality}.jpg", quality=quality)
+    (tmp_path / "a/0.jpg").symlink_to("80.jpg")
+    (group,) = names(find_duplicates(tmp_path / "a", tmp_path / "b"))
+    assert len(group) == 14 and str(tmp_path / "a/80.jpg") in group
 
 
 def test_likeness_does_not_chain(photos):

@@ -93,6 +93,26 @@ def test_an_index_that_moves_alone_finds_its_images(photos, built):
     assert best(photos[0]) == str(built / "photos/0.png")
 
 
+def test_an_index_from_inside_its_collection_moves_alone(photos):
+    encoder = open_index("index").encoder
+    build_index("photos", "photos/inner", encoder=encoder)
+    Path("other").mkdir()
+    os.rename("photos/inner", "other/inner")
+    assert best(photos[0], open_index("other/inner")) == "photos/0.png"
+    assert build_index([], "other/inner").last_update[:2] == (0, 6)
+
+
+def test_a_folder_that_returns_is_indexed_again(photos, caplog):
+    Path("drive").mkdir()
+    photos[7].save("drive/7.png")
+    build_index("drive", "index")
+    os.rename("drive", "unplugged")
+    assert len(build_index([], "index")) == 6
+    assert "Not found, so dropped: drive" in caplog.text
+    os.rename("unplugged", "drive")
+    assert len(build_index([], "index")) == 7
+
+
 def test_a_stopped_update_resumes_and_can_be_searched_meanwhile(photos, monkeypatch):
     def encode(sources, *rest):
         if Path("photos/9.png") in sources:

@@ -61,6 +61,14 @@ def test_shots_of_one_unit_count_once_in_an_interval():
     assert grouped["recall_interval"] == pytest.approx(scoring.wilson_interval(0.8, 10))
 
 
+def test_accuracy_is_as_uncertain_as_its_groups_make_it():
+    labels, groups = np.arange(30) // 15, np.arange(30) // 3
+    dataset = Dataset.from_labels(["x"] * 30, labels, groups)
+    figures = bvwc_jax.compute_metrics(np.eye(2)[labels], dataset)
+    for key in ("accuracy_interval", "mean_class_accuracy_interval"):
+        assert figures[key] == pytest.approx(scoring.wilson_interval(1, 10))
+
+
 def test_areas_match_scikit_learn_with_ties():
     rng = np.random.default_rng(0)
     truth = rng.random(200) < 0.3
@@ -142,3 +150,12 @@ def test_crossval_recommends_the_preset_that_works(bvwc, data, tmp_path):
     configs = "--config=vq", f"--config={blind}"
     outcome = bvwc("crossval", f"--data={data}", *configs, "--folds=2", *SMALL_FLAGS)
     assert "Use vq: it scores best" in outcome.out
+
+
+def test_crossval_leaves_the_figures_of_evaluate(bvwc, data, model_path, tmp_path):
+    flags = f"--data={data}", f"--workdir={tmp_path}"
+    bvwc("evaluate", f"--model={model_path}", *flags)
+    before = (tmp_path / "metrics.json").read_text()
+    bvwc("crossval", "--config=vq", "--folds=2", *flags, *SMALL_FLAGS)
+    assert (tmp_path / "metrics.json").read_text() == before
+    assert (tmp_path / "crossval" / "report.html").exists()
