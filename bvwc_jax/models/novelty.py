@@ -17,8 +17,7 @@ from bvwc_jax.settings import require
 _AXES = 32
 # Of a Gaussian's whole variance, this share is added in every direction.
 _RIDGE = 0.01
-# A Gaussian of few images changes much without a fifth of them, and is cheap to fit.
-_FOLDS, _FOLDS_OF_FEW, _FEW = 5, 20, 128
+_FOLDS = 5
 _FAR_OUT = 3
 # For doubt, word usage twice, moments, blankness, noise and blur: the least standard
 # deviation, so that a few similar images do not make all others strange.
@@ -98,8 +97,7 @@ class Reference(NamedTuple):
         """From their summaries, held-out `doubt`, and groups or other `units`."""
         shape = _Shape.of(sample)
         distances = shape.distances(sample)
-        count = _FOLDS if len(units) > _FEW else _FOLDS_OF_FEW
-        folds = np.unique(units, return_inverse=True)[1] % count
+        folds = np.unique(units, return_inverse=True)[1] % _FOLDS
         for fold in np.unique(folds) if folds.any() else ():
             rest, own = (
                 Summary(*(x[rows] for x in sample))

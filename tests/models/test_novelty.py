@@ -24,7 +24,7 @@ JUNK = [
 def wary(data, tmp_path_factory):
     """A saved model of two textures. One of its training images has a wrong label."""
     root = tmp_path_factory.mktemp("wary")
-    images, labels = textures(30, 0, KNOWN)
+    images, labels = textures(80, 0, KNOWN)
     labels[0] = "stripes"
     paths = [root / f"{row}.png" for row in range(len(images))]
     for image, path in zip(images, paths, strict=True):
@@ -53,7 +53,7 @@ def test_other_kinds_are_novel_and_junk_is_unknown(wary):
 
 def test_predict_adds_novelty_and_answers_unknown(bvwc, wary, tmp_path):
     Image.new("L", (100, 100)).save(tmp_path / "black.png")
-    paths = [wary.with_name("40.png"), tmp_path / "black.png"]
+    paths = [wary.with_name("100.png"), tmp_path / "black.png"]
     plain, scored, judged = (
         list(csv.DictReader(io.StringIO(bvwc("predict", *paths, *flags).out)))
         for more in ([], ["--novelty"], ["--unknown=0.05"])
