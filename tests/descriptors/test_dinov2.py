@@ -107,17 +107,16 @@ def test_the_preset_is_a_pure_function_with_exact_explanations(tiny):
     assert float(rise) == pytest.approx(2 * float(np.sum(slope * step)), rel=0.05)
     why = bvwc_jax.explain(tiny, PIXELS)
     assert why.contributions.sum() + why.bias == pytest.approx(why.score, abs=1e-4)
-    width = tiny.encoder.widths[1]
+    token = slice(*np.cumsum(tiny.encoder.widths)[:2])  # The second channel.
     own = (
-        tiny.encode(PIXELS)[0, -width:]
-        @ tiny.classifier.weights[-width:, scores.argmax()]
+        tiny.encode(PIXELS)[0, token] @ tiny.classifier.weights[token, scores.argmax()]
     )
     assert why.class_token == pytest.approx(own, abs=1e-4)
 
 
 def test_channels_run_the_network_once(tiny):
     layers = str(jax.make_jaxpr(tiny)(PIXELS)).count("name=_layer")
-    assert (len(tiny.encoder.structure), layers) == (2, 2)
+    assert (len(tiny.encoder.structure), layers) == (3, 2)
 
 
 def test_the_commands(tiny, bvwc, tmp_path, monkeypatch):
