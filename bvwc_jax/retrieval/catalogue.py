@@ -77,7 +77,11 @@ class Catalogue:
         )
         with self._named_errors():
             self.sql = sqlite3.connect(
-                address, 60, isolation_level=None, check_same_thread=False, uri=True
+                address,
+                timeout=60,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
             )
             if (create or not path) and not self.value("PRAGMA page_count"):
                 self.sql.executescript(_SCHEMA)
