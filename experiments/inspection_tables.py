@@ -71,8 +71,9 @@ def _novelty(part: Results) -> str:
                 for other in sets
             ]
             rates = [_mean(x[key] for x in own) for key in ("false_alarms", "junk")]
-            rows.append([f"`{name}` on {known}", *areas, *rates])
-    return markdown(["", *sets, "False alarms", "Blank and noise: unknown"], rows)
+            rows.append([f"`{name}` on {known}", str(len(runs)), *areas, *rates])
+    header = ["", "Seeds", *sets, "False alarms", "Blank and noise: unknown"]
+    return markdown(header, rows)
 
 
 TABLES = {
