@@ -43,7 +43,7 @@ _IGNORED = ("runtime.", "classifier.", "choose.")
 
 
 class Wish(NamedTuple):
-    """What an index is to be. With no config or encoder, it stays what it is."""
+    """What an index is to be. With no config or encoder, only `changes` differ."""
 
     config: ConfigDict | None
     encoder: Encoder | None
@@ -51,6 +51,7 @@ class Wish(NamedTuple):
     seed: int
     bits: int = BITS
     damped: int = 0
+    changes: dict[str, Any] | None = None
 
 
 def build_index(
@@ -73,8 +74,8 @@ def build_index(
       images: Files, folders and arrays, or a dict of arrays by name. A list of arrays
         takes the place of an earlier one, and a name that of the same name.
       path: The index's folder. Without it, the index lasts as long as the object.
-      config: What `get_config` takes; at first, the preset `search`. Settings of
-        `runtime` alone leave an index's config as it is.
+      config: What `get_config` takes; at first, the preset `search`. A plain dict
+        changes only what it names.
       encoder: In place of learning one: an encoder, a model, or its file.
       exclude: Globs for files and folders to leave out of those given now.
       relearn: Learn the vocabulary again, and encode everything.
@@ -118,17 +119,17 @@ def build_index(
 
 
 def _wish(config: ConfigLike | None, encoder: Any, seed: int) -> Wish:
-    stated = flatten(config) if isinstance(config, dict) else None
-    if config is None or (
-        stated is not None and all(k.startswith("runtime.") for k in stated)
-    ):
-        runtime = read(Runtime, flatten(get_config("search", stated)))
-        return Wish(
-            None, None if encoder is None else as_encoder(encoder), runtime, seed
-        )
-    require(encoder is None, "An encoder holds its settings: give it or a config.")
-    resolved = get_config(config)
-    return Wish(resolved, None, Recipe.of(resolved).runtime, seed)
+    both = "An encoder holds its settings: give it or a config."
+    if config is not None and not isinstance(config, dict):
+        require(encoder is None, both)
+        resolved = get_config(config)
+        return Wish(resolved, None, Recipe.of(resolved).runtime, seed)
+    changes = flatten(config or {})
+    usage = {k: changes.pop(k) for k in list(changes) if k.startswith("runtime.")}
+    require(encoder is None or not changes, both)
+    runtime = read(Runtime, flatten(get_config("search", usage)))
+    opened = None if encoder is None else as_encoder(encoder)
+    return Wish(None, opened, runtime, seed, changes=changes)
 
 
 @contextlib.contextmanager
@@ -200,7 +201,7 @@ def fill(
         require(count, "There are no images to index.")
         keys = from_first_host(lambda: updater.sample(learning.SAMPLE, wish.seed))
         sample = list(map(updater.source, keys))
-        config = config_for(sample, wish.config or "search")
+        config = config_for(sample, wish.config or get_config("search", wish.changes))
         config.update_from_flattened_dict(values_of(wish.runtime))
         if not wish.encoder:
             log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
@@ -237,7 +238,10 @@ def _check_same(encoder: Encoder, about: dict[str, Any], wish: Wish) -> None:
             same and same_arrays(wish.encoder.vocabulary, encoder.vocabulary),
             f"The index was made with another encoder. {advice}",
         )
-    asked = flatten(with_weights(wish.config)) if wish.config else {}
+    config = wish.config or (
+        get_config(encoder.record.asked, wish.changes) if wish.changes else None
+    )
+    asked = flatten(with_weights(config)) if config else {}
     for key, value in asked.items():
         own = encoder.record.asked.get(key, defaults().get(key))
         require(
@@ -266,9 +270,10 @@ def _relearn(
         not missing, "To relearn, give the index's arrays again: it does not hold them."
     )
     if not (wish.config or wish.encoder):
-        wish = wish._replace(config=get_config(old.record.asked))
+        config = get_config(old.record.asked, wish.changes)
+        wish = wish._replace(config=config)
         require(
-            not Recipe.of(get_config(old.record.asked)).needs_labels,
+            not Recipe.of(config).needs_labels,
             "This index's encoder was learned from labels, so it cannot be learned "
             "again here. Give another --model, or --config=search.",
         )

@@ -147,6 +147,22 @@ def test_outgrowing_and_relearning(photos, model, caplog):
     assert reader.encoder.width == model.encoder.width
 
 
+def test_a_setting_alone_keeps_the_rest_of_the_recipe():
+    def asked(**settings):
+        config = {f"image.{key}": value for key, value in settings.items()}
+        index = build_index("photos", "new", config=config, relearn=True)
+        return index.encoder.record.asked
+
+    usual = open_index("index").encoder.record.asked
+    first = asked(min_side=40)
+    assert first == usual | {"image.min_side": 40}
+    again = build_index((), "new", config={"image.min_side": 40})
+    assert again.last_update.unchanged == 6
+    with pytest.raises(InputError, match="min_side=40.*add --relearn"):
+        build_index((), "new", config={"image.min_side": 50})
+    assert asked(max_side=200) == first | {"image.max_side": 200}
+
+
 def test_arrays_by_place_and_by_name(photos):
     encoder, arrays = open_index("index").encoder, list(map(np.asarray, photos))
     ((hit,),) = build_index(np.stack(arrays[:3]), encoder=encoder).search(
