@@ -16,7 +16,7 @@ _AXES_ROWS = 8192
 _BLOCK_ROWS = 512
 # Of the lists, this share is searched; of those, this many are compared in full.
 _PROBED = 1 / 16
-_SHORTLIST = 1000
+_SHORTLIST = 400
 
 
 class Found(NamedTuple):
@@ -32,11 +32,23 @@ def _faiss() -> Any:
     return faiss
 
 
+def _nearest(
+    queries: np.ndarray, rows: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    if len(queries) > 1:
+        return _faiss().knn_hamming(queries, rows, k)
+    # For one query, waking faiss's threads takes longer than the work.
+    differing = (rows ^ queries).view(np.uint64)
+    distances = np.bitwise_count(differing).sum(1, np.int32)
+    places = np.argsort(distances, kind="stable")[None, :k]
+    return distances[places], places
+
+
 def _merged(
     best: Found, queries: np.ndarray, numbers: np.ndarray, rows: np.ndarray
 ) -> Found:
     k = best.numbers.shape[1]
-    distances, places = _faiss().knn_hamming(queries, rows, min(k, len(rows)))
+    distances, places = _nearest(queries, rows, min(k, len(rows)))
     both = [np.hstack(x) for x in zip(best, (numbers[places], distances), strict=True)]
     order = np.argsort(both[1], axis=1, kind="stable")[:, :k]
     return Found(*(np.take_along_axis(x, order, 1) for x in both))
