@@ -13,6 +13,7 @@ from absl import flags
 
 from bvwc_jax.cli import common, evaluate, predict, train
 from bvwc_jax.cli.outputs import as_csv
+from bvwc_jax.configs.loading import get_config
 from bvwc_jax.data import synthetic
 from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
@@ -50,7 +51,8 @@ def main(_: common.Arguments) -> None:
         flush=True,
     )
 
-    fit(images).save(path)
+    # Two regular patterns at a like angle and spacing would be reported as a leak.
+    fit(images, config=get_config("bvwc", {"keep.signatures": False})).save(path)
     model = load(path)
     print(train.summary(model, path), end="\n\n", flush=True)
     evaluation = evaluate_model(model, images)

@@ -22,6 +22,7 @@ def test_demo(bvwc, tmp_path):
     # As a user starts it: in a process of its own, with XLA's default settings.
     out = run_python("-m", "bvwc_jax", "demo", f"--workdir={tmp_path}", XLA_FLAGS="")
     assert "synthetic" in out
+    assert "A leak" not in out
     assert "train --data=YOUR_FOLDER" in out.splitlines()[-1]
     assert (
         json.loads((tmp_path / "demo_results/metrics.json").read_text())["accuracy"]
