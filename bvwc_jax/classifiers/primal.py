@@ -2,7 +2,7 @@
 
 The features enter through two products only, so a caller can stream or shard
 them: `init`, then `propose` and `advance` in turn. There, a target's size is the
-weight of its loss.
+weight of its loss, and without `hinge` the loss is that of least squares.
 """
 
 import functools
@@ -44,15 +44,18 @@ def init(targets: Array, width: int) -> PrimalState:
 
 
 @jax.jit
-def residuals(scores: Array, targets: Array) -> Array:
+def residuals(scores: Array, targets: Array, hinge: bool = True) -> Array:
     """[n, classes] signed and weighted violations of the margin."""
-    return targets * jnp.maximum(1 - jnp.sign(targets) * scores, 0)
+    slack = 1 - jnp.sign(targets) * scores
+    return targets * jnp.where(hinge, jnp.maximum(slack, 0), slack)
 
 
 @functools.partial(jax.jit, donate_argnames="state")
-def propose(state: PrimalState, pull: Array, targets: Array, c: Scalar) -> PrimalState:
+def propose(
+    state: PrimalState, pull: Array, targets: Array, c: Scalar, hinge: bool = True
+) -> PrimalState:
     """Picks a direction, given pull = featuresᵀ @ residuals, [d, classes]."""
-    errors = residuals(state.scores, targets)
+    errors = residuals(state.scores, targets, hinge)
     gradient = state.parameters - 2 * c * jnp.vstack([pull, errors.sum(0)]).T
     loss = jnp.sum(errors * (jnp.sign(targets) - state.scores), 0)
     objective = 0.5 * squared_norm(state.parameters) + c * loss
@@ -73,7 +76,7 @@ def propose(state: PrimalState, pull: Array, targets: Array, c: Scalar) -> Prima
 
 @functools.partial(jax.jit, donate_argnames="state")
 def advance(
-    state: PrimalState, change: Array, targets: Array, c: Scalar
+    state: PrimalState, change: Array, targets: Array, c: Scalar, hinge: bool = True
 ) -> PrimalState:
     """Steps to the line's minimum, given change = features @ direction[:, :-1]ᵀ.
 
@@ -85,7 +88,7 @@ def advance(
     length = squared_norm(state.direction)
 
     def newton(_: int, step: Array) -> Array:
-        errors = residuals(state.scores + step * change, targets)
+        errors = residuals(state.scores + step * change, targets, hinge)
         slope = overlap + step * length - 2 * c * jnp.sum(errors * change, 0)
         active = jnp.abs(targets) * (errors != 0)
         curvature = length + 2 * c * jnp.sum(active * change**2, 0)

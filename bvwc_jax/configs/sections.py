@@ -14,6 +14,7 @@ from bvwc_jax.settings import Settings, fields_of, require, setting
 from bvwc_jax.stages import Stage
 
 MAX_SIDE = 4096
+HINGE = "squared_hinge"
 # Each kind of stage, with the one that a config has unless it names another.
 KINDS: dict[type[Stage], str] = {
     Descriptor: "hog",
@@ -77,6 +78,7 @@ class SvmSettings(Settings):
 
     section = "classifier"
 
+    loss: str = setting(HINGE, choices=(HINGE, "least_squares"))
     kernel: str = setting(LINEAR, choices=KERNELS)
     c: float = setting(10.0, above=0)
     c_grid: tuple[float, ...] = setting((), above=0)
@@ -86,11 +88,17 @@ class SvmSettings(Settings):
     tolerance: float = setting(1e-4, above=0)
     max_iterations: int = setting(2000, above=0)
     class_weights: str = ""
+    balance: bool = False
     recall: float = setting(0.0, least=0)
     precision: float = setting(0.0, least=0)
     false_alarms: float = setting(0.0, least=0)
     positive: str = ""
     negative: str = ""
+
+    @property
+    def hinge(self) -> bool:
+        """Whether a score beyond its target costs nothing."""
+        return self.loss == HINGE
 
     @property
     def goal(self) -> dict[str, float]:

@@ -20,7 +20,8 @@ from bvwc_jax.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.plan import encode_with_each
-from bvwc_jax.training.held_out import Folds, Quality, quality, ridge_scores
+from bvwc_jax.training.held_out import Folds, Quality, quality
+from bvwc_jax.training.least_squares import LeastSquares
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
@@ -77,7 +78,7 @@ class Chooser:
 
     def _judge(self, gram: np.ndarray) -> Quality:
         subset, folds = self._subset, self._folds
-        scores = ridge_scores(gram, subset.targets, folds.masks, self._c)
+        scores = LeastSquares(gram, self._c).held_out(subset.targets, folds.assigned)
         return quality(scores, subset.targets, folds.lonely, self._all.multilabel)
 
     def _compare(

@@ -14,18 +14,20 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime, SvmSettings
 from bvwc_jax.data.dataset import Dataset, Label
 from bvwc_jax.errors import InputError
-from bvwc_jax.progress import log, progress
+from bvwc_jax.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.features import Features
 from bvwc_jax.settings import require
-from bvwc_jax.training import decisions
+from bvwc_jax.training import balance, decisions
 from bvwc_jax.training.held_out import TOO_FEW, Folds, held_out_folds, quality
 from bvwc_jax.training.inputs import check_classes, check_seed, warn_of_one_answer
-from bvwc_jax.training.svm import DualSolver, PrimalSolver, Solver
+from bvwc_jax.training.solvers import ClosedFormSolver, DualSolver, PrimalSolver, Solver
 
 # The dual keeps about four [n, n] arrays.
 _DUAL_COPIES = 4
+# Enough to rank values of C, and for the margins by which novelty is judged.
+ROUGH_TOLERANCE = 1e-2
 
 
 class FittedClassifier(NamedTuple):
@@ -87,15 +89,17 @@ def fit_classifier(
 def classifier_folds(
     dataset: Dataset, identities: Iterable[Hashable], settings: SvmSettings, seed: int
 ) -> Folds | None:
-    """The folds that choose C, calibrate or set a threshold, if any is asked for."""
-    if not (settings.c_grid or settings.calibrate or settings.goal):
+    """The folds that choose C, balance, calibrate or set a threshold, if needed."""
+    balanced = balance.applies(dataset, settings)
+    if not (settings.c_grid or balanced or settings.calibrate or settings.goal):
         return None
     arguments = dataset, list(identities), settings.folds, seed
     if settings.calibrate or settings.goal:
         held_out_folds(*arguments)
     if (folds := Folds.of(*arguments)).usable:
         return folds
-    log.warning("Choosing C %s: keeping %g.", TOO_FEW, settings.c)
+    if settings.c_grid:
+        log.warning("Choosing C %s: keeping %g.", TOO_FEW, settings.c)
     return None
 
 
@@ -120,22 +124,9 @@ def solver_for(
     """The solver that suits this host's share of the features."""
     weights = decisions.image_weights(dataset, settings)
     if uses_dual(settings, runtime, len(dataset), features.shape[1]):
-        return DualSolver(features, settings, weights)
+        solver = DualSolver if settings.hinge else ClosedFormSolver
+        return solver(features, settings, weights)
     return PrimalSolver(features, settings, weights, runtime.threads)
-
-
-def held_out_scores(
-    solver: Solver,
-    targets: np.ndarray,
-    c: float,
-    masks: list[np.ndarray],
-    tolerance: float = 0,
-) -> np.ndarray:
-    """The scores of the images that a mask holds, each by an SVM without its fold."""
-    scores = np.zeros(targets.shape, np.float32)
-    for fold in progress(masks, f"Cross-validating C = {c:g}"):
-        scores[fold] = solver.fit(targets * ~fold[:, None], c, tolerance)[1][fold]
-    return scores[np.any(masks, 0)]
 
 
 def train_classifier(
@@ -152,9 +143,16 @@ def train_classifier(
     targets, multilabel = dataset.targets, dataset.multilabel
     c, fitted, diagnostics = settings.c, None, dict[str, Any]()
     offsets = np.zeros(len(dataset.classes), np.float32)
+    gains = np.ones_like(offsets)
     if folds:
         grid = sorted(map(float, settings.c_grid or [c]))
-        trials = {c: held_out_scores(solver, targets, c, folds.masks) for c in grid}
+        relied_on = settings.calibrate or settings.goal
+        # Probabilities and thresholds keep the folds, which share out each class.
+        parts = folds.singly if solver.closed_form and not relied_on else folds
+        tolerance = 0 if relied_on else ROUGH_TOLERANCE
+        trials = {
+            c: solver.held_out(targets, c, parts.assigned, tolerance) for c in grid
+        }
         held = dataset.select(np.flatnonzero(folds.held))
         judged = {
             c: quality(scores, held.targets, folds.lonely, multilabel)
@@ -165,6 +163,15 @@ def train_classifier(
             {"c": c, **each._asdict()} for c, each in judged.items()
         ]
         scores = rescore(c) if rescore else trials[c]
+        if balance.applies(dataset, settings):
+            known = ~(held.targets[:, folds.lonely] > 0).any(1)
+            gains = balance.choose_gains(dataset, scores[known], held.targets[known])
+            scores = balance.raised(scores, gains)
+            if gains.max() > 1:
+                log.info(
+                    "Rare classes' scores are raised up to %.2g-fold",
+                    gains.max() / gains.min(),
+                )
         score = quality(scores, held.targets, folds.lonely, multilabel).score
         log.info("C = %g scores %.1f%% on held-out folds", c, 100 * score)
         if settings.calibrate:
@@ -179,8 +186,14 @@ def train_classifier(
             offsets[columns] = -point["threshold"]
 
     svm, scores = solver.fit(targets, c)
-    warn_of_one_answer(scores, dataset)
     classifier = jax.device_get(solver.classifier(svm)._replace(calibration=fitted))
+    if gains.max() > 1:
+        classifier = balance.with_gains(classifier, gains)
+        scores, diagnostics["class_gains"] = (
+            balance.raised(scores, gains),
+            gains.tolist(),
+        )
+    warn_of_one_answer(scores, dataset)
     if offsets.any():  # In the bias, a threshold acts wherever scores are used.
         classifier = classifier._replace(bias=classifier.bias + offsets)
         diagnostics["offsets"] = offsets.tolist()  # Probabilities are without them.
@@ -193,8 +206,8 @@ def _diagnostics(svm: dual.Svm) -> dict[str, Any]:
     gap, steps = float(np.max(svm.gap)), int(svm.iterations)
     if not svm.converged:
         log.warning(
-            "The SVM has not converged after %d steps: its relative duality gap is "
-            "%.2g. Raise classifier.max_iterations or lower classifier.c.",
+            "The classifier has not converged after %d steps: its relative duality "
+            "gap is %.2g. Raise classifier.max_iterations or lower classifier.c.",
             steps,
             gap,
         )

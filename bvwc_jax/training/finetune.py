@@ -39,12 +39,14 @@ def image_loss(
     targets: Array,
     encoder: PureEncoder,
     classifier: Classifier,
+    hinge: bool = True,
 ) -> Array:
-    """One image's squared hinge loss, from its patches, which are not tuned."""
+    """One image's loss, from its patches, which are not tuned."""
     uncounted = [each._replace(count=None) for each in described]
     feature = pool(_with(encoder, tuned), uncounted, Runner())
     scores = classify(classifier, feature[None], LINEAR)[0]
-    return jnp.sum(jnp.maximum(jnp.abs(targets) - targets * scores, 0) ** 2)
+    slack = jnp.abs(targets) - targets * scores
+    return jnp.sum(jnp.where(hinge, jnp.maximum(slack, 0), slack) ** 2)
 
 
 _gradient = jax.jit(jax.grad(image_loss))
@@ -105,7 +107,7 @@ def _descend(
             break
         order = rng.permutation(np.flatnonzero(~fold.held))
         batches = np.array_split(order, -(-len(order) // settings.batch_size))
-        fixed = jax.device_put((encoder, classifier))
+        fixed = jax.device_put((encoder, classifier, recipe.classifier.hinge))
         for rows in progress(batches, "Fine-tuning"):
             tuned, state = step(
                 tuned, state, _batch_gradient(tuned, training, rows, *fixed)
@@ -144,12 +146,15 @@ def _batch_gradient(
     rows: np.ndarray,
     encoder: PureEncoder,
     classifier: Classifier,
+    hinge: bool,
 ) -> Arrays:
     dataset, runtime = training.dataset, training.runtime
     mine = [row for row in rows if row in parallel.host_share(len(dataset))]
     described = describe_images([dataset.images[row] for row in mine], encoder, runtime)
     parts = parallel.thread_map(
-        lambda item: jax.device_get(_gradient(tuned, *item, encoder, classifier)),
+        lambda item: jax.device_get(
+            _gradient(tuned, *item, encoder, classifier, hinge)
+        ),
         zip(described, dataset.targets[mine], strict=True),
         runtime.threads,
     )

@@ -75,6 +75,11 @@ class Folds(NamedTuple):
         return [self.assigned == fold for fold in np.unique(self.assigned[self.held])]
 
     @property
+    def singly(self) -> "Folds":
+        """The same images held out one unit at a time."""
+        return self._replace(assigned=np.where(self.held, self.units, -1))
+
+    @property
     def usable(self) -> bool:
         """Whether two or more classes can be held out and still be learned."""
         return bool(np.sum(~self.lonely) >= 2)
@@ -94,27 +99,6 @@ def held_out_folds(
             f"folds, but there is only one of {some(names, 10)}.{joined}"
         )
     return folds.masks
-
-
-def ridge_scores(
-    gram: np.ndarray, targets: np.ndarray, masks: Sequence[np.ndarray], c: float
-) -> np.ndarray:
-    """Each image's scores from least squares on the other folds.
-
-    That is the SVM with its hinge left out, for which one inverse gives every fold.
-    """
-    import scipy.linalg  # Slow to import, and not needed to predict.
-
-    system = gram.astype(np.float64) + 1
-    ridge = max(1 / (2 * c), 1e-6 * np.trace(system) / len(system) ** 0.5)
-    system[np.diag_indices_from(system)] += ridge
-    factor = scipy.linalg.cholesky(system, overwrite_a=True)
-    inverse = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0]
-    inverse += np.triu(inverse, 1).T
-    coefficients, scores = inverse @ targets, targets.astype(np.float32)
-    for mask in masks:
-        scores[mask] -= np.linalg.solve(inverse[np.ix_(mask, mask)], coefficients[mask])
-    return scores
 
 
 class Quality(NamedTuple):

@@ -50,7 +50,7 @@ def hold_out(
     training: TrainingSet,
     identities: Sequence[Hashable],
     fitted: np.ndarray,
-    scores_without: Callable[[list[np.ndarray]], np.ndarray],
+    scores_without: Callable[[np.ndarray], np.ndarray],
 ) -> tuple[HeldOut, list[tuple[int, int]]]:
     """A sample's held-out scores, and the doubtful labels with a likelier class.
 
@@ -62,7 +62,8 @@ def hold_out(
     gaps = scoring.gaps(fitted, dataset.targets, dataset.multilabel)[0]
     suspects = np.argsort(-gaps)[: min(_SUSPECTS, len(dataset) // 20)]
     masks[0] = masks[0] | np.isin(units, units[suspects]) & ~sampled
-    rows, scores = np.flatnonzero(np.any(masks, 0)), scores_without(masks)
+    folds = np.where(np.any(masks, 0), np.argmax(masks, 0), -1)
+    rows, scores = np.flatnonzero(folds >= 0), scores_without(folds)
     # A class that lies wholly in one fold was unknown to the model that scored it.
     present, targets = dataset.targets > 0, dataset.targets[rows]
     lonely = np.any([~present[~mask].any(0) for mask in masks], 0)

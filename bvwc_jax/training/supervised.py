@@ -20,19 +20,18 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.features import Features, holding
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.settings import require
-from bvwc_jax.training import inputs, keeping, signing
+from bvwc_jax.training import balance, inputs, keeping, signing
 from bvwc_jax.training.classifier import (
+    ROUGH_TOLERANCE,
     classifier_folds,
-    held_out_scores,
     solver_for,
     train_classifier,
 )
 from bvwc_jax.training.held_out import Folds
 from bvwc_jax.training.learn import Trained, learn_encoder, provenance
+from bvwc_jax.training.solvers import Solver
 from bvwc_jax.training.training_set import TrainingSet
 
-# Enough for the margins by which novelty is judged.
-_ROUGH_TOLERANCE = 1e-2
 # Comparing all pairs of more images is worth it only for a threshold or probabilities.
 _MOST_COMPARED = 10_000
 _OF_THE_CLASSIFIER = (
@@ -40,12 +39,14 @@ _OF_THE_CLASSIFIER = (
     "cross_validation",
     "operating_points",
     "offsets",
+    "class_gains",
     "normal_classes",
 )
 _SCORES_ALONE = {
     **{f"classifier.{name}": 0.0 for name in ("recall", "precision", "false_alarms")},
     **{f"classifier.{name}": "" for name in ("positive", "negative")},
     "classifier.calibrate": False,
+    "classifier.balance": False,
     **keeping.NOTHING,
 }
 
@@ -94,13 +95,7 @@ def train_model(
             solver, dataset, folds, settings, rescore
         )
         if recipe.keep.novelty:
-            without = functools.partial(
-                held_out_scores,
-                solver,
-                dataset.targets,
-                fitted["c"],
-                tolerance=_ROUGH_TOLERANCE,
-            )
+            without = functools.partial(_held_out, solver, dataset.targets, fitted)
             held, doubtful = keeping.hold_out(training, linked, scores, without)
     kept = keeping.provenance_of(training, signed, doubtful)
     if held:
@@ -109,6 +104,14 @@ def train_model(
     record = _record(training, trained.encoder.record, asked, fitted, chose_c, kept)
     head = Head(classifier, dataset.classes, dataset.multilabel, settings.kernel)
     return assemble(with_record(trained.encoder, record), head)
+
+
+def _held_out(
+    solver: Solver, targets: np.ndarray, fitted: dict[str, Any], folds: np.ndarray
+) -> np.ndarray:
+    """Held-out scores on the scale of the fitted classifier's."""
+    scores = solver.held_out(targets, fitted["c"], folds, ROUGH_TOLERANCE)
+    return balance.raised(scores, np.array(fitted.get("class_gains", 1), np.float32))
 
 
 def _apart(

@@ -2,8 +2,7 @@ import numpy as np
 
 import bvwc_jax
 from bvwc_jax.data import synthetic
-from bvwc_jax.training.held_out import ridge_scores
-from tests.helpers import small_config, textures, unit_rows
+from tests.helpers import small_config, textures
 
 
 def chosen(images, labels, /, **choose):
@@ -12,18 +11,6 @@ def chosen(images, labels, /, **choose):
     choices = model.diagnostics.get("chosen", {})
     assert {key: model.config[key] for key in choices} == choices
     return choices
-
-
-def test_one_inverse_gives_each_folds_least_squares():
-    features = np.c_[unit_rows(0, 30, 50), np.ones(30)]
-    targets = np.sign(np.random.default_rng(0).normal(size=(30, 3)))
-    masks = [np.arange(30) % 4 == fold for fold in range(4)]
-    gram = features[:, :-1] @ features[:, :-1].T
-    scores = ridge_scores(gram, targets, masks, 10)
-    for mask in masks:
-        x, y = features[~mask], targets[~mask]
-        weights = np.linalg.solve(x.T @ x + np.eye(51) / 20, x.T @ y)
-        np.testing.assert_allclose(scores[mask], features[mask] @ weights, atol=1e-4)
 
 
 def test_where_left_and_right_matter_position_is_used_and_mirrors_are_not():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import bvwc_jax
-from bvwc_jax.training import finetune, svm
+from bvwc_jax.training import finetune, solvers
 from bvwc_jax.training.held_out import Folds, Quality, quality
 from tests.helpers import small_config, textures
 
@@ -91,13 +91,13 @@ def test_it_lowers_the_objective_and_keeps_the_best_epoch(monkeypatch):
 
 def test_validation_images_give_no_gradient_and_alone_calibrate(monkeypatch, caplog):
     used, held, left_out = [], [], set()
-    solve = svm.PrimalSolver.fit
+    solve = solvers.PrimalSolver.fit
 
     def watched(solver, targets, *settings):
         left_out.update(np.flatnonzero(~targets.any(1)))
         return solve(solver, targets, *settings)
 
-    monkeypatch.setattr(svm.PrimalSolver, "fit", watched)
+    monkeypatch.setattr(solvers.PrimalSolver, "fit", watched)
     gradient, validate = finetune._batch_gradient, finetune._fit_and_validate
     monkeypatch.setattr(
         finetune, "_batch_gradient", lambda *a: used.extend(a[2]) or gradient(*a)

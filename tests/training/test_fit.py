@@ -78,7 +78,7 @@ def test_a_seed_fixes_the_result(model, data):
 def test_features_past_the_budget_are_streamed_from_disk(
     model, data, caplog, monkeypatch
 ):
-    monkeypatch.setattr("bvwc_jax.training.svm._BLOCK_BYTES", 1)
+    monkeypatch.setattr("bvwc_jax.training.solvers._BLOCK_BYTES", 1)
     config = small_config(runtime={"memory_gb": 1e-5}, classifier={"tolerance": 1e-6})
     streamed = bvwc_jax.fit(data, config=config)
     assert "features go to" in caplog.text

@@ -1,10 +1,12 @@
-"""Runs the SVM solvers on the host's features."""
+"""Runs the classifier's solvers on the host's features."""
 
+import abc
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,18 +14,56 @@ from bvwc_jax.classifiers import dual
 from bvwc_jax.classifiers.classifier import Classifier
 from bvwc_jax.classifiers.kernels import LINEAR, gram_matrix
 from bvwc_jax.configs.sections import SvmSettings
-from bvwc_jax.numerics import einsum
+from bvwc_jax.numerics import as_float, einsum
 from bvwc_jax.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.features import Features
+from bvwc_jax.training.least_squares import LeastSquares
 
 _BLOCK_BYTES = 1 << 26
+# With fewer images, a second program costs more than a smaller matrix saves.
+_WORTH_COMPILING = 1000
 
 Fitted = tuple[dual.Svm, np.ndarray]
 
 
-class DualSolver:
-    """Fits on the Gram matrix of all hosts' features, which is computed once."""
+class Solver(abc.ABC):
+    """Fits one host's share of some features, to any targets and at any C."""
+
+    name: str
+    # Whether holding out each image alone costs no more than a few folds do.
+    closed_form = False
+
+    @abc.abstractmethod
+    def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
+        """The solution and the images' scores. `targets` covers all hosts' images."""
+
+    @abc.abstractmethod
+    def classifier(self, svm: dual.Svm) -> Classifier:
+        """The classifier of what `fit` gave."""
+
+    def held_out(
+        self, targets: np.ndarray, c: float, folds: np.ndarray, tolerance: float = 0
+    ) -> np.ndarray:
+        """The scores of the images in folds 0 and up, each by a fit without its own."""
+        scores = np.zeros(targets.shape, np.float32)
+        numbers, sizes = np.unique(folds[folds >= 0], return_counts=True)
+        for number in progress(numbers, f"Cross-validating C = {c:g}"):
+            fold = folds == number
+            scores[fold] = self._scores_without(
+                targets * ~fold[:, None], c, tolerance, sizes.min()
+            )[fold]
+        return scores[folds >= 0]
+
+    def _scores_without(
+        self, targets: np.ndarray, c: float, tolerance: float, unused: int
+    ) -> np.ndarray:
+        """The scores of `fit`, where `unused` images or more have targets of 0."""
+        return self.fit(targets, c, tolerance)[1]
+
+
+class DualSolver(Solver):
+    """Fits the SVM on the Gram matrix of all hosts' features, computed once."""
 
     name = "dual"
 
@@ -33,24 +73,64 @@ class DualSolver:
         self._settings, self._weights = settings, weights
 
     def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
-        """The SVM, with one weight for each image, and the images' scores."""
+        return self._fit_rows(targets, c, tolerance, slice(None))
+
+    def _scores_without(
+        self, targets: np.ndarray, c: float, tolerance: float, unused: int
+    ) -> np.ndarray:
+        if len(targets) < _WORTH_COMPILING:
+            return self.fit(targets, c, tolerance)[1]
+        # All folds drop as many images, so that they share one program.
+        rows = np.sort(np.argsort(targets.any(1), kind="stable")[unused:])
+        return self._fit_rows(targets, c, tolerance, rows)[1]
+
+    def _fit_rows(
+        self, targets: np.ndarray, c: float, tolerance: float, rows: Any
+    ) -> Fitted:
+        columns = self._gram[:, rows]
         svm = dual.fit_kernel_svm(
-            self._gram,
-            targets,
+            columns[rows],
+            targets[rows],
             c=c,
             tolerance=max(tolerance, self._settings.tolerance),
             max_iterations=self._settings.max_iterations,
-            image_weights=self._weights,
+            image_weights=None if self._weights is None else self._weights[rows],
         )
-        return svm, np.asarray(einsum("nm,mc->nc", self._gram, svm.weights) + svm.bias)
+        return svm, np.asarray(einsum("nm,mc->nc", columns, svm.weights) + svm.bias)
 
     def classifier(self, svm: dual.Svm) -> Classifier:
-        """The classifier of what `fit` gave."""
         if self._settings.kernel == LINEAR:
             return Classifier(
                 dual.primal_weights(self._features, svm.weights), svm.bias
             )
         return Classifier(svm.weights, svm.bias, self._features)
+
+
+class ClosedFormSolver(DualSolver):
+    """Fits least squares on the same Gram matrix, exactly."""
+
+    closed_form = True
+    _last: tuple[float, LeastSquares] | None = None
+
+    def _at(self, c: float) -> LeastSquares:
+        if not self._last or self._last[0] != c:
+            self._last = None  # Two inverses may not fit.
+            self._last = c, LeastSquares(np.asarray(self._gram), c, self._weights)
+        return self._last[1]
+
+    def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
+        exact = self._at(c).coefficients(targets)
+        weights, bias = as_float(exact), as_float(exact.sum(0))
+        objective = as_float(0.5 * np.sum(targets * exact, 0))
+        svm = dual.Svm(
+            weights, bias, objective, 0 * objective, jnp.int32(1), jnp.bool(True)
+        )
+        return svm, np.asarray(einsum("nm,mc->nc", self._gram, weights) + bias)
+
+    def held_out(
+        self, targets: np.ndarray, c: float, folds: np.ndarray, tolerance: float = 0
+    ) -> np.ndarray:
+        return self._at(c).held_out(targets, folds)
 
 
 class _Blocks(Sequence[Any]):
@@ -78,7 +158,7 @@ def _change(features: Array, direction: Array) -> Array:
     return einsum("nd,dc->nc", features, direction)
 
 
-class PrimalSolver:
+class PrimalSolver(Solver):
     """Fits by L-BFGS. Each host streams its own features, twice for each step."""
 
     name = "primal"
@@ -92,26 +172,24 @@ class PrimalSolver:
         self._block = min(rows, max(1, -(-len(features) // jax.local_device_count())))
 
     def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
-        """The SVM and the images' scores. `targets` covers all hosts' images."""
         from bvwc_jax.classifiers import primal  # optax is slow to import.
 
         share = parallel.host_share(len(targets))
         tolerance = max(tolerance, self._settings.tolerance)
-        most = self._settings.max_iterations
-        signs = jax.numpy.asarray(targets * self._weights, np.float32)
+        most, hinge = self._settings.max_iterations, self._settings.hinge
+        signs = jnp.asarray(targets * self._weights, np.float32)
         state = primal.init(signs, self._features.shape[1])
         for _ in progress(itertools.count(), "SVM steps"):
-            residuals = np.asarray(primal.residuals(state.scores, signs))
+            residuals = np.asarray(primal.residuals(state.scores, signs, hinge))
             pull = self._pull(residuals[share.start : share.stop])
-            state = primal.propose(state, pull.T, signs, c)
+            state = primal.propose(state, pull.T, signs, c, hinge)
             if not primal.unfinished(state, tolerance, most):
                 break
             change = self._change(np.array(state.direction[:, :-1].T))
-            state = primal.advance(state, change, signs, c)
+            state = primal.advance(state, change, signs, c, hinge)
         return primal.result(state, tolerance), np.asarray(state.scores)
 
     def classifier(self, svm: dual.Svm) -> Classifier:
-        """The classifier of what `fit` gave."""
         return Classifier(svm.weights, svm.bias)
 
     def _pull(self, residuals: np.ndarray) -> np.ndarray:
@@ -130,6 +208,3 @@ class PrimalSolver:
         )
         rows = np.concatenate([direction[:0], *parts])[: len(self._features)]
         return parallel.gather_rows(rows)
-
-
-Solver = DualSolver | PrimalSolver

@@ -1,0 +1,47 @@
+"""Raises the scores of rare classes.
+
+With more features than images, a classifier fits every training image whatever its
+weight, and a class's score on new images grows with its number of examples.
+"""
+
+import numpy as np
+
+from bvwc_jax.classifiers.classifier import Classifier
+from bvwc_jax.configs.sections import SvmSettings
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.training.scoring import mean_class_accuracy
+
+_POWERS = (0.0, 0.25, 0.5, 0.75)
+
+
+def applies(dataset: Dataset, settings: SvmSettings) -> bool:
+    """Whether it is asked for, and classes of different sizes compete for an image.
+
+    Class weights and thresholds state a trade-off of their own.
+    """
+    return (
+        settings.balance
+        and not (dataset.multilabel or settings.class_weights or settings.goal)
+        and len(set(np.sum(dataset.targets > 0, 0))) > 1
+    )
+
+
+def choose_gains(
+    dataset: Dataset, scores: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
+    """[classes] the least power of rarity that suits these held-out scores best."""
+    logs = np.log(np.maximum(np.sum(dataset.targets > 0, 0), 1))
+    trials = [np.exp(p * (logs.mean() - logs), dtype=np.float32) for p in _POWERS]
+    return max(trials, key=lambda x: mean_class_accuracy(raised(scores, x), targets))
+
+
+def raised(scores: np.ndarray, gains: np.ndarray | float) -> np.ndarray:
+    """Multiplies how far each score lies above a clear no, which is -1."""
+    return scores * gains + (gains - 1)
+
+
+def with_gains(classifier: Classifier, gains: np.ndarray) -> Classifier:
+    """The classifier whose scores are `raised`."""
+    return classifier._replace(
+        weights=classifier.weights * gains, bias=raised(classifier.bias, gains)
+    )

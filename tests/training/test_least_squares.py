@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+import bvwc_jax
+from bvwc_jax.configs.sections import Runtime, SvmSettings
+from bvwc_jax.training import solvers
+from bvwc_jax.training.classifier import solver_for
+from bvwc_jax.training.held_out import quality
+from bvwc_jax.training.least_squares import LeastSquares
+from tests.helpers import small_config, textures, unit_rows
+
+FEATURES = unit_rows(0, 30, 50)
+LABELS = np.arange(30) % 3
+LOSS = {"classifier.loss": "least_squares"}
+
+
+def oracle(features, targets, c, weights=1):
+    """The scores of all features, from the normal equations of each class."""
+    inputs, scores = np.c_[features, np.ones(len(features))].astype(float), []
+    for column in targets.T:
+        weighed = inputs.T * (weights * (column != 0))
+        system = weighed @ inputs + np.eye(len(weighed)) / (2 * c)
+        scores.append(inputs @ np.linalg.solve(system, weighed @ column))
+    return np.transpose(scores)
+
+
+def signs(labels):
+    return 2 * np.eye(labels.max() + 1)[labels] - 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_inverse_gives_the_fit_without_each_fold(seed):
+    rng = np.random.default_rng(seed)
+    targets = rng.choice([-1, 1, 0], (30, 4), p=[0.5, 0.4, 0.1] if seed else None)
+    folds, weights = rng.integers(-1, 3 + 9 * seed, 30), rng.uniform(0.2, 5, 30)
+    wanted = np.zeros(targets.shape)
+    for fold in set(folds):
+        rest = targets * (folds != fold)[:, None]
+        wanted[folds == fold] = oracle(FEATURES, rest, 10, weights)[folds == fold]
+    scores = LeastSquares(FEATURES @ FEATURES.T, 10, weights).held_out(targets, folds)
+    np.testing.assert_allclose(scores, (wanted * abs(targets))[folds >= 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["dual", "primal"])
+def test_both_solvers_reach_the_weighted_minimum(solver):
+    targets = signs(LABELS).astype(np.int8)
+    targets[4, 0] = targets[7, 2] = 0
+    dataset = bvwc_jax.Dataset(list(FEATURES), ("a", "b", "c"), targets)
+    changes = {"solver": solver, "class_weights": "b=4", "tolerance": 1e-8}
+    fitted = bvwc_jax.fit_classifier(
+        FEATURES, dataset, config=LOSS | {"classifier": changes}
+    )
+    weights = np.where(LABELS == 1, 4, 1)
+    wanted = oracle(FEATURES, targets, 10, weights)
+    np.testing.assert_allclose(fitted.scores(FEATURES), wanted, atol=1e-3)
+    loss = 10 * np.sum(weights[:, None] * abs(targets) * (targets - wanted) ** 2)
+    norm = sum(np.sum(x**2) for x in fitted.classifier[:2]) / 2
+    assert fitted.diagnostics["svm_objective"] == pytest.approx(loss + norm, rel=1e-3)
+
+
+def test_c_is_chosen_by_leaving_one_group_out():
+    groups, targets = np.arange(30) // 2, signs(LABELS)
+    dataset = bvwc_jax.Dataset.from_labels(list(FEATURES), LABELS, groups)
+    config = LOSS | {"classifier.c_grid": (0.1, 10)}
+    features = FEATURES + 0.3 * targets @ FEATURES[:3]
+    fitted = bvwc_jax.fit_classifier(features, dataset, config=config)
+    for trial in fitted.diagnostics["cross_validation"]:
+        scores = [
+            oracle(features, targets * (groups != group)[:, None], trial["c"])[row]
+            for row, group in enumerate(groups)
+        ]
+        wanted = quality(np.array(scores), targets, np.zeros(3, bool), False)
+        assert (trial["loss"], trial["score"]) == pytest.approx(wanted, abs=1e-3)
+
+
+def test_copies_with_other_labels_and_a_huge_c_stay_finite():
+    features = np.tile(FEATURES, (2, 1))
+    config = LOSS | {"classifier.c": 1e9}
+    fitted = bvwc_jax.fit_classifier(features, [*LABELS, *LABELS[::-1]], config=config)
+    wanted = (signs(LABELS) + signs(LABELS[::-1])) / 2
+    np.testing.assert_allclose(fitted.scores(FEATURES), wanted, atol=0.05)
+
+
+def test_an_svm_on_a_folds_smaller_matrix_is_the_same(monkeypatch):
+    dataset = bvwc_jax.Dataset.from_labels(list(FEATURES), LABELS)
+    solver = solver_for(FEATURES, dataset, SvmSettings(class_weights="1=3"), Runtime())
+    arguments = dataset.targets, 10, np.arange(30) % 4 - 1
+    whole = solver.held_out(*arguments)
+    monkeypatch.setattr(solvers, "_WORTH_COMPILING", 0)
+    np.testing.assert_allclose(solver.held_out(*arguments), whole, atol=0.02)
+
+
+def test_a_model_has_probabilities_novelty_and_evidence(tmp_path):
+    changes = {"loss": "least_squares", "calibrate": True, "c_grid": (1, 10)}
+    config = small_config("vlad", classifier=changes, keep={"novelty": True})
+    bvwc_jax.fit(*textures(6, 0), config=config).save(tmp_path / "model.npz")
+    model, (images, labels) = bvwc_jax.load(tmp_path / "model.npz"), textures(6, 0)
+    assert model.predict(images) == list(labels)
+    np.testing.assert_allclose(model.predict_proba(images).sum(1), 1, atol=1e-5)
+    assert model.novelty(np.zeros((64, 64))) > model.novelty(images).max()
+    why = bvwc_jax.explain(model, images[0])
+    assert why.contributions.sum() + why.bias == pytest.approx(why.score, abs=1e-3)
