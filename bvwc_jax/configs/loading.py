@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
-from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.presets import ELASTIC_PATCHES, PRESETS
 from bvwc_jax.configs.sections import CHANNEL_SECTIONS, KINDS, defaults
 from bvwc_jax.configs.validation import validate
 from bvwc_jax.configs.values import convert, flatten, nested
@@ -67,6 +67,10 @@ def get_config(
                     ):
                         values[prefix + key] = field.default
     values = {key: convert(key, x, type(_like(key, like))) for key, x in values.items()}
+    side = values["image.max_side"]
+    for key, sizes in values.items():
+        if key.endswith(".patch_sizes") and sizes in ELASTIC_PATCHES:
+            values[key] = tuple(sorted({min(size, side) for size in sizes}))
     validate(values)
     return ConfigDict(nested(values)).lock()
 

@@ -21,10 +21,14 @@ _FISHER = {
     "coding.method": "posterior",
     "pooling.method": "fisher",
 }
+_FAST_PATCHES, _COARSE_PATCHES = (40,), (80, 112)
+# These shrink to fit a small `image.max_side`, where other patches are refused.
+ELASTIC_PATCHES = (_FAST_PATCHES, _COARSE_PATCHES)
 _FAST = {
-    "descriptor.patch_sizes": (28,),
+    "descriptor.patch_sizes": _FAST_PATCHES,
+    "transform.whiten_dim": 46,
+    "transform.whiten_strength": 0.4,
     "transform.position": 1.3,
-    "codebook.size": 256,
 }
 _COLOR = {
     "descriptor.kind": "color",
@@ -38,11 +42,21 @@ _COLOR = {
 _CHANNELS: dict[str, dict[str, Any]] = {
     "color": _COLOR,
     "palette": {**_COLOR, "pooling.method": "sum", "pooling.block_power": 1.0},
+    "coarse": {"descriptor.patch_sizes": _COARSE_PATCHES},
     "curvature": {
         "descriptor.kind": "curvature",
-        "descriptor.patch_sizes": (16, 24, 32),
+        "descriptor.patch_sizes": (32, 48, 64),
         "descriptor.stride": 8,
-        "codebook.size": 256,
+        "codebook.size": 512,
+        "pooling.power": 0.7,
+        "pooling.block_power": 0.3,
+    },
+    "curvature_fisher": {
+        **_FISHER,
+        "descriptor.kind": "curvature",
+        "descriptor.patch_sizes": (16, 32, 64),
+        "descriptor.stride": 8,
+        "codebook.size": 128,
     },
     "fine": {"descriptor.patch_sizes": (8, 12), "codebook.size": 256},
     "fisher": _FISHER,
@@ -68,7 +82,9 @@ _ACCURATE: dict[str, Any] = {
     "choose.positions": (0.0, 0.5, 1.5),
     "choose.views": True,
     "choose.weights": (0.0, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5),
-    "classifier.c_grid": (1.0, 10.0, 100.0),
+    "classifier.loss": "least_squares",
+    "classifier.c_grid": (1.0, 10.0, 100.0, 1000.0),
+    "classifier.balance": True,
     "classifier.folds": 3,
     "runtime.memory_gb": 4.0,
 }

@@ -11,12 +11,33 @@ import pytest
 import bvwc_jax
 import bvwc_jax.sklearn
 from bvwc_jax.configs.values import from_json
-from tests.helpers import RELEASED, released, released_images
+from tests.helpers import (
+    RELEASED,
+    released,
+    released_images,
+    small_accurate,
+    small_config,
+    textures,
+)
 from tests.released.record import parameters
 
 ANSWERS = json.loads((RELEASED / "answers.json").read_text())
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
 IMAGES = released_images()
+# The only values that a preset has changed since. Those of the papers never change.
+RETUNED = {
+    "fast": {
+        "descriptor.patch_sizes",
+        "transform.whiten_dim",
+        "transform.whiten_strength",
+        "codebook.size",
+    },
+    "accurate": {
+        "channels.curvature.descriptor.patch_sizes",
+        "channels.curvature.codebook.size",
+        "classifier.c_grid",
+    },
+}
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -85,8 +106,19 @@ def test_every_flag_and_config_key_keeps_its_default():
         assert {name: values[name].default for name in flags} == flags
     for preset, old in INTERFACE["configs"].items():
         old = from_json(old)
-        for config in (bvwc_jax.get_config(preset), bvwc_jax.get_config("bvwc", old)):
-            assert {key: config[key] for key in old} == old
+        today, rebuilt = bvwc_jax.get_config(preset), bvwc_jax.get_config("bvwc", old)
+        assert {key: rebuilt[key] for key in old} == old
+        assert {key for key in old if today[key] != old[key]} == RETUNED.get(
+            preset, set()
+        )
+
+
+@pytest.mark.parametrize(("preset", "side"), [("fast", 28), ("accurate", 64)])
+def test_a_retuned_preset_still_takes_the_small_images_that_it_did(preset, side):
+    config = small_accurate() if preset == "accurate" else small_config(preset)
+    changes = {"image.max_side": side, "choose.positions": (), "choose.views": False}
+    model = bvwc_jax.fit(*textures(4, 0), config=bvwc_jax.get_config(config, changes))
+    assert model.predict(textures(4, 0)[0]) == list(textures(4, 0)[1])
 
 
 def test_a_model_can_still_be_made_of_its_attributes():
