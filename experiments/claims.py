@@ -20,6 +20,7 @@ class Claim(NamedTuple):
     experiment: str
     better: str
     worse: str
+    only: str = ""  # One training size or scenario, in place of the mean over all.
 
 
 _BVWC = [
@@ -57,15 +58,35 @@ FINETUNING = [
     Claim(f"Fine-tuning helps BVWC, {title}", name, "bvwc, fine-tuned", "bvwc")
     for title, name in PRESET_SETS.items()
 ]
+_LOSSES = [
+    ("Least squares beats the SVM", "Least squares", "SVM", "even"),
+    ("The same on uneven classes", "Least squares", "SVM", "uneven"),
+    ("Balancing helps it there", "Least squares, balanced", "Least squares", "uneven"),
+    (
+        "It then beats the balanced SVM",
+        "Least squares, balanced",
+        "SVM, balanced",
+        "uneven",
+    ),
+]
+LOSSES = [
+    Claim(f"{text}, {title}", name.replace("presets", "losses"), *rest)
+    for title, name in PRESET_SETS.items()
+    for text, *rest in _LOSSES
+]
 
 
 def judge(claim: Claim, results: Mapping[str, Any]) -> list[str]:
     """The claim, its splits, its mean difference in points, and the verdict."""
     methods = results.get(claim.experiment, {}).get("methods", {})
-    better, worse = (methods.get(name, {}).get("splits", {}) for name in claim[2:])
+    better, worse = (methods.get(name, {}).get("splits", {}) for name in claim[2:4])
     differences = [
         np.mean(
-            [better[seed]["scores"][n] - score for n, score in split["scores"].items()]
+            [
+                better[seed]["scores"][n] - score
+                for n, score in split["scores"].items()
+                if claim.only in ("", n)
+            ]
         )
         for seed, split in worse.items()
         if seed in better

@@ -82,7 +82,8 @@ def _run_splits(
     results: dict[str, Any],
     path: Path,
 ) -> None:
-    counts = {method.name: config.splits or method.splits for method in config.methods}
+    counts = {x.name: x.splits and (config.splits or x.splits) for x in config.methods}
+    peers = {method.name: method.peer for method in config.methods}
     unchecked = benchmark.dataset.images
     for index in range(max(counts.values())):
         seed, started = config.first_seed + index, time.perf_counter()
@@ -101,7 +102,7 @@ def _run_splits(
                 bvwc_jax.read_image(image)
             unchecked = []
         for finished in protocol.run_split(
-            benchmark.dataset, split, pending, seed, path.parent, _MEMORY.value
+            benchmark.dataset, split, pending, seed, path.parent, _MEMORY.value, peers
         ):
             for name, result in finished.items():
                 log.info("Split %d, %s: %s", seed, name, result["scores"])
@@ -136,6 +137,8 @@ def _time_encoders(
         path.parent,
     )
     sample = images[:: -(-len(images) // _TIMED_IMAGES)]
+    for entry in results["methods"].values():  # Another run's are not comparable.
+        entry.pop("encoding_ms", None)
     for name, milliseconds in _milliseconds(sample, encoders).items():
         results["methods"][name]["encoding_ms"] = milliseconds
     results["encoding_machine"] = machine.describe()

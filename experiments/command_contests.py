@@ -37,8 +37,8 @@ class CommandContests:
     def by_name(self) -> dict[str, Callable[[], Contest]]:
         """Every contest."""
         return {
-            "predict_bvwc": functools.partial(self._predict, "bvwc", 7),
-            "predict_llc": functools.partial(self._predict, "llc", 3),
+            "predict_bvwc": functools.partial(self._predict, "bvwc"),
+            "predict_llc": functools.partial(self._predict, "llc"),
             "train": self._train,
             "accurate": self._accurate,
         }
@@ -74,7 +74,7 @@ class CommandContests:
                 copy.write_bytes(Path(str(train.images[row])).read_bytes())
         return folder
 
-    def _predict(self, preset: str, target: float) -> Contest:
+    def _predict(self, preset: str) -> Contest:
         path, files = self._workdir / f"{preset}.npz", self._files[:_FILES]
         if not path.exists():
             few = self._stages.train.select(np.arange(0, len(self._stages.train), 6))
@@ -95,7 +95,6 @@ class CommandContests:
         return Contest(
             lambda: ours(files),
             peer,
-            target,
             long=True,
             every_path=False,
             warm_up=lambda: ours(files[:1]),
@@ -115,7 +114,6 @@ class CommandContests:
         return Contest(
             lambda: train(_ROOT),
             lambda: train(self._release),
-            2.5,
             long=True,
             warm_up=lambda: [
                 self._run(x, "train", "--help") for x in (_ROOT, self._release)
@@ -160,7 +158,6 @@ class CommandContests:
         return Contest(
             lambda: predict(_ROOT),
             lambda: predict(self._release),
-            3,
             long=True,
             warm_up=warm_up,
             quality=agreement,

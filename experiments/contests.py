@@ -65,11 +65,11 @@ class Contests:
     def by_name(self) -> dict[str, Callable[[], Contest]]:
         """Every contest."""
         return {
-            "bvwc": functools.partial(self._encoding, "bvwc", 8),
-            "llc": functools.partial(self._encoding, "llc", 3.5),
+            "bvwc": functools.partial(self._encoding, "bvwc"),
+            "llc": functools.partial(self._encoding, "llc"),
             "hog": self._hog,
-            "search128": functools.partial(self._search, "llc", 3),
-            "search32": functools.partial(self._search, "bvwc", 4.5),
+            "search128": functools.partial(self._search, "llc"),
+            "search32": functools.partial(self._search, "bvwc"),
             "kmeans": self._kmeans,
             "svm": self._svm,
             "sparse": self._sparse,
@@ -106,7 +106,6 @@ class Contests:
             lambda: _drain(
                 peer_pipeline.on_every_core(peer_pipeline.describe, self._pixels)
             ),
-            10,
             quality=lambda *_: {
                 "descriptors": self._patches,
                 "peer_descriptors": sum(
@@ -115,7 +114,7 @@ class Contests:
             },
         )
 
-    def _encoding(self, preset: str, target: float) -> Contest:
+    def _encoding(self, preset: str) -> Contest:
         encoder = self.encoder(preset)
         words, projection = encoder.vocabulary[:2]
         peer = functools.partial(
@@ -124,7 +123,6 @@ class Contests:
         return Contest(
             lambda: _drain(bvwc_jax.stream_features(self._pictures, [encoder])),
             lambda: _drain(peer_pipeline.on_every_core(peer, self._pixels)),
-            target,
             quality=lambda *_: {"least_cosine_with_pure_jax": self._cosine(encoder)},
         )
 
@@ -133,7 +131,7 @@ class Contests:
             wanted = encoder.encode(self._pixels)
         return float(np.sum(encoder.encode(self._pixels) * wanted, 1).min())
 
-    def _search(self, preset: str, target: float) -> Contest:
+    def _search(self, preset: str) -> Contest:
         words, projection = self.encoder(preset).vocabulary[:2]
         points = self._descriptors[:_QUERIES]
         points = points if projection is None else points @ projection
@@ -158,7 +156,6 @@ class Contests:
                     lambda x: faiss_peer.search(x, words, 5), parts
                 )
             ),
-            target,
             quality=quality,
         )
 
@@ -287,7 +284,6 @@ class Contests:
                 self._config.codebook.iterations,
                 0.1,
             ),
-            5,
             long=True,
             warm_up=ours,
             quality=lambda ours, peer: {

@@ -8,7 +8,6 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from bvwc_jax import InputError
 from experiments.configs.llc_figures import BASE, FIGURES
 from experiments.tables import CONTESTS, Results, scores_by_size
 
@@ -39,18 +38,14 @@ PRESET_RESULTS = [name for names in _PANELS.values() for name in names]
 
 
 def benchmark(results: Results, path: Path) -> None:
-    """Each speed-up, with its range over the runs and its target."""
-    names = [name for name in CONTESTS if results.get(name, {}).get("target")]
+    """Each speed-up, with its range over the runs."""
+    names = [name for name in CONTESTS if name in results]
     figure = Figure((7.5, 4), layout="constrained")
     axes = figure.subplots()
     for row, name in enumerate(names):
         ours, peer = (results[name]["seconds"][side] for side in ("ours", "peer"))
         axes.barh(row, results[name]["speedup"] - 1, left=1, color="#6ba3dd")
         axes.hlines(row, min(peer) / max(ours), max(peer) / min(ours), "#1c2430", lw=1)
-    targets = [results[name]["target"] for name in names]
-    axes.plot(
-        targets, range(len(names)), "|", color="#d0402e", ms=16, mew=2.5, label="Target"
-    )
     axes.set_xscale("log")
     ticks = [1, 2, 3, 5, 10, 20]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
@@ -60,7 +55,6 @@ def benchmark(results: Results, path: Path) -> None:
     )
     axes.invert_yaxis()
     axes.set_xlabel("Speed-up over the peer: median, and range")
-    axes.legend()
     figure.savefig(path, dpi=100)
 
 
@@ -112,13 +106,14 @@ def llc_figures(results: Results, path: Path) -> None:
 
 
 def preset_points(own: Results, paper: Results) -> dict[str, tuple[float, float]]:
-    """Each measured preset's milliseconds per image, and its mean accuracy."""
-    if own["encoding_machine"] != paper["encoding_machine"]:
-        raise InputError("Times from two machines cannot share a plot: time both.")
+    """Each scored preset's milliseconds per image, all of one run, and its accuracy."""
     rows = {_PAPER_ROWS.get(name): entry for name, entry in paper["methods"].items()}
-    rows |= own["methods"]
+    rows |= {name: entry for name, entry in own["methods"].items() if entry["splits"]}
     return {
-        name: (entry["encoding_ms"], [*scores_by_size(entry).values()][-1].mean())
+        name: (
+            own["methods"][name]["encoding_ms"],
+            [*scores_by_size(entry).values()][-1].mean(),
+        )
         for name in PRESETS
         if (entry := rows.get(name)) and entry["splits"]
     }

@@ -2,9 +2,9 @@
 
 import itertools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -13,6 +13,7 @@ import bvwc_jax
 from bvwc_jax import Dataset, Encoder
 from experiments import log, machine
 from experiments.datasets import Split
+from experiments.settings import Peer
 
 _SCORING_BATCH = 128
 # The features of a pass are in memory, so their solver need not stream them.
@@ -41,13 +42,15 @@ def run_split(
     seed: int,
     workdir: Path,
     memory_gb: float,
+    peers: Mapping[str, Peer | None] | None = None,
 ) -> Iterator[dict[str, dict[str, Any]]]:
     """Yields results by method, for as many methods at a time as fit in memory."""
     shared = {name: x for name, x in pipelines.items() if _can_share(x)}
     encoders = learn_encoders(dataset, split, shared, seed, workdir)
     for names in _passes(encoders, memory_gb * 1e9 / 4 / len(split[max(split)][0])):
         log.info("Split %d: %s", seed, ", ".join(names))
-        results = _run_pass(dataset, split, [encoders[name] for name in names])
+        methods = [(encoders[name], (peers or {}).get(name)) for name in names]
+        results = _run_pass(dataset, split, methods, seed)
         yield dict(zip(names, results, strict=True))
     for name, pipeline in pipelines.items():
         if name not in shared:
@@ -63,7 +66,6 @@ def _can_share(config: ConfigDict) -> bool:
         or choose.views
         or config.channels
         or config.finetune.epochs
-        or classifier.c_grid
         or classifier.solver == "primal"
     )
 
@@ -106,10 +108,30 @@ def _passes(encoders: Mapping[str, Encoder], total_width: float) -> list[list[st
     return passes
 
 
+class _Fitted(NamedTuple):
+    scores: Callable[[np.ndarray], np.ndarray]
+    diagnostics: dict[str, Any]
+
+
+def _fit(
+    features: np.ndarray, train: Dataset, encoder: Encoder, peer: Peer | None, seed: int
+) -> _Fitted:
+    config = bvwc_jax.get_config(encoder.config, _IN_MEMORY)
+    if peer:
+        c = config.classifier.c
+        return _Fitted(peer(features, train.labels, c), {"c": c})
+    ours = bvwc_jax.fit_classifier(features, train, config=config, seed=seed)
+    return _Fitted(ours.scores, ours.diagnostics)
+
+
 def _run_pass(
-    dataset: Dataset, split: Split, encoders: list[Encoder]
+    dataset: Dataset,
+    split: Split,
+    methods: list[tuple[Encoder, Peer | None]],
+    seed: int,
 ) -> list[dict[str, Any]]:
     """Encodes each image once, for all these methods and every training size."""
+    encoders = [encoder for encoder, _ in methods]
     # Each training set is a prefix of this order.
     train = list(dict.fromkeys(np.concatenate([rows for rows, _ in split.values()])))
     rest = np.setdiff1d(np.concatenate([rows for _, rows in split.values()]), train)
@@ -122,17 +144,15 @@ def _run_pass(
 
     scores = np.zeros((len(encoders), len(split), *dataset.targets.shape), np.float32)
     fitted = []
-    for encoder, own in zip(encoders, scores, strict=True):
-        matrix, config = (
-            matrices.pop(0),
-            bvwc_jax.get_config(encoder.config, _IN_MEMORY),
-        )
+    for method, own in zip(methods, scores, strict=True):
+        matrix = matrices.pop(0)
         fitted.append(
             [
-                bvwc_jax.fit_classifier(
+                _fit(
                     matrix[: len(rows)],
                     dataset.select(train[: len(rows)]),
-                    config=config,
+                    *method,
+                    seed,
                 )
                 for rows, _ in split.values()
             ]

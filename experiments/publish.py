@@ -17,7 +17,11 @@ from experiments import claims, inspection_tables, plots, tables
 ROOT = Path(__file__).parent.parent
 
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_CLAIMS = {"claims": claims.CLAIMS, "finetuning": claims.FINETUNING}
+_CLAIMS = {
+    "claims": claims.CLAIMS,
+    "finetuning": claims.FINETUNING,
+    "losses": claims.LOSSES,
+}
 _MAKERS = {
     "benchmark": tables.benchmark_table,
     "scale": tables.scale_table,

@@ -1,13 +1,17 @@
 """What an experiment's config holds."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax import InputError, get_config
 from bvwc_jax.mains import convert_setting, run_config_file, suggestion
+
+Peer = Callable[[np.ndarray, np.ndarray, float], Callable[[np.ndarray], np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,15 +22,33 @@ class Method:
       name: As the table prints it.
       preset: The pipeline's preset.
       overrides: Departures from it, by dotted key.
-      splits: How many splits to run.
+      splits: How many splits to run. A method with none is only timed.
       paper: The published score for each training size, in percent.
+      c_grid: The values of C to choose from on the training images, in three folds,
+        unless the experiment is run with `classifier.c` set.
+      peer: Trains in place of our classifier, from features, labels and C, and gives
+        the function that scores features.
     """
 
     name: str
     preset: str
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    splits: int = 3
+    splits: int = 5
     paper: Mapping[int, float] = dataclasses.field(default_factory=dict)
+    c_grid: tuple[float, ...] = ()
+    peer: Peer | None = None
+
+    def pipeline(self, shared: Mapping[str, Any]) -> ConfigDict:
+        """Its config, with the overrides that are for every method."""
+        choice = {"classifier.c_grid": self.c_grid, "classifier.folds": 3}
+        chooses = self.c_grid and "classifier.c" not in shared
+        return get_config(
+            self.preset, {**(choice if chooses else {}), **self.overrides, **shared}
+        )
+
+
+# A row of the papers' tables. The grid suits features of length 1.
+paper_method = functools.partial(Method, c_grid=(1.0, 10.0, 100.0, 1000.0))
 
 
 def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDict:
@@ -78,8 +100,5 @@ def load_experiment(
         raise InputError("max_test, first_seed and splits cannot be negative.")
     if config.validate_within and config.validate_within <= max(sizes):
         raise InputError("validate_within must be above every one of train_sizes.")
-    pipelines = {
-        method.name: get_config(method.preset, {**method.overrides, **shared})
-        for method in config.methods
-    }
+    pipelines = {method.name: method.pipeline(shared) for method in config.methods}
     return config, pipelines

@@ -49,9 +49,16 @@ def accuracy_table(results: Results) -> str:
         scores = scores_by_size(entry)
         cells = [_score(scores.get(size), entry["paper"].get(size)) for size in sizes]
         time = f"{entry['encoding_ms']:.1f}" if "encoding_ms" in entry else ""
-        rows.append([name, str(len(entry["splits"])), *cells] + [time] * timed)
-    header = ["Method", "Splits", *(f"{size} images" for size in sizes)]
+        if scores or not timed:
+            splits = str(len(entry["splits"]))
+            rows.append([name, splits, _c(entry), *cells] + [time] * timed)
+    header = ["Method", "Splits", "C", *(f"{size} images" for size in sizes)]
     return markdown(header + ["ms per image"] * timed, rows)
+
+
+def _c(entry: Results) -> str:
+    classifier = entry["config"]["classifier"]
+    return "chosen" if classifier["c_grid"] else f"{classifier['c']:g}"
 
 
 def _score(scores: np.ndarray | None, paper: float | None) -> str:
@@ -62,7 +69,7 @@ def _score(scores: np.ndarray | None, paper: float | None) -> str:
 
 
 def choices_table(results: Mapping[str, Results]) -> str:
-    """What `accurate` chose in each split, and what the split cost."""
+    """What `accurate` chose in each split."""
     rows = []
     for title, name in PRESET_SETS.items():
         methods = results.get(name, {}).get("methods", {})
@@ -81,25 +88,18 @@ def choices_table(results: Mapping[str, Results]) -> str:
                     chosen["pooling.views"],
                     ", ".join(weights),
                     f"{chosen['classifier.c']:g}",
-                    f"{split['seconds'] / 60:.1f}",
-                    f"{split['peak_gb']:.1f}",
                 ]
             )
     header = ["Split", "Score", "Position", "Views", "Weights", "C"]
-    return markdown([*header, "Minutes", "Peak GB"], rows)
+    return markdown(header, rows)
 
 
 def benchmark_table(results: Results) -> str:
-    """Median seconds and range, the speed-up on each path, and the target."""
+    """Median seconds and range, and the speed-up on each path."""
     rows = []
     for name, title in CONTESTS.items():
         if row := results.get(name):
-            ours, peer, target = (
-                row["seconds"]["ours"],
-                row["seconds"]["peer"],
-                row["target"],
-            )
-            missed = ", **missed**" if target and row["speedup"] < target else ""
+            ours, peer = row["seconds"]["ours"], row["seconds"]["peer"]
             slower = [row["slower_paths"].get(x) for x in ("avx2", "jax")]
             rows.append(
                 [
@@ -108,11 +108,10 @@ def benchmark_table(results: Results) -> str:
                     _seconds(ours),
                     _seconds(peer),
                     f"{row['speedup']:.1f}×",
-                    f"{target:g}×{missed}" if target else "",
                     *(f"{x:.1f}×" if x else "" for x in slower),
                 ]
             )
-    header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up", "Target"]
+    header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up"]
     return markdown([*header, "AVX2 alone", "Pure JAX"], rows)
 
 

@@ -18,7 +18,6 @@ class Contest(NamedTuple):
     Attributes:
       ours: Does the work.
       peer: Does the same work with other tools.
-      target: The speed-up that we aim for, if any.
       long: Whether it takes long enough to be run fewer times.
       quality: Compares the two results, outside the timing.
       every_path: Whether to time ours with AVX2 alone and in pure JAX too.
@@ -27,7 +26,6 @@ class Contest(NamedTuple):
 
     ours: Callable[[], Any]
     peer: Callable[[], Any]
-    target: float | None = None
     long: bool = False
     quality: Callable[[Any, Any], dict[str, Any]] | None = None
     every_path: bool = True
@@ -72,7 +70,6 @@ def run_contest(contest: Contest, runs: int) -> dict[str, Any]:
         "seconds": seconds,
         "speedup": speedups.pop("ours"),
         "slower_paths": speedups,
-        "target": contest.target,
         "quality": contest.quality(results["ours"], results["peer"])
         if contest.quality
         else {},

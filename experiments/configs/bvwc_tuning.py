@@ -11,7 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from experiments.settings import Method, experiment
+from experiments.settings import experiment, paper_method
 
 _HARD = {"projection.hard_negatives": 20, "projection.average": True}
 _TRIALS: dict[str, dict[str, Any]] = {
@@ -22,14 +22,13 @@ _TRIALS: dict[str, dict[str, Any]] = {
     "α = 0.001": {"projection.aggressiveness": 0.001},
     "Rows of unit norm": {"codebook.scaling": "rows"},
     "θ = 3 (as scaling by 0.55)": {"coding.theta": 3.0},
-    "C = 1": {"classifier.c": 1.0},
     "Contrast threshold 0.25": {"descriptor.contrast_threshold": 0.25},
 }
 
 
 def get_config() -> ConfigDict:
     """One change at a time."""
-    methods = [Method(name, "bvwc", changes) for name, changes in _TRIALS.items()]
+    methods = [paper_method(name, "bvwc", changes) for name, changes in _TRIALS.items()]
     return experiment(
         "scenes15", methods, train_sizes=(50,), validate_within=100, first_seed=100
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from experiments.configs.llc_table1 import OPTIMIZED, PAPER
-from experiments.settings import Method, experiment
+from experiments.configs.llc_table1 import OPTIMIZED
+from experiments.settings import experiment, paper_method
 
 BASE = "Base: k-means, 2,048 words"
 
@@ -43,9 +43,15 @@ FIGURES: dict[str, dict[str, dict[str, Any]]] = {
 
 def get_config() -> ConfigDict:
     """All four figures, so that they share codebooks and searches."""
-    methods = [Method(BASE, "llc", splits=1)] + [
-        Method(name, "llc", changes, splits=1)
+    methods = [paper_method(BASE, "llc")] + [
+        paper_method(name, "llc", changes, **_grid(changes))
         for figure in FIGURES.values()
         for name, changes in figure.items()
     ]
-    return experiment("caltech101", methods, train_sizes=tuple(PAPER), max_test=50)
+    return experiment("caltech101", methods, train_sizes=(5, 15, 30), max_test=50)
+
+
+def _grid(changes: dict[str, Any]) -> dict[str, Any]:
+    """Features that sum to 1 are far shorter than 1, so they need a far larger C."""
+    summed = changes.get("pooling.normalization") == "sum"
+    return {"c_grid": (1e3, 1e4, 1e5, 1e6)} if summed else {}

@@ -8,7 +8,7 @@ python -m experiments.classify --config=experiments/configs/llc_table1.py \\
 
 from ml_collections import ConfigDict
 
-from experiments.settings import Method, experiment
+from experiments.settings import experiment, paper_method
 
 PAPER = {5: 51.15, 10: 59.77, 15: 65.43, 20: 67.74, 25: 70.16, 30: 73.44}
 OPTIMIZED = {"codebook.optimize": True}
@@ -16,5 +16,5 @@ OPTIMIZED = {"codebook.optimize": True}
 
 def get_config() -> ConfigDict:
     """The paper's own row."""
-    methods = [Method("LLC", "llc", OPTIMIZED, paper=PAPER)]
+    methods = [paper_method("LLC", "llc", OPTIMIZED, paper=PAPER)]
     return experiment("caltech101", methods, train_sizes=tuple(PAPER), max_test=50)

@@ -1,14 +1,13 @@
-"""The presets that the papers' tables lack, and BVWC with fine-tuning."""
+"""The presets as users get them, and BVWC with fine-tuning."""
 
 from experiments.settings import Method
 
+_SCORED = ("accurate", "fast", "vlad", "fisher", "llc2010", "spm_kernel", "bvwc")
+# The papers' tables score these. They are here to be timed beside the others.
+_TIMED = ("lsac", "lsac_bilevel", "llc", "vq", "scspm")
+
 METHODS = [
-    Method("accurate", "accurate"),
-    Method("fast", "fast"),
-    Method("vlad", "vlad"),
-    Method("fisher", "fisher"),
-    Method("llc2010", "llc2010", splits=1),
-    Method("spm_kernel", "spm_kernel", splits=1),
-    Method("bvwc", "bvwc"),
-    Method("bvwc, fine-tuned", "bvwc", {"finetune.epochs": 5}, splits=1),
+    *(Method(name, name) for name in _SCORED),
+    Method("bvwc, fine-tuned", "bvwc", {"finetune.epochs": 5}),
+    *(Method(name, name, splits=0) for name in _TIMED),
 ]

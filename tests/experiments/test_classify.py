@@ -5,12 +5,13 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.svm import SVC
 
 import bvwc_jax
 from bvwc_jax.cli import common
 from bvwc_jax.data import benchmarks, splits
 from bvwc_jax.training.scoring import mean_class_accuracy
-from experiments import classify, datasets, protocol, results_file, settings
+from experiments import classify, datasets, losses, protocol, results_file, settings
 from tests.helpers import ROOT, SMALL_FLAGS, small_config
 
 CONFIGS = ROOT / "experiments" / "configs"
@@ -151,3 +152,42 @@ def test_a_users_own_test_folder_is_kept_for_testing(data):
             [x.parts[-3] for x in benchmark.dataset.select(r).images] for r in rows
         )
         assert (train, test) == (["train"] * 4 * size, ["test"] * 16)
+
+
+def test_c_is_chosen_for_each_method_unless_it_is_set():
+    path = str(CONFIGS / "llc_figures.py")
+    grids = {
+        name: config.classifier.c_grid
+        for name, config in settings.load_experiment(path, {})[1].items()
+    }
+    assert min(grids["Max pooling, sum norm"]) >= max(grids["2 neighbours"])
+    for config in settings.load_experiment(path, {"classifier.c": 3})[1].values():
+        assert (config.classifier.c, config.classifier.c_grid) == (3, ())
+
+
+def test_a_peer_classifies_in_place_of_ours(run, data):
+    name = "1km-LSAC: LIBSVM at its default, C = 1"
+    flags = ["--config.dataset=own", "--config.train_sizes=8", "--config.splits=1"]
+    _, results = run("bvwc_readings", data, *flags, f"--method={name}")
+    config = settings.experiment("own", [], train_sizes=(8,))
+    benchmark = datasets.Benchmark.read(config, data)
+    train, test = map(benchmark.dataset.select, benchmark.split(config, 0)[8])
+    encoder = bvwc_jax.fit_encoder(train, config=small_config("lsac"))
+    svm = SVC(kernel="linear").fit(encoder.encode(train.images), train.labels)
+    split = results["methods"][name]["splits"]["0"]
+    assert split["svm"] == {"8": {"c": 1}}
+    assert split["scores"]["8"] == pytest.approx(
+        100 * svm.score(encoder.encode(test.images), test.labels)
+    )
+
+
+def test_narrowed_features_compare_the_losses_as_wide_ones_do():
+    labels = np.arange(36) % 3
+    features = np.random.default_rng(0).normal(size=(36, 80)) + 3 * np.eye(80)[labels]
+    pool = bvwc_jax.Dataset.from_labels(list(features), labels)
+    wide, narrow = (
+        losses.compare(x / 9, pool, 6, 1)
+        for x in (features, losses._narrowed(features))
+    )
+    assert wide == narrow
+    assert wide["SVM"]["splits"]["0"]["scores"].keys() == {"even", "uneven"}

@@ -3,14 +3,12 @@ import pytest
 from matplotlib.figure import Figure
 
 from bvwc_jax.configs.presets import PRESETS
-from bvwc_jax.errors import InputError
 from experiments import plots, publish, tables
 from tests.helpers import LATER_PRESETS
 
 
-def results(machine, **methods):
+def results(**methods):
     return {
-        "encoding_machine": machine,
         "methods": {
             name: {
                 "encoding_ms": milliseconds,
@@ -24,15 +22,10 @@ def results(machine, **methods):
     }
 
 
-def test_a_presets_point_is_its_time_and_its_mean_at_the_largest_size():
-    own = results("a", fast=(2, [70, 72]), vlad=(9, []))
-    paper = results("a", LLC=(8, [60]), Control=(1, [99]))
+def test_a_presets_point_is_its_time_in_one_run_and_its_mean_at_the_largest_size():
+    own = results(fast=(2, [70, 72]), vlad=(9, []), llc=(8, []))
+    paper = results(LLC=(30, [60]), Control=(1, [99]))
     assert plots.preset_points(own, paper) == {"fast": (2, 71), "llc": (8, 60)}
-
-
-def test_times_of_two_machines_do_not_share_a_plot():
-    with pytest.raises(InputError, match="two machines"):
-        plots.preset_points(results("a"), results("b"))
 
 
 def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
@@ -59,7 +52,6 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
     rows = {
         tables.CONTESTS[n].replace("`", ""): x
         for n, x in committed["benchmark"].items()
-        if x["target"]
     }
     titles = [label.get_text() for label in axes.get_yticklabels()]
     assert sorted(titles) == sorted(rows)
@@ -67,7 +59,6 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
         assert (bar.get_bbox().x1, bar.get_center()[1]) == pytest.approx(
             (rows[title]["speedup"], row)
         )
-        assert lines(axes)["Target"][row] == [rows[title]["target"], row]
 
     recall, _, _, accuracy = map(lines, figures["approximate.png"].axes)
     for size, key, panel in [
@@ -95,5 +86,6 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
         (caltech, "lsac_bilevel", "bvwc_table1", "2km-LSAC", "30"),
         (scenes, "scspm", "bvwc_table2", "SC", "100"),
     ]:
-        time = committed[experiment]["methods"][method]["encoding_ms"]
+        own = "presets_caltech101" if points is caltech else "presets_scenes15"
+        time = committed[own]["methods"][preset]["encoding_ms"]
         assert points[preset] == [[time, mean(experiment, method, size)]]
