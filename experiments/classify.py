@@ -41,7 +41,7 @@ _MEMORY = flags.DEFINE_float(
 _TIME = flags.DEFINE_bool(
     "time_encoding",
     False,
-    "Only time each method's encoder, on an idle machine.",
+    "Only time each method's encoder, on an idle machine. Replaces all earlier times.",
     FLAGS,
 )
 
@@ -71,6 +71,9 @@ def main(arguments: mains.Arguments) -> None:
     if _TIME.value:
         _time_encoders(benchmark, config, chosen, results, path)
     else:
+        for method in config.methods:
+            if not (method.splits or _METHODS.value):
+                del chosen[method.name]
         _run_splits(benchmark, config, chosen, results, path)
     print(tables.accuracy_table(results))
 
@@ -82,7 +85,7 @@ def _run_splits(
     results: dict[str, Any],
     path: Path,
 ) -> None:
-    counts = {x.name: x.splits and (config.splits or x.splits) for x in config.methods}
+    counts = {x.name: config.splits or x.splits or 1 for x in config.methods}
     peers = {method.name: method.peer for method in config.methods}
     unchecked = benchmark.dataset.images
     for index in range(max(counts.values())):

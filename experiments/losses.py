@@ -4,7 +4,8 @@
         [--preset=accurate]
 
 One pool of images is encoded once, by words from other images, and every split is
-drawn from it. Writes DIR/losses.json. Results: docs/presets.md.
+drawn from it. Flags such as --config.codebook.size change the features alone.
+Writes DIR/losses.json. Results: docs/presets.md.
 """
 
 from pathlib import Path
@@ -97,6 +98,11 @@ def compare(
                 log.info("Split %d, %s, %s: %.2f", seed, title, name, score)
                 split = methods[name]["splits"].setdefault(str(seed), {"scores": {}})
                 split["scores"][title] = score
+                if title == "uneven":  # Were test images as uneven as training's.
+                    recalls = [row["recall"] for row in metrics["per_class"]]
+                    split["by_frequency"] = round(
+                        100 * np.average(recalls, weights=sizes), 4
+                    )
     return methods
 
 

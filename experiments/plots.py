@@ -115,7 +115,9 @@ def preset_points(own: Results, paper: Results) -> dict[str, tuple[float, float]
             [*scores_by_size(entry).values()][-1].mean(),
         )
         for name in PRESETS
-        if (entry := rows.get(name)) and entry["splits"]
+        if (entry := rows.get(name))
+        and entry["splits"]
+        and "encoding_ms" in own["methods"].get(name, ())
     }
 
 

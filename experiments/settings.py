@@ -22,7 +22,8 @@ class Method:
       name: As the table prints it.
       preset: The pipeline's preset.
       overrides: Departures from it, by dotted key.
-      splits: How many splits to run. A method with none is only timed.
+      splits: How many splits to run. With none, it is only timed, unless --method
+        names it.
       paper: The published score for each training size, in percent.
       c_grid: The values of C to choose from on the training images, in three folds,
         unless the experiment is run with `classifier.c` set.

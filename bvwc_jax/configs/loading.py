@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
-from bvwc_jax.configs.presets import ELASTIC_PATCHES, PRESETS
+from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import CHANNEL_SECTIONS, KINDS, defaults
 from bvwc_jax.configs.validation import validate
 from bvwc_jax.configs.values import convert, flatten, nested
@@ -67,10 +67,8 @@ def get_config(
                     ):
                         values[prefix + key] = field.default
     values = {key: convert(key, x, type(_like(key, like))) for key, x in values.items()}
-    side = values["image.max_side"]
-    for key, sizes in values.items():
-        if key.endswith(".patch_sizes") and sizes in ELASTIC_PATCHES:
-            values[key] = tuple(sorted({min(size, side) for size in sizes}))
+    if values["image.shrink_to_fit"]:
+        values |= _shrunk(values, values["image.max_side"])
     validate(values)
     return ConfigDict(nested(values)).lock()
 
@@ -85,6 +83,17 @@ def stated_values(config: ConfigLike) -> dict[str, Any]:
     if name not in PRESETS:
         raise InputError(f"Unknown preset {name}. {suggestion(name, PRESETS)}")
     return flatten(PRESETS[name])
+
+
+def _shrunk(values: Mapping[str, Any], side: int) -> dict[str, Any]:
+    """The sizes that exceed an image's longer side, cut to it."""
+    return {"image.min_side": min(values["image.min_side"], side)} | {
+        key: (*(size for size in sizes if size < side), side)
+        for key, sizes in values.items()
+        if key.endswith("descriptor.patch_sizes")
+        and all(type(size) is int for size in sizes)
+        and max(sizes, default=0) > side
+    }
 
 
 def _prefix(key: str) -> str:

@@ -21,11 +21,10 @@ _FISHER = {
     "coding.method": "posterior",
     "pooling.method": "fisher",
 }
-_FAST_PATCHES, _COARSE_PATCHES = (40,), (80, 112)
-# These shrink to fit a small `image.max_side`, where other patches are refused.
-ELASTIC_PATCHES = (_FAST_PATCHES, _COARSE_PATCHES)
 _FAST = {
-    "descriptor.patch_sizes": _FAST_PATCHES,
+    "image.min_side": 96,
+    "image.shrink_to_fit": True,
+    "descriptor.patch_sizes": (40,),
     "transform.whiten_dim": 46,
     "transform.whiten_strength": 0.4,
     "transform.position": 1.3,
@@ -42,7 +41,7 @@ _COLOR = {
 _CHANNELS: dict[str, dict[str, Any]] = {
     "color": _COLOR,
     "palette": {**_COLOR, "pooling.method": "sum", "pooling.block_power": 1.0},
-    "coarse": {"descriptor.patch_sizes": _COARSE_PATCHES},
+    "coarse": {"descriptor.patch_sizes": (80, 112)},
     "curvature": {
         "descriptor.kind": "curvature",
         "descriptor.patch_sizes": (32, 48, 64),
@@ -73,6 +72,7 @@ _CHANNELS: dict[str, dict[str, Any]] = {
 }
 _ACCURATE: dict[str, Any] = {
     "image.min_side": 160,
+    "image.shrink_to_fit": True,
     "descriptor.patch_sizes": (16, 24, 32, 48, 64),
     "descriptor.stride": 6,
     "channels": {

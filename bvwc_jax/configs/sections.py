@@ -41,6 +41,7 @@ class Image(Settings):
     max_side: int = setting(300, above=0, most=MAX_SIDE)
     min_side: int = setting(0, least=0)
     range: tuple[float, ...] = ()
+    shrink_to_fit: bool = False
 
     def check(self) -> None:
         limits = self.range

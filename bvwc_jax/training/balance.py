@@ -17,20 +17,26 @@ _POWERS = (0.0, 0.25, 0.5, 0.75)
 def applies(dataset: Dataset, settings: SvmSettings) -> bool:
     """Whether it is asked for, and classes of different sizes compete for an image.
 
-    Class weights and thresholds state a trade-off of their own.
+    A threshold states a trade-off of its own, and probabilities must follow the
+    classes' frequencies.
     """
     return (
         settings.balance
-        and not (dataset.multilabel or settings.class_weights or settings.goal)
+        and not (dataset.multilabel or settings.calibrate or settings.goal)
         and len(set(np.sum(dataset.targets > 0, 0))) > 1
     )
 
 
 def choose_gains(
-    dataset: Dataset, scores: np.ndarray, targets: np.ndarray
+    dataset: Dataset, scores: np.ndarray, targets: np.ndarray, lonely: np.ndarray
 ) -> np.ndarray:
-    """[classes] the least power of rarity that suits these held-out scores best."""
-    logs = np.log(np.maximum(np.sum(dataset.targets > 0, 0), 1))
+    """[classes] the least power of rarity that suits these held-out scores best.
+
+    The `lonely` classes, which no fold can judge, gain no more than another does.
+    """
+    sizes, judged = np.sum(dataset.targets > 0, 0), ~(targets[:, lonely] > 0).any(1)
+    logs = np.log(np.maximum(sizes, sizes[~lonely].min()))
+    scores, targets = scores[judged], targets[judged]
     trials = [np.exp(p * (logs.mean() - logs), dtype=np.float32) for p in _POWERS]
     return max(trials, key=lambda x: mean_class_accuracy(raised(scores, x), targets))
 

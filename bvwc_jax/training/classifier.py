@@ -68,6 +68,10 @@ def fit_classifier(
         features.ndim == 2 and all(np.isfinite(row).all() for row in features),
         "The features must be an [n, width] array of finite numbers.",
     )
+    require(
+        recipe.classifier.kernel == LINEAR or features.min(initial=0) >= 0,
+        f"The {recipe.classifier.kernel} kernel needs features that are not negative.",
+    )
     dataset = (
         labels
         if isinstance(labels, Dataset)
@@ -164,14 +168,8 @@ def train_classifier(
         ]
         scores = rescore(c) if rescore else trials[c]
         if balance.applies(dataset, settings):
-            known = ~(held.targets[:, folds.lonely] > 0).any(1)
-            gains = balance.choose_gains(dataset, scores[known], held.targets[known])
+            gains = balance.choose_gains(dataset, scores, held.targets, folds.lonely)
             scores = balance.raised(scores, gains)
-            if gains.max() > 1:
-                log.info(
-                    "Rare classes' scores are raised up to %.2g-fold",
-                    gains.max() / gains.min(),
-                )
         score = quality(scores, held.targets, folds.lonely, multilabel).score
         log.info("C = %g scores %.1f%% on held-out folds", c, 100 * score)
         if settings.calibrate:
@@ -188,6 +186,11 @@ def train_classifier(
     svm, scores = solver.fit(targets, c)
     classifier = jax.device_get(solver.classifier(svm)._replace(calibration=fitted))
     if gains.max() > 1:
+        log.info(
+            "Rare classes' scores are raised up to %.2g-fold, at some cost to the "
+            "common ones. classifier.balance=false turns that off.",
+            gains.max() / gains.min(),
+        )
         classifier = balance.with_gains(classifier, gains)
         scores, diagnostics["class_gains"] = (
             balance.raised(scores, gains),

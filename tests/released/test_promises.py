@@ -27,6 +27,7 @@ IMAGES = released_images()
 # The only values that a preset has changed since. Those of the papers never change.
 RETUNED = {
     "fast": {
+        "image.min_side",
         "descriptor.patch_sizes",
         "transform.whiten_dim",
         "transform.whiten_strength",
@@ -113,12 +114,18 @@ def test_every_flag_and_config_key_keeps_its_default():
         )
 
 
-@pytest.mark.parametrize(("preset", "side"), [("fast", 28), ("accurate", 64)])
+@pytest.mark.parametrize(("preset", "side"), [("fast", 28), ("accurate", 32)])
 def test_a_retuned_preset_still_takes_the_small_images_that_it_did(preset, side):
     config = small_accurate() if preset == "accurate" else small_config(preset)
     changes = {"image.max_side": side, "choose.positions": (), "choose.views": False}
+    config = bvwc_jax.get_config(config, {"image.max_side": 100})
     model = bvwc_jax.fit(*textures(4, 0), config=bvwc_jax.get_config(config, changes))
     assert model.predict(textures(4, 0)[0]) == list(textures(4, 0)[1])
+
+
+def test_only_those_presets_shrink_their_patches():
+    with pytest.raises(bvwc_jax.InputError, match="max_side"):
+        bvwc_jax.get_config("llc", {"image.max_side": 32, "descriptor.patch_sizes": 40})
 
 
 def test_a_model_can_still_be_made_of_its_attributes():

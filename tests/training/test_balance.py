@@ -42,17 +42,24 @@ def test_rare_classes_gain_and_the_record_says_how(loss):
     [
         ([8] * 4, {}),
         ([5, 1, 1], {}),
-        (SIZES, {"classifier.class_weights": "3=2"}),
+        (SIZES, {"classifier.calibrate": True}),
         (SIZES, {"classifier.positive": "3", "classifier.recall": 0.5}),
     ],
 )
-def test_it_leaves_even_classes_and_stated_trade_offs_alone(sizes, changes):
+def test_it_leaves_even_classes_probabilities_and_thresholds_alone(sizes, changes):
     features, labels = clouds(sizes, 0)
     plain, balanced = (
         bvwc_jax.fit_classifier(features, labels, config=SQUARES | changes | x)
         for x in ({}, BALANCE)
     )
     np.testing.assert_array_equal(balanced.scores(features), plain.scores(features))
+
+
+def test_weights_keep_it_on_and_a_lone_image_gains_no_more_than_the_rarest_class():
+    config = SQUARES | BALANCE | {"classifier.class_weights": "balanced"}
+    fitted = bvwc_jax.fit_classifier(*clouds([*SIZES, 1], 0), config=config)
+    gains = fitted.diagnostics["class_gains"]
+    assert gains[4] == gains[3] > gains[2]
 
 
 def test_classes_that_are_told_apart_without_it_get_no_gain():
@@ -65,12 +72,13 @@ def test_classes_that_are_told_apart_without_it_get_no_gain():
 def test_a_models_gains_are_in_its_file_and_not_in_a_later_model(tmp_path, monkeypatch):
     monkeypatch.setattr("bvwc_jax.training.balance._POWERS", (0.5,))
     images, labels = textures(8, 0)
-    config = small_config("vlad", classifier={"balance": True, "calibrate": True})
+    config = small_config("vlad", classifier={"balance": True})
     bvwc_jax.fit(images[5:], labels[5:], config=config).save(tmp_path / "model.npz")
     model = bvwc_jax.load(tmp_path / "model.npz")
     gains = model.diagnostics["class_gains"]
     assert max(gains) / min(gains) == pytest.approx((8 / 3) ** 0.5)
-    np.testing.assert_array_equal(
-        model.predict_proba(images).argmax(1), model.scores(images).argmax(1)
+    plain = bvwc_jax.fit(images[5:], labels[5:], config=small_config("vlad"))
+    np.testing.assert_allclose(
+        model.scores(images) + 1, (plain.scores(images) + 1) * gains, atol=1e-4
     )
     assert "class_gains" not in bvwc_jax.fit(images, labels, encoder=model).diagnostics

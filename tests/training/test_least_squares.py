@@ -100,3 +100,9 @@ def test_a_model_has_probabilities_novelty_and_evidence(tmp_path):
     assert model.novelty(np.zeros((64, 64))) > model.novelty(images).max()
     why = bvwc_jax.explain(model, images[0])
     assert why.contributions.sum() + why.bias == pytest.approx(why.score, abs=1e-3)
+
+
+def test_a_histogram_kernel_refuses_signed_features():
+    config = LOSS | {"classifier.kernel": "intersection"}
+    with pytest.raises(bvwc_jax.InputError, match="not negative"):
+        bvwc_jax.fit_classifier(FEATURES - 0.1, LABELS, config=config)
