@@ -38,12 +38,14 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     small = SMALL
-    if name == "inspection.md":
+    if name in ("README.md", "inspection.md"):
         small = {key: x for key, x in SMALL.items() if not key.startswith("keep.")}
     for preset, values in (PRESETS | {"accurate": small_accurate()}).items():
         if not preset.startswith("pretrained"):
             monkeypatch.setitem(PRESETS, preset, flatten(values) | small)
     shutil.copytree(data / "train", "photos")
+    if name == "README.md":
+        shutil.move("photos/rings", "photos/oak")
     shutil.copytree(data / "test", "held_out")
     (tmp_path / "new").mkdir()
     with Image.open("held_out/dots/00.png") as image:
@@ -58,7 +60,8 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
         if language == "python":
             exec(code, namespace)
             continue
-        for program, *arguments in map(shlex.split, code.splitlines()):
+        lines = [line for line in code.splitlines() if not line.startswith("#")]
+        for program, *arguments in map(shlex.split, lines):
             outcome = bvwc(*arguments)
             assert (program, outcome.status) == ("bvwc", 0), outcome
 
