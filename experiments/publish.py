@@ -33,6 +33,7 @@ _MAKERS = {
 # These read several files.
 _JOINED = {
     "choices": tables.choices_table,
+    "loss_scores": tables.losses_table,
     "pretrained": tables.pretrained_table,
     "token_coding": tables.token_coding_table,
 }

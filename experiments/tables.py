@@ -94,6 +94,21 @@ def choices_table(results: Mapping[str, Results]) -> str:
     return markdown(header, rows)
 
 
+def losses_table(results: Mapping[str, Results]) -> str:
+    """Each classifier's mean scores, on even and on uneven classes."""
+    columns = dict[str, dict[str, str]]()
+    for title, name in PRESET_SETS.items():
+        methods = results.get(name.replace("presets", "losses"), {}).get("methods", {})
+        for method, entry in methods.items():
+            plain = [split["by_frequency"] for split in entry["splits"].values()]
+            for kind, scores in (scores_by_size(entry) | {"plain": plain}).items():
+                column = columns.setdefault(
+                    f"{title}, {kind}", dict.fromkeys(methods, "")
+                )
+                column[method] = f"{np.mean(scores):.1f}"
+    return _side_by_side(columns)
+
+
 def benchmark_table(results: Results) -> str:
     """Median seconds and range, and the speed-up on each path."""
     rows = []
