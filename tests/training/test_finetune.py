@@ -12,7 +12,10 @@ from tests.helpers import small_config, textures
 IMAGES, LABELS = textures(6, 0)
 
 
-def test_a_step_follows_the_hinge_loss_of_the_model_itself(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "floor"), [("squared_hinge", 0), ("least_squares", -np.inf)]
+)
+def test_a_step_follows_the_loss_of_the_model_itself(kind, floor, monkeypatch):
     steps, gradient = [], finetune._batch_gradient
 
     def watched(*arguments):
@@ -21,16 +24,19 @@ def test_a_step_follows_the_hinge_loss_of_the_model_itself(monkeypatch):
 
     monkeypatch.setattr(finetune, "_batch_gradient", watched)
     monkeypatch.setattr(finetune, "quality", lambda *_: Quality(-len(steps), 0))
-    config = small_config(finetune={"epochs": 1, "learning_rate": 0.003})
+    config = small_config(
+        finetune={"epochs": 1, "learning_rate": 0.003}, classifier={"loss": kind}
+    )
     model = bvwc_jax.fit(IMAGES, LABELS, config=config)
-    ((start, training, rows, _, classifier, given),) = steps
+    ((start, training, rows, _, classifier, _, given),) = steps
 
     def loss(arrays):
         moved = dataclasses.replace(
             model, encoder=model.encoder.replace(**arrays), classifier=classifier
         )
         scores = moved.scores([IMAGES[row] for row in rows]).astype(float)
-        return np.sum(np.maximum(1 - training.dataset.targets[rows] * scores, 0) ** 2)
+        slack = 1 - training.dataset.targets[rows] * scores
+        return np.sum(np.maximum(slack, floor) ** 2)
 
     assert list(given) == ["projection", "words"]
     for name, slopes in given.items():
