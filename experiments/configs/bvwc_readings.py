@@ -1,6 +1,6 @@
 """BVWC against soft assignment under other readings of its paper, on Caltech-101.
 
-Results: docs/results.md. The LIBSVM rows need scikit-learn.
+The LIBSVM rows need scikit-learn.
 
 python -m experiments.classify --config=experiments/configs/bvwc_readings.py \\
     --data=PATH --workdir=DIR
