@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax import native
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
@@ -20,6 +21,8 @@ from bvwc_jax.stages import register
 _TILE = 32
 _CANDIDATES = 8
 _MAX_ROUNDS = 40
+# The kernel keeps the Gram matrix of the words, which for this many is 64 MB.
+_LARGEST_GRAM = 4096
 
 
 @functools.partial(jax.jit, static_argnames="max_words")
@@ -40,9 +43,10 @@ def sparse_code(
       descriptors: [n, d].
       words: [m, d] atoms of norm at most 1.
       sparsity: λ.
-      ridge: Keeps the problem strictly convex.
+      ridge: Above 0, which keeps the problem strictly convex.
       max_words: Room in a code. A solution that needs more words than this is cut
-        to its largest, and is then no longer optimal. Static.
+        to its largest, and is then neither optimal nor the same on every
+        platform. Static.
 
     Returns:
       [n, max_words] signed codes; ScSPM pools their absolute values. Their
@@ -51,8 +55,14 @@ def sparse_code(
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
     descriptors, words = as_float(descriptors), as_float(words)
-    problem = lax.stop_gradient((descriptors, words, sparsity, ridge))
-    indices, weights = _search(*problem, min(max_words, len(words)))
+    shape = len(descriptors), min(max_words, len(words))
+    indices, weights = native.call(
+        "sparse_code",
+        functools.partial(_search, room=shape[1]),
+        lax.stop_gradient((descriptors, words, as_float(sparsity), as_float(ridge))),
+        Codes(native.integers(*shape), native.floats(*shape)),
+        suits=len(words) <= _LARGEST_GRAM and not jnp.ndim(sparsity) + jnp.ndim(ridge),
+    )
     # Only derivatives read this system, so without them it is never computed.
     system = _signed_system(
         descriptors, words[indices], jnp.sign(weights), sparsity, ridge

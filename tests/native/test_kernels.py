@@ -111,6 +111,41 @@ def test_transforms_and_coders(rows, width, k):
         assert set(results[-1].indices.flat) <= set(range(41))
 
 
+def dense_sparse_codes(count, **settings):
+    return jax.jit(lambda *x: bv.sparse_code(*x, **settings).dense(count))
+
+
+@pytest.mark.parametrize(("rows", "count", "width"), [(1, 3, 2), (1100, 83, 21)])
+def test_sparse_codes(rows, count, width):
+    code = dense_sparse_codes(count, sparsity=0.08, ridge=0.003)
+    cases = [
+        (unit_rows(seed, rows, width) - shift, unit_rows(seed + 9, count, width))
+        for seed, shift in enumerate(np.float32([0, 0.2, 0]))
+    ]
+    cases[2][0][::3] = 0
+    assert_agree(code, cases, 2e-3)
+    for codes in survives(bv.sparse_code, (cases[0][0][:9], cases[0][1])):
+        assert set(codes.indices.flat) <= set(range(count))
+
+
+def test_sparse_codes_that_are_cut_are_as_good():
+    """In pure JAX, what is left of a cut code depends a little on its neighbours."""
+    points, words = unit_rows(0, 200, 12), unit_rows(1, 50, 12)
+    code = dense_sparse_codes(50, sparsity=0.01, max_words=3)
+    paths = [native.JAX, *instruction_sets()]
+    wanted, *costs = (
+        np.sum((points - x @ words) ** 2) / 2 + 0.01 * np.abs(x).sum()
+        for _, (x,) in on_each_path(code, [(points, words)], paths)
+    )
+    assert max(costs) < 1.001 * wanted
+
+
+def test_sparse_codes_over_repeated_words_reconstruct_alike():
+    points, words = unit_rows(0, 200, 6), unit_rows(1, 37, 6)[np.arange(50) % 37]
+    code = dense_sparse_codes(50, sparsity=0.01)
+    assert_agree(lambda *x: code(*x) @ words, [(points, words)], 1e-3)
+
+
 def test_a_setting_for_each_row_and_the_shape_of_a_colour_image_still_work():
     points, words, each = unit_rows(0, 9, 4), unit_rows(1, 20, 4), np.arange(1.0, 10)
     for coder, name in [(bv.soft_assignment, "theta"), (bv.llc, "ridge")]:

@@ -105,7 +105,12 @@ inline void Llc(Call& call) {
         Subtract(word, points[top + lane], points.width, shifted[j]);
       }
       for (Index i = 0; i < k; ++i) {
-        for (Index j = i; j < k; ++j) {
+        Index j = i;
+        for (; j + 4 <= k; j += 4) {
+          const auto products = Dots4(shifted[i], shifted[j], shifted.stride());
+          for (Index n = 0; n < 4; ++n) gram[i * k + j + n][lane] = products[n];
+        }
+        for (; j < k; ++j) {
           gram[i * k + j][lane] = Dot(shifted[i], shifted[j], shifted.stride());
         }
       }

@@ -7,12 +7,13 @@
 #include "pooling.h"
 #include "projection.h"
 #include "search.h"
+#include "sparse.h"
 #include "transforms.h"
 
 namespace bvwc {
 namespace {
 
-constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 14> kKernels{{
+constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 15> kKernels{{
     {"hog", DescribeGrid<Hog>},
     {"curvature", DescribeGrid<Curvature>},
     {"color", DescribeGrid<Color>},
@@ -21,6 +22,7 @@ constexpr std::array<std::pair<std::string_view, void (*)(Call&)>, 14> kKernels{
     {"nearest_words", NearestWords},
     {"soft_assignment", SoftAssignment},
     {"llc", Llc},
+    {"sparse_code", SparseCode},
     {"posteriors", Posteriors},
     {"pool_max", PoolMax},
     {"pool_sum", PoolSum},

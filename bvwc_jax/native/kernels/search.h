@@ -332,7 +332,7 @@ inline void NearestWords(Call& call) {
   }
 
   SearchTask task{points, words, members, indices, distances, nullptr};
-  if (count >= kLeastPoints) task.table = TableOf(words, members);
+  if (count >= kLeastPoints) task.table = TableOf<WordTable>(words, members);
   if (task.table && !task.table->usable()) task.table = nullptr;
   std::atomic<size_t> next = 0;
   call.Share(count * members.width / kPairsPerThread, [&] {

@@ -181,6 +181,17 @@ inline std::array<float, 4> Sums4(const std::array<Floats, 4>& values) {
   return {all[0], all[1], all[2], all[3]};
 }
 
+// Of one row with four that follow each other, all of a multiple of kLanes.
+inline std::array<float, 4> Dots4(const float* row, const float* others, Index length) {
+  std::array<Floats, 4> totals{};
+  for (Index at = 0; at < length; at += kLanes) {
+#pragma GCC unroll 4
+    for (Index i = 0; i < 4; ++i)
+      totals[i] += Load(row + at) * Load(others + i * length + at);
+  }
+  return Sums4(totals);
+}
+
 // From one point to four others. Each is summed in the same order.
 inline std::array<float, 4> SquaredDistances(const float* point,
                                              const std::array<const float*, 4>& others,

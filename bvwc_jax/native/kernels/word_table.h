@@ -1,10 +1,9 @@
 // The words, rounded to bytes for the filter, with how far that has moved them.
 #pragma once
 
-#include <list>
-
 #include "axes.h"
 #include "filter.h"
+#include "recent.h"
 
 namespace bvwc {
 
@@ -75,12 +74,9 @@ struct WordTable {
 
   bool Holds(const Array<const float>& words,
              const Array<const int32_t>& members) const {
-    const auto same = [](const auto& held, const auto& array) {
-      return static_cast<Index>(held.size()) == array.rows * array.width &&
-             std::memcmp(held.data(), array.data, held.size() * sizeof(held[0])) == 0;
-    };
     return static_cast<Index>(centre.size()) == words.width &&
-           list_length == members.width && same(source, words) && same(lists, members);
+           list_length == members.width && SameValues(source, words) &&
+           SameValues(lists, members);
   }
 
   size_t bytes() const { return 4 * (source.size() + lists.size()) + panels.size(); }
@@ -152,35 +148,5 @@ struct WordTable {
     }
   }
 };
-
-// Every image meets the same words, so the last few tables are kept, by content.
-inline std::shared_ptr<const WordTable> TableOf(const Array<const float>& words,
-                                                const Array<const int32_t>& members) {
-  constexpr size_t kLeastTables = 3;  // An approximate search takes turns with two.
-  constexpr size_t kMostTables = 12;
-  constexpr size_t kMostBytes = size_t{128} << 20;
-  using Tables = std::list<std::shared_ptr<const WordTable>>;
-  static std::mutex mutex;
-  static Tables& recent = *new Tables;  // Never freed: threads may outlive `main`.
-
-  std::unique_lock lock(mutex);
-  const Tables known = recent;
-  lock.unlock();
-  const auto match = std::find_if(known.begin(), known.end(), [&](const auto& table) {
-    return table->Holds(words, members);
-  });
-  auto table =
-      match != known.end() ? *match : std::make_shared<const WordTable>(words, members);
-  lock.lock();
-  recent.remove(table);
-  size_t bytes = 0;
-  size_t tables = 0;
-  recent.remove_if([&](const auto& other) {
-    bytes += other->bytes();
-    return ++tables >= kMostTables || (tables >= kLeastTables && bytes > kMostBytes);
-  });
-  recent.push_front(table);
-  return table;
-}
 
 }  // namespace bvwc
