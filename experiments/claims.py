@@ -1,27 +1,12 @@
-"""The papers' claims, each as a difference between two methods on the same splits."""
+"""The docs' claims, each as a difference between two methods on the same splits."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-import scipy.stats
-
+from experiments.configs.bvwc_readings import READINGS
+from experiments.configs.bvwc_tuning import TRIALS
 from experiments.configs.llc_figures import BASE
 from experiments.tables import PRESET_SETS
-
-# One split has no spread of its own. Splits differ by about this many points.
-_SINGLE_SPLIT_NOISE = 1.0
-
-
-class Claim(NamedTuple):
-    """That in an experiment, one method scores above another."""
-
-    text: str
-    experiment: str
-    better: str
-    worse: str
-    only: str = ""  # One training size or scenario, in place of the mean over all.
-
+from experiments.verdicts import Claim
 
 _BVWC = [
     ("Two levels beat one", "2km-LSAC", "1km-LSAC"),
@@ -45,18 +30,18 @@ _LLC = [
     ("Max pooling beats sum pooling", BASE, "Sum pooling, L2 norm"),
     ("The L2 norm beats the sum norm", BASE, "Max pooling, sum norm"),
 ]
-
-CLAIMS = [
-    *(Claim(f"{text}, Caltech-101", "bvwc_table1", *pair) for text, *pair in _BVWC),
-    *(
-        Claim(f"{text}, 15-Scenes", "bvwc_table2", *pair)
-        for text, *pair in _BVWC + _SCENES_ONLY
-    ),
-    *(Claim(f"LLC: {text}", "llc_figures", *pair) for text, *pair in _LLC),
+_CONTROLS = [
+    ("The projection beats first-level search", "BVWC", "BVWC, first-level search"),
+    ("BVWC beats PCA to the same width", "BVWC", "PCA to 32, 1km-LSAC"),
 ]
-FINETUNING = [
-    Claim(f"Fine-tuning helps BVWC, {title}", name, "bvwc, fine-tuned", "bvwc")
-    for title, name in PRESET_SETS.items()
+_PRESETS = [
+    (f"`{better}` beats `{worse}`", better, worse)
+    for better, worse in [
+        ("accurate", "vlad"),
+        ("vlad", "bvwc"),
+        ("fisher", "bvwc"),
+        ("fast", "bvwc"),
+    ]
 ]
 _LOSSES = [
     ("Least squares beats the SVM", "Least squares", "SVM", "even"),
@@ -69,36 +54,70 @@ _LOSSES = [
         "uneven",
     ),
 ]
-LOSSES = [
-    Claim(f"{text}, {title}", name.replace("presets", "losses"), *rest)
-    for title, name in PRESET_SETS.items()
-    for text, *rest in _LOSSES
-]
+_PAPERS_TABLES = {"Caltech-101": "bvwc_table1", "15-Scenes": "bvwc_table2"}
+# The better of the two features that need no words.
+_PLAIN_TOKENS = {"Caltech-101": "Class token", "15-Scenes": "Mean of patches"}
 
 
-def judge(claim: Claim, results: Mapping[str, Any]) -> list[str]:
-    """The claim, its splits, its mean difference in points, and the verdict."""
-    methods = results.get(claim.experiment, {}).get("methods", {})
-    better, worse = (methods.get(name, {}).get("splits", {}) for name in claim[2:4])
-    differences = [
-        np.mean(
-            [
-                better[seed]["scores"][n] - score
-                for n, score in split["scores"].items()
-                if claim.only in ("", n)
-            ]
-        )
-        for seed, split in worse.items()
-        if seed in better
+class Table(NamedTuple):
+    """Claims, with the headings of their first column and of the methods' scores."""
+
+    claims: list[Claim]
+    title: str = "Claim"
+    sides: tuple[str, ...] = ()
+
+
+def _named(prefix: str) -> dict[str, str]:
+    return {k: name.replace("presets", prefix) for k, name in PRESET_SETS.items()}
+
+
+def _on_each(experiments: dict[str, str], rows: list[Any]) -> list[Claim]:
+    return [
+        Claim(f"{text}, {title}", name, *rest)
+        for title, name in experiments.items()
+        for text, *rest in rows
     ]
-    if not differences:
-        return [claim.text, "0", "", "not run"]
-    count, mean = len(differences), float(np.mean(differences))
-    noise, text = _SINGLE_SPLIT_NOISE, f"{mean:+.2f}"
-    if count > 1:
-        noise = scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(differences)
-        text += f" ± {noise:.2f}"
-    verdict = (
-        "within noise" if abs(mean) <= noise else "held" if mean > 0 else "did not hold"
-    )
-    return [claim.text, str(count), text, verdict]
+
+
+TABLES = {
+    "claims": Table(
+        _on_each(_PAPERS_TABLES, _BVWC)
+        + _on_each({"15-Scenes": "bvwc_table2"}, _SCENES_ONLY)
+        + [Claim(f"LLC: {text}", "llc_figures", *pair) for text, *pair in _LLC]
+    ),
+    "controls": Table(_on_each(_PAPERS_TABLES, _CONTROLS)),
+    "best_case": Table(
+        [
+            Claim(name, "bvwc_readings", own.name, other.name)
+            for name, (own, other) in READINGS.items()
+        ]
+        + _on_each(
+            _named("bvwc_few"),
+            [(f"{n} images a class", "BVWC", "1km-LSAC", n) for n in ("3", "6")],
+        ),
+        "BVWC beats soft assignment with",
+        ("BVWC", "1km-LSAC"),
+    ),
+    "tuning": Table(
+        [
+            Claim(name, "bvwc_tuning", name, "Default")
+            for name in TRIALS
+            if TRIALS[name]
+        ],
+        "BVWC gains from",
+        ("With it", "Without"),
+    ),
+    "preset_gains": Table(_on_each(PRESET_SETS, _PRESETS)),
+    "finetuning": Table(
+        _on_each(PRESET_SETS, [("Fine-tuning helps BVWC", "bvwc, fine-tuned", "bvwc")])
+    ),
+    "losses": Table(_on_each(_named("losses"), _LOSSES)),
+    "token_gains": Table(
+        [
+            Claim(f"{title}, {size}", f"{name}_{size}", "LLC", _PLAIN_TOKENS[title])
+            for title, name in _named("token_coding").items()
+            for size in (1, 5, 30)
+        ],
+        "LLC beats the better plain feature on",
+    ),
+}

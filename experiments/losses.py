@@ -17,6 +17,7 @@ from absl import flags
 import bvwc_jax
 from bvwc_jax import Dataset, mains
 from experiments import log
+from experiments.settings import choosing_c
 
 FLAGS = flags.FlagValues()
 _DATASET = flags.DEFINE_enum(
@@ -29,7 +30,6 @@ _PRESET = flags.DEFINE_string("preset", "accurate", "Whose features.", FLAGS)
 # Of each class: the most that train, and those that test.
 _IMAGES = {"caltech101": (20, 10), "scenes15": (70, 50)}
 _SPLITS, _FEWEST, _FOR_WORDS = 5, 2, 400
-_CHOSEN_C = {"classifier.c_grid": (1.0, 10.0, 100.0, 1000.0), "classifier.folds": 3}
 _SQUARES = {"classifier.loss": "least_squares"}
 _BALANCE = {"classifier.balance": True}
 METHODS: dict[str, dict[str, Any]] = {
@@ -88,7 +88,7 @@ def compare(
                 fitted = bvwc_jax.fit_classifier(
                     features[train],
                     pool.select(train),
-                    config=_CHOSEN_C | changes,
+                    config=choosing_c() | changes,
                     seed=seed,
                 )
                 metrics = bvwc_jax.compute_metrics(

@@ -120,8 +120,25 @@ def _fit(
     if peer:
         c = config.classifier.c
         return _Fitted(peer(features, train.labels, c), {"c": c})
-    ours = bvwc_jax.fit_classifier(features, train, config=config, seed=seed)
-    return _Fitted(ours.scores, ours.diagnostics)
+    gain = _gain(features, config)
+    scaled = features if gain == 1 else features * gain
+    ours = bvwc_jax.fit_classifier(scaled, train, config=config, seed=seed)
+    return _Fitted(
+        lambda x: ours.scores(x if gain == 1 else x * gain), ours.diagnostics
+    )
+
+
+def _gain(features: np.ndarray, config: ConfigDict) -> float:
+    """One factor for all images, so that a grid of C suits every norm alike.
+
+    Features that sum to 1 are so short that a linear SVM would need a C near a million,
+    at which float32 cannot solve it.
+    """
+    classifier = config.classifier
+    if config.pooling.normalization == "l2" or not classifier.c_grid:
+        return 1
+    squares = float(np.einsum("nd,nd->n", features, features).mean())
+    return squares**-0.5 if squares and classifier.kernel == "linear" else 1
 
 
 def _run_pass(

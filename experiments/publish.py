@@ -12,16 +12,11 @@ from absl import flags
 
 from bvwc_jax import mains
 from bvwc_jax.mains import write_text
-from experiments import claims, inspection_tables, plots, tables
+from experiments import claims, inspection_tables, plots, tables, verdicts
 
 ROOT = Path(__file__).parent.parent
 
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_CLAIMS = {
-    "claims": claims.CLAIMS,
-    "finetuning": claims.FINETUNING,
-    "losses": claims.LOSSES,
-}
 _MAKERS = {
     "benchmark": tables.benchmark_table,
     "scale": tables.scale_table,
@@ -49,9 +44,8 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
     """A page with each marked table made anew."""
 
     def table(name: str) -> str:
-        if name in _CLAIMS:
-            rows = [claims.judge(claim, results) for claim in _CLAIMS[name]]
-            return tables.markdown(["Claim", "Splits", "Difference", "Verdict"], rows)
+        if judged := claims.TABLES.get(name):
+            return verdicts.table(judged.claims, results, judged.title, judged.sides)
         if name in _JOINED:
             return _JOINED[name](results)
         part = name.removeprefix("inspection_")

@@ -13,6 +13,13 @@ from bvwc_jax.mains import convert_setting, run_config_file, suggestion
 
 Peer = Callable[[np.ndarray, np.ndarray, float], Callable[[np.ndarray], np.ndarray]]
 
+_UNIT_GRID = (1.0, 10.0, 100.0, 1000.0)  # Suits features of length 1.
+
+
+def choosing_c(grid: tuple[float, ...] = _UNIT_GRID) -> dict[str, Any]:
+    """The settings that choose C on the training images."""
+    return {"classifier.c_grid": grid, "classifier.folds": 3}
+
 
 @dataclasses.dataclass(frozen=True)
 class Method:
@@ -41,15 +48,15 @@ class Method:
 
     def pipeline(self, shared: Mapping[str, Any]) -> ConfigDict:
         """Its config, with the overrides that are for every method."""
-        choice = {"classifier.c_grid": self.c_grid, "classifier.folds": 3}
+        choice = choosing_c(self.c_grid)
         chooses = self.c_grid and "classifier.c" not in shared
         return get_config(
             self.preset, {**(choice if chooses else {}), **self.overrides, **shared}
         )
 
 
-# A row of the papers' tables. The grid suits features of length 1.
-paper_method = functools.partial(Method, c_grid=(1.0, 10.0, 100.0, 1000.0))
+# A row of the papers' tables.
+paper_method = functools.partial(Method, c_grid=_UNIT_GRID)
 
 
 def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDict:

@@ -15,7 +15,7 @@ import bvwc_jax.mains
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import convert, flatten
-from experiments import claims, publish
+from experiments import publish, verdicts
 from tests.helpers import ROOT, SMALL, small_accurate
 
 PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -104,8 +104,8 @@ def test_tables_are_current_and_links_lead_somewhere(name):
         ([1, 1.1, 0.9], "held"),
         ([-1, -1.1, -0.9], "did not hold"),
         ([2, -1, 3], "within noise"),
-        ([0.5], "within noise"),
-        ([], "not run"),
+        ([5], "too few splits"),
+        ([], "too few splits"),
     ],
 )
 def test_claims_are_judged_on_paired_splits(gains, verdict):
@@ -115,4 +115,18 @@ def test_claims_are_judged_on_paired_splits(gains, verdict):
         }
 
     results = {"x": {"methods": {"a": method(gains), "b": method([0] * 4)}}}
-    assert claims.judge(claims.Claim("", "x", "a", "b"), results)[-1] == verdict
+    claim = verdicts.Claim("", "x", "a", "b")
+    assert verdicts.table([claim], results, "", ()).endswith(f"| {verdict} |")
+
+
+def test_a_verdict_has_both_means_and_the_interval_of_one_size():
+    def method(*scores):
+        return {
+            "splits": {i: {"scores": {"5": x, "9": 0}} for i, x in enumerate(scores)}
+        }
+
+    results = {"x": {"methods": {"a": method(51, 62, 73, 0), "b": method(50, 60, 70)}}}
+    claim = verdicts.Claim("A", "x", "a", "b", only="5")
+    row = verdicts.table([claim], results, "", ("a", "b")).splitlines()[-1]
+    # Student's t for two degrees of freedom is 4.303, and the standard error 1 / √3.
+    assert row == "| A | 62.00 | 60.00 | 3 | +2.00 ± 2.48 | within noise |"

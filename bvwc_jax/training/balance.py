@@ -9,6 +9,7 @@ import numpy as np
 from bvwc_jax.classifiers.classifier import Classifier
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.training.held_out import learnable
 from bvwc_jax.training.scoring import mean_class_accuracy
 
 _POWERS = (0.0, 0.25, 0.5, 0.75)
@@ -34,7 +35,7 @@ def choose_gains(
 
     The `lonely` classes, which no fold can judge, gain no more than another does.
     """
-    sizes, judged = np.sum(dataset.targets > 0, 0), ~(targets[:, lonely] > 0).any(1)
+    sizes, judged = np.sum(dataset.targets > 0, 0), learnable(targets, lonely)
     logs = np.log(np.maximum(sizes, sizes[~lonely].min()))
     scores, targets = scores[judged], targets[judged]
     trials = [np.exp(p * (logs.mean() - logs), dtype=np.float32) for p in _POWERS]

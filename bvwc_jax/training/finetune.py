@@ -42,11 +42,12 @@ def image_loss(
     hinge: bool = True,
 ) -> Array:
     """One image's loss, from its patches, which are not tuned."""
+    from bvwc_jax.classifiers import primal  # optax is slow to import.
+
     uncounted = [each._replace(count=None) for each in described]
     feature = pool(_with(encoder, tuned), uncounted, Runner())
     scores = classify(classifier, feature[None], LINEAR)[0]
-    slack = jnp.abs(targets) - targets * scores
-    return jnp.sum(jnp.where(hinge, jnp.maximum(slack, 0), slack) ** 2)
+    return jnp.sum(primal.residuals(scores, targets, hinge) ** 2)
 
 
 _gradient = jax.jit(jax.grad(image_loss))

@@ -111,11 +111,16 @@ class Quality(NamedTuple):
     score: float
 
 
+def learnable(targets: np.ndarray, lonely: np.ndarray) -> np.ndarray:
+    """[n] whether an image is of none of the `lonely` classes."""
+    return ~(targets[:, lonely] > 0).any(1)
+
+
 def quality(
     scores: np.ndarray, targets: np.ndarray, lonely: np.ndarray, multilabel: bool
 ) -> Quality:
     """Judges held-out scores, leaving out the classes that nothing could learn."""
-    rows = slice(None) if multilabel else ~(targets[:, lonely] > 0).any(1)
+    rows = slice(None) if multilabel else learnable(targets, lonely)
     scores, targets = scores[rows][:, ~lonely], targets[rows][:, ~lonely]
     fitted = calibration.fit_calibration(scores, targets, multilabel=multilabel)
     loss = calibration.log_loss(scores, targets, fitted, multilabel=multilabel)

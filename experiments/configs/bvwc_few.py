@@ -1,4 +1,4 @@
-"""BVWC with few training images, on caltech101 or scenes15.
+"""BVWC with few training images, on caltech101 or scenes15. Results: docs/results.md.
 
 python -m experiments.classify --config=experiments/configs/bvwc_few.py:caltech101 \\
     --data=PATH --workdir=DIR

@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     """The rows that the authors ran, and the controls."""
     methods = [
         paper_method("VQ", "vq", paper={50: 74.48, 100: 78.36}),
-        paper_method("SC", "scspm", splits=3, paper={50: 76.34, 100: 79.42}),
+        paper_method("SC", "scspm", paper={50: 76.34, 100: 79.42}),
         paper_method("LLC", "llc", paper={50: 77.35, 100: 79.69}),
         paper_method("1km-LSAC", "lsac", paper={50: 77.53, 100: 81.07}),
         paper_method("2km-LSAC", "lsac_bilevel", paper={50: 78.17, 100: 81.76}),

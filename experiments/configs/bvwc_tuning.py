@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from experiments.settings import experiment, paper_method
 
 _HARD = {"projection.hard_negatives": 20, "projection.average": True}
-_TRIALS: dict[str, dict[str, Any]] = {
+TRIALS: dict[str, dict[str, Any]] = {
     "Default": {},
     "Averaged": {"projection.average": True},
     "Hard negatives, averaged": _HARD,
@@ -28,7 +28,7 @@ _TRIALS: dict[str, dict[str, Any]] = {
 
 def get_config() -> ConfigDict:
     """One change at a time."""
-    methods = [paper_method(name, "bvwc", changes) for name, changes in _TRIALS.items()]
+    methods = [paper_method(name, "bvwc", changes) for name, changes in TRIALS.items()]
     return experiment(
         "scenes15", methods, train_sizes=(50,), validate_within=100, first_seed=100
     )

@@ -44,14 +44,8 @@ FIGURES: dict[str, dict[str, dict[str, Any]]] = {
 def get_config() -> ConfigDict:
     """All four figures, so that they share codebooks and searches."""
     methods = [paper_method(BASE, "llc")] + [
-        paper_method(name, "llc", changes, **_grid(changes))
+        paper_method(name, "llc", changes)
         for figure in FIGURES.values()
         for name, changes in figure.items()
     ]
     return experiment("caltech101", methods, train_sizes=(5, 15, 30), max_test=50)
-
-
-def _grid(changes: dict[str, Any]) -> dict[str, Any]:
-    """Features that sum to 1 are far shorter than 1, so they need a far larger C."""
-    summed = changes.get("pooling.normalization") == "sum"
-    return {"c_grid": (1e3, 1e4, 1e5, 1e6)} if summed else {}

@@ -1,6 +1,7 @@
 import functools
 import json
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -156,11 +157,8 @@ def test_a_users_own_test_folder_is_kept_for_testing(data):
 
 def test_c_is_chosen_for_each_method_unless_it_is_set():
     path = str(CONFIGS / "llc_figures.py")
-    grids = {
-        name: config.classifier.c_grid
-        for name, config in settings.load_experiment(path, {})[1].items()
-    }
-    assert min(grids["Max pooling, sum norm"]) >= max(grids["2 neighbours"])
+    for config in settings.load_experiment(path, {})[1].values():
+        assert config.classifier.c_grid == (1, 10, 100, 1000)
     for config in settings.load_experiment(path, {"classifier.c": 3})[1].values():
         assert (config.classifier.c, config.classifier.c_grid) == (3, ())
 
@@ -191,3 +189,17 @@ def test_narrowed_features_compare_the_losses_as_wide_ones_do():
     )
     assert wide == narrow
     assert wide["SVM"]["splits"]["0"]["scores"].keys() == {"even", "uneven"}
+
+
+def test_a_chosen_c_does_not_depend_on_the_scale_of_the_features():
+    rng, labels = np.random.default_rng(0), np.arange(30) % 3
+    features = np.float32(rng.random((30, 20)) + np.eye(20)[labels])
+    train = bvwc_jax.Dataset.from_labels(list(features), labels)
+    summed = {"pooling.normalization": "sum", **settings.choosing_c()}
+    encoder = types.SimpleNamespace(config=bvwc_jax.get_config("llc", summed))
+    long, short = (
+        protocol._fit(features * x, train, encoder, None, 0) for x in (1, 2**-10)
+    )
+    assert short.diagnostics["svm_converged"]
+    np.testing.assert_allclose(short.scores(features / 1024), long.scores(features))
+    assert np.all(long.scores(features).argmax(1) == labels)

@@ -74,9 +74,7 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
     }
     assert curves.keys() == committed["llc_figures"]["methods"].keys()
     for name, points in curves.items():
-        assert points == [
-            [n, mean("llc_figures", name, str(n))] for n in range(5, 31, 5)
-        ]
+        assert points == [[n, mean("llc_figures", name, str(n))] for n in (5, 15, 30)]
 
     caltech, scenes = map(lines, figures["presets.png"].axes)
     assert scenes.keys() == PRESETS.keys() - set(LATER_PRESETS)
