@@ -95,7 +95,7 @@ TABLES = {
             _named("bvwc_few"),
             [(f"{n} images a class", "BVWC", "1km-LSAC", n) for n in ("3", "6")],
         ),
-        "BVWC beats soft assignment with",
+        "Setting",
         ("BVWC", "1km-LSAC"),
     ),
     "tuning": Table(
