@@ -21,12 +21,20 @@ _SCENES_ONLY = [
 ]
 _LLC = [
     ("Algorithm 4.1 beats k-means, 2,048 words", "Algorithm 4.1, 2,048 words", BASE),
-    ("The same, 1,024 words", "Algorithm 4.1, 1,024 words", "k-means, 1,024 words"),
+    (
+        "Algorithm 4.1 beats k-means, 1,024 words",
+        "Algorithm 4.1, 1,024 words",
+        "k-means, 1,024 words",
+    ),
     ("5 neighbours beat 40", BASE, "40 neighbours"),
     ("5 neighbours beat 2", BASE, "2 neighbours"),
     ("Shift-invariant beats unconstrained", BASE, "Unconstrained"),
-    ("Non-negative codes do much worse", BASE, "Non-negative"),
-    ("The same, also shift-invariant", BASE, "Non-negative, shift-invariant"),
+    ("Non-negative codes do worse", BASE, "Non-negative"),
+    (
+        "Non-negative, shift-invariant codes do worse",
+        BASE,
+        "Non-negative, shift-invariant",
+    ),
     ("Max pooling beats sum pooling", BASE, "Sum pooling, L2 norm"),
     ("The L2 norm beats the sum norm", BASE, "Max pooling, sum norm"),
 ]
@@ -45,10 +53,15 @@ _PRESETS = [
 ]
 _LOSSES = [
     ("Least squares beats the SVM", "Least squares", "SVM", "even"),
-    ("The same on uneven classes", "Least squares", "SVM", "uneven"),
-    ("Balancing helps it there", "Least squares, balanced", "Least squares", "uneven"),
+    ("Least squares beats the SVM on uneven classes", "Least squares", "SVM", "uneven"),
     (
-        "It then beats the balanced SVM",
+        "Balancing helps least squares on uneven classes",
+        "Least squares, balanced",
+        "Least squares",
+        "uneven",
+    ),
+    (
+        "Balanced least squares beats the balanced SVM",
         "Least squares, balanced",
         "SVM, balanced",
         "uneven",
@@ -114,7 +127,12 @@ TABLES = {
     "losses": Table(_on_each(_named("losses"), _LOSSES)),
     "token_gains": Table(
         [
-            Claim(f"{title}, {size}", f"{name}_{size}", "LLC", _PLAIN_TOKENS[title])
+            Claim(
+                f"{title}, {size} a class",
+                f"{name}_{size}",
+                "LLC",
+                _PLAIN_TOKENS[title],
+            )
             for title, name in _named("token_coding").items()
             for size in (1, 5, 30)
         ],

@@ -123,9 +123,9 @@ def _fit(
     gain = _gain(features, config)
     scaled = features if gain == 1 else features * gain
     ours = bvwc_jax.fit_classifier(scaled, train, config=config, seed=seed)
-    return _Fitted(
-        lambda x: ours.scores(x if gain == 1 else x * gain), ours.diagnostics
-    )
+    if gain == 1:
+        return _Fitted(ours.scores, ours.diagnostics)
+    return _Fitted(lambda x: ours.scores(x * gain), ours.diagnostics | {"gain": gain})
 
 
 def _gain(features: np.ndarray, config: ConfigDict) -> float:

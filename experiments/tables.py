@@ -253,7 +253,7 @@ def token_coding_table(results: Mapping[str, Results]) -> str:
     """Each way to pool tokens, by data set and training images a class."""
     return _side_by_side(
         {
-            f"{title}, {size}": _means(
+            f"{title}, {size} a class": _means(
                 results, f"{name.replace('presets', 'token_coding')}_{size}"
             )
             for title, name in PRESET_SETS.items()

@@ -24,9 +24,9 @@ def paired_scores(claim: Claim, results: Results) -> np.ndarray:
     methods = results.get(claim.experiment, {}).get("methods", {})
     pair = [methods.get(x, {}).get("splits", {}) for x in (claim.better, claim.worse)]
     means = [
-        np.mean([x for n, x in own[seed]["scores"].items() if claim.only in ("", n)])
+        scores[claim.only] if claim.only else np.mean(list(scores.values()))
         for seed in sorted(pair[0].keys() & pair[1].keys())
-        for own in pair
+        for scores in (own[seed]["scores"] for own in pair)
     ]
     return np.reshape(means, (-1, 2))
 

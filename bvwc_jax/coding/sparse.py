@@ -21,8 +21,13 @@ from bvwc_jax.stages import register
 _TILE = 32
 _CANDIDATES = 8
 _MAX_ROUNDS = 40
-# The kernel keeps the Gram matrix of the words, which for this many is 64 MB.
+# The kernel keeps the Gram matrices of the last words. For this many, each is 64 MB.
 _LARGEST_GRAM = 4096
+# A Gram matrix costs about what pure JAX spends on one descriptor for so many words.
+_WORDS_PER_ROW = 16
+
+# The codes, their violators, the rounds so far, and whether the last one cut a code.
+_Round = tuple[Codes, Codes, int, Array]
 
 
 @functools.partial(jax.jit, static_argnames="max_words")
@@ -45,8 +50,7 @@ def sparse_code(
       sparsity: λ.
       ridge: Above 0, which keeps the problem strictly convex.
       max_words: Room in a code. A solution that needs more words than this is cut
-        to its largest, and is then neither optimal nor the same on every
-        platform. Static.
+        to its largest, which are fitted again, and is then not optimal. Static.
 
     Returns:
       [n, max_words] signed codes; ScSPM pools their absolute values. Their
@@ -61,7 +65,8 @@ def sparse_code(
         functools.partial(_search, room=shape[1]),
         lax.stop_gradient((descriptors, words, as_float(sparsity), as_float(ridge))),
         Codes(native.integers(*shape), native.floats(*shape)),
-        suits=len(words) <= _LARGEST_GRAM and not jnp.ndim(sparsity) + jnp.ndim(ridge),
+        suits=_repays_gram(descriptors, words)
+        and not jnp.ndim(sparsity) + jnp.ndim(ridge),
     )
     # Only derivatives read this system, so without them it is never computed.
     system = _signed_system(
@@ -70,6 +75,12 @@ def sparse_code(
     return Codes(
         indices, jnp.sign(weights) * jax.vmap(on_active_set)(jnp.abs(weights), *system)
     )
+
+
+def _repays_gram(descriptors: Array, words: Array) -> bool:
+    """Whether the kernel is the faster, even if it has not met these words before."""
+    most = min(_LARGEST_GRAM, _WORDS_PER_ROW * len(descriptors))
+    return words.size > 0 and len(words) <= most
 
 
 def _signed_system(
@@ -110,31 +121,35 @@ def _search(
         violates = new & (jnp.abs(best) > sparsity * (1 + 1e-4))
         return Codes(indices, jnp.where(violates, jnp.sign(best), 0))
 
-    def solve(tile: Array, codes: Codes, candidates: Codes) -> Codes:
+    def solve(tile: Array, codes: Codes, candidates: Codes) -> tuple[Codes, Array]:
+        """The best codes over both, and whether any had to be cut."""
         indices = jnp.hstack([codes.indices, candidates.indices])
         signs = jnp.hstack([jnp.sign(codes.weights), candidates.weights])
         gram, target = _signed_system(tile, words[indices], signs, sparsity, ridge)
-        sizes, kept = lax.top_k(jax.vmap(solve_nonnegative)(gram, target), room)
+        solution = jax.vmap(solve_nonnegative)(gram, target)
+        sizes, kept = lax.top_k(solution, room)
         return Codes(
             jnp.take_along_axis(indices, kept, 1),
             sizes * jnp.take_along_axis(signs, kept, 1),
-        )
+        ), jnp.any(jnp.sum(solution > 0, 1) > room)
 
     def encode(tile: Array) -> Codes:
-        def one_round(state: tuple[Codes, Codes, int]) -> tuple[Codes, Codes, int]:
-            codes = solve(tile, state[0], state[1])
+        def one_round(state: _Round) -> _Round:
+            codes, cut = solve(tile, state[0], state[1])
             # A full code keeps its violators for ever: stop once it takes none in.
-            known = codes.indices[:, :, None] == state[0].indices[:, None]
+            before = jnp.where(state[0].weights != 0, state[0].indices, -1)
+            known = codes.indices[:, :, None] == before[:, None]
             stuck = jnp.all(known.any(-1) & (codes.weights != 0), 1, keepdims=True)
             worst = violators(tile, codes)
-            return codes, worst._replace(weights=worst.weights * ~stuck), state[2] + 1
+            worst = worst._replace(weights=worst.weights * ~stuck)
+            return codes, worst, state[2] + 1, cut
 
         shape = (len(tile), room)
         empty = Codes(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32))
         return lax.while_loop(
-            lambda state: jnp.any(state[1].weights != 0) & (state[2] < _MAX_ROUNDS),
+            lambda x: (jnp.any(x[1].weights != 0) | x[3]) & (x[2] < _MAX_ROUNDS),
             one_round,
-            (empty, violators(tile, empty), 0),
+            (empty, violators(tile, empty), 0, jnp.array(False)),
         )[0]
 
     return map_tiles(encode, descriptors, _TILE)

@@ -128,16 +128,23 @@ def test_sparse_codes(rows, count, width):
         assert set(codes.indices.flat) <= set(range(count))
 
 
-def test_sparse_codes_that_are_cut_are_as_good():
-    """In pure JAX, what is left of a cut code depends a little on its neighbours."""
-    points, words = unit_rows(0, 200, 12), unit_rows(1, 50, 12)
-    code = dense_sparse_codes(50, sparsity=0.01, max_words=3)
-    paths = [native.JAX, *instruction_sets()]
-    wanted, *costs = (
-        np.sum((points - x @ words) ** 2) / 2 + 0.01 * np.abs(x).sum()
-        for _, (x,) in on_each_path(code, [(points, words)], paths)
-    )
-    assert max(costs) < 1.001 * wanted
+@pytest.mark.parametrize("room", [1, 3])
+def test_sparse_codes_that_are_cut_agree_and_ignore_their_neighbours(room):
+    points, words = unit_rows(0, 100, 12), unit_rows(1, 50, 12)
+    code = dense_sparse_codes(50, sparsity=0.01, max_words=room)
+    assert_agree(code, [(points, words)], 1e-3)
+    with native.using(native.JAX):
+        alone = [code(x[None], words)[0] for x in points]
+    np.testing.assert_allclose(alone, code(points, words), atol=1e-3)
+
+
+def test_few_descriptors_build_no_gram_matrix():
+    def has_kernel(rows):
+        lowered = bv.sparse_code.lower(np.ones((rows, 4)), np.ones((256, 4)))
+        return '"sparse_code"' in lowered.as_text()
+
+    with native.using(instruction_sets()[0]):
+        assert (has_kernel(15), has_kernel(16)) == (False, True)
 
 
 def test_sparse_codes_over_repeated_words_reconstruct_alike():
