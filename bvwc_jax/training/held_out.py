@@ -113,7 +113,7 @@ class Quality(NamedTuple):
 
 def learnable(targets: np.ndarray, lonely: np.ndarray) -> np.ndarray:
     """[n] whether an image is of none of the `lonely` classes."""
-    return ~(targets[:, lonely] > 0).any(1)
+    return np.sum(targets[:, lonely] > 0, 1) == 0
 
 
 def quality(
