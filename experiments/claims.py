@@ -38,10 +38,7 @@ _LLC = [
     ("Max pooling beats sum pooling", BASE, "Sum pooling, L2 norm"),
     ("The L2 norm beats the sum norm", BASE, "Max pooling, sum norm"),
 ]
-_CONTROLS = [
-    ("The projection beats first-level search", "BVWC", "BVWC, first-level search"),
-    ("BVWC beats PCA to the same width", "BVWC", "PCA to 32, 1km-LSAC"),
-]
+_CONTROLS = [("BVWC beats PCA to the same width", "BVWC", "PCA to 32, 1km-LSAC")]
 _PRESETS = [
     (f"`{better}` beats `{worse}`", better, worse)
     for better, worse in [
