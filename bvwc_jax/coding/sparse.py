@@ -1,7 +1,7 @@
 """Sparse coding (the lasso) by a batched working-set method."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -26,8 +26,16 @@ _LARGEST_GRAM = 4096
 # A Gram matrix costs about what pure JAX spends on one descriptor for so many words.
 _WORDS_PER_ROW = 16
 
-# The codes, their violators, the rounds so far, and whether the last one cut a code.
-_Round = tuple[Codes, Codes, int, Array]
+
+class _Round(NamedTuple):
+    codes: Codes
+    violators: Codes
+    number: int
+    cut: Array  # Whether a code outgrew its room.
+
+    def unfinished(self) -> Array:
+        changing = jnp.any(self.violators.weights != 0) | self.cut
+        return changing & (self.number < _MAX_ROUNDS)
 
 
 @functools.partial(jax.jit, static_argnames="max_words")
@@ -93,6 +101,12 @@ def _signed_system(
     return gram, einsum("nkd,nd->nk", bases, descriptors) - sparsity
 
 
+def _in_use(indices: Array, codes: Codes) -> Array:
+    """[n, k] whether each of these words has a weight in its row's code."""
+    used = jnp.where(codes.weights != 0, codes.indices, -1)
+    return jnp.any(indices[:, :, None] == used[:, None], -1)
+
+
 def _search(
     descriptors: Array, words: Array, sparsity: Scalar, ridge: Scalar, room: int
 ) -> Codes:
@@ -115,10 +129,8 @@ def _search(
         indices += jnp.arange(_CANDIDATES, dtype=jnp.int32)[:, None]
         best = jnp.take_along_axis(correlations, indices, 0).T
         indices = jnp.minimum(indices.T, num_words - 1)
-        in_use = jnp.where(codes.weights != 0, codes.indices, -1)
-        new = jnp.all(indices[:, :, None] != in_use[:, None], -1)
         # A word in use correlates by at most this, so it hides no real violator.
-        violates = new & (jnp.abs(best) > sparsity * (1 + 1e-4))
+        violates = ~_in_use(indices, codes) & (jnp.abs(best) > sparsity * (1 + 1e-4))
         return Codes(indices, jnp.where(violates, jnp.sign(best), 0))
 
     def solve(tile: Array, codes: Codes, candidates: Codes) -> tuple[Codes, Array]:
@@ -135,22 +147,18 @@ def _search(
 
     def encode(tile: Array) -> Codes:
         def one_round(state: _Round) -> _Round:
-            codes, cut = solve(tile, state[0], state[1])
+            codes, cut = solve(tile, state.codes, state.violators)
             # A full code keeps its violators for ever: stop once it takes none in.
-            before = jnp.where(state[0].weights != 0, state[0].indices, -1)
-            known = codes.indices[:, :, None] == before[:, None]
-            stuck = jnp.all(known.any(-1) & (codes.weights != 0), 1, keepdims=True)
+            known = _in_use(codes.indices, state.codes)
+            stuck = jnp.all(known & (codes.weights != 0), 1, keepdims=True)
             worst = violators(tile, codes)
             worst = worst._replace(weights=worst.weights * ~stuck)
-            return codes, worst, state[2] + 1, cut
+            return _Round(codes, worst, state.number + 1, cut)
 
         shape = (len(tile), room)
         empty = Codes(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32))
-        return lax.while_loop(
-            lambda x: (jnp.any(x[1].weights != 0) | x[3]) & (x[2] < _MAX_ROUNDS),
-            one_round,
-            (empty, violators(tile, empty), 0, jnp.array(False)),
-        )[0]
+        start = _Round(empty, violators(tile, empty), 0, jnp.array(False))
+        return lax.while_loop(_Round.unfinished, one_round, start).codes
 
     return map_tiles(encode, descriptors, _TILE)
 
