@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from experiments.configs.bvwc_readings import READINGS
 from experiments.configs.bvwc_tuning import TRIALS
 from experiments.configs.llc_figures import BASE
-from experiments.tables import PRESET_SETS
+from experiments.tables import on_both_sets
 from experiments.verdicts import Claim
 
 _BVWC = [
@@ -38,12 +38,17 @@ _LLC = [
     ("Max pooling beats sum pooling", BASE, "Sum pooling, L2 norm"),
     ("The L2 norm beats the sum norm", BASE, "Max pooling, sum norm"),
 ]
-_CONTROLS = [("BVWC beats PCA to the same width", "BVWC", "PCA to 32, 1km-LSAC")]
+_CONTROLS = [
+    ("BVWC beats PCA to the same width", "BVWC", "PCA to 32, 1km-LSAC"),
+    ("The projection beats first-level search", "BVWC", "BVWC, first-level search"),
+]
+_SUMS = "Sum pooling, L2 norm", "Sum pooling, sum norm"
 _PRESETS = [
     (f"`{better}` beats `{worse}`", better, worse)
     for better, worse in [
         ("accurate", "vlad"),
         ("vlad", "bvwc"),
+        ("vlad", "fisher"),
         ("fisher", "bvwc"),
         ("fast", "bvwc"),
     ]
@@ -77,10 +82,6 @@ class Table(NamedTuple):
     sides: tuple[str, ...] = ()
 
 
-def _named(prefix: str) -> dict[str, str]:
-    return {k: name.replace("presets", prefix) for k, name in PRESET_SETS.items()}
-
-
 def _on_each(experiments: dict[str, str], rows: list[Any]) -> list[Claim]:
     return [
         Claim(f"{text}, {title}", name, *rest)
@@ -95,14 +96,23 @@ TABLES = {
         + _on_each({"15-Scenes": "bvwc_table2"}, _SCENES_ONLY)
         + [Claim(f"LLC: {text}", "llc_figures", *pair) for text, *pair in _LLC]
     ),
-    "controls": Table(_on_each(_PAPERS_TABLES, _CONTROLS)),
+    "controls": Table(
+        _on_each(_PAPERS_TABLES, _CONTROLS)
+        + [
+            Claim(
+                "LLC: The L2 norm beats the sum norm with sum pooling",
+                "llc_figures",
+                *_SUMS,
+            )
+        ]
+    ),
     "best_case": Table(
         [
             Claim(name, "bvwc_readings", own.name, other.name)
             for name, (own, other) in READINGS.items()
         ]
         + _on_each(
-            _named("bvwc_few"),
+            on_both_sets("bvwc_few"),
             [(f"{n} images a class", "BVWC", "1km-LSAC", n) for n in ("3", "6")],
         ),
         "Setting",
@@ -117,11 +127,26 @@ TABLES = {
         "BVWC gains from",
         ("With it", "Without"),
     ),
-    "preset_gains": Table(_on_each(PRESET_SETS, _PRESETS)),
-    "finetuning": Table(
-        _on_each(PRESET_SETS, [("Fine-tuning helps BVWC", "bvwc, fine-tuned", "bvwc")])
+    "preset_gains": Table(_on_each(on_both_sets("presets"), _PRESETS)),
+    "pretrained_gains": Table(
+        [
+            Claim(
+                f"`pretrained` beats `accurate`, {title}",
+                name,
+                "pretrained",
+                "accurate",
+                worse_in=on_both_sets("presets")[title],
+            )
+            for title, name in on_both_sets("pretrained").items()
+        ]
     ),
-    "losses": Table(_on_each(_named("losses"), _LOSSES)),
+    "finetuning": Table(
+        _on_each(
+            on_both_sets("presets"),
+            [("Fine-tuning helps BVWC", "bvwc, fine-tuned", "bvwc")],
+        )
+    ),
+    "losses": Table(_on_each(on_both_sets("losses"), _LOSSES)),
     "token_gains": Table(
         [
             Claim(
@@ -130,7 +155,7 @@ TABLES = {
                 "LLC",
                 _PLAIN_TOKENS[title],
             )
-            for title, name in _named("token_coding").items()
+            for title, name in on_both_sets("token_coding").items()
             for size in (1, 5, 30)
         ],
         "LLC beats the better plain feature on",

@@ -69,7 +69,13 @@ class Benchmark(NamedTuple):
         sizes, within = sorted(config.train_sizes), config.validate_within
         dataset = self.dataset.select(pool)
         if within:
-            split = per_class_split(dataset, [*sizes, within], 0, seed)
+            try:
+                split = per_class_split(dataset, [*sizes, within], 0, seed)
+            except InputError as error:
+                raise InputError(
+                    f"{error} This experiment validates within {within} images a "
+                    "class: lower --config.validate_within."
+                ) from error
             return {
                 n: (split[n][0], _other_groups(dataset, split[within][0], split[n][0]))
                 for n in sizes

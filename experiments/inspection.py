@@ -38,7 +38,7 @@ _CONFIGS = flags.DEFINE_list("config", "bvwc,pretrained", "Presets.", FLAGS)
 _FIRST_SEED = flags.DEFINE_integer(
     "first_seed", 0, "100 to develop.", flag_values=FLAGS
 )
-_SEEDS = flags.DEFINE_integer("seeds", 3, "How many splits.", 1, flag_values=FLAGS)
+_SEEDS = flags.DEFINE_integer("seeds", 5, "How many splits.", 1, flag_values=FLAGS)
 
 _RECALL, _FALSE_ALARMS = 0.95, 0.05
 

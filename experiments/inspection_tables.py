@@ -1,14 +1,21 @@
 """Markdown tables of inspection.json. Each part has its runs by preset and seed."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
+from experiments import verdicts
 from experiments.tables import Results, markdown
+
+_BANKS = {"bank_maximum": "by the maximum", "bank_pooled": "pooled as ours"}
 
 
 def _mean(shares: Iterable[float]) -> str:
-    return f"{100 * np.mean(list(shares)):.1f}"
+    """In percent, with its 95% t-interval if there are several."""
+    values = 100 * np.array(list(shares))
+    noise = f" ± {verdicts.half_interval(values):.1f}" if len(values) > 1 else ""
+    return f"{values.mean():.1f}{noise}"
 
 
 def _means(part: Results, columns: dict[str, str]) -> str:
@@ -33,10 +40,28 @@ def _normal(part: Results) -> str:
         "average_precision": "AP",
         "recall": "Recall",
         "false_alarms": "False alarms",
-        "bank_maximum": "Bank's AUC, by the maximum",
-        "bank_pooled": "Pooled as ours",
+        **{key: f"Bank's AUC, {title}" for key, title in _BANKS.items()},
     }
-    return _means(part, columns)
+    return f"{_means(part, columns)}\n\n{_normal_gains(part)}"
+
+
+def _normal_gains(part: Results) -> str:
+    """Each preset's AUC against its banks', and against each earlier preset's."""
+    pairs = [
+        (f"`{name}` beats its bank, {title}", name, name, key)
+        for name in part
+        for key, title in _BANKS.items()
+    ]
+    pairs += [
+        (f"`{name}` beats `{other}`", name, other, "auc")
+        for other, name in itertools.combinations(part, 2)
+    ]
+    rows = []
+    for text, name, other, key in pairs:
+        seeds = sorted(part[name].keys() & part[other].keys())
+        gains = [part[name][seed]["auc"] - part[other][seed][key] for seed in seeds]
+        rows.append([text, *verdicts.judge(100 * np.array(gains))])
+    return markdown(["In AUC", "Seeds", "Difference", "Verdict"], rows)
 
 
 def _threshold(part: Results) -> str:

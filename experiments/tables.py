@@ -16,14 +16,19 @@ CONTESTS = {
     "kmeans": "k-means",
     "svm": "SVM",
     "split": "One split, files to accuracy",
-    "train": "`train`, 300 images, first run",
-    "accurate": "`predict`, `accurate`, 8 views",
+    "train": "`train`, 300 images (peer: our 0.1.0)",
+    "accurate": "`predict`, `accurate` (peer: our 0.1.0)",
     "predict_bvwc": "`predict`, `bvwc`",
     "predict_llc": "`predict`, `llc`",
     "sparse": "Sparse coding",
     "hierarchical": "Hierarchical search (peer: flat)",
 }
-PRESET_SETS = {"Caltech-101": "presets_caltech101", "15-Scenes": "presets_scenes15"}
+
+
+def on_both_sets(experiment: str) -> dict[str, str]:
+    """The names of an experiment's two result files, by their data sets' titles."""
+    sets = {"Caltech-101": "caltech101", "15-Scenes": "scenes15"}
+    return {title: f"{experiment}_{name}" for title, name in sets.items()}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -71,7 +76,7 @@ def _score(scores: np.ndarray | None, paper: float | None) -> str:
 def choices_table(results: Mapping[str, Results]) -> str:
     """What `accurate` chose in each split."""
     rows = []
-    for title, name in PRESET_SETS.items():
+    for title, name in on_both_sets("presets").items():
         methods = results.get(name, {}).get("methods", {})
         for seed, split in methods.get("accurate", {}).get("splits", {}).items():
             chosen = split["diagnostics"]["chosen"]
@@ -97,8 +102,8 @@ def choices_table(results: Mapping[str, Results]) -> str:
 def losses_table(results: Mapping[str, Results]) -> str:
     """Each classifier's mean scores, on even and on uneven classes."""
     columns = dict[str, dict[str, str]]()
-    for title, name in PRESET_SETS.items():
-        methods = results.get(name.replace("presets", "losses"), {}).get("methods", {})
+    for title, name in on_both_sets("losses").items():
+        methods = results.get(name, {}).get("methods", {})
         for method, entry in methods.items():
             plain = [split["by_frequency"] for split in entry["splits"].values()]
             for kind, scores in (scores_by_size(entry) | {"plain": plain}).items():
@@ -195,10 +200,10 @@ def index_table(results: Results) -> str:
             f"Indexing {speed['images']:,} photos, against `bvwc encode` with `bvwc`"
         )
         rows.append([title, f"{ours:.0f} s against {other:.0f} s: {ours / other:.1f}×"])
+        rows.append(["Its peak memory", f"{speed['index']['peak_gb']:.2f} GB"])
     for count, run in results.get("memory", {}).items():
-        rows.append(
-            [f"Peak memory, indexing {int(count):,} images", f"{run['peak_gb']:.2f} GB"]
-        )
+        title = f"Peak memory, indexing {int(count):,} images of 28 pixels"
+        rows.append([title, f"{run['peak_gb']:.2f} GB"])
     if found := results.get("search"):
         rows += [
             [
@@ -243,8 +248,8 @@ def pretrained_table(results: Mapping[str, Results]) -> str:
     """The presets on DINOv2, on both data sets."""
     return _side_by_side(
         {
-            title: _means(results, name.replace("presets", "pretrained"))
-            for title, name in PRESET_SETS.items()
+            title: _means(results, name)
+            for title, name in on_both_sets("pretrained").items()
         }
     )
 
@@ -253,10 +258,8 @@ def token_coding_table(results: Mapping[str, Results]) -> str:
     """Each way to pool tokens, by data set and training images a class."""
     return _side_by_side(
         {
-            f"{title}, {size} a class": _means(
-                results, f"{name.replace('presets', 'token_coding')}_{size}"
-            )
-            for title, name in PRESET_SETS.items()
+            f"{title}, {size} a class": _means(results, f"{name}_{size}")
+            for title, name in on_both_sets("token_coding").items()
             for size in (1, 5, 30)
         }
     )

@@ -17,12 +17,18 @@ class Claim(NamedTuple):
     better: str
     worse: str
     only: str = ""  # One training size or scenario, in place of the mean over all.
+    worse_in: str = ""  # The second method's experiment, if another of the same splits.
 
 
 def paired_scores(claim: Claim, results: Results) -> np.ndarray:
     """[splits, 2] the two methods' scores, wherever both were run."""
-    methods = results.get(claim.experiment, {}).get("methods", {})
-    pair = [methods.get(x, {}).get("splits", {}) for x in (claim.better, claim.worse)]
+    pair = [
+        results.get(experiment, {}).get("methods", {}).get(name, {}).get("splits", {})
+        for experiment, name in [
+            (claim.experiment, claim.better),
+            (claim.worse_in or claim.experiment, claim.worse),
+        ]
+    ]
     means = [
         scores[claim.only] if claim.only else np.mean(list(scores.values()))
         for seed in sorted(pair[0].keys() & pair[1].keys())
@@ -31,12 +37,16 @@ def paired_scores(claim: Claim, results: Results) -> np.ndarray:
     return np.reshape(means, (-1, 2))
 
 
+def half_interval(values: np.ndarray) -> float:
+    """Half the width of the 95% t-interval of their mean."""
+    return scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
+
+
 def judge(differences: np.ndarray) -> list[str]:
     """The splits, the mean difference with its 95% t-interval, and the verdict."""
     if (count := len(differences)) < 2:
         return [str(count), "".join(f"{x:+.2f}" for x in differences), "too few splits"]
-    mean = differences.mean()
-    noise = scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(differences)
+    mean, noise = differences.mean(), half_interval(differences)
     verdict = (
         "within noise" if abs(mean) <= noise else "held" if mean > 0 else "did not hold"
     )

@@ -15,7 +15,7 @@ import bvwc_jax.mains
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import convert, flatten
-from experiments import publish, verdicts
+from experiments import inspection_tables, publish, verdicts
 from tests.helpers import ROOT, SMALL, small_accurate
 
 PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -130,3 +130,28 @@ def test_a_verdict_has_both_means_and_the_interval_of_one_size():
     row = verdicts.table([claim], results, "", ("a", "b")).splitlines()[-1]
     # Student's t for two degrees of freedom is 4.303, and the standard error 1 / √3.
     assert row == "| A | 62.00 | 60.00 | 3 | +2.00 ± 2.48 | within noise |"
+
+
+def test_a_claim_pairs_the_splits_of_two_experiments():
+    def experiment(scores):
+        splits = {seed: {"scores": {"5": x}} for seed, x in scores.items()}
+        return {"methods": {"a": {"splits": splits}}}
+
+    results = {"x": experiment({1: 60, 2: 70}), "y": experiment({0: 1, 1: 2, 2: 3})}
+    claim = verdicts.Claim("", "x", "a", "a", worse_in="y")
+    assert verdicts.paired_scores(claim, results).tolist() == [[60, 2], [70, 3]]
+
+
+def test_inspection_has_intervals_and_pairs_its_seeds():
+    def runs(*areas):
+        rates = dict.fromkeys(["average_precision", "recall", "false_alarms"], 0)
+        return {
+            str(seed): rates | {"auc": x, "bank_maximum": 0.5, "bank_pooled": x + 0.1}
+            for seed, x in enumerate(areas)
+        }
+
+    part = {"a": runs(0.5, 0.6, 0.7, 0), "b": runs(0.51, 0.62, 0.73)}
+    table = inspection_tables.TABLES["normal"](part)
+    assert "| `b` | 3 | 62.0 ± 27.3 |" in table
+    assert "| `b` beats `a` | 3 | +2.00 ± 2.48 | within noise |" in table
+    assert "| `a` beats its bank, pooled as ours | 4 | -10.00 ± 0.00 |" in table

@@ -73,6 +73,9 @@ def test_validation_never_sees_a_test_image(data):
     train, validation = benchmark.split(config, 100)[3]
     wanted, _ = splits.per_class_split(benchmark.dataset, [8], 0, 100)[8]
     assert sorted([*train, *validation]) == sorted(wanted)
+    config.validate_within = 100
+    with pytest.raises(bvwc_jax.InputError, match=r"lower --config\.validate_within"):
+        benchmark.split(config, 100)
 
 
 def test_caltech256_on_a_small_tree(run, data, tmp_path):
