@@ -69,6 +69,12 @@ _LOSSES = [
         "uneven",
     ),
 ]
+_BALANCED_SVM = (
+    "Balancing helps the SVM on uneven classes",
+    "SVM, balanced",
+    "SVM",
+    "uneven",
+)
 _PAPERS_TABLES = {"Caltech-101": "bvwc_table1", "15-Scenes": "bvwc_table2"}
 # The better of the two features that need no words.
 _PLAIN_TOKENS = {"Caltech-101": "Class token", "15-Scenes": "Mean of patches"}
@@ -147,6 +153,9 @@ TABLES = {
         )
     ),
     "losses": Table(_on_each(on_both_sets("losses"), _LOSSES)),
+    "pretrained_losses": Table(
+        _on_each(on_both_sets("losses_pretrained"), [*_LOSSES[:2], _BALANCED_SVM])
+    ),
     "token_gains": Table(
         [
             Claim(
