@@ -151,6 +151,8 @@ def _search(
             # A full code keeps its violators for ever: stop once it takes none in.
             known = _in_use(codes.indices, state.codes)
             stuck = jnp.all(known & (codes.weights != 0), 1, keepdims=True)
+            # Cut codes can cycle, so the last round only fits the words in use.
+            stuck |= state.number + 2 == _MAX_ROUNDS
             worst = violators(tile, codes)
             worst = worst._replace(weights=worst.weights * ~stuck)
             return _Round(codes, worst, state.number + 1, cut)

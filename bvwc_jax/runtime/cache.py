@@ -24,7 +24,7 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.stages import Stage
 
 # Raise this when a stage's result changes for the same input.
-_VERSION = 6
+_VERSION = 7
 
 Arrays = dict[str, Any]
 

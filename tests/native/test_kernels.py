@@ -138,6 +138,19 @@ def test_sparse_codes_that_are_cut_agree_and_ignore_their_neighbours(room):
     np.testing.assert_allclose(alone, code(points, words), atol=1e-3)
 
 
+@pytest.mark.parametrize("path", native.available())
+def test_sparse_codes_that_are_cut_are_the_best_over_their_words(path):
+    points, words = unit_rows(0, 500, 24), unit_rows(1, 61, 24)
+    with native.using(path):
+        codes = np.asarray(
+            dense_sparse_codes(61, sparsity=0.05, max_words=4)(points, words)
+        )
+    slopes = (points - codes @ words) @ words.T - 2e-4 * codes
+    used = codes != 0
+    assert used.any(1).all()
+    np.testing.assert_allclose(slopes[used], 0.05 * np.sign(codes[used]), atol=1e-4)
+
+
 def test_few_descriptors_build_no_gram_matrix():
     def has_kernel(rows):
         lowered = bv.sparse_code.lower(np.ones((rows, 4)), np.ones((256, 4)))

@@ -60,6 +60,8 @@ class Lasso {
       // A full code keeps its violators for ever: stop once it takes none in.
       const auto known = [](const Member& each) { return each.known; };
       waiting_.clear();
+      // Cut codes can cycle, so the last round only fits the words in use.
+      if (round + 2 == kMostRounds) continue;
       if (Size() < room_ || !std::all_of(used_.begin(), used_.end(), known)) {
         FindViolators();
       }
