@@ -105,11 +105,12 @@ TABLES = {
     "controls": Table(
         _on_each(_PAPERS_TABLES, _CONTROLS)
         + [
+            Claim("LLC: 20 neighbours beat 5", "llc_figures", "20 neighbours", BASE),
             Claim(
                 "LLC: The L2 norm beats the sum norm with sum pooling",
                 "llc_figures",
                 *_SUMS,
-            )
+            ),
         ]
     ),
     "best_case": Table(

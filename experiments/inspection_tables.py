@@ -48,7 +48,7 @@ def _normal(part: Results) -> str:
 def _normal_gains(part: Results) -> str:
     """Each preset's AUC against its banks', and against each earlier preset's."""
     pairs = [
-        (f"`{name}` beats its bank, {title}", name, name, key)
+        (f"`{name}` with novelty beats its bank, {title}", name, name, key)
         for name in part
         for key, title in _BANKS.items()
     ]

@@ -107,6 +107,9 @@ def load_experiment(
     if min(config.max_test, config.first_seed, config.splits) < 0:
         raise InputError("max_test, first_seed and splits cannot be negative.")
     if config.validate_within and config.validate_within <= max(sizes):
-        raise InputError("validate_within must be above every one of train_sizes.")
+        raise InputError(
+            f"validate_within ({config.validate_within}) must be above every one of "
+            f"train_sizes {sizes}: lower --config.train_sizes."
+        )
     pipelines = {method.name: method.pipeline(shared) for method in config.methods}
     return config, pipelines
