@@ -5,6 +5,7 @@ python -m experiments.classify \\
     --config.train_sizes=5 --data=PATH --workdir=DIR
 
 Each size is a run of its own, so that its codebook learns from all of its images.
+One image a class cannot choose C: add --config.classifier.c=10 there.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from experiments.configs.token_tuning import FAMILIES
-from experiments.settings import Method, experiment
+from experiments.settings import experiment, paper_method
 
 _MEAN = {
     "descriptor.kind": "dinov2",
@@ -36,10 +37,10 @@ _CHOSEN: dict[str, dict[str, Any]] = {
 def get_config(dataset: str = "caltech101") -> ConfigDict:
     """The papers' protocol, with fewer test images."""
     methods = [
-        Method("Class token", "vq", {**_MEAN, "descriptor.class_token": True}),
-        Method("Mean of patches", "vq", _MEAN),
+        paper_method("Class token", "vq", {**_MEAN, "descriptor.class_token": True}),
+        paper_method("Mean of patches", "vq", _MEAN),
         *(
-            Method(name, preset, fixed | _CHOSEN[name])
+            paper_method(name, preset, fixed | _CHOSEN[name])
             for name, (preset, fixed, _) in FAMILIES.items()
         ),
     ]
