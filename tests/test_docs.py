@@ -154,4 +154,5 @@ def test_inspection_has_intervals_and_pairs_its_seeds():
     table = inspection_tables.TABLES["normal"](part)
     assert "| `b` | 3 | 62.0 ± 27.3 |" in table
     assert "| `b` beats `a` | 3 | +2.00 ± 2.48 | within noise |" in table
-    assert "`a` with novelty beats its bank, pooled as ours | 4 | -10.00 ±" in table
+    title = "`a` with novelty beats its bank, pooled as ours"
+    assert f"| {title} | 4 | -10.00 ± 0.00 |" in table
