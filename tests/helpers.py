@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from bvwc_jax.data import synthetic
 ROOT = Path(__file__).parent.parent
 RELEASED = ROOT / "tests" / "released" / "v1"
 SHARED = ROOT.parent / "shared"
+PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="The reference files are not beside the checkout."
@@ -46,6 +48,12 @@ SMALL = {
     "keep.signatures": False,
 }
 SMALL_FLAGS = [f"--config.{key}={value}" for key, value in SMALL.items()]
+
+
+def code_blocks(name):
+    """The language and the code of each block of a page that is meant to be run."""
+    text = PAGES[name].read_text("utf-8")
+    return re.findall(r"^```(python|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def instruction_sets():

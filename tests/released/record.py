@@ -1,8 +1,9 @@
 """Records what a release offers and stores: python -m tests.released.record FOLDER.
 
-Run it with that release installed. test_promises.py holds later code to the result.
+Run it with that release installed. The tests here hold later code to the result.
 """
 
+import contextlib
 import importlib
 import inspect
 import json
@@ -11,34 +12,52 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import bvwc_jax
 import bvwc_jax.sklearn
 from bvwc_jax.cli.main import COMMANDS
 from bvwc_jax.configs.presets import PRESETS
-from tests.helpers import SMALL, small_accurate, small_config, textures
+from bvwc_jax.data.synthetic import dead_leaves
+from tests.helpers import PAGES, SMALL, code_blocks, small_config, textures
 
 MAINS = [f"bvwc_jax.cli.{name}" for name in COMMANDS]
 MAINS += [f"experiments.{name}" for name in ("classify", "benchmark", "scale")]
-VARIANTS = {
-    "first_level": ("bvwc", {"projection": {"method": "first_level_search"}}),
-    "pca": ("lsac", {"codebook": {"pca_dim": 16}}),
-    "subspaces": ("llc", {"codebook": {"subspaces": 3}}),
-    "optimized": ("llc", {"codebook": {"optimize": True}}),
-    "llc_exact": ("bvwc", {"coding": {"method": "llc_exact"}}),
-    "chi_square": ("spm_kernel", {"classifier": {"kernel": "chi_square"}}),
-    "calibrated": ("bvwc", {"classifier": {"calibrate": True, "c_grid": (1, 100)}}),
-    "finetuned": ("bvwc", {"finetune": {"epochs": 1}}),
+NOVELTY = {"keep": {"novelty": True}}
+GOAL = {"recall": 0.8, "negative": "dots", "calibrate": True, "folds": 2}
+MODELS = {
+    "threshold": ("bvwc", {"classifier": GOAL, **NOVELTY}),
+    "signed": ("vq", {"keep": {"novelty": True, "signatures": True}}),
+    "kernel": ("spm_kernel", NOVELTY),
+    "sparse": ("scspm", NOVELTY),
+    "least_squares": ("llc", {"classifier": {"loss": "least_squares", "c_grid": 1}}),
 }
 
 
-def tinted_textures(per_class, seed):
-    images, labels = textures(per_class, seed)
-    tints = {"dots": (1, 0.5, 0.6), "rings": (0.4, 0.9, 0.5), "stripes": (0.8, 0.7, 1)}
-    return [
-        np.uint8(image[..., None] * tints[label])
-        for image, label in zip(images, labels, strict=True)
-    ], labels
+def trial_images():
+    """Three ordinary images, a blank one, noise, and one of another kind."""
+    rng = np.random.default_rng(2)
+    noise = rng.integers(0, 256, (100, 100), np.uint8)
+    foreign = dead_leaves(rng)[:100, :110, 1]
+    return [*textures(1, 1)[0], np.zeros((100, 100), np.uint8), noise, foreign]
+
+
+def answers(model, images):
+    """All that a model says of these images."""
+    said = {"scores": model.scores(images).tolist(), "labels": model.predict(images)}
+    if model.config.classifier.calibrate:
+        said["probabilities"] = model.predict_proba(images).tolist()
+    if model.config.keep.novelty:
+        said["novelty"] = model.novelty(images).tolist()
+        said["known"] = model.predict(images, unknown=0.2)
+    return said
+
+
+def leak_test(images):
+    """A mirrored training image, and fresh ones of which one shares a group."""
+    seen = images[0][:, ::-1]
+    labels, groups = ["dots", "dots", "rings"], ["x", "part 1", "y"]
+    return bvwc_jax.Dataset.from_labels([seen, *images[1:3]], labels, groups)
 
 
 def parameters(function):
@@ -68,39 +87,82 @@ def interface():
     }
 
 
-def main(folder):
-    images, labels = tinted_textures(3, 0)
-    new = tinted_textures(1, 1)[0]
-    np.savez_compressed(folder / "images.npz", *new)
-    configs = {name: small_config(name) for name in PRESETS if name != "accurate"}
-    configs |= {name: small_config(p, **x) for name, (p, x) in VARIANTS.items()}
-    configs["accurate"] = small_accurate()
-    models = {n: bvwc_jax.fit(images, labels, config=x) for n, x in configs.items()}
+def trained_models(images, labels):
+    groups = [f"part {row // 2}" for row in range(len(images))]
+    models = {
+        name: bvwc_jax.fit(images, labels, groups=groups, config=small_config(p, **x))
+        for name, (p, x) in MODELS.items()
+    }
     sets = [[1] if label == "dots" else [2, len(label)] for label in labels]
-    models["multilabel"] = bvwc_jax.fit(images, sets, config=configs["calibrated"])
-    answers = {}
-    for name, model in models.items():
-        model.save(folder / f"{name}.npz")
-        answers[name] = {"scores": model.scores(new).tolist()}
-        answers[name]["labels"] = model.predict(new)
-        if model.classifier.calibration is not None:
-            answers[name]["probabilities"] = model.predict_proba(new).tolist()
+    goal = {"false_alarms": 0.2, "calibrate": True, "folds": 2}
+    config = small_config("lsac", classifier=goal, **NOVELTY)
+    models["multilabel"] = bvwc_jax.fit(images, sets, config=config)
+    # The folder's name, and its parent's, were stored.
+    (good := Path("rings", "fine")).mkdir(parents=True)
+    for row, image in enumerate(textures(24, 0, ("stripes",))[0]):
+        Image.fromarray(image).save(good / f"{row}.png")
+    for name, novelty in [("detector", True), ("patch_detector", False)]:
+        config = small_config(
+            "normal", keep={"novelty": novelty}, image={"min_side": 0}
+        )
+        models[name] = bvwc_jax.fit(good, config=config, normal_only=True)
+    for path in [*good.iterdir(), good, good.parent]:
+        path.rmdir() if path.is_dir() else path.unlink()
+    return models
 
-    estimators = bvwc_jax.sklearn
-    classifier = estimators.VisualWordsClassifier(overrides=SMALL).fit(images, labels)
+
+def record_index(new):
+    Path("photos").mkdir()
+    for row, image in enumerate(new):
+        Image.fromarray(image).save(f"photos/{row}.png")
+    config = small_config("vlad", codebook={"size": 8})
+    index = bvwc_jax.build_index("photos", "index", config=config)
+    Path("index/writer.lock").unlink(missing_ok=True)
+    found = index.search([image[4:, 3:] for image in new[::5]], top=3)
+    return [[[str(hit.image), hit.score] for hit in hits] for hits in found]
+
+
+def main():
+    (images, labels), new = textures(8, 0), trial_images()
+    np.savez_compressed("images.npz", *new, seen=images[0])
+    models, said = trained_models(images, labels), {}
+    for name, model in models.items():
+        model.save(f"{name}.npz")
+        said[name] = answers(model, new)
+    encoder = bvwc_jax.fit_encoder(images, config=small_config("llc"))
+    encoder.save("encoder.npz")
+    np.save("features.npy", encoder.encode(new))
+
+    estimators, features = bvwc_jax.sklearn, encoder.encode(images)
+    changes = SMALL | {"classifier.calibrate": True, "classifier.folds": 2}
+    classifier = estimators.VisualWordsClassifier(overrides=changes).fit(images, labels)
     transformer = estimators.VisualWordsTransformer("llc", overrides=SMALL).fit(images)
+    fitted = bvwc_jax.fit_classifier(features, labels)
     neighbors = bvwc_jax.nearest_words(np.eye(2), np.eye(2), 1)
+    svm = bvwc_jax.fit_svm_dual(np.eye(2), 2 * np.eye(2) - 1)
     pickled = {
         "classifier": classifier,
         "scores": classifier.decision_function(new),
+        "probabilities": classifier.predict_proba(new),
         "transformer": transformer,
         "features": transformer.transform(new),
+        "fitted": fitted,
+        "fitted_scores": fitted.scores(encoder.encode(new)),
         "neighbors": neighbors._make(map(np.asarray, neighbors)),
+        "svm": svm._make(map(np.asarray, svm)),
     }
-    (folder / "estimators.pickle").write_bytes(pickle.dumps(pickled))
-    for name, value in {"answers": answers, "interface": interface()}.items():
-        (folder / f"{name}.json").write_text(json.dumps(value) + "\n")
+    Path("estimators.pickle").write_bytes(pickle.dumps(pickled))
+    tested = leak_test([images[0], *new])
+    for name, value in {
+        "answers": said,
+        "leaks": bvwc_jax.evaluate(models["signed"], tested).metrics,
+        "hits": record_index(new),
+        "interface": interface(),
+        "docs": {name: code_blocks(name) for name in PAGES if code_blocks(name)},
+    }.items():
+        Path(f"{name}.json").write_text(json.dumps(value) + "\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    with contextlib.chdir(sys.argv[1]):
+        main()
