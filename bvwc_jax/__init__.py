@@ -4,9 +4,32 @@ The names in __init__.pyi, `bvwc_jax.mains` and `bvwc_jax.sklearn` are the publi
 docs/api.md.
 """
 
+import importlib
+import sys
+import types
+
 import lazy_loader
 
 __version__ = "0.2.0"
 
 # Imported on first use, so that `bvwc predict` loads only what it needs.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+class _Former(types.ModuleType):
+    """A module that the pickles of an earlier release name."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):  # Tools that look over all modules must load nothing.
+            raise AttributeError(name)
+        return getattr(importlib.import_module(f"{__name__}.storage.pickles"), name)
+
+
+for _name in [
+    *(f"classifiers.{x}" for x in ("classifier", "dual")),
+    *(f"models.{x}" for x in ("encoder", "model")),
+    *(f"pipeline.{x}" for x in ("channel", "classifier", "encode", "model")),
+    *(f"search.{x}" for x in ("approximate", "neighbors")),
+    *("classifiers", "errors", "models", "pipeline", "search", "training.classifier"),
+]:
+    sys.modules[f"{__name__}.{_name}"] = _Former(f"{__name__}.{_name}")

@@ -1,8 +1,3 @@
-from .classifiers.dual import Svm as Svm
-from .classifiers.dual import fit_kernel_svm as fit_kernel_svm
-from .classifiers.dual import fit_svm_dual as fit_svm_dual
-from .classifiers.kernels import kernel_matrix as kernel_matrix
-from .classifiers.primal import fit_svm_primal as fit_svm_primal
 from .codebooks.codebook import Codebook as Codebook
 from .codebooks.dictionary import learn_dictionary as learn_dictionary
 from .codebooks.kmeans import kmeans as kmeans
@@ -25,6 +20,9 @@ from .coding.soft import soft_assignment as soft_assignment
 from .coding.sparse import sparse_code as sparse_code
 from .coding.vq import vq as vq
 from .configs.loading import get_config as get_config
+from .core.errors import InputError as InputError
+from .core.settings import setting as setting
+from .core.stages import register as register
 from .data.benchmarks import download_benchmark as download_benchmark
 from .data.benchmarks import read_benchmark as read_benchmark
 from .data.dataset import Dataset as Dataset
@@ -43,16 +41,22 @@ from .descriptors.transforms import append_position as append_position
 from .descriptors.transforms import fit_whitening as fit_whitening
 from .descriptors.transforms import root_sift as root_sift
 from .descriptors.transforms import whiten as whiten
-from .errors import InputError as InputError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.explain import explain as explain
 from .evaluation.metrics import compute_metrics as compute_metrics
-from .models.encoder import Encoder as Encoder
-from .models.encoder import encode as encode
-from .models.encoder import stream_features as stream_features
-from .models.model import Model as Model
-from .models.model import load as load
-from .models.weights import load_dinov2 as load_dinov2
+from .heads.dual import Svm as Svm
+from .heads.dual import fit_kernel_svm as fit_kernel_svm
+from .heads.dual import fit_svm_dual as fit_svm_dual
+from .heads.kernels import kernel_matrix as kernel_matrix
+from .heads.primal import fit_svm_primal as fit_svm_primal
+from .method.model import Judgement as Judgement
+from .neighbors.approximate import (
+    nearest_words_approximate as nearest_words_approximate,
+)
+from .neighbors.exact import nearest_words as nearest_words
+from .neighbors.hierarchical import (
+    nearest_words_hierarchical as nearest_words_hierarchical,
+)
 from .pooling.normalization import power_normalize as power_normalize
 from .pooling.pooling import Pooling as Pooling
 from .pooling.pyramid import spatial_pyramid as spatial_pyramid
@@ -62,15 +66,14 @@ from .retrieval.building import build_index as build_index
 from .retrieval.duplicates import find_duplicates as find_duplicates
 from .retrieval.index import Index as Index
 from .retrieval.index import open_index as open_index
-from .search.approximate import nearest_words_approximate as nearest_words_approximate
-from .search.exact import nearest_words as nearest_words
-from .search.hierarchical import (
-    nearest_words_hierarchical as nearest_words_hierarchical,
-)
-from .settings import setting as setting
-from .stages import register as register
-from .training.classifier import fit_classifier as fit_classifier
+from .storage.encoder import Encoder as Encoder
+from .storage.encoder import stream_features as stream_features
+from .storage.model import Model as Model
+from .storage.model import load as load
+from .storage.ready_codebook import encode as encode
+from .storage.weights import load_dinov2 as load_dinov2
 from .training.fit import fit as fit
 from .training.fit import fit_encoder as fit_encoder
+from .training.head import fit_classifier as fit_classifier
 
 __version__: str

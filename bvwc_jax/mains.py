@@ -4,8 +4,8 @@ from bvwc_jax.cli.common import Arguments, require, run
 from bvwc_jax.configs.config_file import run_config_file
 from bvwc_jax.configs.values import convert as convert_setting
 from bvwc_jax.configs.values import flatten as flatten_config
-from bvwc_jax.errors import suggestion
-from bvwc_jax.files import check_writable, write_json, write_text
+from bvwc_jax.core.errors import suggestion
+from bvwc_jax.host.files import check_writable, write_json, write_text
 
 __all__ = [
     "Arguments",

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import Images, as_samples, list_images
-from bvwc_jax.errors import InputError
 from bvwc_jax.training.fit import fit, fit_encoder
 
 __all__ = ["VisualWordsClassifier", "VisualWordsTransformer"]

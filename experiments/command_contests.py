@@ -85,8 +85,9 @@ class CommandContests:
             return self._run(_ROOT, "predict", f"--model={path}", *some)
 
         def peer() -> str:
+            (words, projection), head = model.vocabulary[:2], model.head
             scores = peer_pipeline.scores(
-                files, *model.vocabulary[:2], *model.classifier[:2]
+                files, words, projection, head.weights, head.bias
             )
             rows = zip(files, scores.argmax(1), scores.max(1), strict=True)
             csv.writer(text := io.StringIO()).writerows(rows)

@@ -16,9 +16,10 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.descriptors.hog import Hog
+from bvwc_jax.encoder.encoder import describe
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.plan import describe_images
+from bvwc_jax.runtime.plan import run_on
 from bvwc_jax.training import clustering
 from bvwc_jax.training.sampling import draw
 from experiments.timing import Contest
@@ -102,7 +103,7 @@ class Contests:
     def _hog(self) -> Contest:
         encoder = self.encoder("bvwc")
         return Contest(
-            lambda: _drain(describe_images(self._pictures, encoder, Runtime())),
+            lambda: _drain(run_on(self._pictures, describe, encoder, Runtime())),
             lambda: _drain(
                 peer_pipeline.on_every_core(peer_pipeline.describe, self._pixels)
             ),

@@ -18,7 +18,7 @@ from absl import flags
 
 import bvwc_jax
 from bvwc_jax import mains
-from bvwc_jax.retrieval import nearest
+from bvwc_jax.retrieval import lists as search
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry
 from experiments import machine, tables
 from experiments.timing import timed
@@ -99,17 +99,17 @@ def _build(folder: Path) -> dict[str, Any]:
                     for k, x in zip(keys, mixed, strict=True)
                 ]
             )
-    return {"seconds": round(timed(lambda: nearest.update_lists(catalogue, 1))[0])}
+    return {"seconds": round(timed(lambda: search.update_lists(catalogue, 1))[0])}
 
 
 def _search(folder: Path) -> dict[str, Any]:
     """Real photos that no signature was made of. Run it alone, for its peak memory."""
     queries, catalogue = _real(folder)[:_QUERIES], Catalogue(folder / FILE)
-    together, wanted = timed(lambda: nearest.scan(catalogue, queries, 10))
+    together, wanted = timed(lambda: search.scan(catalogue, queries, 10))
     exact = [
-        timed(partial(nearest.scan, catalogue, x[None], 10))[0] for x in queries[:3]
+        timed(partial(search.scan, catalogue, x[None], 10))[0] for x in queries[:3]
     ]
-    opening, lists = timed(lambda: nearest.Lists.read(catalogue))
+    opening, lists = timed(lambda: search.Lists.read(catalogue))
     runs = [timed(partial(lists.search, catalogue, x[None], 10)) for x in queries]
     hits = [
         np.isin(x.numbers, y).mean()

@@ -35,11 +35,6 @@ SLOW_CASES = (
     "differentiated_and_exported[accurate]",
     "saves_and_explains[scspm-{}]",
     "saves_and_explains[llc-{'codebook': {'subspaces': 3}}]",
-    "test_code_runs[api.md]",
-    "test_code_runs[extending.md]",
-    "test_code_runs[search.md]",
-    "test_code_runs[inspection.md]",
-    "test_code_runs[pretrained.md]",
 )
 
 

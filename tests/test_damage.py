@@ -71,7 +71,8 @@ def test_compiled_code(tmp_path):
         def double(x):
             return 2 * x
 
-        np.testing.assert_array_equal(jax.jit(double)(ROWS), 2 * ROWS)
+        with process.keeping_compiled_code():
+            np.testing.assert_array_equal(jax.jit(double)(ROWS), 2 * ROWS)
 
     def use(folder):
         jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -80,11 +81,11 @@ def test_compiled_code(tmp_path):
     before = jax.config.values["jax_compilation_cache_dir"]
     try:
         use(tmp_path)
-        process.configure()
         run()
         (entry,) = tmp_path.glob("jit_double*")
         for _ in damaged(entry, 8):
             broken = entry.read_bytes()
+            run()  # This deletes it, and the next makes it anew.
             run()
             assert entry.read_bytes() != broken
     finally:

@@ -1,5 +1,6 @@
 """The docs' code runs, and their tables and lists are current."""
 
+import json
 import re
 import shlex
 import shutil
@@ -16,23 +17,29 @@ from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import convert, flatten
 from experiments import inspection_tables, publish, verdicts
-from tests.helpers import ROOT, SMALL, small_accurate
+from tests.helpers import PAGES, ROOT, SMALL, code_blocks, small_accurate
 
-PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+RELEASED_CODE = json.loads((ROOT / "tests/released/v2/docs.json").read_text())
 
 
 def text(name):
     return PAGES[name].read_text("utf-8")
 
 
-def blocks(name):
-    return re.findall(
-        r"^```(python|sh)\n(.*?)^```", text(name), re.DOTALL | re.MULTILINE
-    )
+def pages_with_code():
+    """Today's pages, and those of the last release whose code has changed since."""
+    today = {name: list(map(list, code_blocks(name))) for name in PAGES}
+    released = {name: x for name, x in RELEASED_CODE.items() if x != today.get(name)}
+    return [
+        pytest.param(name, blocks, id=prefix + name)
+        for prefix, pages in [("", today), ("released ", released)]
+        for name, blocks in pages.items()
+        if blocks
+    ]
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name)])
-def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
+@pytest.mark.parametrize(("name", "blocks"), pages_with_code())
+def test_code_runs(name, blocks, bvwc, data, tmp_path, monkeypatch, request):
     if name == "pretrained.md":
         request.getfixturevalue("real")
     monkeypatch.chdir(tmp_path)
@@ -53,7 +60,9 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
     rows = [f"{path},{path.parent.name}" for path in tmp_path.glob("photos/*/*.png")]
     (tmp_path / "manifest.csv").write_text("\n".join(["path,label", *rows]))
     namespace = {}
-    for language, code in blocks(name):
+    for module in ("triangle", "filters"):  # Another page may have registered its own.
+        monkeypatch.delitem(sys.modules, module, raising=False)
+    for language, code in blocks:
         if file := re.match(r"# (\w+)\.py\n", code):
             (tmp_path / f"{file[1]}.py").write_text(code)
             continue
@@ -66,7 +75,6 @@ def test_code_runs(name, bvwc, data, tmp_path, monkeypatch, request):
             assert (program, outcome.status) == ("bvwc", 0), outcome
 
 
-@pytest.mark.slow
 def test_the_notebook_runs_and_draws_each_stage():
     notebook = nbformat.read(ROOT / "docs" / "walkthrough.ipynb", 4)
     nbclient.execute(notebook, cwd=ROOT)

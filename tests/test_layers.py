@@ -1,6 +1,7 @@
 """Imports point one way, and stages are reached only through their own classes."""
 
 import ast
+import collections
 import graphlib
 import inspect
 import re
@@ -10,14 +11,11 @@ import pytest
 import bvwc_jax
 import bvwc_jax.mains
 from bvwc_jax.configs.sections import KINDS
+from bvwc_jax.storage.model_file import HEADS
 from tests.helpers import ROOT
 
-PURE = (
-    "errors numerics solvers settings stages native search neighbors descriptors coding"
-)
-PURE += " codebooks pooling classifiers encoder"
-HOST = "files progress pages configs data runtime models pipeline training"
-HOST += " retrieval evaluation cli"
+PURE = "core native neighbors descriptors coding codebooks pooling encoder heads method"
+HOST = "host configs data runtime storage copies training retrieval evaluation cli"
 ORDER = f"__init__ __version__ {PURE} {HOST} mains sklearn __main__".split()
 HOST_LIBRARIES = {"absl", "logging", "ml_collections", "os", "pathlib", "PIL", "tqdm"}
 
@@ -65,6 +63,29 @@ def test_imports_point_upward():
             assert package not in ("experiments", "tests", "third_party"), module
 
 
+def test_the_manual_shows_every_folder_in_that_order():
+    page = (ROOT / "docs" / "development.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(\w+)` \|", page.partition("## Layout")[2], re.MULTILINE)
+    assert listed == f"{PURE} {HOST}".split()
+    assert {name.split(".")[1] for name in MODULES if name.count(".") > 1} == {*listed}
+
+
+def test_nothing_reaches_into_jax_or_replaces_how_warnings_are_shown():
+    for module, tree in MODULES.items():
+        assert not re.search(r"jax\._src|showwarning", ast.unparse(tree)), module
+
+
+def test_no_two_classes_share_a_name():
+    classes = collections.Counter(
+        node.name
+        for module, tree in MODULES.items()
+        for node in tree.body
+        # The stand-ins for old pickles must have the old names.
+        if isinstance(node, ast.ClassDef) and not module.endswith("pickles")
+    )
+    assert [name for name, count in classes.items() if count > 1] == []
+
+
 def test_no_modules_import_each_other():
     graph = {
         module: {x for name in imports(tree) for x in (name, name.rpartition(".")[0])}
@@ -74,7 +95,7 @@ def test_no_modules_import_each_other():
 
 
 def test_nothing_is_chosen_by_a_stages_name_a_signature_or_an_address():
-    names = {name for kind in KINDS for name in kind.registry}
+    names = {name for kind in KINDS for name in kind.registry} | {*HEADS}
     for module, tree in MODULES.items():
         assert not any(name.startswith("inspect") for name in imports(tree)), module
         for node in ast.walk(tree):

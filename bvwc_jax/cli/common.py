@@ -9,7 +9,7 @@ from absl import app, flags
 
 from bvwc_jax.cli import process
 from bvwc_jax.configs.values import BARE
-from bvwc_jax.errors import InputError, suggestion
+from bvwc_jax.core.errors import InputError, suggestion
 
 
 class Arguments(NamedTuple):
@@ -45,7 +45,8 @@ def run(
 
     def start(arguments: Arguments) -> None:
         process.configure()
-        main(arguments)
+        with process.keeping_compiled_code():
+            main(arguments)
         sys.stdout.flush()
 
     try:

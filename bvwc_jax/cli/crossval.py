@@ -2,8 +2,8 @@
 
 Usage: bvwc crossval --data=PATH [--config=bvwc,llc] [--folds=K] [--workdir=DIR]
 
-Folds are stratified. A manifest's groups, and copies of an image, stay in one fold.
-Near-duplicates that cross folds are named, and the score is given without them too.
+Folds are stratified. A manifest's groups, and an image's copies and near-duplicates,
+mirrored or turned too, stay in one fold.
 """
 
 import itertools
@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
@@ -26,12 +25,12 @@ from bvwc_jax.cli.outputs import (
     table_of,
 )
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.errors import InputError
-from bvwc_jax.evaluation.crossval import Judges, cross_validate
+from bvwc_jax.core.errors import InputError, plural
+from bvwc_jax.evaluation.crossval import cross_validate
 from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.metrics import percent
-from bvwc_jax.files import as_path, write_json, write_text
-from bvwc_jax.progress import plural
+from bvwc_jax.host.files import as_path, write_json, write_text
+from bvwc_jax.training.trials import Trial
 
 FLAGS = flags.FlagValues()
 _DATA = DataFlags(FLAGS)
@@ -45,7 +44,11 @@ _REPEATS = flags.DEFINE_integer(
     "repeats", 1, "Times to reshuffle.", 1, flag_values=FLAGS
 )
 _GROUP_DUPLICATES = flags.DEFINE_bool(
-    "group_duplicates", False, "Keep near-duplicates in one fold from the start.", FLAGS
+    "group_duplicates",
+    True,
+    "Keep near-duplicates in one fold. If false, those that cross are named, and the "
+    "score is given without them too.",
+    FLAGS,
 )
 _SEED = flags.DEFINE_integer(
     "seed", 0, "Fixes the splits and the result.", flag_values=FLAGS
@@ -79,7 +82,7 @@ def main(arguments: common.Arguments) -> None:
         check_results(folder)
         check_output(path.with_name(_TABLE), "from bvwc crossval", table_of(_HEADER))
     dataset = _DATA.read()
-    results, evaluation, judges = cross_validate(
+    results, evaluation, done = cross_validate(
         dataset,
         configs,
         folds=_FOLDS.value,
@@ -93,9 +96,9 @@ def main(arguments: common.Arguments) -> None:
     print(_summary(results))
     if path:
         write_json(path, results)
-        write_text(path.with_name(_TABLE), as_csv(_predictions(evaluation, judges)))
+        write_text(path.with_name(_TABLE), as_csv(_predictions(evaluation, done)))
         print(f"Wrote {path} and {path.with_name(_TABLE)}")
-        write_results(judges[0][0], evaluation, folder, judges)
+        write_results(done[0].model, evaluation, folder, done)
 
 
 def _folder_for_figures(workdir: Path) -> Path:
@@ -105,17 +108,16 @@ def _folder_for_figures(workdir: Path) -> Path:
     return workdir / "crossval" if taken and not json_with("config")(path) else workdir
 
 
-def _predictions(evaluation: Evaluation, judges: Judges) -> Iterator[list[str]]:
+def _predictions(evaluation: Evaluation, done: list[Trial]) -> Iterator[list[str]]:
     """Each image's held-out answer. Of a multi-label one, those above 0 or the best."""
-    _, dataset, scores = evaluation
-    fold_of = {row: fold for fold, (_, rows) in enumerate(judges, 1) for row in rows}
+    (_, dataset, scores), head = evaluation, done[0].model.head
+    fold_of = {row: fold for fold, x in enumerate(done, 1) for row in x.rows}
     yield _HEADER
     for row, (image, own) in enumerate(zip(dataset.images, scores, strict=True)):
         truth = ", ".join(
             map(str, itertools.compress(dataset.classes, dataset.targets[row] > 0))
         )
-        count = max(1, int(np.sum(own > 0))) if dataset.multilabel else 1
-        for column in np.argsort(-own, kind="stable")[:count]:
+        for column in head.answers(own) or head.answers(own, 1):
             yield [
                 spreadsheet_text(str(image), "./"),
                 str(fold_of[row]),

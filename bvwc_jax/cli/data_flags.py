@@ -7,11 +7,11 @@ from typing import Any
 
 from absl import flags
 
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import split_folder, split_named
 from bvwc_jax.data.sources import read_dataset
-from bvwc_jax.files import as_path
-from bvwc_jax.settings import require
+from bvwc_jax.host.files import as_path
 from bvwc_jax.training.inputs import is_manifest
 
 

@@ -14,11 +14,11 @@ from absl import flags
 from bvwc_jax.cli import common, evaluate, predict, train
 from bvwc_jax.cli.outputs import as_csv
 from bvwc_jax.configs.loading import get_config
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data import synthetic
-from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
-from bvwc_jax.files import as_path, check_writable, write_text
-from bvwc_jax.models.model import load
+from bvwc_jax.host.files import as_path, check_writable, write_text
+from bvwc_jax.storage.model import load
 from bvwc_jax.training.fit import fit
 
 FLAGS = flags.FlagValues()

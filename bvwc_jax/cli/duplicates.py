@@ -11,10 +11,10 @@ from absl import flags
 from bvwc_jax.cli import common
 from bvwc_jax.cli.data_flags import exclude_flag
 from bvwc_jax.cli.outputs import TableFlags, spreadsheet_text
-from bvwc_jax.progress import log, plural
+from bvwc_jax.core.errors import plural, require
+from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.duplicates import find_duplicates
 from bvwc_jax.retrieval.reports import write_duplicates_report
-from bvwc_jax.settings import require
 
 FLAGS = flags.FlagValues()
 _AGAINST = flags.DEFINE_multi_string(

@@ -19,13 +19,13 @@ from bvwc_jax.cli.data_flags import exclude_flag
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.cli.trained import CONFIG_HELP, open_trained
 from bvwc_jax.configs.loading import get_config
+from bvwc_jax.core.errors import InputError, plural
 from bvwc_jax.data.walk import list_images
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import check_room, replacing
-from bvwc_jax.models.encoder import Encoder, codebook_encoder, scan_for
-from bvwc_jax.models.model import as_encoder
-from bvwc_jax.progress import plural
+from bvwc_jax.host.files import check_room, replacing
 from bvwc_jax.runtime.plan import encode_images
+from bvwc_jax.storage.encoder import Encoder, scan_for
+from bvwc_jax.storage.model import as_encoder
+from bvwc_jax.storage.ready_codebook import codebook_encoder
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
@@ -57,7 +57,7 @@ def main(arguments: common.Arguments) -> None:
     check_room(path, 4 * len(images) * encoder.width, "Give --output a larger disk.")
     scanned = scan_for(encoder, images, _SKIP.value)
     paths = [str(images[row]) for row in scanned.rows]
-    features = encode_images(scanned.images, encoder, encoder.record.runtime)
+    features = encode_images(scanned.images, encoder, encoder.runtime)
     _write(path, features, encoder.width, paths)
     skipped = f", {len(scanned.skipped):,} skipped" if scanned.skipped else ""
     print(f"Wrote {path}: {plural(len(paths), 'image')} × {encoder.width:,}{skipped}")

@@ -5,6 +5,7 @@ Usage: bvwc evaluate --model=FILE --data=PATH [--workdir=DIR]
 With --workdir, it also writes metrics.json and report.html there.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from bvwc_jax.cli import common
 from bvwc_jax.cli.data_flags import DataFlags
 from bvwc_jax.cli.outputs import begins_with, check_output, json_with
 from bvwc_jax.cli.trained import config_flag, open_trained
-from bvwc_jax.evaluation.crossval import Judges
-from bvwc_jax.evaluation.evaluate import Evaluation, evaluate, expected_classes
+from bvwc_jax.core.errors import plural, some
+from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
 from bvwc_jax.evaluation.metrics import cautions, headlines, percent
 from bvwc_jax.evaluation.report import write_report
-from bvwc_jax.files import as_path, write_json
-from bvwc_jax.models.model import Model, load_model
-from bvwc_jax.progress import log, plural, some
+from bvwc_jax.host.files import as_path, write_json
+from bvwc_jax.host.progress import log
+from bvwc_jax.storage.model import Model, as_model
+from bvwc_jax.training.trials import Trial
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
@@ -44,10 +46,10 @@ def main(arguments: common.Arguments) -> None:
     folder = as_path(_WORKDIR.value) if _WORKDIR.value else None
     if folder:
         check_results(folder)
-    model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
+    model = open_trained(as_model, path, _CONFIG.value, arguments.overrides)
     evaluation = evaluate(
         model,
-        _DATA.read(_SPLIT.value, expected_classes(model)),
+        _DATA.read(_SPLIT.value, model.head.expected),
         skip_unreadable=_SKIP.value,
         normal=_NORMAL.value,
     )
@@ -73,11 +75,11 @@ def check_results(folder: Path) -> None:
 
 
 def write_results(
-    model: Model, evaluation: Evaluation, folder: Path, judges: Judges | None = None
+    model: Model, evaluation: Evaluation, folder: Path, folds: Sequence[Trial] = ()
 ) -> None:
     """Writes metrics.json and report.html."""
     write_json(folder / "metrics.json", evaluation.metrics)
-    write_report(model, evaluation, folder / "report.html", judges)
+    write_report(model, evaluation, folder / "report.html", folds)
     print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
 
 

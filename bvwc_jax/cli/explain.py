@@ -8,16 +8,16 @@ from absl import flags
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import begins_with, check_output
 from bvwc_jax.cli.trained import config_flag, open_trained
-from bvwc_jax.errors import InputError
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.evaluation.explain import explain
 from bvwc_jax.evaluation.overlay import CREATOR, save_overlay
-from bvwc_jax.models.model import load_model
+from bvwc_jax.storage.model import as_model
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
 _CONFIG = config_flag(FLAGS)
 _LABEL = flags.DEFINE_string(
-    "label", None, "The class. Without it, the best one.", FLAGS
+    "label", None, "The class. Without it, the model's answer.", FLAGS
 )
 _OUTPUT = flags.DEFINE_string("output", None, "The .png file to write.", FLAGS)
 
@@ -30,12 +30,8 @@ def main(arguments: common.Arguments) -> None:
     if not output.lower().endswith(".png"):
         raise InputError(f"--output must end in .png: {output}")
     check_output(output, "an earlier explanation", begins_with(CREATOR, 200))
-    model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
+    model = open_trained(as_model, path, _CONFIG.value, arguments.overrides)
     why = explain(model, arguments.paths[0], _LABEL.value)
     save_overlay(why, output)
-    print(f"{why.label}: {why.summary}")
-    if model.normal_only:
-        whole = model.scores(arguments.paths[0])[0, 0]
-        if whole > max(why.score, 0) + 0.01:
-            print(f"But as a whole it is anomalous, with a score of {whole:.4f}.")
+    print(why.title)
     print(f"Wrote {output}")

@@ -8,9 +8,9 @@ from absl import flags
 from bvwc_jax.cli import common
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.cli.trained import config_flag, open_trained
-from bvwc_jax.files import replacing
-from bvwc_jax.models.exported import is_exported, serialize
-from bvwc_jax.models.model import load
+from bvwc_jax.host.files import replacing
+from bvwc_jax.storage.exported import is_exported, serialize
+from bvwc_jax.storage.model import load
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)

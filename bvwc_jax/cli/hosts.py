@@ -3,7 +3,7 @@
 import jax
 from absl import flags
 
-from bvwc_jax.settings import require
+from bvwc_jax.core.errors import require
 
 HEARTBEAT_SECONDS = 30
 

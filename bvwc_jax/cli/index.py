@@ -15,11 +15,10 @@ from bvwc_jax.cli.hosts import HostFlags
 from bvwc_jax.cli.trained import open_trained
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.files import as_path
-from bvwc_jax.models.model import as_encoder
-from bvwc_jax.progress import plural
+from bvwc_jax.core.errors import plural, require
+from bvwc_jax.host.files import as_path
 from bvwc_jax.retrieval.building import build_index
-from bvwc_jax.settings import require
+from bvwc_jax.storage.model import as_encoder
 
 FLAGS = flags.FlagValues()
 _INDEX = flags.DEFINE_string("index", None, "The index's own folder.", FLAGS)

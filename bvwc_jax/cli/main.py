@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from bvwc_jax.errors import suggestion
+from bvwc_jax.core.errors import suggestion
 
 COMMANDS = {
     "demo": "Draws a small image set, then trains, evaluates and predicts.",

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from absl import flags
 
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import as_path, check_writable, real_path, write_text
-from bvwc_jax.progress import log
+from bvwc_jax.core.errors import InputError
+from bvwc_jax.host.files import as_path, check_writable, real_path, write_text
+from bvwc_jax.host.progress import log
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")

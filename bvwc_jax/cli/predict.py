@@ -10,7 +10,6 @@ anomalous.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from absl import flags
 
 from bvwc_jax.cli import common
@@ -22,17 +21,11 @@ from bvwc_jax.cli.outputs import (
     write_table,
 )
 from bvwc_jax.cli.trained import config_flag, open_trained
+from bvwc_jax.core.errors import InputError, plural
 from bvwc_jax.data.walk import list_images
-from bvwc_jax.errors import InputError
-from bvwc_jax.models.model import (
-    Model,
-    calibrated,
-    judge_images,
-    load_model,
-    reference_of,
-    score_images,
-)
-from bvwc_jax.progress import log, plural
+from bvwc_jax.host.progress import log
+from bvwc_jax.runtime.judging import judge_images
+from bvwc_jax.storage.model import Model, as_model, novelty_limit
 
 FLAGS = flags.FlagValues()
 _MODEL = common.model_flag(FLAGS)
@@ -73,7 +66,7 @@ def main(arguments: common.Arguments) -> None:
         raise InputError("Give at least one image or folder. See --help.")
     if _OUTPUT.value:
         check_output(_OUTPUT.value, "a table of predictions", table_of(_HEADER))
-    model = open_trained(load_model, path, _CONFIG.value, arguments.overrides)
+    model = open_trained(as_model, path, _CONFIG.value, arguments.overrides)
     images = list_images(arguments.paths, exclude=_EXCLUDE.value)
     rows = predictions(
         model, images, _TOP.value, _SKIP.value, _NOVELTY.value, _UNKNOWN.value
@@ -90,49 +83,34 @@ def predictions(
     unknown: float | None = None,
 ) -> Iterator[list[str]]:
     """The table's rows."""
-    limit, novelties = np.inf, None
-    if unknown is not None:
-        limit = reference_of(model).limit(unknown)
-    if novelty or unknown is not None:
-        scanned, scores, novelties = judge_images(model, images, skip_unreadable)
-    else:
-        scanned, scores = score_images(model, images, skip_unreadable)
+    head, limit = model.head, novelty_limit(model, unknown)
+    shown = novelty or limit is not None
+    scanned, judged = judge_images(
+        model,
+        images,
+        model.encoder.runtime,
+        novelty=shown,
+        skip_unreadable=skip_unreadable,
+    )
     if scanned.skipped:
-        log.info(
-            "Labelled %s; skipped %d",
-            plural(len(scores), "image"),
-            len(scanned.skipped),
-        )
-    paths = [str(images[row]) for row in scanned.rows]
-    return _rows(model, paths, scores, top, novelties, limit)
-
-
-def _rows(
-    model: Model,
-    paths: list[str],
-    scores: np.ndarray,
-    top: int | None,
-    novelties: np.ndarray | None,
-    limit: float,
-) -> Iterator[list[str]]:
-    # Of good images alone there is one score, whatever the label.
-    columns = {"score": scores[:, [0, 0]] if model.normal_only else scores}
-    if model.classifier.calibration is not None:
-        columns["probability"] = calibrated(model, scores)
-    yield _HEADER[:2] + [*columns] + ["novelty"] * (novelties is not None)
-    unknown = "(unknown)" if "unknown" in model.classes else "unknown"
-    for row, path in enumerate(paths):
-        name, order = (
-            spreadsheet_text(path, "./"),
-            np.argsort(-scores[row], kind="stable"),
-        )
-        count = top or (int(np.sum(scores[row] > 0)) if model.multilabel else 1)
-        answers = [(str(model.classes[index]), index) for index in order[:count]]
-        last = [] if novelties is None else [f"{novelties[row]:.6f}"]
-        if novelties is not None and novelties[row] > limit:
-            answers = [(unknown, order[0])]
-        for label, index in answers[: 1 if model.normal_only else None]:
-            figures = (f"{column[row, index]:.6f}" for column in columns.values())
+        count = plural(len(scanned.rows), "image")
+        log.info("Labelled %s; skipped %d", count, len(scanned.skipped))
+    columns = {"score": judged.scores, "probability": judged.probabilities}
+    columns = {name: x for name, x in columns.items() if x is not None}
+    yield _HEADER[:2] + [*columns] + ["novelty"] * shown
+    no_class = "(unknown)" if "unknown" in head.classes else "unknown"
+    for row, (path, scores) in enumerate(
+        zip(scanned.names, judged.scores, strict=True)
+    ):
+        name = spreadsheet_text(path, "./")
+        answers = [(str(head.classes[c]), c) for c in head.answers(scores, top)]
+        if limit is not None and judged.novelty[row] > limit:
+            answers = [(no_class, head.answers(scores, 1)[0])]
+        last = [f"{judged.novelty[row]:.6f}"] if shown else []
+        for label, column in answers:
+            figures = (
+                f"{x[row, head.scored_by(column)]:.6f}" for x in columns.values()
+            )
             yield [name, spreadsheet_text(label), *figures, *last]
         if not answers:
             yield [name, "", *[""] * len(columns), *last]

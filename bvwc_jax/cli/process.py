@@ -8,14 +8,15 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import tqdm
 
-from bvwc_jax.files import cache_folder
-from bvwc_jax.progress import log
+from bvwc_jax.host.files import cache_folder
+from bvwc_jax.host.progress import log
 
 _UNREADABLE = "Error reading persistent compilation cache entry for '([^']*)'"
 
@@ -57,35 +58,26 @@ def configure() -> None:
     # absl shows every library's notes, such as JAX's search for a TPU.
     logging.getLogger().setLevel(logging.WARNING)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It names no file.
-    _keep_compiled_code()
 
 
-def _keep_compiled_code() -> None:
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
+@contextlib.contextmanager
+def keeping_compiled_code() -> Iterator[None]:
+    """Uses JAX's cache, and deletes a damaged entry, which JAX never replaces."""
+    folder = Path(jax.config.values["jax_compilation_cache_dir"] or cache_folder())
+    jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # JAX prefers Zstandard, without its checksum. zlib always has one.
-    cache = sys.modules.get("jax._src.compilation_cache")
-    for library in ("zstd", "zstandard"):
-        if hasattr(cache, library):
-            setattr(cache, library, None)
-    warnings.filterwarnings("ignore", "Error writing persistent compilation")
-    warnings.filterwarnings("always", _UNREADABLE)
-    if not isinstance(warnings.showwarning, _Healer):
-        warnings.showwarning = _Healer(warnings.showwarning)
-
-
-class _Healer:
-    """Shows warnings, but deletes a damaged entry, which JAX would never replace."""
-
-    def __init__(self, show: Any) -> None:
-        self._show = show
-
-    def __call__(self, message: Any, *rest: Any, **named: Any) -> None:
-        if not (program := re.match(_UNREADABLE, str(message))):
-            self._show(message, *rest, **named)
-            return
-        folder = Path(jax.config.values["jax_compilation_cache_dir"])
-        for entry in folder.glob(f"{glob.escape(program[1])}-*-cache"):
-            with contextlib.suppress(OSError):
-                entry.unlink()
+    try:
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.filterwarnings("ignore", "Error writing persistent compilation")
+            warnings.filterwarnings("always", _UNREADABLE)
+            yield
+    finally:
+        for each in heard:
+            if not (program := re.match(_UNREADABLE, str(each.message))):
+                warnings.warn_explicit(
+                    str(each.message), each.category, each.filename, each.lineno
+                )
+                continue
+            for entry in folder.glob(f"{glob.escape(program[1])}-*-cache"):
+                with contextlib.suppress(OSError):
+                    entry.unlink()

@@ -10,12 +10,11 @@ from bvwc_jax.cli import common
 from bvwc_jax.cli.data_flags import exclude_flag
 from bvwc_jax.cli.outputs import TableFlags, spreadsheet_text
 from bvwc_jax.cli.trained import config_flag, open_trained
+from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.walk import list_images
-from bvwc_jax.errors import InputError
-from bvwc_jax.models.encoder import scan_for
 from bvwc_jax.retrieval.index import VERIFIED, open_index
 from bvwc_jax.retrieval.reports import write_search_report
-from bvwc_jax.settings import require
+from bvwc_jax.storage.encoder import scan_for
 
 FLAGS = flags.FlagValues()
 _INDEX = flags.DEFINE_string("index", None, "What bvwc index made.", FLAGS)

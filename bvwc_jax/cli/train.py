@@ -19,19 +19,20 @@ from bvwc_jax.cli.data_flags import DataFlags
 from bvwc_jax.cli.hosts import HostFlags
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
+from bvwc_jax.configs.detectors import detector_config
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.sections import AFTER_THE_ENCODER
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.errors import plural, require
 from bvwc_jax.evaluation.metrics import point_lines
-from bvwc_jax.files import real_path
-from bvwc_jax.models.model import Model, as_encoder
-from bvwc_jax.models.model_file import is_model
-from bvwc_jax.progress import plural
+from bvwc_jax.host.files import real_path
 from bvwc_jax.runtime.cache import Cache
-from bvwc_jax.settings import require
-from bvwc_jax.training import normal
+from bvwc_jax.storage.model import Model, as_encoder
+from bvwc_jax.storage.model_file import is_model
+from bvwc_jax.training import detector
 from bvwc_jax.training.fit import fit
-from bvwc_jax.training.inputs import AFTER_THE_ENCODER, check_seed, config_after
+from bvwc_jax.training.inputs import check_seed, config_after
 
 FLAGS = flags.FlagValues()
 _DATA = DataFlags(FLAGS)
@@ -83,7 +84,7 @@ def main(arguments: common.Arguments) -> None:
     if _NORMAL_ONLY.value and not (
         _DATA.labelled or get_config(config).classifier.negative
     ):
-        dataset = normal.unlabelled(_DATA.path.value, exclude=_DATA.exclude.value)
+        dataset = detector.unlabelled(_DATA.path.value, exclude=_DATA.exclude.value)
     else:
         dataset = _DATA.read()
     model = fit(
@@ -103,7 +104,7 @@ def main(arguments: common.Arguments) -> None:
 
 def _config(overrides: dict[str, Any]) -> ConfigLike:
     if _NORMAL_ONLY.value:
-        return get_config(normal.normal_config(_CONFIG.value), overrides)
+        return detector_config(_CONFIG.value, overrides)
     if _ENCODER.value and not _CONFIG.present:
         return overrides
     if _ENCODER.value and is_config_file(_CONFIG.value):
@@ -117,11 +118,8 @@ def _config(overrides: dict[str, Any]) -> ConfigLike:
 def summary(model: Model, path: object) -> str:
     """A line on a saved model, then what training chose."""
     images, skipped = model.diagnostics["images"], len(model.diagnostics["skipped"])
-    classes = (
-        "good images alone"
-        if model.normal_only
-        else plural(len(model.classes), "class")
-    )
+    classes = plural(len(model.classes), "class")
+    classes = "good images alone" if model.normal_only else classes
     line = f"Saved {path}: {classes}, {plural(images, 'image')}"
     line += f", {skipped:,} skipped" if skipped else ""
     if chosen := model.diagnostics.get("chosen"):

@@ -8,8 +8,8 @@ from absl import flags
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.configs.values import convert, flatten
-from bvwc_jax.errors import suggestion
-from bvwc_jax.settings import check_value, fields_of, require
+from bvwc_jax.core.errors import require, suggestion
+from bvwc_jax.core.settings import check_value, fields_of
 
 T = TypeVar("T", bound=Any)
 

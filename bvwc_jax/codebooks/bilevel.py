@@ -8,9 +8,10 @@ import numpy as np
 from bvwc_jax.codebooks import projection, spectral
 from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays, Codebook, TrainingData
 from bvwc_jax.coding.coder import LocalCoder
-from bvwc_jax.numerics import aligned_zeros
-from bvwc_jax.settings import Settings, require, setting
-from bvwc_jax.stages import register
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import aligned_zeros
+from bvwc_jax.core.settings import Settings, setting
+from bvwc_jax.core.stages import register
 
 _TRIPLETS_PER_DESCRIPTOR = 20
 _NOTABLE_SHARE = 0.05

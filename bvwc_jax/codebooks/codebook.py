@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.llc_exact import ExactLlc
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import Stage
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import Stage
 
 Arrays = dict[str, Any]
 

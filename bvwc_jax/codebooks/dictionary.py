@@ -11,7 +11,7 @@ from jax import Array, lax
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.sparse import Sparse, sparse_code
-from bvwc_jax.numerics import (
+from bvwc_jax.core.numerics import (
     TINY,
     Scalar,
     as_float,
@@ -19,8 +19,8 @@ from bvwc_jax.numerics import (
     matmul,
     squared_norm,
 )
-from bvwc_jax.settings import setting
-from bvwc_jax.stages import register
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 
 
 class Dictionary(NamedTuple):

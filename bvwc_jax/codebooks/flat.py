@@ -3,11 +3,12 @@
 import numpy as np
 
 from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays, Codebook, TrainingData
-from bvwc_jax.numerics import matmul
-from bvwc_jax.search.exact import nearest_words
-from bvwc_jax.settings import require, setting
-from bvwc_jax.solvers import principal_axes
-from bvwc_jax.stages import register
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import matmul
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.solvers import principal_axes
+from bvwc_jax.core.stages import register
+from bvwc_jax.neighbors.exact import nearest_words
 
 
 @register("kmeans")

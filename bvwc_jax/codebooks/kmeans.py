@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
-from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
-from bvwc_jax.search.exact import nearest_words
-from bvwc_jax.settings import require
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, squared_norm
+from bvwc_jax.neighbors.exact import nearest_words
 
 _SEEDING_ROUNDS = 16
 _RESEEDS_PER_STEP = 64

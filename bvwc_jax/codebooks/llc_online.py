@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.llc_exact import llc_exact
-from bvwc_jax.numerics import (
+from bvwc_jax.core.numerics import (
     TINY,
     Scalar,
     as_float,

@@ -10,10 +10,11 @@ from jax import Array, lax
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.posterior import log_joint
-from bvwc_jax.numerics import Scalar, as_float, einsum, sum_tiles
-from bvwc_jax.search.exact import nearest_words
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import register
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import Scalar, as_float, einsum, sum_tiles
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
+from bvwc_jax.neighbors.exact import nearest_words
 
 _TILE = 1024
 

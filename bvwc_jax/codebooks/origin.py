@@ -3,8 +3,9 @@
 import numpy as np
 
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import register
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 
 
 @register("origin")

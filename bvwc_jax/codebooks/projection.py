@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
-from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
-from bvwc_jax.search.exact import nearest_words
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
+from bvwc_jax.neighbors.exact import nearest_words
 
 _BLOCK = 1024
 _RECALL_SAMPLES = 20_000

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.codebooks.kmeans import kmeans
-from bvwc_jax.numerics import TINY, as_float, matmul, squared_norm
-from bvwc_jax.search.approximate import Shortlists
-from bvwc_jax.search.exact import nearest_words
+from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
+from bvwc_jax.neighbors.approximate import Shortlists
+from bvwc_jax.neighbors.exact import nearest_words
 
 # A cell has too few descriptors to name every word that its region needs. So they
 # also vote, more weakly, for runners-up, and cast a weak vote in neighbouring cells.

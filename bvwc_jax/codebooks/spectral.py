@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.numerics import TINY, as_float, matmul, squared_norm
-from bvwc_jax.solvers import leading_eigenpairs
+from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
+from bvwc_jax.core.solvers import leading_eigenpairs
 
 # From the rows' squared norms to the square of what each row is divided by.
 SCALINGS: dict[str, Callable[[Array], Array]] = {

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
-from bvwc_jax.search.exact import nearest_words
-from bvwc_jax.stages import register
+from bvwc_jax.core.stages import register
+from bvwc_jax.neighbors.exact import nearest_words
 
 # A word of few descriptors is drawn towards the mean, as by this many more.
 _PRIOR_POINTS = 5

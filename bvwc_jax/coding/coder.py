@@ -8,8 +8,9 @@ from jax import Array
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import Stage
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import Stage
 
 
 class Coder(Stage):

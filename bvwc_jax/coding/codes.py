@@ -6,8 +6,8 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.numerics import einsum
-from bvwc_jax.search.exact import nearest_words
+from bvwc_jax.core.numerics import einsum
+from bvwc_jax.neighbors.exact import nearest_words
 
 
 class Codes(NamedTuple):

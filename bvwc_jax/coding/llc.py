@@ -11,10 +11,10 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.numerics import Scalar, as_float, einsum
-from bvwc_jax.settings import setting
-from bvwc_jax.solvers import solve_nonnegative, solve_positive_definite
-from bvwc_jax.stages import register
+from bvwc_jax.core.numerics import Scalar, as_float, einsum
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.solvers import solve_nonnegative, solve_positive_definite
+from bvwc_jax.core.stages import register
 
 
 class Constraint(NamedTuple):

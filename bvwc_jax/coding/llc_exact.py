@@ -13,9 +13,9 @@ from jax import Array, lax
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.numerics import TINY, Scalar, as_float, matmul, squared_norm
-from bvwc_jax.settings import setting
-from bvwc_jax.stages import register
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 
 # Below this share of the squared distances, float32 cannot resolve a penalty.
 _PENALTY_FLOOR = 1e-5

@@ -12,9 +12,9 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.numerics import as_float, einsum, map_tiles
-from bvwc_jax.search.exact import largest_by_packing
-from bvwc_jax.stages import register
+from bvwc_jax.core.numerics import as_float, einsum, map_tiles
+from bvwc_jax.core.stages import register
+from bvwc_jax.neighbors.exact import largest_by_packing
 
 _TILE = 256
 _NEVER = -1e30

@@ -11,9 +11,9 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.numerics import TINY, Scalar, as_float, squared_norm
-from bvwc_jax.settings import setting
-from bvwc_jax.stages import register
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, squared_norm
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 
 
 @functools.partial(jax.jit, static_argnames=("neighbors", "squared"))

@@ -12,11 +12,11 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.numerics import Scalar, as_float, einsum, map_tiles, pad_rows
-from bvwc_jax.search.exact import largest_by_packing
-from bvwc_jax.settings import setting
-from bvwc_jax.solvers import on_active_set, solve_nonnegative
-from bvwc_jax.stages import register
+from bvwc_jax.core.numerics import Scalar, as_float, einsum, map_tiles, pad_rows
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.solvers import on_active_set, solve_nonnegative
+from bvwc_jax.core.stages import register
+from bvwc_jax.neighbors.exact import largest_by_packing
 
 _TILE = 32
 _CANDIDATES = 8

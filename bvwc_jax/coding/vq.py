@@ -9,7 +9,7 @@ from jax import Array
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.stages import register
+from bvwc_jax.core.stages import register
 
 
 @jax.jit

@@ -8,8 +8,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import as_path
+from bvwc_jax.core.errors import InputError
+from bvwc_jax.host.files import as_path
 
 # Splitting after .py, not at the first colon, leaves C:\ alone.
 _FILE = re.compile(r"(.*?\.py)(?::(.*))?", re.DOTALL)

@@ -13,10 +13,10 @@ from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import CHANNEL_SECTIONS, KINDS, defaults
 from bvwc_jax.configs.validation import validate
 from bvwc_jax.configs.values import convert, flatten, nested
+from bvwc_jax.core.errors import InputError, suggestion
+from bvwc_jax.core.settings import fields_of
 from bvwc_jax.encoder.names import MAIN
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.files import PathLike
-from bvwc_jax.settings import fields_of
+from bvwc_jax.host.files import PathLike
 
 ConfigLike: TypeAlias = PathLike | ConfigDict | Mapping[str, Any]
 

@@ -177,7 +177,6 @@ NEAR_DUPLICATES = {
     "codebook.iterations": 8,
     "pooling.views": "one",
 }
-FALSE_ALARMS = 0.05
 STRANGENESS = {
     "codebook.method": "spreads",
     "coding.method": "vq",
@@ -202,7 +201,11 @@ _NORMAL_TOKENS = {
     "codebook.samples_per_image": 128,
     "pooling.strangest": 6,
 }
-FOR_NORMAL_ONLY = {"bvwc": "normal", "pretrained": "normal_pretrained"}
+# For a descriptor: its preset that classifies, and its detector's.
+FOR_NORMAL_ONLY = {
+    "hog": ("bvwc", "normal"),
+    "dinov2": ("pretrained", "normal_pretrained"),
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bvwc": {},

@@ -15,11 +15,11 @@ from bvwc_jax.configs.sections import (
     SvmSettings,
 )
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.settings import read
+from bvwc_jax.core.stages import read_stage
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
-from bvwc_jax.settings import read
-from bvwc_jax.stages import read_stage
 
 
 def channel_values(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

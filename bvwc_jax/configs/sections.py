@@ -3,15 +3,16 @@
 import dataclasses
 from typing import Any
 
-from bvwc_jax.classifiers.kernels import KERNELS, LINEAR
 from bvwc_jax.codebooks.codebook import Codebook
 from bvwc_jax.coding.coder import Coder
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import Settings, fields_of, setting
+from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.transforms import Transform
 from bvwc_jax.encoder.channel import Blend
+from bvwc_jax.heads.kernels import KERNELS, LINEAR
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.settings import Settings, fields_of, require, setting
-from bvwc_jax.stages import Stage
 
 MAX_SIDE = 4096
 HINGE = "squared_hinge"
@@ -22,6 +23,7 @@ KINDS: dict[type[Stage], str] = {
     Coder: "soft",
     Pooling: "max",
 }
+AFTER_THE_ENCODER = ("classifier.", "keep.", "runtime.")
 # What a channel has its own of. Whatever it does not set is the main channel's.
 CHANNEL_SECTIONS = (
     "descriptor",
@@ -106,6 +108,11 @@ class SvmSettings(Settings):
         """The rate that a threshold is to be set for, if there is one."""
         names = "recall", "precision", "false_alarms"
         return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    @property
+    def relies_on_folds(self) -> bool:
+        """Whether held-out scores become a threshold or probabilities."""
+        return bool(self.calibrate or self.goal)
 
     def check(self) -> None:
         require(

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bvwc_jax.classifiers.kernels import LINEAR
 from bvwc_jax.configs.recipe import ChannelRecipe, Recipe, channel_values
 from bvwc_jax.configs.sections import KINDS, known_fields
+from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.core.settings import check_value, fields_of
+from bvwc_jax.core.stages import read_stage
 from bvwc_jax.encoder.names import MAIN
-from bvwc_jax.errors import InputError
-from bvwc_jax.settings import check_value, fields_of, require
-from bvwc_jax.stages import read_stage
+from bvwc_jax.heads.kernels import LINEAR
 
 MAX_FEATURE_WIDTH = 1 << 24
 

@@ -3,13 +3,13 @@
 import ast
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.errors import InputError
+from bvwc_jax.core.errors import InputError
 
 # The value of a flag that was given without one.
 BARE = object()
@@ -46,6 +46,29 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
             node = node.setdefault(section, {})
         node[name] = value
     return tree
+
+
+class _Watched(ConfigDict):
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, value)
+        vars(self).get("_report", lambda: None)()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConfigDict, (self.to_dict(),)  # A copy reports to nobody.
+
+
+def watched(values: Mapping[str, Any], on_change: Callable[[Any], None]) -> ConfigDict:
+    """A locked config of these values, which hands itself over at each assignment."""
+
+    def section(tree: dict[str, Any]) -> ConfigDict:
+        node: Any = _Watched()
+        for key, value in tree.items():
+            node[key] = section(value) if isinstance(value, dict) else value
+        vars(node)["_report"] = lambda: on_change(root)
+        return node
+
+    root = section(nested(values)).lock()
+    return root
 
 
 def from_json(values: Mapping[str, Any]) -> dict[str, Any]:

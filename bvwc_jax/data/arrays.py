@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bvwc_jax.progress import log
-from bvwc_jax.settings import require
+from bvwc_jax.core.errors import require
+from bvwc_jax.host.progress import log
 
 # The norms, and their values, that histograms, HOG and SIFT are scaled to.
 _DESCRIPTOR_LENGTHS = ((1, 1), (2, 1), (2, 512))

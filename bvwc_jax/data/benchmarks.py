@@ -5,11 +5,11 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from bvwc_jax.core.errors import InputError, suggestion
 from bvwc_jax.data import folders
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import find_images
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.files import PathLike, as_path
+from bvwc_jax.host.files import PathLike, as_path
 
 
 class Archive(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.core.errors import InputError, some
 from bvwc_jax.data.images import ImageSource
-from bvwc_jax.errors import InputError
-from bvwc_jax.progress import log, some
+from bvwc_jax.host.progress import log
 
 Label = str | int | float | bool
 

@@ -7,10 +7,10 @@ from typing import IO, Any
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data import jpeg, pillow, tiff
 from bvwc_jax.data.deep_color import deep_color
 from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
-from bvwc_jax.errors import InputError
 
 # An image that a user hands in may be listed twice, and loading changes it.
 _ONE_USERS_IMAGE_AT_A_TIME = threading.Lock()

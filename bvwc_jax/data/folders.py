@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.masks import warn_of_masks
 from bvwc_jax.data.walk import (
@@ -15,9 +16,7 @@ from bvwc_jax.data.walk import (
     is_image,
     walk,
 )
-from bvwc_jax.errors import InputError
-from bvwc_jax.progress import log, plural, some
-from bvwc_jax.settings import require
+from bvwc_jax.host.progress import log
 
 _SPLITS = {
     "train": ("train", "training"),

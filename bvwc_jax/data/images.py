@@ -7,13 +7,13 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.arrays import check_not_descriptors
 from bvwc_jax.data.decoding import decode_file, decode_pillow
 from bvwc_jax.data.pixels import Picture, Reading, check_array, from_array
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path
+from bvwc_jax.host.files import PathLike, as_path
 
 ImageSource = PathLike | np.ndarray | Image.Image | Picture | LocalFeatures
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.images import ImageSource, read_picture
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.errors import InputError
-from bvwc_jax.settings import require
 
 
 def read_input(source: ImageSource, framing: Framing, runtime: Runtime) -> Any:

@@ -5,10 +5,9 @@ import os
 import urllib.parse
 from pathlib import Path
 
+from bvwc_jax.core.errors import require, some
 from bvwc_jax.data.walk import folded, is_image
-from bvwc_jax.files import as_path
-from bvwc_jax.progress import some
-from bvwc_jax.settings import require
+from bvwc_jax.host.files import as_path
 
 
 class Locator:

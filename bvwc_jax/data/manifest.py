@@ -7,14 +7,13 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
+from bvwc_jax.core.errors import InputError, plural, require, some, suggestion
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import split_named
 from bvwc_jax.data.locate import Locator
 from bvwc_jax.data.table import Row, read_table
 from bvwc_jax.data.walk import Globs, folded, is_excluded
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.progress import log, plural, some
-from bvwc_jax.settings import require
+from bvwc_jax.host.progress import log
 
 # Each column's usual names. The first rank that a header has decides.
 _NAMES = {

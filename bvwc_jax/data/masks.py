@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bvwc_jax.core.errors import InputError, plural, some
 from bvwc_jax.data.images import read_image
-from bvwc_jax.errors import InputError
-from bvwc_jax.progress import log, plural, some
+from bvwc_jax.host.progress import log
 
 _WORDS = r"(?:masks?|gt|ground[_ -]?truths?|labels?|seg|segmentations?|annotations?)"
 _PREFIX = re.compile(rf"{_WORDS}[_ .-]", re.IGNORECASE)

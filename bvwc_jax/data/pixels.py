@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.ranges import range_of
 from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.errors import InputError
 
 _STRIP_PIXELS = 1 << 21
 _HUGE_PIXELS = 32_000_000

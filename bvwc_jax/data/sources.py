@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
 from bvwc_jax.data.folders import read_folders
 from bvwc_jax.data.manifest import read_manifest
 from bvwc_jax.data.voc import find_voc, read_voc
 from bvwc_jax.data.walk import Globs, check_not_archive
-from bvwc_jax.files import PathLike, as_path
-from bvwc_jax.settings import require
+from bvwc_jax.host.files import PathLike, as_path
 
 
 def read_dataset(

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.errors import InputError
 
 
 def per_class_split(
@@ -44,14 +44,10 @@ def per_class_split(
 
 
 def assign_folds(
-    present: np.ndarray, folds: int, seed: int, *links: Sequence[Hashable] | None
+    present: np.ndarray, folds: int, seed: int, units: np.ndarray
 ) -> np.ndarray:
-    """Gives each image a fold, spreading each class as evenly as it can.
-
-    `present` is [images, classes]. Images that share a value in any of `links`, such
-    as their group or their content, share a fold.
-    """
-    units = linked_units(len(present), links)
+    """Gives each unit a fold, spreading the classes of [images, classes] evenly."""
+    units = np.unique(units, return_inverse=True)[1]
     # Images with no label are spread as a class of their own.
     present = np.column_stack([present, ~present.any(1)])
     counts = np.zeros((units.max() + 1, present.shape[1]))

@@ -6,9 +6,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 CLASSES = ("checks", "dots", "rings", "stripes")
-# Words from fewer images fit those so well that nothing is left to tell them apart, so
-# a signature's sample is filled up with `dead_leaves`.
-LEAST_IMAGES = 40
 
 
 def draw(kind: str, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from bvwc_jax.errors import InputError
+from bvwc_jax.core.errors import InputError
 
 Row = tuple[int, list[str]]
 

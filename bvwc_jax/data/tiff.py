@@ -5,9 +5,9 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags
 
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
 from bvwc_jax.data.ranges import range_of
-from bvwc_jax.errors import InputError
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path
-from bvwc_jax.progress import log
+from bvwc_jax.host.files import PathLike, as_path
+from bvwc_jax.host.progress import log
 
 _LISTS = Path("ImageSets", "Main")
 

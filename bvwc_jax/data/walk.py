@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data.arrays import check_not_channel_first
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.patches import Patches
 from bvwc_jax.descriptors.precomputed import LocalFeatures
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import as_path
-from bvwc_jax.progress import log, plural, some
-from bvwc_jax.settings import require
+from bvwc_jax.host.files import as_path
+from bvwc_jax.host.progress import log
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".btf"}

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bvwc_jax.numerics import as_float, matmul
+from bvwc_jax.core.numerics import as_float, matmul
 
 LUMA = np.array([0.299, 0.587, 0.114])
 # From RGB to the planes grey, red - grey and blue - grey.

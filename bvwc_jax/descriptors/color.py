@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.canvas import TO_PLANES, Canvas
 from bvwc_jax.descriptors.grid import MAPS, GridDescriptor, describe_grid
 from bvwc_jax.descriptors.patches import Patches
-from bvwc_jax.numerics import TINY, Scalar, as_float, matmul
-from bvwc_jax.stages import register
 
 # Colours differ less than grey values do, and would otherwise hardly count.
 _GAINS = np.array([1, 3, 3], np.float32)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bvwc_jax.core.numerics import Scalar
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors import hog
 from bvwc_jax.descriptors.grid import GridDescriptor, describe_grid
 from bvwc_jax.descriptors.patches import Patches
-from bvwc_jax.numerics import Scalar
-from bvwc_jax.stages import register
 
 _SIGMA = 1.2
 _RADIUS = 4

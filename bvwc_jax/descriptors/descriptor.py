@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.patches import Patches, real_first
-from bvwc_jax.settings import require
-from bvwc_jax.stages import Stage
 
 
 class Descriptor(Stage):

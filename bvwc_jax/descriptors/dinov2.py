@@ -10,15 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import TINY, as_float, einsum, squared_norm
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors import transformer
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.patches import Patches, real_first
 from bvwc_jax.descriptors.pretrained import Pretrained, Weights
 from bvwc_jax.descriptors.resampling import resampling
 from bvwc_jax.descriptors.transformer import PATCH
-from bvwc_jax.numerics import TINY, as_float, einsum, squared_norm
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import register
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
 

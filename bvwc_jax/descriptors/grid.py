@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from bvwc_jax import native
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import Scalar, as_float, einsum
+from bvwc_jax.core.settings import setting
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Patches, real_first
-from bvwc_jax.numerics import Scalar, as_float, einsum
-from bvwc_jax.settings import require, setting
 
 MAPS = 8
 CELLS = 4

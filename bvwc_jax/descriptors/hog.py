@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.numerics import TINY, Scalar, safe_sqrt, squared_norm
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.grid import MAPS, GridDescriptor, describe_grid
 from bvwc_jax.descriptors.patches import Patches
-from bvwc_jax.numerics import TINY, Scalar, safe_sqrt, squared_norm
-from bvwc_jax.stages import register
 
 _CLIP = 0.2
 

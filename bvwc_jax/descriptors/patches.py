@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.numerics import as_float
+from bvwc_jax.core.numerics import as_float
 
 
 class Patches(NamedTuple):

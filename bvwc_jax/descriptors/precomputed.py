@@ -7,11 +7,11 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from bvwc_jax.core.numerics import as_float
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Patches
-from bvwc_jax.numerics import as_float
-from bvwc_jax.settings import setting
-from bvwc_jax.stages import register
 
 
 @jax.tree_util.register_dataclass

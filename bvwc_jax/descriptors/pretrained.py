@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from bvwc_jax.core.errors import require
 from bvwc_jax.descriptors.descriptor import Descriptor
-from bvwc_jax.settings import require
 
 
 @jax.tree_util.register_dataclass

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.numerics import as_float, safe_divide
+from bvwc_jax.core.numerics import as_float, safe_divide
 
 
 def cubic(distance: Array, a: float) -> Array:

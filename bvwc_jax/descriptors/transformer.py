@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import as_float, einsum, matmul
 from bvwc_jax.descriptors.resampling import cubic
-from bvwc_jax.numerics import as_float, einsum, matmul
-from bvwc_jax.settings import require
 
 PATCH = 14
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
-from bvwc_jax.numerics import (
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import (
     Scalar,
     as_float,
     map_rows,
@@ -19,8 +20,8 @@ from bvwc_jax.numerics import (
     safe_sqrt,
     squared_norm,
 )
-from bvwc_jax.settings import Settings, require, setting
-from bvwc_jax.solvers import principal_axes
+from bvwc_jax.core.settings import Settings, setting
+from bvwc_jax.core.solvers import principal_axes
 
 # Directions with less than this share of the largest variance are mostly noise.
 _RIDGE = 1e-4

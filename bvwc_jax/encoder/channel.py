@@ -6,13 +6,13 @@ from typing import Any
 
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.settings import Settings, read, setting, values_of
+from bvwc_jax.core.stages import read_stage, stage_values
 from bvwc_jax.descriptors import views
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.transforms import Transform, Whitening
 from bvwc_jax.encoder import steps
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.settings import Settings, read, setting, values_of
-from bvwc_jax.stages import read_stage, stage_values
 
 
 class Blend(Settings):

@@ -43,9 +43,12 @@ class PureEncoder:
           pixels: [height, width] grey or [height, width, 3] RGB, in [0, 1] as
             `read_image` gives them. Or `LocalFeatures`, if it was trained on those.
         """
-        # A subclass's record would only tell equal compilations apart.
-        pure = PureEncoder(self.vocabulary, self.structure, self.framing)
-        return _feature(pure, as_input(pixels, self.framing))
+        return _feature(self.pure, as_input(pixels, self.framing))
+
+    @property
+    def pure(self) -> "PureEncoder":
+        """Without a subclass's record, which would tell equal compilations apart."""
+        return PureEncoder(self.vocabulary, self.structure, self.framing)
 
     @property
     def parts(self) -> dict[str, tuple[Channel, Vocabulary]]:
@@ -122,8 +125,18 @@ def pool(encoder: PureEncoder, described: list[Any], run: steps.Runner) -> Any:
     return run(steps.join, [features], np.array(encoder.weights, np.float32), norms)
 
 
+def feature(encoder: PureEncoder, image: Any, run: steps.Runner) -> Any:
+    """The feature of a framed image."""
+    return pool(encoder, describe(encoder, image, run), run)
+
+
 @jax.jit
 def _feature(encoder: PureEncoder, pixels: Any) -> Array:
+    return feature(*begin(encoder, pixels))
+
+
+def begin(encoder: PureEncoder, pixels: Any) -> tuple[PureEncoder, Any, steps.Runner]:
+    """The arguments with which a definition, such as `feature`, runs at once."""
     for name, (channel, arrays) in encoder.parts.items():
         if reason := channel.gradient_block(arrays):
             message = f"The channel {name} has a zero gradient: {reason}."
@@ -133,7 +146,7 @@ def _feature(encoder: PureEncoder, pixels: Any) -> Array:
     # Symbolic sides get the largest canvas, most of which may be padding.
     sides = getattr(pixels, "shape", ())
     run = steps.Runner(steps.Rows(counted=any(map(jax.export.is_symbolic_dim, sides))))
-    return pool(encoder, describe(encoder, frame(pixels, encoder.framing), run), run)
+    return encoder, frame(pixels, encoder.framing), run
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.core.numerics import as_float, einsum, pad_rows
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resampling
-from bvwc_jax.errors import InputError
-from bvwc_jax.numerics import as_float, einsum, pad_rows
-from bvwc_jax.settings import require
 
 # Resizing or a gradient step can overshoot 1, but not by this much.
 _BRIGHTEST = 2

@@ -11,6 +11,8 @@ from jax import Array
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import map_rows
 from bvwc_jax.descriptors import views
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Described
@@ -20,13 +22,11 @@ from bvwc_jax.descriptors.transforms import (
     project_rows,
     root_rows,
 )
-from bvwc_jax.numerics import map_rows
+from bvwc_jax.neighbors.approximate import Shortlists, nearest_words_approximate
+from bvwc_jax.neighbors.exact import nearest_words
+from bvwc_jax.neighbors.hierarchical import nearest_words_hierarchical
 from bvwc_jax.pooling.normalization import feature_norm
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.search.approximate import Shortlists, nearest_words_approximate
-from bvwc_jax.search.exact import nearest_words
-from bvwc_jax.search.hierarchical import nearest_words_hierarchical
-from bvwc_jax.settings import require
 
 _ROW_STEP = 4096
 

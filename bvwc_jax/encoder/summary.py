@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.core.numerics import as_float, einsum, safe_sqrt
 from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.encoder import steps
-from bvwc_jax.encoder.encoder import PureEncoder
+from bvwc_jax.encoder.encoder import PureEncoder, describe_each
 from bvwc_jax.encoder.names import MAIN
-from bvwc_jax.numerics import as_float, einsum
 
 
 class Summary(NamedTuple):
@@ -26,9 +26,15 @@ class Summary(NamedTuple):
     texture: Any
 
 
-def summary(encoder: PureEncoder, image: Any, described: Any, run: steps.Runner) -> Any:
-    """The `Summary` of a framed image, given its main channel's patches."""
+def summary(
+    encoder: PureEncoder, image: Any, run: steps.Runner, described: Any = None
+) -> Any:
+    """The `Summary` of a framed image. `described` is its main channel's patches."""
     channel, arrays = encoder.parts[MAIN]
+    if described is None:
+        (described,) = describe_each(
+            [(channel.descriptor, arrays.descriptor)], image, run
+        )
     points, located = channel.locate(channel.shared(described, run), None, arrays, run)
     if not channel.coder.nearest:
         located = run(steps.locate, [points], arrays, 1)
@@ -44,7 +50,7 @@ def _summarize(
     usage = jnp.zeros(num_words, jnp.float32).at[located.indices[:, 0]].add(shares)
     rows = jnp.where(mask[:, None], rows, 0)
     mean = einsum("n,nd->d", shares, rows)
-    deviation = jnp.sqrt(einsum("n,nd->d", shares, (rows - mean) ** 2))
+    deviation = safe_sqrt(einsum("n,nd->d", shares, (rows - mean) ** 2))
     texture = _texture(canvas.grey, canvas.size) if has_pixels else jnp.zeros(2)
     return Summary(jnp.sqrt(usage), jnp.hstack([mean, deviation]), texture)
 

@@ -1,8 +1,8 @@
 """Compares configs on the same held-out folds."""
 
-import itertools
-import time
-from collections.abc import Hashable, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,31 +10,20 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.core.errors import plural, some
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.images import name_of
-from bvwc_jax.data.splits import linked_units
-from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation import leaks
-from bvwc_jax.evaluation.evaluate import Evaluation
-from bvwc_jax.evaluation.metrics import figures, flagged_columns
-from bvwc_jax.models.model import Model, score_scanned
-from bvwc_jax.progress import log
+from bvwc_jax.evaluation.evaluate import Evaluation, assess
+from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime.cache import Cache
-from bvwc_jax.runtime.scan import scan
-from bvwc_jax.training import decisions, inputs, keeping, scoring
-from bvwc_jax.training.fit import fit
-from bvwc_jax.training.held_out import held_out_folds
+from bvwc_jax.training import decisions, inputs, scoring
+from bvwc_jax.training.fit import checked_set
+from bvwc_jax.training.folds import Folds
+from bvwc_jax.training.supervised import train_model
 from bvwc_jax.training.training_set import TrainingSet
+from bvwc_jax.training.trials import Trial, pooled, trials
 
-# Up to this share of leaked images are left out. More would leave too few, or untypical
-# ones, so the folds are drawn again.
-_MOST_LEFT_OUT = 0.1
 _RESAMPLES = 200
-
-# For each repeat, the images that each fold holds out.
-Plans = list[list[np.ndarray]]
-# Models, each with the rows that it scored.
-Judges = list[tuple[Model, np.ndarray]]
 
 
 class CrossValidation(NamedTuple):
@@ -42,215 +31,147 @@ class CrossValidation(NamedTuple):
 
     results: dict[str, Any]
     evaluation: Evaluation
-    judges: Judges
+    trials: list[Trial]
 
 
 class _Run(NamedTuple):
     scores: list[np.ndarray]
-    judges: Judges
+    first: list[Trial]
     row: dict[str, Any]
 
 
 def cross_validate(
-    dataset: Dataset,
+    listed: Dataset,
     configs: Mapping[str, ConfigDict],
     *,
     folds: int,
     repeats: int,
     seed: int,
     skip_unreadable: bool = False,
-    group_duplicates: bool = False,
+    group_duplicates: bool = True,
 ) -> CrossValidation:
     """Trains everything, the vocabulary too, once for each fold, repeat and config."""
     inputs.check_seed(seed)
-    inputs.check_classes(dataset)
+    configs = {name: inputs.config_for(listed.images, x) for name, x in configs.items()}
     recipes = list(map(Recipe.of, configs.values()))
     for recipe in recipes:
-        decisions.check(dataset, recipe.classifier)
-    first = recipes[0]
-    scanned = scan(
-        dataset.images, first.framing, first.runtime, skip_unreadable=skip_unreadable
-    )
-    dataset = dataset.select(scanned.rows)
-    inputs.warn_of_lone_groups(dataset)
-
-    def plans_of(identities: Sequence[Hashable]) -> Plans:
-        return [
-            held_out_folds(dataset, identities, folds, seed + r) for r in range(repeats)
-        ]
-
-    plans = plans_of(scanned.identities)
-    pairs = leaks.near_pairs(
-        TrainingSet(dataset, scanned, seed, Cache(), first.runtime), first
-    )
-    links = [scanned.identities, dataset.groups]
-    units = linked_units(len(dataset), links, () if pairs is None else pairs)
-    if group_duplicates:
-        plans = plans_of(units.tolist())
-    twins = [_across(plan, pairs) for plan in plans]
-    names = {row: name_of(dataset.images[x], x) for row, x in twins[0].items()}
-    leaked = leaks.named(dataset, None if pairs is None else names)
-    clean = [np.setdiff1d(np.arange(len(dataset)), list(each)) for each in twins]
-
-    runs = honest = {
-        name: _run(name, dataset, x, plans, seed) for name, x in configs.items()
-    }
-    if len(twins[0]) > _MOST_LEFT_OUT * len(dataset):
-        try:
-            apart = plans_of(units.tolist())
-        except InputError as error:
-            log.warning("Near-duplicates cannot be kept in one fold. %s", error)
-        else:
-            log.info("Training again, with near-duplicates in one fold")
-            honest = {
-                name: _run(name, dataset, x, apart, seed) for name, x in configs.items()
-            }
-            clean = [np.arange(len(dataset))] * repeats
+        decisions.check(listed, recipe.classifier)
+    first = checked_set(listed, recipes[0], seed, Cache(), skip_unreadable)
+    dataset, every = listed.select(first.scan.rows), np.arange(len(first.dataset))
+    apart = first if group_duplicates else dataclasses.replace(first, near=None)
+    units = apart.relatives.units
+    plans = [Folds.of(dataset, units, folds, seed + r) for r in range(repeats)]
+    plans = [plan.of_every_class() for plan in plans]
+    twins = _crossing(first, plans)
     # With no image left, there is no score but the flattering one.
+    clean = [np.setdiff1d(every, list(each)) for each in twins]
     corrected = any(twins) and all(map(len, clean))
-    judged = clean if corrected else [np.arange(len(dataset))] * repeats
-    for name, run in runs.items():
-        score = _score(honest[name].scores, dataset, judged)
-        run.row["score_without_near_duplicates"] = score if corrected else None
-    best, as_good = _as_good_as_the_best(honest, dataset, judged, units, seed)
+
+    runs, near = dict[str, _Run](), functools.partial(first.relatives.among, every)
+    for (name, config), recipe in zip(configs.items(), recipes, strict=True):
+        training = first
+        if runs:
+            with quietly():
+                training = checked_set(dataset, recipe, seed, Cache(), False)
+            training = dataclasses.replace(training, near=near)
+        runs[name] = run = _run(name, training, config, plans)
+        honest = _score(run.scores, dataset, clean) if corrected else None
+        run.row["score_without_near_duplicates"] = honest
+    judged = clean if corrected else [every] * repeats
+    best, as_good = _as_good_as_the_best(runs, plans[0], judged, seed)
     chosen = min(as_good, key=lambda name: runs[name].row["predict_ms_per_image"])
+
+    (scores, *_), done, _ = runs[chosen]
+    grouped = dataclasses.replace(dataset, groups=tuple(units.tolist()))
+    checked = twins[0] if first.near or twins[0] else None
+    metrics = assess(scores, grouped, done[0].model.head, units, checked)
+    metrics |= {"config": chosen, "skipped": first.scan.skipped}
+    metric = "mean_average_precision" if dataset.multilabel else "mean_class_accuracy"
     results = {
-        "metric": "mean_average_precision"
-        if dataset.multilabel
-        else "mean_class_accuracy",
-        "images": len(dataset),
-        "grouped": dataset.groups is not None or group_duplicates,
+        "metric": metric,
+        "grouped": dataset.groups is not None or len(set(units)) < len(units),
         "seed": seed,
-        "skipped": scanned.skipped,
-        "held_out": _listed(dataset, plans),
-        **leaked,
-        "folds_drawn_again": honest is not runs,
-        "held_out_again": None if honest is runs else _listed(dataset, apart),
+        **{
+            k: x
+            for k, x in metrics.items()
+            if k.startswith(("near", "skipped", "images"))
+        },
+        "held_out": [
+            list(map(str, dataset.select(np.flatnonzero(mask)).images))
+            for plan in plans
+            for mask in plan.masks
+        ],
         "configs": {name: run.row for name, run in runs.items()},
         "best": best,
         "recommended": chosen,
     }
-
-    scores, judges = honest[chosen].scores[0], honest[chosen].judges
-
-    def figures_of(own: np.ndarray, rows: np.ndarray) -> dict[str, Any]:
-        flagged = flagged_columns(judges[0][0])
-        grouped = Dataset(
-            dataset.images, dataset.classes, dataset.targets, tuple(units.tolist())
-        )
-        return figures(own[rows], grouped.select(rows), dataset.multilabel, flagged)
-
-    every = np.arange(len(dataset))
-    metrics = {
-        **figures_of(scores, every),
-        "classes": list(dataset.classes),
-        "config": chosen,
-        "trained_on": 0,
-        "without_training_images": None,
-        **leaked,
-        "without_near_duplicates": figures_of(scores, clean[0]) if corrected else None,
-        "shared_groups": [],
-        "without_shared_groups": None,
-        "unknown_classes": {},
-        "skipped": scanned.skipped,
-    }
-    if honest is not runs:
-        metrics["with_near_duplicates"] = figures_of(runs[chosen].scores[0], every)
-    return CrossValidation(results, Evaluation(metrics, dataset, scores), judges)
+    return CrossValidation(results, Evaluation(metrics, dataset, scores), done)
 
 
-def _listed(dataset: Dataset, plans: Plans) -> list[list[str]]:
-    return [
-        [str(image) for image in itertools.compress(dataset.images, fold)]
-        for plan in plans
-        for fold in plan
-    ]
-
-
-def _across(plan: list[np.ndarray], pairs: np.ndarray | None) -> dict[int, int]:
-    """For each image that has one, its best near-duplicate in another fold."""
-    fold_of = np.argmax(plan, 0)
-    return (
-        {}
-        if pairs is None
-        else {int(a): int(b) for a, b in pairs[::-1] if fold_of[a] != fold_of[b]}
-    )
+def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]:
+    """For each plan, the near-duplicates in other folds. The rest are noted."""
+    every, names = np.arange(len(training.dataset)), training.scan.names
+    pairs = training.relatives.among(every, every)
+    pairs = np.vstack([pairs, pairs[:, [1, 0, 2]]])
+    apart = [np.ptp(plan.assigned[pairs[:, :2].astype(int)], 1) > 0 for plan in plans]
+    if together := leaks.twins_of(pairs[~apart[0]], names):
+        listed = some(f"{names[row]} ≈ {twin}" for row, twin in together.items())
+        count = plural(len(together), "image")
+        log.info("%s share a fold with their near-duplicates: %s", count, listed)
+    return [leaks.twins_of(pairs[each], names) for each in apart]
 
 
 def _score(scores: list[np.ndarray], dataset: Dataset, rows: list[np.ndarray]) -> float:
     """A fold of few groups can lack classes, so the score is of all folds at once."""
-    return float(
-        np.mean(
-            [
-                scoring.headline(own[kept], dataset.targets[kept], dataset.multilabel)
-                for own, kept in zip(scores, rows, strict=True)
-            ]
-        )
-    )
+    pairs, targets = zip(scores, rows, strict=True), dataset.targets
+    each = [scoring.headline(x[i], targets[i], dataset.multilabel) for x, i in pairs]
+    return float(np.mean(each))
 
 
 def _as_good_as_the_best(
-    runs: Mapping[str, _Run],
-    dataset: Dataset,
-    rows: list[np.ndarray],
-    units: np.ndarray,
-    seed: int,
+    runs: Mapping[str, _Run], folds: Folds, rows: list[np.ndarray], seed: int
 ) -> tuple[str, list[str]]:
     """The best, and all within a standard error of it, by resampling whole units."""
-    if len(runs) == 1:
-        return next(iter(runs)), list(runs)
 
     def scores(drawn: list[np.ndarray]) -> list[float]:
-        return [_score(run.scores, dataset, drawn) for run in runs.values()]
+        return [_score(run.scores, folds.dataset, drawn) for run in runs.values()]
 
-    rng, count, resampled = np.random.default_rng(seed), units.max() + 1, []
-    for _ in range(_RESAMPLES):
-        times = np.bincount(rng.integers(count, size=count), minlength=count)[units]
-        drawn = [np.repeat(kept, times[kept]) for kept in rows]
+    rng, count, resampled = np.random.default_rng(seed), folds.units.max() + 1, []
+    for _ in range(_RESAMPLES if len(runs) > 1 else 1):
+        times = np.bincount(rng.integers(count, size=count), minlength=count)
+        drawn = [np.repeat(kept, times[folds.units[kept]]) for kept in rows]
         resampled.append(scores(drawn if all(map(len, drawn)) else rows))
-    own, table = np.array(scores(rows)), np.array(resampled)
-    errors = np.std(table - table[:, [own.argmax()]], 0)
-    return list(runs)[own.argmax()], list(
-        itertools.compress(runs, own.max() - own <= errors)
-    )
+    own, table, names = np.array(scores(rows)), np.array(resampled), list(runs)
+    close = own.max() - own <= np.std(table - table[:, [own.argmax()]], 0)
+    return names[own.argmax()], [names[index] for index in np.flatnonzero(close)]
 
 
 def _run(
-    name: str, dataset: Dataset, config: ConfigDict, plans: Plans, seed: int
+    name: str, training: TrainingSet, config: ConfigDict, plans: list[Folds]
 ) -> _Run:
-    targets, multilabel = dataset.targets, dataset.multilabel
-    settings = Recipe.of(config).classifier
-    # A fold's model needs signatures only to hold images out for these.
-    needed = (
-        {"keep.signatures": config.keep.signatures}
-        if settings.goal or settings.calibrate
-        else {}
-    )
-    lean = get_config(config, keeping.NOTHING | needed)
-    pooled, each, training, predicting, judges = [], [], [], [], []
+    dataset, lean = training.dataset, get_config(config, {"keep.novelty": False})
+    each, done, total = [], list[list[Trial]](), sum(len(x.masks) for x in plans)
     for plan in plans:
-        scores = np.zeros(targets.shape, np.float32)
-        for fold in plan:
-            started, rows = time.perf_counter(), np.flatnonzero(fold)
-            model = fit(dataset.select(np.flatnonzero(~fold)), config=lean, seed=seed)
-            trained = time.perf_counter()
-            scores[fold] = score_scanned(model, dataset.select(rows).images)
-            predicting.append((time.perf_counter() - trained) / fold.sum())
-            training.append(trained - started)
-            each.append(scoring.headline(scores[fold], targets[fold], multilabel))
-            judges += [(model, rows)] * (plan is plans[0])
-            total = sum(map(len, plans))
+        done.append([])
+        for trial in trials(training, plan, lambda rest: train_model(rest, lean)):
+            done[-1].append(trial if plan is plans[0] else trial._replace(model=None))
+            targets = dataset.targets[trial.rows]
+            each.append(scoring.headline(trial.scores, targets, dataset.multilabel))
             log.info(
                 "%s, split %d of %d: %.1f%%", name, len(each), total, 100 * each[-1]
             )
-        pooled.append(scores)
+    scores = list(map(pooled, done))
+    every = [trial for repeat in done for trial in repeat]
+    times = [
+        (x.training_seconds, 1000 * x.scoring_seconds / len(x.rows)) for x in every
+    ]
+    seconds, milliseconds = np.median(times, 0).tolist()  # The first also compiles.
     row = {
-        "score": _score(pooled, dataset, [np.arange(len(dataset))] * len(plans)),
+        "score": _score(scores, dataset, [np.arange(len(dataset))] * len(plans)),
         "standard_deviation": float(np.std(each, ddof=1)),
         "splits": each,
-        # Medians, because the first fold also compiles.
-        "train_seconds": float(np.median(training)),
-        "predict_ms_per_image": 1000 * float(np.median(predicting)),
+        "train_seconds": seconds,
+        "predict_ms_per_image": milliseconds,
         "config": config.to_dict(),
     }
-    return _Run(pooled, judges, row)
+    return _Run(scores, done[0], row)

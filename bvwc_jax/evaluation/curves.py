@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,13 @@ def curves(
     scores: np.ndarray,
     probabilities: np.ndarray | None,
     multilabel: bool,
-    flagged: list[list[int]],
+    flagged: Sequence[Sequence[int]],
 ) -> list[dict[str, str]]:
     """Each curve's `url` and `caption`. `flagged` has the thresholds' classes."""
     classes, targets = dataset.classes, dataset.targets
     if len(flagged) == 1:
-        sides, what = (
-            flagged,
-            f"Flagging {', '.join(str(classes[c]) for c in flagged[0])}.",
-        )
+        sides = flagged
+        what = f"Flagging {', '.join(str(classes[c]) for c in flagged[0])}."
     elif len(classes) == 2 and not multilabel:
         rarer = int((targets > 0).sum(0).argmin())
         sides, what = [[rarer]], f"Flagging {classes[rarer]}."
@@ -49,19 +48,13 @@ def curves(
     roc.plot(now["false_alarms"], now["recall"], "ko")
     precision.plot(now["recall"], now["precision"] or 0, "ko")
     what += " The dot is where the model decides."
+    alone = decisions[0] if len(sides) == 1 else None
     return [
         _picture(roc, f"ROC: the area is {areas['auc']:.1%}. {what}"),
         _picture(
-            precision,
-            f"The average precision is {areas['average_precision']:.1%}.",
+            precision, f"The average precision is {areas['average_precision']:.1%}."
         ),
-        _calibration(
-            dataset,
-            scores,
-            probabilities,
-            multilabel,
-            decisions[0] if len(sides) == 1 else None,
-        ),
+        _calibration(dataset, scores, probabilities, multilabel, alone),
     ]
 
 
@@ -90,10 +83,8 @@ def _calibration(
     multilabel: bool,
     decision: tuple[np.ndarray, np.ndarray] | None,
 ) -> dict[str, str]:
-    values, targets = (
-        scores if probabilities is None else probabilities,
-        dataset.targets,
-    )
+    values = scores if probabilities is None else probabilities
+    targets = dataset.targets
     up = "Share that is right"
     if decision and probabilities is None:
         (stated, right), up = decision, "Share that should be flagged"

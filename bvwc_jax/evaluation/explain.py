@@ -6,31 +6,36 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bvwc_jax.classifiers.classifier import element_weights
+from bvwc_jax.core.errors import InputError, require, suggestion
 from bvwc_jax.data.dataset import Label, plain_label
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.inputs import shown
 from bvwc_jax.data.walk import list_images
-from bvwc_jax.encoder.encoder import describe, pool
+from bvwc_jax.encoder.encoder import describe, feature
 from bvwc_jax.encoder.evidence import evidence
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.models.encoder import scan_for
-from bvwc_jax.models.model import Model, check_model, score_scanned
-from bvwc_jax.runtime.plan import IMAGE, plan_for
+from bvwc_jax.encoder.steps import Runner
+from bvwc_jax.heads.head import Head
+from bvwc_jax.method.model import Deciders, judgement
+from bvwc_jax.runtime.plan import run_on
+from bvwc_jax.storage.encoder import scan_for
+from bvwc_jax.storage.model import Model, as_model
 
 
 class Explanation(NamedTuple):
     """A class's evidence in one image: `contributions.sum() + bias` is `score`.
 
     Attributes:
-      label: The class.
-      score: Its SVM score.
+      label: The class that was asked about, or else the model's answer.
+      score: The score that stands for it, as `predict` gives it.
       bias: The part of the score that no patch gives.
       contributions: [patches, k] what each patch adds through each of its words.
       words: [patches, k] those words, numbered on through the channels. A network's
         class token counts as one patch over the whole image, and has the word -1.
       boxes: [patches, 3] each patch's top, left and side in `pixels`.
       pixels: The image as the model sees it: grey, or RGB.
+      whole: The part of `bias` that a detector gives to the image as a whole.
+      evidence_for: The class that a higher score speaks for.
+      answered: Whether the model gives this image the `label`.
     """
 
     label: Label
@@ -40,6 +45,9 @@ class Explanation(NamedTuple):
     words: np.ndarray
     boxes: np.ndarray
     pixels: np.ndarray
+    whole: float = 0.0
+    evidence_for: Label | None = None
+    answered: bool = True
 
     @property
     def class_token(self) -> float | None:
@@ -54,8 +62,14 @@ class Explanation(NamedTuple):
         if (own := self.class_token) is not None:
             share = abs(own) / (abs(own) + abs(patches) or 1)
             token = f"class token {own:+.4f} ({share:.0%} of the two), "
-        parts = f"patches {patches:+.4f}, {token}bias {self.bias:+.4f}"
+        token += f"the whole image {self.whole:+.4f}, " if self.whole else ""
+        parts = f"patches {patches:+.4f}, {token}bias {self.bias - self.whole:+.4f}"
         return f"score {self.score:.4f} = {parts}"
+
+    @property
+    def title(self) -> str:
+        """The model's verdict on the label, and the `summary`."""
+        return f"{'' if self.answered else 'not '}{self.label}: {self.summary}"
 
     def heatmap(self) -> np.ndarray:
         """Spreads each patch's part evenly over its pixels, keeping the sum."""
@@ -73,7 +87,7 @@ class Explanation(NamedTuple):
 def explain(
     model: Model, image: ImageSource, label: Label | None = None
 ) -> Explanation:
-    """Explains the score of one class, by default the best, or else "anomalous".
+    """Explains the score of one class, or by default that of the model's answer.
 
     With max pooling, each element of the feature belongs to the patch that won its
     maximum; ties share it. With sum pooling, VLAD and Fisher vectors, every patch has
@@ -82,40 +96,41 @@ def explain(
     Returns:
       Each patch's `contributions`, `words` and `boxes`, and a `heatmap()`.
     """
-    check_model(model)
-    images = list_images(image)
-    if len(images) != 1:
-        raise InputError(f"Give one image to explain, not {len(images)}.")
-    names = [str(name) for name in model.classes]
-    label = None if label is None else plain_label(label)
-    if label is not None and str(label) not in names:
-        raise InputError(
-            f"The model has no class {label}. {suggestion(str(label), names)}"
-        )
+    images, names = (
+        list_images(image),
+        list(map(str, (model := as_model(model)).classes)),
+    )
+    require(len(images) == 1, f"Give one image to explain, not {len(images)}.")
+    name = None if label is None else str(plain_label(label))
+    if name is not None and name not in names:
+        raise InputError(f"The model has no class {name}. {suggestion(name, names)}")
     images = scan_for(model.encoder, images).images
-    scores = score_scanned(model, images)[0]
-    best = 0 if model.normal_only else int(scores.argmax())
-    index = best if label is None else names.index(str(label))
-    return next(explain_each(model, images, [index], [float(scores[index])]))
+    return next(
+        explain_each(model, images, [None if name is None else names.index(name)])
+    )
+
+
+def _explained(encoder: Any, image: Any, run: Runner, deciders: Deciders) -> Any:
+    steps = encoder, image, run
+    return judgement(*steps, deciders), feature(*steps), describe(*steps)
 
 
 def explain_each(
-    model: Model,
-    images: Sequence[ImageSource],
-    classes: Sequence[int],
-    scores: Sequence[float],
+    model: Model, images: Sequence[ImageSource], asked: Sequence[int | None]
 ) -> Iterator[Explanation]:
-    """Explains readable images, given each one's class index and score."""
-    encoder, classifier = jax.device_put((model.encoder, model.classifier))
-    plan = plan_for(model.encoder)
-    wanted = describe(encoder, IMAGE, plan)
-    steps = pool(encoder, wanted, plan), wanted
-    results = plan.run(steps, images, encoder.framing, encoder.record.runtime)
-    for source, index, score, (feature, described) in zip(
-        images, classes, scores, results, strict=True
+    """Explains a column of each readable image's scores. None is the model's answer."""
+    encoder, deciders = jax.device_put((model.encoder, model.deciders(False)))
+    head = deciders[0]
+    results = run_on(images, _explained, encoder, encoder.runtime, deciders)
+    for source, label, (judged, pooled, described) in zip(
+        images, asked, results, strict=True
     ):
-        weights = np.asarray(element_weights(classifier, feature, index, model.kernel))
-        bias, first_word = float(model.classifier.bias[index]), 0
+        scores, column = judged.scores, label
+        if label is None or column is None:
+            column = head.scored_by(label := head.answers(scores, 1)[0])
+        weights, margin = jax.device_get(_linear_form(head, pooled, column))
+        whole = float(scores[column] - margin) if head.reads_novelty else 0.0
+        bias, first_word = float(model.head.bias[column]) + whole, 0
         parts, words, boxes = [], [], []
         for (channel, arrays), image, own, gain in zip(
             encoder.parts.values(),
@@ -133,14 +148,22 @@ def explain_each(
             boxes.append(np.column_stack([corners, sides]).astype(int)[real])
             bias, first_word = bias + float(rest), first_word + len(arrays.words)
         yield Explanation(
-            model.classes[index],
-            score,
+            head.classes[label],
+            float(scores[column]),
             bias,
             _stack(parts, "constant"),
             _stack(words, "edge"),
             np.concatenate(boxes),
-            shown(source, encoder.framing, encoder.record.runtime),
+            shown(source, encoder.framing, encoder.runtime),
+            round(whole, 4),
+            head.classes[column],
+            label in head.answers(scores),
         )
+
+
+@jax.jit
+def _linear_form(head: Head, pooled: Any, column: int) -> tuple[Any, Any]:
+    return head.element_weights(pooled, column), head.margins(pooled[None])[0, column]
 
 
 def _stack(arrays: Sequence[np.ndarray], fill: Any) -> np.ndarray:

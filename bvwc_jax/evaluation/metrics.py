@@ -1,15 +1,13 @@
 """Scores with their uncertainty, as plain JSON values."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset, Label
 from bvwc_jax.data.splits import linked_units
-from bvwc_jax.models.model import Model
-from bvwc_jax.progress import plural, some
-from bvwc_jax.settings import require
 from bvwc_jax.training import scoring
 
 
@@ -27,41 +25,26 @@ def figures(
     scores: np.ndarray,
     dataset: Dataset,
     multilabel: bool,
-    flagged: list[list[int]],
-    alike: Sequence[Hashable] | None = None,
+    flagged: Sequence[Sequence[int]],
+    units: Any = None,
 ) -> dict[str, Any]:
     """`summarize`, with the figures of each threshold, which flags these classes.
 
-    In a threshold's intervals, images that are equal in `alike` count as a group does.
+    In a threshold's intervals, each of the `units` counts once.
     """
     groups = linked_units(len(dataset), [dataset.groups]) if dataset.groups else None
     result = summarize(scores, dataset.targets, dataset.classes, multilabel, groups)
-    units, points = linked_units(len(dataset), [dataset.groups, alike]), []
+    points = []
     for columns in flagged:
         margins, truth, rows = scoring.decision(
             scores, dataset.targets, columns, multilabel
         )
-        point: dict[str, Any] = {
-            "classes": [dataset.classes[column] for column in columns]
-        }
-        point |= scoring.areas(margins, truth) | scoring.rates(
-            margins > 0, truth, units[rows]
-        )
-        points.append(point)
+        rates = scoring.rates(margins > 0, truth, units[rows])
+        names = [dataset.classes[column] for column in columns]
+        points.append({"classes": names, **scoring.areas(margins, truth), **rates})
     if len(points) == 1:
         result |= {key: points[0][key] for key in ("auc", "average_precision")}
     return result | ({"operating_points": points} if points else {})
-
-
-def flagged_columns(model: Model) -> list[list[int]]:
-    """For each of a model's thresholds, the classes that it flags."""
-    points = model.diagnostics.get("operating_points", [])
-    # `dataclasses.replace` can have renamed the classes.
-    return [
-        list(map(model.classes.index, point["classes"]))
-        for point in points
-        if set(point["classes"]) <= set(model.classes)
-    ]
 
 
 def summarize(
@@ -160,14 +143,7 @@ def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]
             f"The model was trained on {seen} of these {images}.",
             "training_images",
         )
-    if flattered := metrics.get("with_near_duplicates"):
-        text = (
-            f"A leak: {plural(count, 'image')} had a near-duplicate in another fold. "
-            "The figures above are from new folds, which keep those together. With the "
-            "leak:"
-        )
-        notes.append((text, headlines(flattered)))
-    elif count > seen:
+    if count > seen:
         add(
             f"A leak: of these images, {count:,} had a near-duplicate in training.",
             "near_duplicates",

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bvwc_jax.evaluation.explain import Explanation
-from bvwc_jax.files import PathLike, replacing
+from bvwc_jax.host.files import PathLike, replacing
 
 CREATOR = "bvwc explain"
 
@@ -38,14 +38,14 @@ def save_overlay(explanation: Explanation, path: PathLike) -> None:
     limit = np.abs(heat).max() or 1
     shown = overlaid.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, alpha=0.7)
     bar = figure.colorbar(shown, ax=overlaid, shrink=0.8)
-    bar.set_ticks([-limit, 0, limit], labels=["against", "0", "for"])
     # A folder's name need not be UTF-8.
-    label = str(explanation.label).encode(errors="backslashreplace").decode()
-    figure.suptitle(
-        f"{label}: {explanation.summary}",
-        wrap=True,
-        parse_math=False,
+    title, side = (
+        str(text).encode(errors="backslashreplace").decode()
+        for text in (explanation.title, explanation.evidence_for)
     )
+    bar.set_ticks([-limit, 0, limit], labels=["against", "0", "for"])
+    bar.set_label(side, parse_math=False)
+    figure.suptitle(title, wrap=True, parse_math=False)
     with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure.savefig(file, format="png", dpi=110, metadata={"Software": CREATOR})

@@ -2,25 +2,26 @@
 
 import collections
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from bvwc_jax.core.errors import InputError
+from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import name_of
 from bvwc_jax.data.inputs import shown
-from bvwc_jax.errors import InputError
 from bvwc_jax.evaluation import metrics
-from bvwc_jax.evaluation.crossval import Judges
 from bvwc_jax.evaluation.curves import curves
 from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.explain import Explanation, explain_each
 from bvwc_jax.evaluation.overlay import tinted
-from bvwc_jax.files import PathLike
-from bvwc_jax.models.model import Model, calibrated
-from bvwc_jax.pages import data_url, write_page
-from bvwc_jax.progress import progress
+from bvwc_jax.host.files import PathLike
+from bvwc_jax.host.pages import data_url, write_page
+from bvwc_jax.host.progress import progress
+from bvwc_jax.storage.model import Model
 from bvwc_jax.training import scoring
+from bvwc_jax.training.trials import Trial, pooled
 
 _MISTAKES = 24
 _SIDE = 480
@@ -30,37 +31,32 @@ _WORDS_PER_CLASS = 6
 
 
 def write_report(
-    model: Model, evaluation: Evaluation, path: PathLike, judges: Judges | None = None
+    model: Model, evaluation: Evaluation, path: PathLike, folds: Sequence[Trial] = ()
 ) -> None:
-    """Writes the scores, curves, mistakes, doubtful labels and telling words.
+    """Writes the scores, curves, mistakes, suspect labels and telling words.
 
-    For cross-validation, `judges` has each fold's model, and `model` is the first.
+    For cross-validation, `model` is that of the first of the `folds`.
     """
     figures, dataset, scores = evaluation
-    multilabel, folded = "confusion" not in figures, judges is not None
-    judges = judges or [(model, np.arange(len(dataset)))]
-    probabilities = None
-    if model.classifier.calibration is not None:
-        probabilities = np.zeros_like(scores)
-        for judge, rows in judges:
-            probabilities[rows] = calibrated(judge, scores[rows])
-    first = Evaluation(figures, dataset.select(judges[0][1]), scores[judges[0][1]])
+    multilabel = "confusion" not in figures
+    done = folds or [Trial(np.arange(len(dataset)), model, scores)]
+    stated = [x._replace(scores=x.model.head.probabilities(x.scores)) for x in done]
+    probabilities = None if stated[0].scores is None else pooled(stated)
+    first = dataset.select(done[0].rows)
     write_page(
         path,
         __package__,
         "report.html.jinja",
         {"percent": metrics.percent, "headlines": metrics.headlines},
         model=model,
-        folded=folded,
+        folded=bool(folds),
         metrics=figures,
         notes=metrics.cautions(figures),
-        curves=curves(
-            dataset, scores, probabilities, multilabel, metrics.flagged_columns(model)
-        ),
+        curves=curves(dataset, scores, probabilities, multilabel, model.head.flagged),
         pairs=_confused_pairs(figures),
-        mistakes=_mistakes(judges, evaluation, multilabel),
-        doubtful=_doubtful(model, evaluation, multilabel, folded),
-        words=[] if model.normal_only else _words_by_class(model, first),
+        mistakes=_mistakes(done, evaluation, multilabel),
+        suspects=_suspects(model, evaluation, multilabel, bool(folds)),
+        words=_words_by_class(model, first, done[0].scores),
     )
 
 
@@ -79,27 +75,23 @@ def _names(model: Model, columns: Iterable[int]) -> str:
 
 
 def _mistakes(
-    judges: Judges, evaluation: Evaluation, multilabel: bool
+    done: Sequence[Trial], evaluation: Evaluation, multilabel: bool
 ) -> list[dict[str, Any]]:
-    _, dataset, scores = evaluation
+    (_, dataset, scores), cards = evaluation, {}
     sizes, blamed = scoring.gaps(scores, dataset.targets, multilabel)
     worst = np.argsort(-sizes, kind="stable")[: min(_MISTAKES, np.sum(sizes > 0))]
-    chosen = (
-        scores > 0
-        if multilabel
-        else scores.argmax(1)[:, None] == np.arange(scores.shape[1])
-    )
-    cards = {}
-    for model, own in judges:
+    for own, model, *_ in done:
         rows = np.intersect1d(worst, own)
-        columns = (blamed[rows] * (not model.normal_only)).tolist()
-        images = dataset.select(rows).images
-        explained = explain_each(model, images, columns, scores[rows, columns].tolist())
+        columns = list(map(model.head.scored_by, blamed[rows].tolist()))
+        explained = explain_each(model, dataset.select(rows).images, columns)
         for row, why in zip(rows, explained, strict=True):
+            above = np.flatnonzero(scores[row] > 0)
             cards[row] = {
                 "name": name_of(dataset.images[row], row),
                 "truth": _names(model, np.flatnonzero(dataset.targets[row] > 0)),
-                "guess": _names(model, np.flatnonzero(chosen[row])),
+                "guess": _names(
+                    model, above if multilabel else model.head.answers(scores[row])
+                ),
                 "url": data_url(why.pixels, side=_SIDE),
                 "evidence": data_url(tinted(why), side=_SIDE),
                 "explained": why.label,
@@ -107,7 +99,7 @@ def _mistakes(
     return [cards[row] for row in worst]
 
 
-def _doubtful(
+def _suspects(
     model: Model, evaluation: Evaluation, multilabel: bool, folded: bool
 ) -> list[dict[str, Any]]:
     """Of the training images: those of all folds, or those that the model noted."""
@@ -115,46 +107,34 @@ def _doubtful(
     if folded:
         found = [
             (dataset.images[row], np.flatnonzero(dataset.targets[row] > 0), column)
-            for row, column in scoring.doubtful_labels(
+            for row, column in scoring.suspect_labels(
                 scores, dataset.targets, multilabel
             )
         ]
     else:
-        noted = model.encoder.record.kept_facts.get("doubtful", [])
+        noted = model.record.training.get("doubtful", [])
         found = [(x["image"], x["labels"], x["likelier"]) for x in noted]
-    framing, runtime, cards = model.encoder.framing, model.encoder.record.runtime, []
+    framing, runtime, cards = model.encoder.framing, model.encoder.runtime, []
     for image, labels, column in found:
         url = None
         with contextlib.suppress(InputError):  # A training image need not be here.
             url = data_url(shown(image, framing, runtime), side=_SIDE)
         likelier = ("not " if column in labels else "") + _names(model, [column])
+        truth = _names(model, labels)
         cards.append(
-            {
-                "name": name_of(image),
-                "truth": _names(model, labels),
-                "guess": likelier,
-                "url": url,
-            }
+            {"name": name_of(image), "truth": truth, "guess": likelier, "url": url}
         )
     return cards
 
 
 def _words_by_class(
-    model: Model, evaluation: Evaluation
-) -> list[tuple[Any, list[Any]]]:
-    dataset, scores = evaluation.dataset, evaluation.scores
-    result = []
+    model: Model, dataset: Dataset, scores: np.ndarray
+) -> Iterator[tuple[Any, list[Any]]]:
     for index, name in enumerate(progress(model.classes, "Finding telling words")):
         members = np.flatnonzero(dataset.targets[:, index] > 0)
         best = members[np.argsort(-scores[members, index])][:_IMAGES_PER_CLASS]
-        explanations = explain_each(
-            model,
-            dataset.select(best).images,
-            [index] * len(best),
-            scores[best, index].tolist(),
-        )
-        result.append((name, telling_words(explanations)))
-    return result
+        images = dataset.select(best).images
+        yield name, telling_words(explain_each(model, images, [index] * len(best)))
 
 
 def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jax
 
-from bvwc_jax.errors import InputError
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.native.targets import INSTRUCTION_SETS, sources_checksum
 
 JAX = "jax"

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bvwc_jax.numerics import as_float
+from bvwc_jax.core.numerics import as_float
 
 Grid = int | Sequence[int]
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.numerics import TINY, as_float, squared_norm
+from bvwc_jax.core.numerics import TINY, as_float, squared_norm
 
 
 def _length(pooled: Array) -> Array:

@@ -9,11 +9,12 @@ from jax import Array, lax
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.pooling.cells import cell_of, grid_shapes
 from bvwc_jax.pooling.normalization import NORMS, feature_norm, power_normalize
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import Stage
 
 # Finer than any grid of patches. Work and memory grow as cells × patches.
 _MOST_CELLS = 1 << 16

@@ -14,12 +14,12 @@ from jax import Array
 from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.numerics import as_float
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import Described
-from bvwc_jax.numerics import as_float
 from bvwc_jax.pooling.cells import Grid, cell_of, grid_shapes
 from bvwc_jax.pooling.normalization import feature_norm
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.stages import register
 
 
 def spatial_pyramid(

@@ -11,11 +11,11 @@ from jax import Array, lax
 from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.numerics import as_float, sum_tiles
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import Described
-from bvwc_jax.numerics import as_float, sum_tiles
 from bvwc_jax.pooling.cells import cell_of, grid_shapes
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.stages import register
 
 _TILE = 512
 

@@ -7,11 +7,12 @@ from jax import Array, lax
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import as_float, safe_sqrt, squared_norm
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import Described
-from bvwc_jax.numerics import as_float, safe_sqrt, squared_norm
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.settings import require, setting
-from bvwc_jax.stages import register
 
 # A rough or dark image is further from the words everywhere, which is no defect. So
 # its level is taken off, but only up to what good images have.

@@ -1,1 +1,1 @@
-"""The index, search by example, and near-duplicates."""
+"""The index, search by example, and the table of duplicates."""

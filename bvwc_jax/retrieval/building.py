@@ -13,31 +13,32 @@ from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime, defaults
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.copies.signatures import Signing
+from bvwc_jax.core.errors import InputError, plural, require, some
+from bvwc_jax.core.numerics import same_arrays
+from bvwc_jax.core.settings import read, values_of
 from bvwc_jax.data.walk import Globs
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path, check_writable, real_path
-from bvwc_jax.models import model_file
-from bvwc_jax.models.encoder import Encoder
-from bvwc_jax.models.model import Model, as_encoder
-from bvwc_jax.models.signer import Signer
-from bvwc_jax.models.weights import with_weights
-from bvwc_jax.numerics import same_arrays
-from bvwc_jax.progress import log, plural, some
-from bvwc_jax.retrieval import learning
+from bvwc_jax.host.files import PathLike, as_path, check_writable, real_path
+from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue
 from bvwc_jax.retrieval.collection import Collection, Given, key_of, name_of_key
-from bvwc_jax.retrieval.index import Index, base_of, read_parts
-from bvwc_jax.retrieval.nearest import update_lists
-from bvwc_jax.retrieval.updating import Update, Updater, from_first_host
+from bvwc_jax.retrieval.index import Index, base_of, read_signing
+from bvwc_jax.retrieval.lists import update_lists
+from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
-from bvwc_jax.settings import read, require, values_of
+from bvwc_jax.runtime.parallel import from_first_host
+from bvwc_jax.runtime.scan import Inspection
+from bvwc_jax.storage.encoder import Encoder
+from bvwc_jax.storage.model import Model, as_encoder
+from bvwc_jax.storage.weights import with_weights
 from bvwc_jax.training.inputs import check_seed, config_for
+from bvwc_jax.training.signing import learn_signing
 
 BITS = 20_480
 APPROXIMATE_FROM = 100_000
 
-_OUTGROWN = 4
+_SAMPLE, _OUTGROWN = 400, 4
 _LOCK = "writer.lock"
 _IGNORED = ("runtime.", "classifier.", "choose.")
 
@@ -195,42 +196,47 @@ def fill(
         lambda: (updater.list_images(roots), catalogue.about)
     )
     if about:
-        encoder, signer = from_first_host(lambda: read_parts(catalogue))
-        _check_same(encoder, about, wish)
+        signing = from_first_host(lambda: read_signing(catalogue))
+        _check_same(signing.encoder, wish)
     else:
         require(count, "There are no images to index.")
-        keys = from_first_host(lambda: updater.sample(learning.SAMPLE, wish.seed))
-        sample = list(map(updater.source, keys))
-        config = config_for(sample, wish.config or get_config("search", wish.changes))
-        config.update_from_flattened_dict(values_of(wish.runtime))
-        if not wish.encoder:
-            log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
-        encoder, signer = learning.learn(
-            sample, config, wish.encoder, wish.bits, wish.damped, wish.seed
-        )
+        keys = from_first_host(lambda: updater.sample(_SAMPLE, wish.seed))
+        signing = _learn(list(map(updater.source, keys)), wish)
     if catalogue:
         with catalogue.transaction():
             if not about:
-                _begin(catalogue, encoder, signer, 0 if wish.encoder else count)
+                digest = hashlib.sha256(b"".join((parts := signing.parts()).values()))
+                learned_at = 0 if wish.encoder else count
+                catalogue.note(
+                    images=0, vocabulary=digest.hexdigest(), learned_at=learned_at
+                )
+                for name, content in parts.items():
+                    catalogue.set_part(name, content)
             catalogue.note(roots=roots, base=str(base))
-    with parallel.one_blas_thread():
-        return updater.run(encoder, signer, wish.runtime)
+    return updater.run(signing, wish.runtime)
 
 
-def _content(encoder: Encoder) -> bytes:
-    return model_file.to_bytes(encoder, encoder.record)
+def _learn(sample: list[Any], wish: Wish) -> Signing:
+    """The sample may hold unreadable images."""
+    config = config_for(sample, wish.config or get_config("search", wish.changes))
+    config.update_from_flattened_dict(values_of(runtime := wish.runtime))
+    if not wish.encoder:
+        log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
+    inspection = Inspection(
+        sample, (wish.encoder or Recipe.of(config)).framing, runtime
+    )
+    read = parallel.thread_map(
+        inspection.__getitem__, range(len(sample)), runtime.threads
+    )
+    images = [x for row, x in enumerate(read) if not inspection.results[row].fault]
+    if not images:
+        inspection.finish(skip_unreadable=True)  # Names them all, and fails.
+    return learn_signing(
+        images, config, wish.seed, wish.bits, wish.damped, wish.encoder
+    )
 
 
-def _begin(
-    catalogue: Catalogue, encoder: Encoder, signer: Signer, learned_at: int
-) -> None:
-    digest = hashlib.sha256(_content(encoder) + signer.to_bytes()).hexdigest()
-    catalogue.note(images=0, vocabulary=digest, learned_at=learned_at)
-    catalogue.set_part("encoder", _content(encoder))
-    catalogue.set_part("signer", signer.to_bytes())
-
-
-def _check_same(encoder: Encoder, about: dict[str, Any], wish: Wish) -> None:
+def _check_same(encoder: Encoder, wish: Wish) -> None:
     advice = "To encode everything again with it, add --relearn."
     if wish.encoder:
         same = wish.encoder.structure == encoder.structure
@@ -263,7 +269,7 @@ def _relearn(
     def check() -> Any:
         query = "SELECT key FROM images WHERE key < x'01'"
         missing = {key for (key,) in catalogue.sql.execute(query)} - given.held.keys()
-        return missing, read_parts(catalogue)[0]
+        return missing, read_signing(catalogue)[0]
 
     missing, old = from_first_host(check)
     require(

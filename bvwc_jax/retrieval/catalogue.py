@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bvwc_jax.errors import InputError
-from bvwc_jax.settings import require
+from bvwc_jax.core.errors import InputError, require
 
 FILE = "index.sqlite"
 VERSION = 1

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
+from bvwc_jax.core.errors import plural, require
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.walk import (
     Globs,
@@ -25,9 +26,8 @@ from bvwc_jax.data.walk import (
     list_images,
     walk,
 )
-from bvwc_jax.files import as_path
-from bvwc_jax.progress import log, plural
-from bvwc_jax.settings import require
+from bvwc_jax.host.files import as_path
+from bvwc_jax.host.progress import log
 
 Collection: TypeAlias = Images | Mapping[str, ImageSource]
 Name = Path | str | int

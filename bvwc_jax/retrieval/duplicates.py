@@ -12,9 +12,13 @@ from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import COPIES
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.copies.likeness import likeness
+from bvwc_jax.copies.nearest import standing_out
+from bvwc_jax.copies.scenes import scene_reader
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.walk import Globs
-from bvwc_jax.progress import progress, quietly
-from bvwc_jax.retrieval import nearest
+from bvwc_jax.host.progress import progress, quietly
+from bvwc_jax.retrieval import lists as search
 from bvwc_jax.retrieval.building import Wish, fill
 from bvwc_jax.retrieval.catalogue import Catalogue
 from bvwc_jax.retrieval.collection import (
@@ -26,10 +30,7 @@ from bvwc_jax.retrieval.collection import (
     key_of,
     name_of_key,
 )
-from bvwc_jax.retrieval.likeness import likeness
-from bvwc_jax.retrieval.scenes import scene_reader
 from bvwc_jax.runtime import parallel
-from bvwc_jax.settings import require
 from bvwc_jax.training.inputs import check_seed
 
 BITS = 8192
@@ -244,17 +245,18 @@ def _candidates(
     catalogue: Catalogue, twins: dict[int, list[_File]]
 ) -> list[tuple[int, int]]:
     """Each image with its few nearest, in an order that reads few files twice."""
-    nearest.update_lists(catalogue, APPROXIMATE_FROM)
-    lists, near = nearest.Lists.read(catalogue), collections.defaultdict(set)
+    search.update_lists(catalogue, APPROXIMATE_FROM)
+    lists, near = search.Lists.read(catalogue), collections.defaultdict(set)
     # Among few images all can be afforded, and their vocabulary is less to be trusted.
     lead = _LEAST_LEAD if len(twins) > _FEW_IMAGES else -1
     for numbers, rows in progress(catalogue.blocks(), "Finding candidates"):
         if lists:
             found = lists.search(catalogue, rows, 1 + _NEIGHBOURS, _SHORTLIST)
         else:
-            found = nearest.scan(catalogue, rows, 1 + _NEIGHBOURS)
-        cosines = np.cos(np.pi * np.minimum(found.distances / BITS, 1))
-        close = (cosines > _SURE_COSINE) | (cosines - cosines[:, -1:] > lead)
+            found = search.scan(catalogue, rows, 1 + _NEIGHBOURS)
+        close = standing_out(found.distances[:, None], BITS, _SURE_COSINE, lead)[1][
+            :, 0
+        ]
         close &= (found.numbers >= 0) & (np.arange(1 + _NEIGHBOURS) <= _CANDIDATES)
         for number, others, kept in zip(
             numbers.tolist(), found.numbers, close, strict=True

@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bvwc_jax.copies import geometry
+from bvwc_jax.copies.scenes import read_scene, scene_reader
+from bvwc_jax.copies.signatures import Signing
+from bvwc_jax.copies.signer import cosines
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.walk import Images, list_images
-from bvwc_jax.files import PathLike, as_path, real_path
-from bvwc_jax.models.encoder import Encoder, scan_for, unpickle_encoder
-from bvwc_jax.models.signer import Signer, cosines
-from bvwc_jax.progress import progress
-from bvwc_jax.retrieval import geometry, nearest, queries
+from bvwc_jax.host.files import PathLike, as_path, real_path
+from bvwc_jax.host.progress import progress
+from bvwc_jax.retrieval import lists, queries
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
 from bvwc_jax.retrieval.collection import HELD, Name, name_of_key
-from bvwc_jax.retrieval.scenes import read_scene, scene_reader
 from bvwc_jax.retrieval.updating import Update
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
-from bvwc_jax.settings import require
+from bvwc_jax.storage.encoder import scan_for
 
 VERIFIED = 30
 
@@ -67,7 +69,7 @@ class Index:
         self._catalogue, self._folder, self._held = catalogue, folder, held or {}
         self.last_update, self._lock = last_update, threading.Lock()
         self._about: dict[str, Any] = {}
-        self._lists: nearest.Lists | None = None
+        self._lists: lists.Lists | None = None
         with catalogue.transaction():
             self._refresh()
 
@@ -83,9 +85,9 @@ class Index:
         about, before = self._catalogue.about, self._about
         require(about, f"The index {self._folder} has no images yet.")
         if about["vocabulary"] != before.get("vocabulary"):
-            self.encoder, self._signer = read_parts(self._catalogue)
+            self.encoder, self._signer = read_signing(self._catalogue)
         if any(about.get(k) != before.get(k) for k in ("vocabulary", "listed")):
-            self._lists = nearest.Lists.read(self._catalogue)
+            self._lists = lists.Lists.read(self._catalogue)
         self._about, self._base = about, base_of(self._catalogue, self._folder)
 
     def source(self, image: Name) -> Any:
@@ -141,7 +143,7 @@ class Index:
         return results
 
     def _forms(self, source: Any, region: Sequence[float] | None) -> "_Forms":
-        framing, runtime = self.encoder.framing, self.encoder.record.runtime
+        framing, runtime = self.encoder.framing, self.encoder.runtime
         picture = read_input(source, framing, runtime)
         if region is None:
             pictures = queries.turns_of(picture)
@@ -155,9 +157,9 @@ class Index:
     ) -> list[list[tuple[Entry, float]]]:
         """The best of each query by signature alone, in any of its forms."""
         pictures = [picture for each in forms for picture in each.pictures]
-        features = encode_images(pictures, self.encoder, self.encoder.record.runtime)
+        features = encode_images(pictures, self.encoder, self.encoder.runtime)
         turned = np.array([self._signer.turned(feature) for feature in features])
-        search = nearest.scan if exact or not self._lists else self._lists.search
+        search = lists.scan if exact or not self._lists else self._lists.search
         wanted = max(1, min(2 * count, self._about["images"]))
         found = search(self._catalogue, np.packbits(turned > 0, axis=1), wanted).numbers
         ends, ranked = np.cumsum([len(each.gains) for each in forms])[:-1], []
@@ -176,16 +178,14 @@ class Index:
     def _verified(
         self, forms: list["_Forms"], ranked: list[list[tuple[Entry, float]]], count: int
     ) -> Iterator[list[Hit]]:
-        framing, runtime = self.encoder.framing, self.encoder.record.runtime
+        framing, runtime = self.encoder.framing, self.encoder.runtime
         scene_of = scene_reader(self._source_of, _SCENE_SIDE, framing, runtime)
 
         def hits_of(
             query: "_Forms", candidates: list[tuple[Entry, float]]
         ) -> list[Hit]:
-            scene, hits = (
-                count and read_scene(query.source, _SCENE_SIDE, framing, runtime),
-                [],
-            )
+            scene = count and read_scene(query.source, _SCENE_SIDE, framing, runtime)
+            hits = []
             for rank, (entry, score) in enumerate(candidates):
                 other = scene and rank < count and scene_of(entry.key)
                 matches = (
@@ -226,11 +226,11 @@ def _matches(query: Any, other: Any) -> np.ndarray:
     return (aligned.pairs + 0.5) / [query.pixels.shape[::-1], other.pixels.shape[::-1]]
 
 
-def read_parts(catalogue: Catalogue) -> tuple[Encoder, Signer]:
+def read_signing(catalogue: Catalogue) -> Signing:
     """A catalogue's encoder, and what makes signatures of its features."""
-    encoder, signer = catalogue.part("encoder"), catalogue.part("signer")
-    catalogue.check(encoder and signer, "its encoder is missing")
-    return unpickle_encoder(encoder or b""), Signer.from_bytes(signer or b"")
+    parts = {name: catalogue.part(name) for name in Signing._fields}
+    catalogue.check(all(parts.values()), "its encoder is missing")
+    return Signing.from_parts(parts)
 
 
 def base_of(catalogue: Catalogue, folder: Path) -> Path:

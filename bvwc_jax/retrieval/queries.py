@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.configs.sections import MAX_SIDE, Runtime
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.images import read_picture
 from bvwc_jax.data.pixels import Picture, upright
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.settings import require
 
 # EXIF's numbers for the three turns.
 _TURNS = (6, 3, 8)

@@ -9,12 +9,12 @@ import numpy as np
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.images import read_picture
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike
-from bvwc_jax.pages import data_url, write_page
-from bvwc_jax.progress import log, progress
+from bvwc_jax.host.files import PathLike
+from bvwc_jax.host.pages import data_url, write_page
+from bvwc_jax.host.progress import log, progress
 from bvwc_jax.retrieval.duplicates import Duplicates
 from bvwc_jax.retrieval.index import Hit, Index
 from bvwc_jax.retrieval.queries import region_of
@@ -48,7 +48,7 @@ def write_search_report(
     path: PathLike,
 ) -> None:
     """Each query, its results, and the patches that matched."""
-    framing, runtime = index.encoder.framing, index.encoder.record.runtime
+    framing, runtime = index.encoder.framing, index.encoder.runtime
     picture = functools.partial(_picture, like=framing, runtime=runtime)
 
     def section(row: int) -> dict[str, Any]:

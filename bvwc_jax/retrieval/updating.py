@@ -3,24 +3,22 @@
 import collections
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.models.encoder import Encoder
-from bvwc_jax.models.signer import Signer
-from bvwc_jax.progress import log, plural, progress
+from bvwc_jax.copies.signatures import Signing
+from bvwc_jax.core.errors import plural
+from bvwc_jax.host.progress import log, progress
 from bvwc_jax.retrieval.catalogue import Catalogue, Entry
 from bvwc_jax.retrieval.collection import HELD, content_hash, files_under, name_of_key
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.plan import encode_images
+from bvwc_jax.runtime.parallel import from_first_host
 from bvwc_jax.runtime.scan import Inspection
-
-T = TypeVar("T")
 
 _CHUNK = 256
 
@@ -32,18 +30,6 @@ class Update(NamedTuple):
     unchanged: int
     removed: int
     unreadable: list[str]
-
-
-def from_first_host(make: Callable[[], T]) -> T:
-    """What `make` gives on process 0, which alone has the catalogue open."""
-    if jax.process_count() == 1:
-        return make()
-    import pickle  # Only between the processes of one command.
-
-    content = pickle.dumps(make()) if jax.process_index() == 0 else b""
-    return pickle.loads(
-        parallel.gather_rows(np.frombuffer(content, np.uint8)).tobytes()
-    )
 
 
 class Updater:
@@ -92,7 +78,7 @@ class Updater:
             after = rows[-1][0]
             yield [(key, stamp or "") for _, key, stamp in rows]
 
-    def run(self, encoder: Encoder, signer: Signer, runtime: Runtime) -> Update:
+    def run(self, signing: Signing, runtime: Runtime) -> Update:
         """Encodes what is new or changed, and then drops what is gone."""
         first, counts, faults = jax.process_index() == 0, collections.Counter[str](), []
         chunks = self._stale() if first else iter(())
@@ -103,16 +89,12 @@ class Updater:
         for chunk in progress(iter(next_chunk, []), f"Indexing, by {_CHUNK} images"):
             sources = [self.source(key) for key, _ in chunk]
             mine = [sources[row] for row in parallel.host_share(len(chunk))]
-            hashes = parallel.gather_lists(
-                [
-                    x.hex()
-                    for x in parallel.thread_map(content_hash, mine, runtime.threads)
-                ]
-            )
+            own = parallel.thread_map(content_hash, mine, runtime.threads)
+            hashes = parallel.gather_lists(own)
             # A renamed, copied or merely touched file is not encoded again.
             known = from_first_host(lambda: self._known(hashes))  # noqa: B023
             new = [row for row, digest in enumerate(hashes) if digest not in known]
-            made = _encode([sources[row] for row in new], encoder, signer, runtime)
+            made = _encode([sources[row] for row in new], signing, runtime)
             results = dict(zip(new, made, strict=True))
             entries, failed = [], []
             for row, (key, stamp) in enumerate(chunk):
@@ -121,9 +103,7 @@ class Updater:
                     faults.append(f"{name_of_key(key, self._base)}: {result}")
                     failed.append(key)
                 else:
-                    entries.append(
-                        Entry(key, stamp, bytes.fromhex(hashes[row]), *result)
-                    )
+                    entries.append(Entry(key, stamp, hashes[row], *result))
             counts.update(encoded=len(new) - len(failed))
             if first:
                 with self._catalogue.transaction():
@@ -138,8 +118,8 @@ class Updater:
         encoded = counts["encoded"]
         return Update(encoded, total - encoded, removed + counts["removed"], faults)
 
-    def _known(self, hashes: Sequence[str]) -> dict[str, tuple[int, int, bytes]]:
-        found = {x: self._catalogue.with_content(bytes.fromhex(x)) for x in hashes if x}
+    def _known(self, hashes: Sequence[bytes]) -> dict[bytes, tuple[int, int, bytes]]:
+        found = {x: self._catalogue.with_content(x) for x in hashes if x}
         return {digest: entry[3:] for digest, entry in found.items() if entry}
 
     def _drop_the_gone(self) -> tuple[int, int]:
@@ -155,20 +135,12 @@ class Updater:
             return self._catalogue.remove(gone), self._catalogue.about["images"]
 
 
-def _encode(
-    sources: Sequence[Any], encoder: Encoder, signer: Signer, runtime: Runtime
-) -> list[Any]:
+def _encode(sources: Sequence[Any], signing: Signing, runtime: Runtime) -> list[Any]:
     """Each image's height, width and signature, or else why it cannot be read."""
-    mine, facts = [sources[row] for row in parallel.host_share(len(sources))], []
-    signatures = np.empty((len(mine), len(signer.kept) // 8), np.uint8)
-    if mine:
-        inspection = Inspection(mine, encoder.framing, runtime, hashed=False)
-        for row, feature in enumerate(encode_images(inspection, encoder, runtime)):
-            signatures[row] = signer(feature)
-            facts.append(inspection.results[row].fault or inspection.results[row].size)
-    return [
-        fact if isinstance(fact, str) else (*fact, signature.tobytes())
-        for fact, signature in zip(
-            parallel.gather_lists(facts), parallel.gather_rows(signatures), strict=True
-        )
-    ]
+    made = []
+    if mine := [sources[row] for row in parallel.host_share(len(sources))]:
+        inspection = Inspection(mine, signing.encoder.framing, runtime)
+        for row, signature in enumerate(signing.of(inspection, runtime)):
+            result = inspection.results[row]
+            made.append(result.fault or (*result.size, signature.tobytes()))
+    return parallel.gather_lists(made)

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
@@ -15,8 +17,6 @@ from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import rounded_rows
-from bvwc_jax.errors import InputError
-from bvwc_jax.numerics import aligned_zeros
 from bvwc_jax.runtime import parallel
 
 Padding = Callable[[Sequence[int], int], list[int]]

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.pretrained import Weights
-from bvwc_jax.files import (
+from bvwc_jax.host.files import (
     PathLike,
     as_path,
     check_room,
@@ -19,12 +20,11 @@ from bvwc_jax.files import (
     read_arrays,
     replacing,
 )
-from bvwc_jax.progress import log
+from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
-from bvwc_jax.stages import Stage
 
 # Raise this when a stage's result changes for the same input.
-_VERSION = 7
+_VERSION = 8
 
 Arrays = dict[str, Any]
 

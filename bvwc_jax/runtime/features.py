@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from bvwc_jax.files import cache_folder, check_room, naming, replacing
-from bvwc_jax.numerics import aligned_zeros
-from bvwc_jax.progress import log
+from bvwc_jax.core.numerics import aligned_zeros
+from bvwc_jax.host.files import cache_folder, check_room, naming, replacing
+from bvwc_jax.host.progress import log
 
 _IN_MEMORY = ("tmpfs", "ramfs")
 _CHUNK_BYTES = 1 << 24

@@ -8,8 +8,8 @@ from pathlib import Path
 import jax
 
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.core.errors import InputError
 from bvwc_jax.descriptors.descriptor import Descriptor
-from bvwc_jax.errors import InputError
 from bvwc_jax.runtime import parallel
 
 # Any machine that runs JAX has this much, so less needs no asking.
@@ -20,7 +20,7 @@ _PATCH_COPIES = 3
 _SAMPLE_COPIES = 3
 # Weights, gradient and direction, and in the primal the history of L-BFGS.
 _DUAL_WEIGHT_COPIES, _PRIMAL_WEIGHT_COPIES = 3, 26
-_SCORED_AT_ONCE = 32
+SCORED_AT_ONCE = 32
 
 
 @functools.cache
@@ -63,7 +63,7 @@ def check_training(recipe: Recipe, images: int, classes: int, dual: bool) -> Non
     """Fails if training cannot fit, counting what `runtime.memory_gb` does not."""
     runtime, side = recipe.runtime, recipe.image.max_side
     copies = _DUAL_WEIGHT_COPIES if dual else _PRIMAL_WEIGHT_COPIES
-    waiting = _SCORED_AT_ONCE + 4 * parallel.thread_count(runtime.threads)
+    waiting = SCORED_AT_ONCE + 4 * parallel.thread_count(runtime.threads)
     samples = cells = 0
     for channel, codebook in recipe.used.values():
         patches = channel.descriptor.count((side, side))

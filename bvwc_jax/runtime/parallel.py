@@ -2,11 +2,13 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import functools
-import json
+import io
 import os
-import sys
+import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -14,7 +16,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bvwc_jax.settings import require
+from bvwc_jax.core.errors import require
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -23,25 +25,29 @@ _AXIS = "batch"
 # A thread holds a decoded image, so their number bounds memory.
 _MAX_THREADS = 32
 
+# The process whose JAX has started its threads. A fork does not copy those.
+_jax_process: int | None = None
 
-_inherited_jax = False
 
-
-def _note_fork() -> None:
-    global _inherited_jax
-    # JAX has no public way to ask whether its threads have started.
-    backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)
-    _inherited_jax = bool(backends)
+def _note_jax() -> None:
+    """Before a fork. JAX does not say whether it has started, but Linux does."""
+    global _jax_process
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):
+            if name.read_bytes().startswith(b"tf_XLA"):
+                _jax_process = os.getpid()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+    os.register_at_fork(before=_note_jax)
 
 
 def on_cpu() -> bool:
     """Whether the default device is a CPU. It fails where computing would hang."""
+    global _jax_process
+    _jax_process = _jax_process or os.getpid()
     require(
-        not _inherited_jax,
+        _jax_process == os.getpid(),
         "JAX hangs in a process that was forked after JAX was used. Start workers by "
         'multiprocessing.get_context("spawn").',
     )
@@ -208,13 +214,18 @@ def gather_rows(rows: np.ndarray) -> np.ndarray:
     return np.concatenate([part[:n] for part, n in zip(parts, lengths, strict=True)])
 
 
-def gather_lists(values: list[Any]) -> list[Any]:
-    """Joins every host's list of JSON values."""
+def gather_lists(values: Iterable[T]) -> list[T]:
+    """Joins every host's values. They are pickled, within one job only."""
     if jax.process_count() == 1:
-        return values
-    line = np.frombuffer(json.dumps(values).encode() + b"\n", np.uint8)
-    lines = gather_rows(line).tobytes().splitlines()
-    return [value for part in lines for value in json.loads(part)]
+        return list(values)
+    own = np.frombuffer(pickle.dumps(list(values)), np.uint8)
+    content = io.BytesIO(gather_rows(own).tobytes())
+    return [x for _ in range(jax.process_count()) for x in pickle.load(content)]
+
+
+def from_first_host(make: Callable[[], T]) -> T:
+    """What `make` gives on process 0."""
+    return gather_lists([make()] if jax.process_index() == 0 else [])[0]
 
 
 def padded(points: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:

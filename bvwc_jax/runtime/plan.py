@@ -1,7 +1,7 @@
 """Runs the encoder's steps on batches: with little to compile, and none done twice."""
 
 import collections
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,21 +9,19 @@ import numpy as np
 
 from bvwc_jax import native
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.numerics import same_arrays
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.views import View
-from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
+from bvwc_jax.encoder.encoder import PureEncoder, feature
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import Rows, Runner
-from bvwc_jax.numerics import same_arrays
-from bvwc_jax.progress import progress
+from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.batching import device_batch, few_shapes, map_images, one_shape
 
 IMAGE = 0
 _MOST_JOINED = 5
-# A step's function, arrays and static settings.
-Step = tuple[Any, Any, Any]
 
 
 class _Numbers(NamedTuple):
@@ -138,49 +136,41 @@ def _in_order(
     return take(wanted)
 
 
-def plan_for(*encoders: PureEncoder) -> Plan:
-    """An empty plan for these encoders' steps."""
-    return Plan(
-        channel.descriptor for each in encoders for _, channel in each.structure
-    )
+def _plan_for(*encoders: PureEncoder) -> Plan:
+    return Plan(channel.descriptor for x in encoders for _, channel in x.structure)
 
 
-def describe_images(
-    images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
-) -> Iterator[list[Any]]:
-    """Yields each image's patches, channel by channel."""
-    plan = plan_for(encoder)
-    return plan.run(describe(encoder, IMAGE, plan), images, encoder.framing, runtime)
-
-
-def encode_with_each(
+def run_on(
     images: Sequence[ImageSource],
-    encoders: Sequence[PureEncoder],
+    definition: Callable[..., Any],
+    encoder: PureEncoder,
     runtime: Runtime,
-    last: Step | None = None,
-) -> Iterator[list[np.ndarray]]:
-    """Yields each image's feature under every encoder, or what `last` makes of it."""
-    streams = {}
-    for framing in dict.fromkeys(each.framing for each in encoders):
-        plan = plan_for(*encoders)
-        wanted = {
-            index: pool(each, describe(each, IMAGE, plan), plan)
-            for index, each in enumerate(encoders)
-            if each.framing == framing
-        }
-        if last:
-            wanted = {i: plan(last[0], [x], *last[1:]) for i, x in wanted.items()}
-        streams[framing] = plan.run(wanted, images, framing, runtime)
-    for parts in progress(zip(*streams.values(), strict=True), "Encoding", len(images)):
-        features = {index: x for part in parts for index, x in part.items()}
-        yield [features[index] for index in range(len(encoders))]
+    *more: Any,
+) -> Iterator[Any]:
+    """The one loop: `definition(encoder, image, runner, *more)` of each image."""
+    plan = _plan_for(encoder)
+    wanted = definition(encoder, IMAGE, plan, *more)
+    results = plan.run(wanted, images, encoder.framing, runtime)
+    yield from progress(results, "Encoding", len(images))
 
 
 def encode_images(
-    images: Sequence[ImageSource],
-    encoder: PureEncoder,
-    runtime: Runtime,
-    last: Step | None = None,
+    images: Sequence[ImageSource], encoder: PureEncoder, runtime: Runtime
 ) -> Iterator[np.ndarray]:
-    """Yields each image's feature, or what `last` makes of it."""
-    return (each[0] for each in encode_with_each(images, [encoder], runtime, last))
+    """Yields each image's feature."""
+    return run_on(images, feature, encoder, runtime)
+
+
+def encode_with_each(
+    images: Sequence[ImageSource], encoders: Sequence[PureEncoder], runtime: Runtime
+) -> Iterator[list[np.ndarray]]:
+    """Yields each image's feature under every encoder."""
+    streams = []
+    for framing in dict.fromkeys(each.framing for each in encoders):
+        plan = _plan_for(*encoders)
+        own = {i: x for i, x in enumerate(encoders) if x.framing == framing}
+        wanted = {index: feature(each, IMAGE, plan) for index, each in own.items()}
+        streams.append(plan.run(wanted, images, framing, runtime))
+    for parts in progress(zip(*streams, strict=True), "Encoding", len(images)):
+        features = {index: x for part in parts for index, x in part.items()}
+        yield [features[index] for index in range(len(encoders))]

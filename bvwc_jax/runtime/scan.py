@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from PIL import Image
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import InputError, plural, some
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.errors import InputError
-from bvwc_jax.progress import log, plural, progress, some
+from bvwc_jax.host.progress import log, progress
 from bvwc_jax.runtime import parallel
 
 # Enough for a few hundred large photos to be decoded only once.
 _KEPT_BYTES = 1 << 27
+_THUMBNAIL = (16, 16)
 _FLAT = 0.02
 # A grey picture saved as a colour JPEG strays less than this from grey.
 _COLORLESS = 0.02
@@ -49,6 +51,8 @@ class Scan(NamedTuple):
       skipped: "name: cause" for each of the others.
       colorful: How many have colour, if it is read.
       longer_side: Its median, before resizing.
+      thumbnails: Small squares of their grey pixels, if they were hashed.
+      blank: Whether each has almost no contrast.
     """
 
     rows: list[int]
@@ -59,6 +63,17 @@ class Scan(NamedTuple):
     skipped: list[str]
     colorful: int
     longer_side: float
+    thumbnails: list[np.ndarray | None]
+    blank: list[bool]
+
+    def select(self, rows: np.ndarray) -> "Scan":
+        """Of some of the readable images."""
+        lists = {k: x for k, x in self._asdict().items() if isinstance(x, list)}
+        del lists["skipped"]
+        own: Any = {key: [x[row] for row in rows] for key, x in lists.items()}
+        return self._replace(
+            colorful=self.colorful * len(rows) // len(self.rows), **own
+        )
 
 
 class Inspection(Sequence[Any]):
@@ -69,7 +84,7 @@ class Inspection(Sequence[Any]):
         images: Sequence[ImageSource],
         framing: Framing,
         runtime: Runtime,
-        hashed: bool = True,
+        hashed: bool = False,
     ) -> None:
         parallel.on_cpu()  # Fails after a fork, before anything can hang.
         if not len(images):
@@ -94,14 +109,38 @@ class Inspection(Sequence[Any]):
         self.results[row] = inspect(image, self._hashed)
         return image
 
-    def finish(self, skip_unreadable: bool) -> Scan:
-        """Reads the images that have not been read, and reports as `scan` does."""
-        rest = [row for row in range(len(self)) if row not in self.results]
+    def finish(
+        self, skip_unreadable: bool, across_hosts: bool = False, spare_bytes: float = 0
+    ) -> Scan:
+        """Reads the rest, keeps up to `spare_bytes` of them, and reports as `scan`."""
+        share = parallel.host_share(len(self)) if across_hosts else range(len(self))
+        rest = [row for row in share if row not in self.results]
+        loaded, room = list(self._images), max(spare_bytes, _KEPT_BYTES)
         read = parallel.thread_map(self.__getitem__, rest, self._runtime.threads)
-        for _ in progress(read, "Checking images", len(rest)):
-            pass
-        results = [self.results[row] for row in range(len(self))]
-        return _report(self._images, self._images, results, skip_unreadable)
+        for row, image in zip(
+            rest, progress(read, "Checking images", len(rest)), strict=True
+        ):
+            room -= sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(image))
+            loaded[row] = image if room >= 0 else loaded[row]
+        results = [self.results[row] for row in share]
+        results = parallel.gather_lists(results) if across_hosts else results
+        named = [(name_of(self._images[row], row), x) for row, x in enumerate(results)]
+        skipped = [f"{name}: {each.fault}" for name, each in named if each.fault]
+        _report_unreadable(skipped, len(self), skip_unreadable)
+        _warn(named)
+        good = {row: each for row, each in enumerate(results) if not each.fault}
+        return Scan(
+            list(good),
+            [loaded[row] for row in good],
+            [named[row][0] for row in good],
+            [each.digest for each in good.values()],
+            [each.digest if each.contrast else row for row, each in good.items()],
+            skipped,
+            sum(each.colorful for each in results),
+            float(np.median([max(each.size, default=0) for each in good.values()])),
+            [each.thumbnail for each in good.values()],
+            [each.contrast < _FLAT for each in good.values()],
+        )
 
 
 def scan(
@@ -110,50 +149,12 @@ def scan(
     runtime: Runtime,
     *,
     skip_unreadable: bool = False,
-    across_hosts: bool = False,
-    spare_bytes: float = 0,
 ) -> Scan:
     """Raises one `InputError` that names every unreadable image, or skips them.
 
-    As many decoded images are kept as fit into `spare_bytes`, or a few hundred.
+    A few hundred decoded images are kept. They are not hashed.
     """
-    inspection, loaded = Inspection(images, framing, runtime), list(images)
-    share = parallel.host_share(len(images)) if across_hosts else range(len(images))
-    room = max(spare_bytes, _KEPT_BYTES)
-    read = parallel.thread_map(inspection.__getitem__, share, runtime.threads)
-    for row, image in zip(
-        share, progress(read, "Checking images", len(share)), strict=True
-    ):
-        room -= sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(image))
-        if room >= 0 and not inspection.results[row].fault:
-            loaded[row] = image
-    results = [inspection.results[row] for row in share]
-    if across_hosts:
-        results = [_Inspected(*each) for each in parallel.gather_lists(results)]
-    return _report(images, loaded, results, skip_unreadable)
-
-
-def _report(
-    images: Sequence[ImageSource],
-    loaded: Sequence[ImageSource],
-    results: list["_Inspected"],
-    skip_unreadable: bool,
-) -> Scan:
-    named = [(name_of(images[row], row), each) for row, each in enumerate(results)]
-    skipped = [f"{name}: {each.fault}" for name, each in named if each.fault]
-    _report_unreadable(skipped, len(images), skip_unreadable)
-    _warn(named)
-    good = {row: each for row, each in enumerate(results) if not each.fault}
-    return Scan(
-        list(good),
-        [loaded[row] for row in good],
-        [named[row][0] for row in good],
-        [each.digest for each in good.values()],
-        [each.digest if each.contrast else row for row, each in good.items()],
-        skipped,
-        sum(each.colorful for each in results),
-        float(np.median([max(each.size, default=0) for each in good.values()])),
-    )
+    return Inspection(images, framing, runtime).finish(skip_unreadable)
 
 
 def _warn(named: list[tuple[str, "_Inspected"]]) -> None:
@@ -183,6 +184,7 @@ class _Inspected(NamedTuple):
     extremes: Sequence[float] = ()
     notes: Sequence[str] = ()
     size: Sequence[int] = (0, 0)
+    thumbnail: np.ndarray | None = None
     fault: str = ""
 
 
@@ -203,11 +205,13 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
     colorful = chroma is not None and bool(np.abs(chroma).max() > _COLORLESS)
     extremes = levels(np.array([pixels.min(), pixels.max()]))
     contrast = 1.0 if colorful else float(np.ptp(extremes)) / 65535
+    inspected = _Inspected("", contrast, colorful, stored, notes, size)
     if not hashed:
-        return _Inspected("", contrast, colorful, stored, notes, size)
+        return inspected
     tints = [] if chroma is None else [np.rint(chroma * 32767).astype(np.int16)]
-    return _Inspected(
-        _digest(levels(pixels), *tints), contrast, colorful, stored, notes, size
+    small = Image.fromarray(pixels).resize(_THUMBNAIL, Image.Resampling.BILINEAR)
+    return inspected._replace(
+        digest=_digest(levels(pixels), *tints), thumbnail=levels(np.asarray(small))
     )
 
 

@@ -4,12 +4,13 @@ With more features than images, a classifier fits every training image whatever 
 weight, and a class's score on new images grows with its number of examples.
 """
 
+from typing import Any
+
 import numpy as np
 
-from bvwc_jax.classifiers.classifier import Classifier
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.training.held_out import learnable
+from bvwc_jax.training.folds import Folds, learnable
 from bvwc_jax.training.scoring import mean_class_accuracy
 
 _POWERS = (0.0, 0.25, 0.5, 0.75)
@@ -23,32 +24,24 @@ def applies(dataset: Dataset, settings: SvmSettings) -> bool:
     """
     return (
         settings.balance
-        and not (dataset.multilabel or settings.calibrate or settings.goal)
+        and not (dataset.multilabel or settings.relies_on_folds)
         and len(set(np.sum(dataset.targets > 0, 0))) > 1
     )
 
 
-def choose_gains(
-    dataset: Dataset, scores: np.ndarray, targets: np.ndarray, lonely: np.ndarray
-) -> np.ndarray:
+def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:
     """[classes] the least power of rarity that suits these held-out scores best.
 
-    The `lonely` classes, which no fold can judge, gain no more than another does.
+    The classes that no fold can judge gain no more than another does.
     """
-    sizes, judged = np.sum(dataset.targets > 0, 0), learnable(targets, lonely)
+    targets, lonely = folds.dataset.targets[folds.held], folds.lonely
+    sizes, judged = np.sum(folds.dataset.targets > 0, 0), learnable(targets, lonely)
     logs = np.log(np.maximum(sizes, sizes[~lonely].min()))
     scores, targets = scores[judged], targets[judged]
     trials = [np.exp(p * (logs.mean() - logs), dtype=np.float32) for p in _POWERS]
     return max(trials, key=lambda x: mean_class_accuracy(raised(scores, x), targets))
 
 
-def raised(scores: np.ndarray, gains: np.ndarray | float) -> np.ndarray:
+def raised(scores: np.ndarray, gains: Any) -> np.ndarray:
     """Multiplies how far each score lies above a clear no, which is -1."""
     return scores * gains + (gains - 1)
-
-
-def with_gains(classifier: Classifier, gains: np.ndarray) -> Classifier:
-    """The classifier whose scores are `raised`."""
-    return classifier._replace(
-        weights=classifier.weights * gains, bias=raised(classifier.bias, gains)
-    )

@@ -1,5 +1,6 @@
 """Chooses what depends on the data, by cross-validation on the training images."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -8,19 +9,19 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.classifiers.kernels import gram_matrix
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe, channel_values
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import MAIN, channel_key
-from bvwc_jax.numerics import aligned_zeros
-from bvwc_jax.progress import log
+from bvwc_jax.heads.kernels import gram_matrix
+from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.plan import encode_with_each
-from bvwc_jax.training.held_out import Folds, Quality, quality
+from bvwc_jax.training.folds import Folds, Quality
 from bvwc_jax.training.least_squares import LeastSquares
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
@@ -42,20 +43,19 @@ class Chooser:
     """
 
     def __init__(self, training: TrainingSet, recipe: Recipe) -> None:
-        dataset, identities, seed = (
-            training.dataset,
-            training.scan.identities,
-            training.seed,
-        )
+        dataset, seed = training.dataset, training.seed
         room = int(recipe.runtime.memory_gb * 1e9 / 4 / recipe.width)
         limit = min(recipe.choose.images, max(room, _LEAST_IMAGES))
         self._rows = _balanced_rows(dataset, limit, seed)
-        self._all, self._subset = dataset, dataset.select(self._rows)
-        self._folds = Folds.of(
-            self._subset, [identities[row] for row in self._rows], _FOLDS, seed
-        )
-        self._inputs = [list(identities), self._rows, self._subset.targets]
-        self._inputs.append(self._folds.assigned)
+        units = training.relatives.around(self._rows)[self._rows]
+        self._folds = Folds.of(dataset.select(self._rows), units, _FOLDS, seed)
+        self._targets = self._folds.dataset.targets
+        self._inputs = [
+            training.content,
+            self._rows,
+            self._targets,
+            self._folds.assigned,
+        ]
         self._training, self._recipe, self._c = training, recipe, recipe.classifier.c
         self.chosen: dict[str, Any] = {}
 
@@ -66,8 +66,7 @@ class Chooser:
 
     def _features(self, encoders: Sequence[PureEncoder]) -> list[np.ndarray]:
         """Each encoder's features of this host's share of the images."""
-        share = parallel.host_share(len(self._all))
-        images = [self._all.images[row] for row in self._rows if row in share]
+        images = self._training.share_of(self._rows)
         matrices = [aligned_zeros(len(images), each.width) for each in encoders]
         for row, features in enumerate(
             encode_with_each(images, encoders, self._recipe.runtime)
@@ -77,9 +76,8 @@ class Chooser:
         return matrices
 
     def _judge(self, gram: np.ndarray) -> Quality:
-        subset, folds = self._subset, self._folds
-        scores = LeastSquares(gram, self._c).held_out(subset.targets, folds.assigned)
-        return quality(scores, subset.targets, folds.lonely, self._all.multilabel)
+        fitted = LeastSquares(gram, self._c)
+        return self._folds.quality(fitted.held_out(self._targets, self._folds.assigned))
 
     def _compare(
         self, key: str, encoders: dict[Any, PureEncoder]
@@ -92,7 +90,7 @@ class Chooser:
         rows = self._training.cache.run("choice", inputs, compute)["quality"]
         judged = dict(zip(encoders, itertools.starmap(Quality, rows), strict=True))
         for value, each in judged.items():
-            log.info("%s=%s: %s", key, value, _shown(each))
+            log.info("%s=%s: %s", key, value, each)
         return judged
 
     def position_and_views(self, config: ConfigDict) -> ConfigDict:
@@ -110,13 +108,8 @@ class Chooser:
             configs = {
                 x: get_config(main, cheap | self.chosen | {key: x}) for x in values
             }
-            return self._compare(
-                key,
-                {
-                    x: learn_vocabulary(self._training, c).encoder
-                    for x, c in configs.items()
-                },
-            )
+            learn = functools.partial(learn_vocabulary, self._training)
+            return self._compare(key, {x: learn(c).encoder for x, c in configs.items()})
 
         if choose.positions:
             key = "transform.position"
@@ -163,12 +156,12 @@ class Chooser:
         )
         weights = dict(zip(before, best["weights"].tolist(), strict=True))
         listed = ", ".join(f"{name} {weight:g}" for name, weight in weights.items())
-        log.info("Channel weights %s: %s", listed, _shown(Quality(*best["quality"])))
+        log.info("Channel weights %s: %s", listed, Quality(*best["quality"]))
         self.chosen |= {
             channel_key(n, "pooling.weight"): x for n, x in weights.items() if n != MAIN
         }
         chosen = encoder.reweighted(weights)
-        if not matrices or len(self._rows) < len(self._all):
+        if not matrices or len(self._rows) < len(self._training.dataset):
             return chosen, None
         parts = [
             (matrices[name], np.float32(gain / before[name]))
@@ -178,10 +171,6 @@ class Chooser:
             np.concatenate([matrix[row] * gain for matrix, gain in parts])
             for row in range(len(parts[0][0]))
         )
-
-
-def _shown(judged: Quality) -> str:
-    return f"{judged.score:.1%} held out, loss {judged.loss:.3f}"
 
 
 def _gram(features: np.ndarray) -> np.ndarray:

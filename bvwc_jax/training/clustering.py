@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.codebooks import kmeans
-from bvwc_jax.progress import progress
+from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 
 # Fixed, so that sums are added in the same order on any number of devices.
@@ -32,17 +32,10 @@ def cluster(
     ]
     seeds = points[:: max(1, len(points) // (_SEEDING_POINTS_PER_WORD * num_words))]
     state = kmeans.init(key, seeds, num_words, np.ones(len(seeds), bool))
-    shapes = jax.eval_shape(_assign, *parallel.padded(points[:0], length), state.words)
     assign = parallel.mapper(parallel.batched(_assign), blocks, threads)
     for _ in progress(range(iterations), "k-means"):
-        parts = assign(state.words)
-        stacked = jax.tree.map(
-            lambda like, *arrays: parallel.gather_rows(
-                np.array(arrays, like.dtype).reshape(-1, *like.shape)
-            ),
-            shapes,
-            *parts,
-        )
+        parts = parallel.gather_lists(assign(state.words))
+        stacked = parallel.stack(parts, len(parts))
         state = kmeans.update(state, kmeans.merge(stacked), iterations, _TOLERANCE)
         if state.converged:
             break
@@ -72,10 +65,7 @@ def cluster_each(
     ]
     run = parallel.batched(_cluster_one, num_words)
     results = parallel.map_items(run, items, np.int32(iterations), threads)
-    parts = list(progress(results, "k-means of each class", len(items)))
-    words = np.array([words for words, _ in parts], np.float32)
-    counts = np.array([counts for _, counts in parts], np.float32)
-    return (
-        parallel.gather_rows(words.reshape(-1, num_words, point_sets[0].shape[1])),
-        parallel.gather_rows(counts.reshape(-1, num_words)),
+    parts = parallel.gather_lists(
+        progress(results, "k-means of each class", len(items))
     )
+    return parallel.stack(parts, len(parts))

@@ -1,33 +1,23 @@
 """Weights of classes, and thresholds for a stated recall, precision or false alarms."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bvwc_jax.configs.sections import SvmSettings
-from bvwc_jax.data.dataset import Dataset, Label, plain_label
-from bvwc_jax.errors import InputError, suggestion
-from bvwc_jax.progress import log, some
-from bvwc_jax.settings import require
+from bvwc_jax.core.errors import InputError, require, some
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.heads.head import columns_of
+from bvwc_jax.host.progress import log
 from bvwc_jax.training import scoring
-
-
-def columns_of(names: str, classes: Sequence[Label], key: str) -> list[int]:
-    """The classes of a setting such as "crack,dent". One name may hold commas."""
-    known = list(map(str, classes))
-    names = str(plain_label(names))
-    given = [names] if names in known else [x.strip() for x in names.split(",")]
-    for name in given:
-        require(
-            name in known, f"{key} names no class {name}. {suggestion(name, known)}"
-        )
-    return sorted(set(map(known.index, given)))
+from bvwc_jax.training.folds import Folds
+from bvwc_jax.training.inputs import check_classes
 
 
 def check(dataset: Dataset, settings: SvmSettings) -> None:
     """Fails now for settings that do not fit these classes."""
+    check_classes(dataset)
     require(
         settings.goal or not (settings.positive or settings.negative),
         "classifier.positive and negative are for a threshold. Set classifier.recall, "
@@ -85,16 +75,12 @@ def wanted_classes(dataset: Dataset, settings: SvmSettings) -> list[list[int]]:
 
 
 def operating_point(
-    scores: np.ndarray,
-    dataset: Dataset,
-    units: np.ndarray,
-    columns: list[int],
-    settings: SvmSettings,
-    multilabel: bool,
+    scores: np.ndarray, folds: Folds, columns: list[int], settings: SvmSettings
 ) -> dict[str, Any]:
     """The threshold for held-out scores, with the rates that it has on them."""
+    dataset, units = folds.dataset, folds.units[folds.held]
     margins, truth, rows = scoring.decision(
-        scores, dataset.targets, columns, multilabel
+        scores, dataset.targets[folds.held], columns, dataset.multilabel
     )
     ((goal, rate),) = settings.goal.items()
     if goal == "precision":

@@ -8,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bvwc_jax.classifiers.classifier import Classifier, classify
-from bvwc_jax.classifiers.kernels import LINEAR
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.descriptors.patches import Described
-from bvwc_jax.encoder.encoder import PureEncoder, pool
+from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
 from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
 from bvwc_jax.encoder.steps import Runner
-from bvwc_jax.progress import log, progress
+from bvwc_jax.heads.classifier import Classifier
+from bvwc_jax.host.progress import log, progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.features import holding
-from bvwc_jax.runtime.plan import describe_images, encode_images
-from bvwc_jax.training.classifier import solver_for, train_classifier
-from bvwc_jax.training.held_out import Folds, Quality, quality
+from bvwc_jax.runtime.plan import encode_images, run_on
+from bvwc_jax.training.folds import Folds, Quality
+from bvwc_jax.training.head import train_classifier
+from bvwc_jax.training.solvers import solver_for
 from bvwc_jax.training.training_set import TrainingSet
 
 _TUNED = ("words", "projection")
@@ -42,11 +42,11 @@ def image_loss(
     hinge: bool = True,
 ) -> Array:
     """One image's loss, from its patches, which are not tuned."""
-    from bvwc_jax.classifiers import primal  # optax is slow to import.
+    from bvwc_jax.heads import primal  # optax is slow to import.
 
     uncounted = [each._replace(count=None) for each in described]
     feature = pool(_with(encoder, tuned), uncounted, Runner())
-    scores = classify(classifier, feature[None], LINEAR)[0]
+    scores = classifier.margins(feature[None])[0]
     return jnp.sum(primal.residuals(scores, targets, hinge) ** 2)
 
 
@@ -80,10 +80,8 @@ def _descend(
     keys = [channel_key(name, key) for name in encoder.parts for key in _TUNED]
     tuned = {key: arrays[key] for key in keys if key in arrays}
     sizes = jax.tree.map(lambda x: np.sqrt(np.mean(x * x)), tuned)
-    optimizer, rng = (
-        optax.adam(settings.learning_rate),
-        np.random.default_rng(training.seed),
-    )
+    optimizer = optax.adam(settings.learning_rate)
+    rng = np.random.default_rng(training.seed)
     state = optimizer.init(tuned)
 
     @jax.jit
@@ -96,12 +94,7 @@ def _descend(
         classifier, judged = _fit_and_validate(
             _with(encoder, tuned), training, fold, recipe
         )
-        log.info(
-            "Fine-tuning epoch %d: %.1f%% on validation images, loss %.3f",
-            len(history),
-            100 * judged.score,
-            judged.loss,
-        )
+        log.info("Fine-tuning epoch %d: %s", len(history), judged)
         history.append((judged, tuned))
         best = min(range(len(history)), key=lambda epoch: history[epoch][0].loss)
         if len(history) > min(settings.epochs, best + settings.patience):
@@ -127,18 +120,16 @@ def _fit_and_validate(
     dataset, held, runtime = training.dataset, fold.held, training.runtime
     share = parallel.host_share(len(dataset))
     rest = dataclasses.replace(dataset, targets=dataset.targets * ~held[:, None])
-    stream = encode_images([dataset.images[row] for row in share], encoder, runtime)
+    stream = encode_images(training.share_of(share), encoder, runtime)
     with holding(stream, len(share), encoder.width, runtime.memory_gb) as features:
         solver = solver_for(features, dataset, recipe.classifier, runtime)
-        classifier = train_classifier(solver, rest, None, recipe.classifier)[0]
+        fitted = train_classifier(solver, rest, None, recipe.classifier)[0]
         parts = [
-            classifier.scores(features[start : start + _SCORED_AT_ONCE], LINEAR)
+            fitted.scores(features[start : start + _SCORED_AT_ONCE])
             for start in range(0, max(1, len(share)), _SCORED_AT_ONCE)
         ]
     scores = parallel.gather_rows(np.concatenate(parts))[held]
-    return classifier, quality(
-        scores, dataset.targets[held], fold.lonely, dataset.multilabel
-    )
+    return fitted.classifier, fold.quality(scores)
 
 
 def _batch_gradient(
@@ -151,7 +142,7 @@ def _batch_gradient(
 ) -> Arrays:
     dataset, runtime = training.dataset, training.runtime
     mine = [row for row in rows if row in parallel.host_share(len(dataset))]
-    described = describe_images([dataset.images[row] for row in mine], encoder, runtime)
+    described = run_on(training.share_of(mine), describe, encoder, runtime)
     parts = parallel.thread_map(
         lambda item: jax.device_get(
             _gradient(tuned, *item, encoder, classifier, hinge)

@@ -1,32 +1,31 @@
 """Training, from images to an encoder or a model."""
 
-import dataclasses
 import time
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from bvwc_jax.configs.loading import ConfigLike
+from bvwc_jax.configs.detectors import detector_config
+from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import Images
-from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.files import PathLike
-from bvwc_jax.models.encoder import Encoder
-from bvwc_jax.models.model import Model, as_encoder
-from bvwc_jax.models.ready_codebook import with_codebook
-from bvwc_jax.progress import log
+from bvwc_jax.host.files import PathLike
+from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.runtime.features import check_spill
-from bvwc_jax.runtime.scan import scan
-from bvwc_jax.settings import require
-from bvwc_jax.training import decisions, inputs, normal
-from bvwc_jax.training.classifier import uses_dual
+from bvwc_jax.storage.encoder import Encoder
+from bvwc_jax.storage.model import Model, as_encoder
+from bvwc_jax.storage.ready_codebook import with_codebook
+from bvwc_jax.training import decisions, detector, inputs
 from bvwc_jax.training.learn import learn_encoder
+from bvwc_jax.training.signing import signed
+from bvwc_jax.training.solvers import uses_dual
 from bvwc_jax.training.supervised import train_model
-from bvwc_jax.training.training_set import TrainingSet
+from bvwc_jax.training.training_set import TrainingSet, prepare
 
 
 class _Default(str):
@@ -61,8 +60,7 @@ def fit(
       config: What `get_config` takes. With `encoder`, the default is its config,
         and only `classifier.*`, `keep.*` and `runtime.*` can differ from that.
       seed: Fixes the result.
-      groups: With `labels`, each image's source. Choosing C and calibrating keep
-        a group in one fold.
+      groups: With `labels`, each image's source. No fold parts a group.
       codebook: Ready [words, 128] words, or their .npy or .mat file.
       workdir: Keeps finished stages, so that an interrupted fit picks up.
       skip_unreadable: Leave out unreadable images, in place of failing.
@@ -77,45 +75,57 @@ def fit(
     started = time.perf_counter()
     inputs.check_seed(seed)
     cache, ready = Cache(workdir), None if encoder is None else as_encoder(encoder)
+    require(
+        ready is None or codebook is None, "Give an encoder or a codebook, not both."
+    )
     if normal_only:
         require(
             ready is None and codebook is None,
             "Training on good images alone learns its own words, so it takes no "
             "encoder or codebook.",
         )
-        config = normal.normal_config(config)
-        listed = normal.listed(images, labels, groups, config)
+        config = detector_config(config)
+        listed = detector.good_images(
+            images, labels, groups, Recipe.of(config).classifier
+        )
     else:
         if ready:
-            require(codebook is None, "Give an encoder or a codebook, not both.")
-            asked = inputs.config_after(ready, {} if config is _BVWC else config)
+            config = inputs.config_after(ready, {} if config is _BVWC else config)
         listed = inputs.as_dataset(images, labels, groups)
-        inputs.check_classes(listed)
-    words = None
-    if not ready:
-        asked, words = with_codebook(inputs.config_for(listed.images, config), codebook)
-    recipe = Recipe.of(asked)
-    if not normal_only:
-        decisions.check(listed, recipe.classifier)
-    _check_room(recipe, listed, (ready or recipe).width, cache)
-    framing = (ready or recipe).framing
-    training = _training_set(listed, recipe, framing, seed, cache, skip_unreadable)
+        decisions.check(listed, Recipe.of(get_config(config)).classifier)
+    asked = get_config(config) if ready else inputs.config_for(listed.images, config)
+    asked, words = with_codebook(asked, codebook)
+    training = checked_set(
+        listed, Recipe.of(asked), seed, cache, skip_unreadable, ready
+    )
     if normal_only:
-        model = normal.train_detector(training, asked)
+        model = detector.train_detector(training, asked)
     else:
         model = train_model(training, asked, ready, words)
     log.info("Trained in %.0f s", time.perf_counter() - started)
     return model
 
 
-def _check_room(recipe: Recipe, listed: Dataset, width: int, cache: Cache) -> None:
+def checked_set(
+    listed: Dataset,
+    recipe: Recipe,
+    seed: int,
+    cache: Cache,
+    skip_unreadable: bool,
+    ready: Encoder | None = None,
+) -> TrainingSet:
+    """The training set of a model, if the memory and the disk have room for that."""
+    width, share = (ready or recipe).width, len(parallel.host_share(len(listed)))
     dual = uses_dual(recipe.classifier, recipe.runtime, len(listed), width)
-    share = len(parallel.host_share(len(listed)))
     memory.check_training(recipe, share, len(listed.classes), dual)
     if cache.folder:
         cache.check_room(4 * share * width)
     else:
         check_spill(share, width, recipe.runtime.memory_gb)
+    framing = (ready or recipe).framing
+    return signed(
+        prepare(listed, recipe, seed, cache, skip_unreadable, framing), recipe
+    )
 
 
 def fit_encoder(
@@ -149,34 +159,7 @@ def fit_encoder(
     memory.check_training(recipe, len(listed), 0, dual=True)
     if recipe.needs_labels and not labelled:
         listed = inputs.labels_on_disk(images)
-    training = _training_set(
-        listed, recipe, recipe.framing, seed, cache, skip_unreadable
-    )
+    training = signed(prepare(listed, recipe, seed, cache, skip_unreadable), recipe)
     if recipe.needs_labels:
         inputs.check_classes(training.dataset, least=1)
     return learn_encoder(training, asked, words).encoder
-
-
-def _training_set(
-    listed: Dataset,
-    recipe: Recipe,
-    framing: Framing,
-    seed: int,
-    cache: Cache,
-    skip_unreadable: bool,
-) -> TrainingSet:
-    # What the features leave of the budget saves decoding each image twice more.
-    spare = 1e9 * recipe.runtime.memory_gb - 4 * len(listed) * recipe.width
-    scanned = scan(
-        listed.images,
-        framing,
-        recipe.runtime,
-        skip_unreadable=skip_unreadable,
-        across_hosts=True,
-        spare_bytes=min(spare, 1e9 * recipe.runtime.memory_gb / 2),
-    )
-    readable = listed.select(scanned.rows)
-    inputs.warn_of_lone_groups(readable)
-    inputs.warn_of_conflicts(readable, scanned.hashes)
-    dataset = dataclasses.replace(readable, images=scanned.images)
-    return TrainingSet(dataset, scanned, seed, cache, recipe.runtime)

@@ -10,8 +10,10 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
 from bvwc_jax.configs.presets import PRESETS
-from bvwc_jax.configs.sections import defaults
+from bvwc_jax.configs.sections import AFTER_THE_ENCODER, defaults
 from bvwc_jax.configs.values import convert, flatten
+from bvwc_jax.core.errors import InputError, plural, require, some
+from bvwc_jax.core.stages import stage_values
 from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
 from bvwc_jax.data.folders import split_folders, unwrapped
 from bvwc_jax.data.images import ImageSource, name_of
@@ -19,15 +21,12 @@ from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.data.voc import find_voc
 from bvwc_jax.data.walk import Globs, Images, as_samples, list_images
 from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
-from bvwc_jax.errors import InputError
-from bvwc_jax.files import PathLike, as_path
-from bvwc_jax.models.encoder import Encoder
-from bvwc_jax.models.weights import with_weights
-from bvwc_jax.progress import log, plural, some
-from bvwc_jax.settings import require
-from bvwc_jax.stages import stage_values
+from bvwc_jax.host.files import PathLike, as_path
+from bvwc_jax.host.progress import log
+from bvwc_jax.storage.encoder import Encoder
+from bvwc_jax.storage.weights import with_weights
 
-AFTER_THE_ENCODER = ("classifier.", "keep.", "runtime.")
+NEEDS_LABELS = "This codebook needs labels. Give them, or use the preset llc or vlad."
 
 
 def check_seed(seed: int) -> None:
@@ -128,12 +127,11 @@ def as_unlabelled(images: Images, exclude: Globs = ()) -> Dataset:
 
 def labels_on_disk(images: Any) -> Dataset:
     """The classes of a folder or manifest, for a codebook that needs some."""
-    advice = "This codebook needs labels. Give them, or use the preset llc or vlad."
-    require(isinstance(images, str | os.PathLike), advice)
+    require(isinstance(images, str | os.PathLike), NEEDS_LABELS)
     try:
         return read_dataset(images)
     except InputError as error:
-        raise InputError(f"{advice} {error}") from error
+        raise InputError(f"{NEEDS_LABELS} {error}") from error
 
 
 def config_for(images: Sequence[ImageSource], config: ConfigLike) -> ConfigDict:
@@ -149,12 +147,12 @@ def config_after(encoder: Encoder, config: ConfigLike) -> ConfigDict:
     """A ready encoder's config, with the classifier and runtime of `config`."""
     is_preset = isinstance(config, str) and config in PRESETS
     given = flatten(get_config(config)) if is_preset else stated_values(config)
-    resolved, changes = flatten(encoder.config), {}
+    resolved, changes = encoder.record.values, {}
     for key, value in given.items():
         if key.startswith(AFTER_THE_ENCODER):
             changes[key] = value
         elif key not in resolved and key not in defaults():
-            get_config(encoder.config, {key: value})  # Names a slip, if it is one.
+            get_config(resolved, {key: value})  # Names a slip, if it is one.
             raise InputError(f"The encoder is used as it is, so {key} cannot be set.")
         else:
             own = resolved.get(key, defaults().get(key))

@@ -1,6 +1,6 @@
 """Learns all that comes before the classifier: choices, vocabularies, fine-tuning."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +8,13 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.values import flatten
 from bvwc_jax.encoder.names import MAIN, channel_key
-from bvwc_jax.models.encoder import Encoder, with_record
-from bvwc_jax.models.record import Record
-from bvwc_jax.progress import log
+from bvwc_jax.host.progress import log
+from bvwc_jax.storage.encoder import Encoder, with_record
 from bvwc_jax.training.choices import Chooser
 from bvwc_jax.training.finetune import finetune
-from bvwc_jax.training.held_out import TOO_FEW, Folds
+from bvwc_jax.training.folds import TOO_FEW, Folds
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
@@ -37,15 +37,9 @@ class Trained(NamedTuple):
 
 
 def learn_encoder(
-    training: TrainingSet,
-    asked: ConfigDict,
-    words: np.ndarray | None = None,
-    linked: Sequence[Hashable] | None = None,
+    training: TrainingSet, asked: ConfigDict, words: np.ndarray | None = None
 ) -> Trained:
-    """Learns from a training set. `words` is a ready codebook.
-
-    Images that are equal in `linked` stay on one side of the validation fold.
-    """
+    """Learns from a training set. `words` is a ready codebook."""
     dataset, scan = training.dataset, training.scan
     grey = scan.colorful < _LEAST_COLORFUL * len(dataset)
     chosen = _without_color(Recipe.of(asked)) if grey else {}
@@ -64,9 +58,8 @@ def learn_encoder(
             encoder, features = chooser.weights(encoder)
         chosen |= chooser.chosen
     if recipe.finetune.epochs:
-        fold = Folds.validation(
-            dataset, linked or scan.identities, recipe.classifier.folds, training.seed
-        )
+        units, count = training.relatives.units, recipe.classifier.folds
+        fold = Folds.validation(dataset, units, count, training.seed)
         if fold.usable:
             encoder, tuning = finetune(encoder, training, fold, recipe)
             diagnostics, features = diagnostics | tuning, None
@@ -74,18 +67,10 @@ def learn_encoder(
             log.warning("Fine-tuning %s: skipping it.", TOO_FEW)
             fold = None
     diagnostics |= {"chosen": chosen} if chosen else {}
-    resolved = get_config(asked, adjusted | chosen)
-    record = Record.of(asked, resolved, diagnostics | provenance(training), scan.hashes)
+    resolved = flatten(get_config(asked, adjusted | chosen))
+    settled = {k: x for k, x in resolved.items() if not k.startswith("runtime.")}
+    record = training.record(asked, settled, diagnostics)
     return Trained(with_record(encoder, record), features, fold)
-
-
-def provenance(training: TrainingSet) -> dict[str, Any]:
-    """The diagnostics that say what was trained on."""
-    return {
-        "seed": int(training.seed),
-        "images": len(training.dataset),
-        "skipped": training.scan.skipped,
-    }
 
 
 def _without_color(recipe: Recipe) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder.encoder import describe_each
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.progress import progress
+from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import IMAGE, Plan
-from bvwc_jax.settings import require
 
 # Descriptors [n, d], and [n, 4]: each one's position, and its image's size.
 Sample = tuple[np.ndarray, np.ndarray]

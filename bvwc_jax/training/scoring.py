@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_DOUBTFUL = 12
+_MOST_SUSPECTS = 12
 _Z_95 = 1.959964
 
 
@@ -57,10 +57,10 @@ def headline(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> float
 
 
 def decision(
-    scores: np.ndarray, targets: np.ndarray, columns: list[int], multilabel: bool
+    scores: np.ndarray, targets: np.ndarray, columns: Any, multilabel: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """To flag some classes: margins, flagged above 0; the truth; and their rows."""
-    margins = scores[:, columns].max(1)
+    margins = scores[:, (columns := list(columns))].max(1)
     if not multilabel:
         margins = margins - np.delete(scores, columns, 1).max(1)
     rows = np.flatnonzero(targets[:, columns].any(1))
@@ -112,15 +112,15 @@ def gaps(
     return wrong.max(1), wrong.argmax(1)
 
 
-def doubtful_labels(
+def suspect_labels(
     scores: np.ndarray, targets: np.ndarray, multilabel: bool
 ) -> list[tuple[int, int]]:
     """Images whose held-out scores look like the other side's, with that class."""
     sizes, columns = gaps(scores, targets, multilabel)
-    doubtful = []
+    suspects = []
     for row in np.argsort(-sizes, kind="stable")[: np.sum(sizes > 0)]:
         own, column = targets[row, columns[row]], columns[row]
         others = -own * scores[targets[:, column] == -own, column]
         if len(others) and -own * scores[row, column] >= np.quantile(others, 0.25):
-            doubtful.append((int(row), int(column)))
-    return doubtful[:_MOST_DOUBTFUL]
+            suspects.append((int(row), int(column)))
+    return suspects[:_MOST_SUSPECTS]

@@ -1,87 +1,115 @@
-"""Learns and takes the signatures of a training set."""
+"""Learns signatures: of a training set, of an index, and of copies."""
 
 import dataclasses
-from collections.abc import Hashable
+import functools
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import NEAR_DUPLICATES
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.splits import linked_units
-from bvwc_jax.data.synthetic import LEAST_IMAGES, dead_leaves
-from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.models import model_file
-from bvwc_jax.models.record import Record
-from bvwc_jax.models.signatures import BITS, Signatures, Thumbnails
-from bvwc_jax.models.signer import Signer
-from bvwc_jax.progress import quietly
-from bvwc_jax.runtime import parallel
+from bvwc_jax.copies.signatures import Reframed, Signing, near_pairs
+from bvwc_jax.copies.signer import Signer
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import values_of
+from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.host.files import npz_bytes
+from bvwc_jax.host.progress import quietly
+from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.cache import Arrays, Cache
 from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.plan import encode_images
-from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.vocabulary import learn_vocabulary
+from bvwc_jax.storage.encoder import Encoder
+from bvwc_jax.training import inputs
+from bvwc_jax.training.learn import learn_encoder
+from bvwc_jax.training.training_set import TrainingSet, prepare
 
-_SAMPLE, _DAMPED = 192, 8
-# Smaller images have too little detail to tell a copy from its kind.
+# Words from fewer images fit those so well that nothing is left to tell them apart.
+LEAST_IMAGES = 40
+_MEAN_IMAGES = 128
+_BITS, _SAMPLE, _DAMPED = 4096, 192, 8
+# Smaller images have too little detail to tell a near-duplicate from its kind.
 _LEAST_SIDE = 48
 
 
-def sign(training: TrainingSet, framing: Framing) -> Arrays:
-    """What `Signatures.from_arrays` takes. Empty without pixels, or with too few."""
-    if framing.precomputed or training.scan.longer_side < _LEAST_SIDE:
-        return {}
-    inputs = [training.content, framing, NEAR_DUPLICATES]
-    return training.cache.run("signatures", inputs, lambda: _sign(training, framing))
+def learn_signing(
+    sample: Sequence[Any],
+    config: ConfigDict,
+    seed: int,
+    bits: int,
+    damped: int,
+    encoder: Encoder | None = None,
+) -> Signing:
+    """From readable, shuffled images. An encoder that is given is kept."""
+    recipe, rng, images = Recipe.of(config), np.random.default_rng(seed), list(sample)
+    if not (encoder or recipe).framing.precomputed:
+        images += [dead_leaves(rng) for _ in range(LEAST_IMAGES - len(images))]
+    if encoder is None:
+        require(not recipe.needs_labels, inputs.NEEDS_LABELS)
+        memory.check_training(recipe, len(images), 0, dual=True)
+        with quietly():  # What it would say of the sample is said of all the images.
+            training = prepare(inputs.as_unlabelled(images), recipe, seed, Cache())
+            encoder = learn_encoder(training, config).encoder
+    # The last ones, so that the drawn images, if any, keep the mean general.
+    images = images[-max(_MEAN_IMAGES, 6 * damped) :]
+    stream = encode_images(images, encoder, recipe.runtime)
+    features = collect(stream, len(images), encoder.width)
+    return Signing(encoder, Signer.of(features, bits, damped, seed))
 
 
-def _sign(training: TrainingSet, framing: Framing) -> Arrays:
-    config, runtime = get_config(NEAR_DUPLICATES), training.runtime
-    own, count = Recipe.of(config).framing, len(training.dataset)
-    rng = np.random.default_rng(training.seed)
-    drawn = [dead_leaves(rng) for _ in range(LEAST_IMAGES - count)]
-    images = [*training.dataset.images, *drawn]
-    # A host reads only its own share, and those that were drawn.
-    mine = [*parallel.host_share(count)]
-    mine += [count + row for row in parallel.host_share(len(drawn))]
-
-    def small(rows: Any) -> Thumbnails:
-        return Thumbnails([images[row] for row in rows], framing, own, runtime)
-
-    every = Dataset(small(range(len(images))), (0,), np.ones((len(images), 1), np.int8))
-    with quietly():
-        encoder = learn_vocabulary(
-            dataclasses.replace(training, dataset=every, cache=Cache(), samples={}),
-            config,
-        ).encoder
-    sample = np.intersect1d(rng.permutation(len(images))[:_SAMPLE], mine)
-    stream = encode_images(small(sample), encoder, runtime)
-    features = parallel.gather_rows(collect(stream, len(sample), encoder.width))
-    signer = Signer.of(features, BITS, _DAMPED, training.seed)
-    share = small(parallel.host_share(count))
-    rows = Signatures(encoder, signer, np.empty(0)).of(share, runtime).rows
-    stored = model_file.to_bytes(encoder, Record.of(config, config, {}, ()))
-    return {
-        "encoder": np.frombuffer(stored, np.uint8),
-        "signer": np.frombuffer(signer.to_bytes(), np.uint8),
-        "rows": parallel.gather_rows(rows),
-    }
+def signed(training: TrainingSet, recipe: Recipe) -> TrainingSet:
+    """The set, able to find its near-duplicates if its config and its images allow."""
+    tiny = training.framing.precomputed or training.scan.longer_side < _LEAST_SIDE
+    if tiny or not recipe.keep.signatures:
+        return training
+    own = _Signatures(training)
+    return dataclasses.replace(training, near=own.near, signatures=own.to_bytes)
 
 
-def with_near_duplicates(training: TrainingSet, signed: Arrays) -> list[Hashable]:
-    """The images' identities, equal for near-duplicates too."""
-    if not signed:
-        return list(training.scan.identities)
-    pairs = Signatures.from_arrays(signed).own_pairs()
-    return linked_units(
-        len(training.dataset), [training.scan.identities], pairs
-    ).tolist()
+class _Signatures:
+    """Those of a training set, taken when they are first needed."""
 
+    def __init__(self, training: TrainingSet) -> None:
+        self._training, self._runtime = training, training.runtime
+        self._config = get_config(NEAR_DUPLICATES, values_of(training.runtime))
 
-def short_name(name: str) -> str:
-    """A file's folder and name, which say little of the machine that trained."""
-    return "/".join(PurePath(name).parts[-2:])
+    def _mine(self, rows: Any) -> Reframed:
+        training, own = self._training, Recipe.of(self._config).framing
+        return Reframed(training.share_of(rows), training.framing, own, self._runtime)
+
+    def _take(self) -> Arrays:
+        training, count = self._training, len(self._training.dataset)
+        order = np.random.default_rng(training.seed).permutation(count)[:_SAMPLE]
+        own = self._mine(np.sort(order))
+        read = parallel.thread_map(
+            own.__getitem__, range(len(own)), self._runtime.threads
+        )
+        gathered = parallel.gather_lists(read)
+        sample = [gathered[place] for place in np.argsort(np.argsort(order))]
+        signing = learn_signing(sample, self._config, training.seed, _BITS, _DAMPED)
+        rows = parallel.gather_rows(signing.of(self._mine(range(count)), self._runtime))
+        rows[training.scan.blank] = 0
+        parts = {k: np.frombuffer(x, np.uint8) for k, x in signing.parts().items()}
+        return parts | {"rows": rows}
+
+    @functools.cached_property
+    def _arrays(self) -> Arrays:
+        inputs = [self._training.content, self._training.framing, NEAR_DUPLICATES]
+        return self._training.cache.run("signatures", inputs, self._take)
+
+    def near(self, rows: np.ndarray) -> np.ndarray:
+        """A `Finder`."""
+        views = Signing.from_parts(self._arrays).of_views(
+            self._mine(rows), self._runtime
+        )
+        blank = np.take(self._training.scan.blank, rows)
+        return near_pairs(parallel.gather_rows(views), self._arrays["rows"], blank)
+
+    def to_bytes(self) -> bytes:
+        """With each file's folder and name, which say little of the machine."""
+        names = ["/".join(PurePath(x).parts[-2:]) for x in self._training.scan.names]
+        return npz_bytes(self._arrays | {"names": np.array(names)})

@@ -10,16 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bvwc_jax.classifiers import dual
-from bvwc_jax.classifiers.classifier import Classifier
-from bvwc_jax.classifiers.kernels import LINEAR, gram_matrix
-from bvwc_jax.configs.sections import SvmSettings
-from bvwc_jax.numerics import as_float, einsum
-from bvwc_jax.progress import progress
+from bvwc_jax.configs.sections import Runtime, SvmSettings
+from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.numerics import as_float, einsum
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.heads import dual
+from bvwc_jax.heads.kernels import LINEAR, gram_matrix
+from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.features import Features
+from bvwc_jax.training import decisions
 from bvwc_jax.training.least_squares import LeastSquares
 
+# The dual keeps about four [n, n] arrays.
+_DUAL_COPIES = 4
 _BLOCK_BYTES = 1 << 26
 # With fewer images, a second program costs more than a smaller matrix saves.
 _WORTH_COMPILING = 1000
@@ -38,9 +42,9 @@ class Solver(abc.ABC):
     def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
         """The solution and the images' scores. `targets` covers all hosts' images."""
 
-    @abc.abstractmethod
-    def classifier(self, svm: dual.Svm) -> Classifier:
-        """The classifier of what `fit` gave."""
+    def weights(self, svm: dual.Svm) -> tuple[Array, Array | None]:
+        """The `weights` and the `support` of a classifier, from what `fit` gave."""
+        return svm.weights, None
 
     def held_out(
         self, targets: np.ndarray, c: float, folds: np.ndarray, tolerance: float = 0
@@ -98,12 +102,10 @@ class DualSolver(Solver):
         )
         return svm, np.asarray(einsum("nm,mc->nc", columns, svm.weights) + svm.bias)
 
-    def classifier(self, svm: dual.Svm) -> Classifier:
+    def weights(self, svm: dual.Svm) -> tuple[Array, Array | None]:
         if self._settings.kernel == LINEAR:
-            return Classifier(
-                dual.primal_weights(self._features, svm.weights), svm.bias
-            )
-        return Classifier(svm.weights, svm.bias, self._features)
+            return dual.primal_weights(self._features, svm.weights), None
+        return svm.weights, self._features
 
 
 class ClosedFormSolver(DualSolver):
@@ -172,7 +174,7 @@ class PrimalSolver(Solver):
         self._block = min(rows, max(1, -(-len(features) // jax.local_device_count())))
 
     def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
-        from bvwc_jax.classifiers import primal  # optax is slow to import.
+        from bvwc_jax.heads import primal  # optax is slow to import.
 
         share = parallel.host_share(len(targets))
         tolerance = max(tolerance, self._settings.tolerance)
@@ -188,9 +190,6 @@ class PrimalSolver(Solver):
             change = self._change(np.array(state.direction[:, :-1].T))
             state = primal.advance(state, change, signs, c, hinge)
         return primal.result(state, tolerance), np.asarray(state.scores)
-
-    def classifier(self, svm: dual.Svm) -> Classifier:
-        return Classifier(svm.weights, svm.bias)
 
     def _pull(self, residuals: np.ndarray) -> np.ndarray:
         blocks = _Blocks(self._block, self._features, residuals)
@@ -208,3 +207,29 @@ class PrimalSolver(Solver):
         )
         rows = np.concatenate([direction[:0], *parts])[: len(self._features)]
         return parallel.gather_rows(rows)
+
+
+def uses_dual(settings: SvmSettings, runtime: Runtime, length: int, width: int) -> bool:
+    """Picks the solver. Fails if the dual is needed but does not fit the budget."""
+    budget = runtime.memory_gb
+    needed = 4 * length * (width + _DUAL_COPIES * length) / 1e9
+    if settings.kernel == LINEAR and settings.solver != "dual":
+        return settings.solver == "auto" and needed <= budget
+    if needed > budget:
+        raise InputError(
+            f"The dual solver needs {needed:.2g} GB for {length:,} images, more than "
+            f"runtime.memory_gb ({budget:g}). Raise that, or use the linear kernel "
+            "with classifier.solver=auto."
+        )
+    return True
+
+
+def solver_for(
+    features: Features, dataset: Dataset, settings: SvmSettings, runtime: Runtime
+) -> Solver:
+    """The solver that suits this host's share of the features."""
+    weights = decisions.image_weights(dataset, settings)
+    if uses_dual(settings, runtime, len(dataset), features.shape[1]):
+        solver = DualSolver if settings.hinge else ClosedFormSolver
+        return solver(features, settings, weights)
+    return PrimalSolver(features, settings, weights, runtime.threads)

@@ -11,21 +11,23 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays
-from bvwc_jax.configs.recipe import ChannelRecipe
+from bvwc_jax.configs.recipe import ChannelRecipe, Recipe
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.copies.relatives import Finder, Relatives
+from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.descriptors.pretrained import Pretrained
 from bvwc_jax.descriptors.transforms import Transform, Whitening
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.models.weights import open_weights
-from bvwc_jax.progress import log
+from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.batching import canvas
 from bvwc_jax.runtime.cache import Cache, fingerprint
-from bvwc_jax.runtime.scan import Scan
-from bvwc_jax.settings import require
-from bvwc_jax.training import clustering
+from bvwc_jax.runtime.scan import Inspection, Scan
+from bvwc_jax.storage.record import Record
+from bvwc_jax.storage.weights import open_weights
+from bvwc_jax.training import clustering, inputs
 from bvwc_jax.training.sampling import Sample, draw
 
 _transformed = jax.jit(Transform.__call__, static_argnums=0)
@@ -33,13 +35,21 @@ _transformed = jax.jit(Transform.__call__, static_argnums=0)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """Readable images and a seed, with the samples and results that configs share."""
+    """Readable images and a seed, with the samples and results that configs share.
+
+    Attributes:
+      near: Finds near-duplicates among them, if they are looked for.
+      signatures: Gives what a model keeps, to do so later.
+    """
 
     dataset: Dataset
     scan: Scan
+    framing: Framing
     seed: int
     cache: Cache
     runtime: Runtime
+    near: Finder | None = None
+    signatures: Callable[[], bytes] | None = None
     samples: dict[str, list[Sample]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
@@ -47,17 +57,59 @@ class TrainingSet:
         """Tells its images and seed from others."""
         return fingerprint(self.scan.hashes, self.seed)
 
+    @functools.cached_property
+    def relatives(self) -> Relatives:
+        """Which of its images belong together."""
+        scan = self.scan
+        return Relatives(self.dataset, scan.identities, scan.thumbnails, self.near)
+
+    def share_of(self, rows: Iterable[int]) -> list[Any]:
+        """Those images of these rising rows that are this host's to read."""
+        share = parallel.host_share(len(self.dataset))
+        return [self.dataset.images[row] for row in map(int, rows) if row in share]
+
     def select(self, rows: np.ndarray) -> "TrainingSet":
-        """The images at these indices. Their results are not kept."""
-        scan = self.scan._replace(
-            names=[self.scan.names[row] for row in rows],
-            hashes=[self.scan.hashes[row] for row in rows],
-            identities=[self.scan.identities[row] for row in rows],
-            colorful=self.scan.colorful * len(rows) // len(self.dataset),
-        )
+        """The images at these indices. Their results and signatures are not kept."""
+        dataset, scan = self.dataset.select(rows), self.scan.select(rows)
+        near = functools.partial(self.relatives.among, rows) if self.near else None
         return TrainingSet(
-            self.dataset.select(rows), scan, self.seed, Cache(), self.runtime
+            dataset, scan, self.framing, self.seed, Cache(), self.runtime, near
         )
+
+    def record(
+        self, asked: Any, settled: Any, noted: Any, provenance: Any = ()
+    ) -> Record:
+        """Of what was trained on it. `noted` are further diagnostics."""
+        about = {"seed": int(self.seed), "images": len(self.dataset)}
+        return Record.of(
+            asked,
+            settled,
+            diagnostics=noted | about | {"skipped": self.scan.skipped},
+            training_hashes=frozenset(self.scan.hashes),
+            provenance=dict(provenance),
+        ).as_kept()
+
+
+def prepare(
+    listed: Dataset,
+    recipe: Recipe,
+    seed: int,
+    cache: Cache,
+    skip_unreadable: bool = False,
+    framing: Framing | None = None,
+) -> TrainingSet:
+    """Reads and checks the images. `framing` is that of an encoder that is ready."""
+    framing, runtime = framing or recipe.framing, recipe.runtime
+    # What the features leave of the budget saves decoding each image twice more.
+    budget = 1e9 * runtime.memory_gb
+    spare = min(budget - 4 * len(listed) * recipe.width, budget / 2)
+    inspection = Inspection(listed.images, framing, runtime, hashed=True)
+    scan = inspection.finish(skip_unreadable, across_hosts=True, spare_bytes=spare)
+    readable = listed.select(scan.rows)
+    inputs.warn_of_lone_groups(readable)
+    inputs.warn_of_conflicts(readable, scan.hashes)
+    dataset = dataclasses.replace(readable, images=scan.images)
+    return TrainingSet(dataset, scan, framing, seed, cache, runtime)
 
 
 class ChannelData:
@@ -71,10 +123,8 @@ class ChannelData:
         self, training: TrainingSet, recipe: ChannelRecipe, framing: Framing
     ) -> None:
         self._training, self._codebook = training, recipe.codebook
-        self._descriptor, self._transform = (
-            recipe.channel.descriptor,
-            recipe.channel.transform,
-        )
+        self._descriptor = recipe.channel.descriptor
+        self._transform = recipe.channel.transform
         self._framing = framing._replace(color=self._descriptor.needs_color)
         self._threads = training.runtime.threads
         self.num_classes = len(training.dataset.classes)
@@ -91,8 +141,8 @@ class ChannelData:
         self._source = fingerprint(source, learned, codebook.samples_per_image)
         if self._transform.whiten_dim:
             placeless = dataclasses.replace(self._transform, position=0.0)
-            inputs = [self._source, codebook.samples, placeless]
-            self.arrays |= cache.run("whitening", inputs, self._learn_whitening)
+            source = [self._source, codebook.samples, placeless]
+            self.arrays |= cache.run("whitening", source, self._learn_whitening)
 
     def _learn_descriptor(self) -> Arrays:
         images, framing = self._training.dataset.images, self._framing

@@ -15,11 +15,12 @@ from bvwc_jax.coding.llc_exact import ExactLlc
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.recipe import ChannelRecipe, Recipe, channel_values
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.settings import values_of
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import MAIN, channel_key
-from bvwc_jax.progress import log, progress
-from bvwc_jax.settings import require, values_of
+from bvwc_jax.host.progress import log, progress
 from bvwc_jax.training.training_set import ChannelData, TrainingSet, as_arrays
 
 _OPTIMIZATION_CHUNK = 1024

@@ -18,7 +18,8 @@ import psutil
 import pytest
 
 import bvwc_jax
-from bvwc_jax import InputError, files
+from bvwc_jax import InputError
+from bvwc_jax.host import files
 from bvwc_jax.runtime import features, memory
 from tests.helpers import ROOT, SMALL_FLAGS, small_config, start_python
 

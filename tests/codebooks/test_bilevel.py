@@ -4,7 +4,7 @@ import pytest
 import scipy.optimize
 
 import bvwc_jax
-from bvwc_jax.solvers import principal_axes
+from bvwc_jax.core.solvers import principal_axes
 from tests import oracles
 from tests.helpers import unit_rows
 

@@ -32,7 +32,7 @@ def test_jit_matches_the_batches_and_gradients_match_finite_differences(named, n
     )
     # A signed root has no usable slope near 0, so those elements get no weight.
     clear = abs(model.encode(PIXELS)[0, :, None]) > 0.005
-    classifier = model.classifier._replace(weights=model.classifier.weights * clear)
+    classifier = dataclasses.replace(model.head, weights=model.head.weights * clear)
     model = dataclasses.replace(model, classifier=classifier)
     (leaves, structure), rng = (
         jax.tree.flatten((model, PIXELS)),

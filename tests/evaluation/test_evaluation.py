@@ -136,7 +136,7 @@ def test_a_patch_in_the_padding_lands_on_the_edge():
 def test_one_answer_for_every_image_gets_a_warning(model, data, caplog):
     bvwc_jax.evaluate(model, data)
     assert "same label" not in caplog.text
-    biased = model.classifier._replace(bias=np.float32([9, 0, 0, 0]))
+    biased = dataclasses.replace(model.head, bias=np.float32([9, 0, 0, 0]))
     bvwc_jax.evaluate(dataclasses.replace(model, classifier=biased), data)
     bvwc_jax.fit_classifier(np.ones((4, 3)), "aaab")
     assert caplog.text.count("every image the same label") == 2

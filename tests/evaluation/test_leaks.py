@@ -70,19 +70,29 @@ def test_a_model_without_signatures_says_that_it_cannot_tell(bvwc, model_path, d
     assert "Near-duplicates were not looked for" in outcome.out
 
 
-def test_crossval_corrects_a_leak(bvwc, specimens, tmp_path):
-    outcome = bvwc("crossval", f"--data={specimens}", f"--workdir={tmp_path}", *FLAGS)
-    assert "A leak" in outcome.err and "Without the leak" in outcome.out
-    figures = json.loads((tmp_path / "metrics.json").read_text())
-    pairs = figures["near_duplicate_pairs"]
-    assert len(pairs) == figures["near_duplicates"] > 36
-    assert all(specimen_of(a) == specimen_of(b) for a, b in pairs)
-    assert figures["with_near_duplicates"]["accuracy"] > figures["accuracy"] + 0.15
+def test_crossval_keeps_shots_together_unless_it_is_to_show_the_leak(
+    bvwc, specimens, tmp_path
+):
+    def crossval(*flags):
+        paths = f"--data={specimens}", f"--workdir={tmp_path}"
+        outcome = bvwc("crossval", *paths, *FLAGS, *flags)
+        return outcome, json.loads((tmp_path / "metrics.json").read_text())
+
+    outcome, figures = crossval()
+    assert "A leak" not in outcome.err + outcome.out
+    assert "72 images share a fold with their near-duplicates" in outcome.err
     with open(tmp_path / "predictions.csv") as file:
         rows = list(csv.DictReader(file))
     assert len({(specimen_of(row["path"]), row["fold"]) for row in rows}) == 24
     right = [row["truth"] == row["label"] for row in rows]
     assert (len(right), np.mean(right)) == (72, pytest.approx(figures["accuracy"]))
+
+    outcome, leaky = crossval("--nogroup_duplicates")
+    assert "A leak" in outcome.err and "Without the leak" in outcome.out
+    pairs = leaky["near_duplicate_pairs"]
+    assert len(pairs) == leaky["near_duplicates"] > 36
+    assert all(specimen_of(a) == specimen_of(b) for a, b in pairs)
+    assert leaky["accuracy"] > figures["accuracy"] + 0.15
     assert "A leak" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -4,13 +4,13 @@ from PIL import Image
 
 from bvwc_jax.configs import presets
 from bvwc_jax.data.synthetic import dead_leaves
-from bvwc_jax.retrieval import learning
+from bvwc_jax.training import signing
 
 
 @pytest.fixture(scope="package", autouse=True)
 def few_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learning, "LEAST_IMAGES", 8)
+        patch.setattr(signing, "LEAST_IMAGES", 8)
         small = presets.PRESETS["search"] | {"codebook.samples": 4000}
         patch.setitem(presets.PRESETS, "search", small)
         patch.setitem(presets.COPIES, "codebook.samples", 4000)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bvwc_jax import InputError, build_index, open_index
-from bvwc_jax.models.signer import Signer
+from bvwc_jax.copies.signer import Signer
 from bvwc_jax.retrieval import building, updating
 from experiments.holidays import average_precision
 from tests.runtime.test_processes import start_hosts

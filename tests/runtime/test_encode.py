@@ -7,9 +7,9 @@ from bvwc_jax import native
 from bvwc_jax.data import images as images_module
 from bvwc_jax.data import synthetic
 from bvwc_jax.encoder import steps
-from bvwc_jax.models.model import score_images
 from bvwc_jax.runtime import parallel, plan
 from bvwc_jax.runtime.batching import few_shapes
+from bvwc_jax.runtime.judging import judge_images
 from tests import oracles
 from tests.helpers import compilations, reconfigured, textures
 
@@ -120,7 +120,8 @@ def test_scoring_reads_a_file_once_and_still_names_every_fault(
     mixed = [bad[0], *good * 20, bad[1]]
     with pytest.raises(bv.InputError, match="(?s)2 images.*first.png.*last.png"):
         model.scores(mixed)
-    scanned, scores = score_images(model, mixed, skip_unreadable=True)
+    runtime = model.encoder.runtime
+    scanned, (scores, *_) = judge_images(model, mixed, runtime, skip_unreadable=True)
     assert scanned.rows == list(range(1, 61))
     np.testing.assert_allclose(scores, np.tile(wanted, (20, 1)), atol=1e-6)
 

@@ -7,6 +7,7 @@ import bvwc_jax
 from bvwc_jax import Dataset
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.training import decisions, scoring, supervised
+from bvwc_jax.training.folds import Folds
 from tests.helpers import SMALL_FLAGS, small_config, textures
 
 
@@ -48,9 +49,8 @@ def test_the_expected_recall_is_at_least_that_asked_for_with_few_defects():
     recalls = []
     for _ in range(400):
         scores = np.column_stack([rng.random(40), np.zeros(40)])
-        point = decisions.operating_point(
-            scores, dataset, np.arange(40), [0], settings, False
-        )
+        folds = Folds(dataset, np.arange(40), np.arange(40))
+        point = decisions.operating_point(scores, folds, [0], settings)
         recalls.append(1 - point["threshold"])
     assert 0.9 <= np.mean(recalls) < 0.94
 

@@ -1,12 +1,13 @@
+import jax
 import numpy as np
 import pytest
 
 import bvwc_jax
 from bvwc_jax.configs.sections import Runtime, SvmSettings
 from bvwc_jax.training import solvers
-from bvwc_jax.training.classifier import solver_for
-from bvwc_jax.training.held_out import quality
+from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.least_squares import LeastSquares
+from bvwc_jax.training.solvers import solver_for
 from tests.helpers import small_config, textures, unit_rows
 
 FEATURES = unit_rows(0, 30, 50)
@@ -54,7 +55,7 @@ def test_both_solvers_reach_the_weighted_minimum(solver):
     wanted = oracle(FEATURES, targets, 10, weights)
     np.testing.assert_allclose(fitted.scores(FEATURES), wanted, atol=1e-3)
     loss = 10 * np.sum(weights[:, None] * abs(targets) * (targets - wanted) ** 2)
-    norm = sum(np.sum(x**2) for x in fitted.classifier[:2]) / 2
+    norm = sum(np.sum(x**2) for x in jax.tree.leaves(fitted.classifier)) / 2
     assert fitted.diagnostics["svm_objective"] == pytest.approx(loss + norm, rel=1e-3)
 
 
@@ -69,7 +70,7 @@ def test_c_is_chosen_by_leaving_one_group_out():
             oracle(features, targets * (groups != group)[:, None], trial["c"])[row]
             for row, group in enumerate(groups)
         ]
-        wanted = quality(np.array(scores), targets, np.zeros(3, bool), False)
+        wanted = Folds(dataset, groups, groups).quality(np.array(scores))
         assert (trial["loss"], trial["score"]) == pytest.approx(wanted, abs=1e-3)
 
 

@@ -1,1 +1,0 @@
-"""One-vs-rest SVMs with the squared hinge loss."""

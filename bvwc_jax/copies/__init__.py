@@ -1,0 +1,1 @@
+"""Which images are the same picture: by signatures, and by their pixels."""

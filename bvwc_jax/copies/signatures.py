@@ -1,0 +1,93 @@
+"""Signatures, by which an image's near-duplicates are recognised."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.copies import nearest
+from bvwc_jax.copies.signer import Signer
+from bvwc_jax.data.inputs import read_input
+from bvwc_jax.data.pixels import Picture, from_array
+from bvwc_jax.encoder.channel import Blend
+from bvwc_jax.encoder.encoder import PureEncoder, describe
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.names import MAIN
+from bvwc_jax.encoder.steps import Runner
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.plan import encode_images, run_on
+from bvwc_jax.storage import model_file
+from bvwc_jax.storage.encoder import Encoder, encoder_from_bytes
+
+_CROWD, _LEAST_LEAD, _SURE_COSINE = 20, 0.33, 0.8
+
+
+@dataclasses.dataclass
+class Reframed(Sequence[Picture]):
+    """Images as a model reads them, and then as their signatures' encoder does."""
+
+    images: Sequence[Any]
+    first: Framing
+    then: Framing
+    runtime: Runtime
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, row: Any) -> Any:
+        pixels = read_input(self.images[row], self.first, self.runtime).pixels
+        return from_array(pixels, self.then)
+
+
+class Signing(NamedTuple):
+    """What gives an image its signature: in an index, of copies, and of leaks."""
+
+    encoder: Encoder
+    signer: Signer
+
+    @classmethod
+    def from_parts(cls, parts: Any) -> "Signing":
+        """The reverse of `parts`."""
+        encoder, signer = (bytes(parts[name]) for name in cls._fields)
+        return cls(encoder_from_bytes(encoder), Signer.from_bytes(signer))
+
+    def parts(self) -> dict[str, bytes]:
+        """Each field as a file's content."""
+        encoder = model_file.to_bytes(self.encoder, self.encoder.record)
+        return {"encoder": encoder, "signer": self.signer.to_bytes()}
+
+    def of(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
+        """The [n, bytes] signatures."""
+        return self._signed(encode_images(images, self.encoder, runtime))
+
+    def of_views(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
+        """[n, 8, bytes]: each image's own first, and then mirrored and turned."""
+        views = run_on(images, _eight_features, self.encoder, runtime)
+        rows = self._signed(feature for each in views for feature in each)
+        return rows.reshape(len(images), 8, rows.shape[1])
+
+    def _signed(self, features: Any) -> np.ndarray:
+        with parallel.one_blas_thread():
+            rows = np.array([self.signer(feature) for feature in features], np.uint8)
+        return rows.reshape(-1, len(self.signer.kept) // 8)
+
+
+def _eight_features(encoder: PureEncoder, image: Any, run: Runner) -> list[Any]:
+    channel, arrays = encoder.parts[MAIN]
+    turned = dataclasses.replace(channel, blend=Blend(views="all"))
+    return turned.features(describe(encoder, image, run)[0], arrays, run)
+
+
+def near_pairs(views: np.ndarray, rows: np.ndarray, blank: Any) -> np.ndarray:
+    """[m, 3] a query of `of_views`, a near-duplicate among the rows, and their cosine.
+
+    The queries that are `blank` have none.
+    """
+    count = min(min(_CROWD, (len(rows) + 1) // 2) + 1, len(rows))
+    others, distances = nearest.in_each_view(views, rows, count, nearest.by_bits)
+    bits = 8 * rows.shape[1]
+    cosines, near = nearest.standing_out(distances, bits, _SURE_COSINE, _LEAST_LEAD)
+    near[np.flatnonzero(blank)] = False
+    return np.column_stack([np.nonzero(near)[0], others[near], cosines[near]])

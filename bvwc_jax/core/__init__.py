@@ -1,0 +1,1 @@
+"""Array helpers, small solvers, settings, the registry of stages, and errors."""

@@ -1,0 +1,34 @@
+"""The one exception for mistakes that a user can mend, and the words of messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A wrong path, setting, image or model file. The message names the cause."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raises `InputError` unless the condition holds."""
+    if not condition:
+        raise InputError(message)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or else lists them all."""
+    choices = list(choices)
+    close = difflib.get_close_matches(word, choices, 1)
+    return f"Did you mean {close[0]}?" if close else f"Choices: {', '.join(choices)}."
+
+
+def plural(count: int, noun: str) -> str:
+    """Gives "1 image" or "2 images"."""
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"
+
+
+def some(names: Iterable[object], limit: int = 3) -> str:
+    """Lists the first few names, and counts the rest."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest

@@ -1,0 +1,115 @@
+"""Groups of settings: each says its names, defaults and limits in one place."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from bvwc_jax.core.errors import InputError, require, suggestion
+
+S = TypeVar("S", bound="Settings")
+
+
+def setting(
+    default: Any,
+    *,
+    above: float | None = None,
+    least: float | None = None,
+    most: float | None = None,
+    choices: Collection[str] | None = None,
+    strict: bool = False,
+) -> Any:
+    """Declares a stage's setting together with its limits.
+
+    Args:
+      default: A bool, int, float, str or tuple of numbers. Values get its type.
+      above: A number, or each number of a tuple, must be greater than this.
+      least: Or at least this.
+      most: And at most this.
+      choices: The values that a str may have.
+      strict: Refuse any other value than the default while the stage is not in use.
+
+    Returns:
+      A dataclass field.
+    """
+    limits = {"above": above, "least": least, "most": most, "choices": choices}
+    return dataclasses.field(default=default, metadata={**limits, "strict": strict})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Settings:
+    """A frozen dataclass whose fields are the keys of one section of a config.
+
+    Being hashable, it can be static under `jit`. A field that is itself `Settings`
+    keeps its own section.
+    """
+
+    section: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def check(self) -> None:
+        """Raises `InputError` if the settings cannot work together."""
+
+
+def _own_fields(group: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {f"{group.section}.{f.name}": f for f in dataclasses.fields(group)}
+
+
+def fields_of(group: type[Settings]) -> dict[str, dataclasses.Field[Any]]:
+    """A group's settings by dotted key."""
+    fields = dict[str, Any]()
+    for key, field in _own_fields(group).items():
+        inner = field.default
+        fields |= (
+            fields_of(type(inner)) if isinstance(inner, Settings) else {key: field}
+        )
+    return fields
+
+
+def values_of(group: Settings) -> dict[str, Any]:
+    """A group's values by dotted key."""
+    values = dict[str, Any]()
+    for key, field in _own_fields(group).items():
+        value = getattr(group, field.name)
+        values |= values_of(value) if isinstance(value, Settings) else {key: value}
+    return values
+
+
+def read(group: type[S], values: Mapping[str, Any]) -> S:
+    """Makes a group from values by dotted key. Those it lacks have their default."""
+    return group(
+        **{
+            field.name: read(type(field.default), values)
+            if isinstance(field.default, Settings)
+            else values.get(key, field.default)
+            for key, field in _own_fields(group).items()
+        }
+    )
+
+
+def check_value(key: str, value: Any, field: dataclasses.Field[Any]) -> None:
+    """Raises `InputError` if a value is outside its setting's limits."""
+    above, least, most, choices = map(
+        field.metadata.get, ("above", "least", "most", "choices")
+    )
+    if choices and value not in choices:
+        raise InputError(f"Unknown {key} {value}. {suggestion(value, choices)}")
+    if isinstance(value, tuple):
+        limited = (above, least, most) != (None, None, None)
+        for item in value if limited else ():
+            require(
+                not isinstance(item, tuple),
+                f"{key} must be plain numbers, not {value}.",
+            )
+            check_value(key, item, field)
+    elif type(value) in (int, float):
+        require(most is None or value <= most, f"{key} is at most {most}.")
+        require(abs(value) < 2**31, f"{key} is too large: {value}. Keep it below 2³¹.")
+        require(
+            above is None or value > above, f"{key} must be above {above}, not {value}."
+        )
+        require(
+            least is None or value >= least,
+            f"{key} must be {least} or more, not {value}.",
+        )

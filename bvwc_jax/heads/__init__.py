@@ -1,0 +1,1 @@
+"""From a feature to a decision: classifiers, the detector, and novelty."""

@@ -1,0 +1,73 @@
+"""The head that good images alone give."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from bvwc_jax.core.errors import require, some
+from bvwc_jax.heads.head import STATIC, Head, columns_of
+
+CLASSES = ("anomalous", "normal")
+
+_GOOD_NAMES = ("good", "normal", "ok")
+
+
+class Detector(Head):
+    """Its first score is above 0 for an anomalous image. The second is always 0.
+
+    Attributes:
+      good: The names that the good images had.
+      novelty_limit: An image that is more novel is anomalous, whatever its patches.
+    """
+
+    name, normal_only = "detector", True
+    leeway = (0, 4, 4, 4, 4, 4, 4)
+
+    good: tuple[Any, ...] = dataclasses.field(default=(), metadata=STATIC)
+    novelty_limit: Any = None
+
+    @property
+    def reads_novelty(self) -> bool:  # type: ignore[override]
+        return self.novelty_limit is not None
+
+    def uncertainty(self, margins: Any) -> Any:
+        return margins[..., 0]
+
+    def scores(self, margins: Array, novelty: Array | None) -> Array:
+        if not self.reads_novelty:
+            return margins
+        # A blank frame has no strange patch, and yet is not good.
+        return margins.at[0].max(novelty - self.novelty_limit)
+
+    def answers(self, scores: np.ndarray, top: int | None = None) -> list[int]:
+        return [0 if scores[0] > 0 else 1]
+
+    def scored_by(self, column: int) -> int:
+        return 0
+
+    @property
+    def expected(self) -> tuple[Any, ...]:
+        return *self.good, *_GOOD_NAMES
+
+    def match(
+        self, classes: Sequence[Any], targets: np.ndarray, good: Any = None
+    ) -> tuple[np.ndarray, list[int | None]]:
+        if good is None:
+            names = [str(name).casefold() for name in classes]
+            own = {str(name).casefold() for name in self.good} & set(names)
+            usual = set(_GOOD_NAMES) & set(names)
+            # A folder of good images may be named for the defect that they lack.
+            require(
+                (own or usual) and not (own - usual and usual - own),
+                f"Which of the classes {some(classes, 10)} is the good one? Name it by "
+                "--normal.",
+            )
+            passed = [c for c, name in enumerate(names) if name in own | usual]
+        else:
+            passed = columns_of(str(good), classes, "--normal")
+        bad = np.delete(targets > 0, passed, 1).sum(1) > 0
+        matched = np.where(bad[:, None], [1, -1], [-1, 1]).astype(np.int8)
+        return matched, [int(c in passed) for c in range(len(classes))]

@@ -1,0 +1,110 @@
+"""What a head says about itself."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bvwc_jax.core.errors import require, suggestion
+from bvwc_jax.core.numerics import as_float, matmul
+
+STATIC = {"static": True}
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Head:
+    """Turns a feature into scores. A subclass is a pytree, saved by its fields.
+
+    Attributes:
+      classes: The names, in the order of the scores.
+      weights: [feature width, classes].
+      bias: [classes], with any threshold in it.
+      flagged: For each threshold, the columns of the classes that it catches.
+      multilabel: Whether an image has all the classes that score above 0.
+      normal_only: Whether it learned from good images alone.
+      reads_novelty: Whether `scores` needs the image's novelty.
+      name: Its kind, in a file.
+      leeway: By how many deviations each measure of novelty may stray for free.
+    """
+
+    name: ClassVar[str]
+    leeway: ClassVar[tuple[float, ...]]
+    normal_only: ClassVar[bool] = False
+    reads_novelty: ClassVar[bool] = False
+
+    classes: tuple[Any, ...] = dataclasses.field(metadata=STATIC)
+    weights: Any
+    bias: Any
+    flagged: tuple[tuple[int, ...], ...] = dataclasses.field(
+        default=(), metadata=STATIC
+    )
+    multilabel: bool = dataclasses.field(default=False, metadata=STATIC)
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls)
+        jax.tree_util.register_dataclass(cls)
+
+    def margins(self, features: Array) -> Array:
+        """The [n, classes] scores that [n, width] features give alone."""
+        return matmul(as_float(features), self.weights) + self.bias
+
+    def element_weights(self, feature: Array, column: int) -> Array:
+        """What each element of one feature is multiplied by in a class's margin."""
+        return jnp.asarray(self.weights)[:, column]
+
+    def uncertainty(self, margins: Any) -> Any:
+        """From [..., classes] margins, its own part of an image's novelty."""
+        raise NotImplementedError
+
+    def scores(self, margins: Array, novelty: Array | None) -> Array:
+        """One image's [classes] scores."""
+        return margins
+
+    def probabilities(self, scores: Any) -> Array | None:
+        """Those of [..., classes] scores, if it is calibrated."""
+        return None
+
+    def answers(self, scores: np.ndarray, top: int | None = None) -> list[int]:
+        """The columns of one image's classes, or of its `top` ones, the best first."""
+        count = top or (int(np.sum(scores > 0)) if self.multilabel else 1)
+        return np.argsort(-scores, kind="stable")[:count].tolist()
+
+    def scored_by(self, column: int) -> int:
+        """The column of the score that stands for an answer."""
+        return column
+
+    @property
+    def expected(self) -> tuple[Any, ...]:
+        """The names that the classes of a test set are likely to have."""
+        return self.classes
+
+    def match(
+        self, classes: Sequence[Any], targets: np.ndarray, good: Any = None
+    ) -> tuple[np.ndarray, list[int | None]]:
+        """A test set's targets in its own columns, and each class's column, if any."""
+        raise NotImplementedError
+
+    def configured(self, values: Any) -> Self:
+        """The same arrays under a config's values."""
+        return self
+
+    def about(self) -> dict[str, Any]:
+        """What an exported program needs, in JSON, to turn scores into answers."""
+        return {"classes": self.classes, "multilabel": self.multilabel}
+
+
+def columns_of(names: str, classes: Sequence[Any], key: str) -> list[int]:
+    """The classes of a setting such as "crack,dent". One name may hold commas."""
+    known, names = list(map(str, classes)), unicodedata.normalize("NFC", names)
+    given = [names] if names in known else [x.strip() for x in names.split(",")]
+    for name in given:
+        require(
+            name in known, f"{key} names no class {name}. {suggestion(name, known)}"
+        )
+    return sorted(set(map(known.index, given)))

@@ -1,0 +1,68 @@
+"""Kernels between pooled features."""
+
+import functools
+from collections.abc import Callable
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.core.numerics import as_float, einsum, map_tiles
+
+LINEAR = "linear"
+# What one element adds to each nonlinear kernel.
+ADDITIVE: dict[str, Callable[[Array, Array], Array]] = {
+    "intersection": jnp.minimum,
+    "chi_square": lambda x, y: 2 * x * y / (x + y + 1e-18),
+}
+KERNELS = (LINEAR, *ADDITIVE)
+
+_GRAM_BLOCK = 512
+
+
+@functools.partial(jax.jit, static_argnames="kernel")
+def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array:
+    """Returns the [n, m] kernel values between [n, d] and [m, d] features.
+
+    "intersection" is Σ min(x, y) and "chi_square" is Σ 2xy / (x + y). Both are
+    for features that are not negative.
+    """
+    chex.assert_rank(left, 2)
+    chex.assert_shape(right, (None, left.shape[1]))
+    if kernel not in KERNELS:
+        raise ValueError(f"kernel must be one of {KERNELS}: {kernel!r}")
+    left, right = as_float(left), as_float(right)
+    if kernel == LINEAR:
+        return einsum("nd,md->nm", left, right)
+
+    def against(others: Array) -> Array:
+        def row(feature: Array) -> Array:
+            return ADDITIVE[kernel](feature, others).sum(1)
+
+        return lax.map(row, left).T
+
+    return map_tiles(against, right, 16).T
+
+
+@functools.partial(jax.jit, static_argnames="kernel")
+def gram_matrix(features: Array, *, kernel: str = "linear") -> Array:
+    """`kernel_matrix` of features with themselves, computing half of it."""
+    chex.assert_rank(features, 2)
+    length = len(features)
+    blocks = -(-length // _GRAM_BLOCK)
+    side = -(-length // blocks)
+
+    def fill(gram: Array, corner: Array) -> tuple[Array, None]:
+        # The last block is moved back to fit, by the slice and the update alike.
+        top, left = corner[0], corner[1]
+        block = kernel_matrix(
+            lax.dynamic_slice_in_dim(features, top, side),
+            lax.dynamic_slice_in_dim(features, left, side),
+            kernel=kernel,
+        )
+        gram = lax.dynamic_update_slice(gram, block, (top, left))
+        return lax.dynamic_update_slice(gram, block.T, (left, top)), None
+
+    corners = side * jnp.stack(jnp.triu_indices(blocks), 1)
+    return lax.scan(fill, jnp.zeros((length, length), jnp.float32), corners)[0]

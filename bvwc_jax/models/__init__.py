@@ -1,1 +1,0 @@
-"""What users hold and save, and its files."""

@@ -1,0 +1,222 @@
+"""Exact k-nearest-word search."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax import native
+from bvwc_jax.core.numerics import (
+    TINY,
+    as_float,
+    einsum,
+    map_tiles,
+    pad_rows,
+    squared_norm,
+)
+from bvwc_jax.neighbors.result import Neighbors, differentiable
+
+CPU_TILE = 128
+_ACCELERATOR_TILE = 4096
+_WORD_BLOCK = 2048
+_FAR = -1e30
+# With more dimensions, rounding to bytes rules out too few words to beat the product.
+_WIDEST_FILTERED = 320
+
+
+@functools.partial(jax.jit, static_argnames="k")
+def nearest_words(
+    descriptors: Array, words: Array, k: int, *, count: Array | None = None
+) -> Neighbors:
+    """Finds the k nearest words of each descriptor, one tile at a time.
+
+    The search is exact. Two words can swap only if their squared distances
+    agree to about 2e-5 (relative, for k = 5) plus float32 rounding.
+
+    Args:
+      descriptors: [n, d].
+      words: [m, d].
+      k: Number of neighbours, at most m. Static.
+      count: If given, only the first `count` rows of the result are meaningful.
+
+    Returns:
+      [n, k] `indices` and squared `distances`, nearest first. The distances can be
+      differentiated.
+    """
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    chex.assert_scalar_in(k, 1, len(words))
+    descriptors, words = as_float(descriptors), as_float(words)
+
+    def reference(descriptors: Array, words: Array, *rest: Array) -> Neighbors:
+        return exhaustive(descriptors, words, k, rest[-1] if counted else None)
+
+    counted = count is not None
+    lists = jnp.arange(len(words))[None], jnp.zeros(len(descriptors), jnp.int32)
+    return search_lists(reference, descriptors, words, *lists, k, count)
+
+
+def search_lists(
+    reference: Callable[..., Neighbors],
+    descriptors: Array,
+    words: Array,
+    members: Array,
+    owners: Array,
+    k: int,
+    count: Array | None,
+) -> Neighbors:
+    """Searches for each descriptor the row of `members` that `owners` names."""
+    length = len(descriptors)
+    neighbors = native.call(
+        "nearest_words",
+        reference,
+        [
+            *lax.stop_gradient((descriptors, words)),
+            members,
+            owners,
+            length if count is None else count,
+        ],
+        Neighbors(native.integers(length, k), native.floats(length, k)),
+        suits=words.shape[1] <= _WIDEST_FILTERED,
+    )
+    return differentiable(neighbors, descriptors, words)
+
+
+def exhaustive(
+    descriptors: Array, words: Array, k: int, count: Array | None = None
+) -> Neighbors:
+    """The search in pure JAX, without a derivative."""
+    return lax.platform_dependent(
+        descriptors,
+        words,
+        cpu=functools.partial(_search_by_blocks, k=k, count=count),
+        default=functools.partial(_search_by_top_k, k=k),
+    )
+
+
+def _scorer(
+    words: Array, length: int
+) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+    """Extends both sides so that one product gives -½ distance² - margin.
+
+    Rounding is then relative to the distance. The margin keeps scores away from
+    zero, where a packed index would make them denormal.
+    """
+    centre = words.mean(0)
+    words = words - centre
+    norms = squared_norm(words)
+    spread = norms.mean()
+    extended = jnp.column_stack(
+        [
+            pad_rows(words, length),
+            pad_rows(-0.5 * norms, length, _FAR),
+            jnp.ones(length, words.dtype),
+        ]
+    )
+
+    def extend(descriptors: Array) -> tuple[Array, Array]:
+        descriptors = descriptors - centre
+        norms = squared_norm(descriptors)
+        margin = 1e-4 * (norms + spread) + TINY
+        columns = [descriptors, jnp.ones_like(norms), -0.5 * norms - margin]
+        return jnp.column_stack(columns), margin[:, None]
+
+    return extended, extend
+
+
+def _search_by_top_k(descriptors: Array, words: Array, k: int) -> Neighbors:
+    extended, extend = _scorer(words, len(words))
+
+    def search(tile: Array) -> Neighbors:
+        queries, margin = extend(tile)
+        scores, indices = lax.top_k(einsum("nd,md->nm", queries, extended), k)
+        return Neighbors(indices, jnp.maximum(-2 * (scores + margin), 0))
+
+    return map_tiles(search, descriptors, _ACCELERATOR_TILE)
+
+
+def largest_by_packing(scores: Array, k: int) -> tuple[Array, Array]:
+    """The k largest of each column, and their rows: both [k, columns].
+
+    On CPU `top_k` and `argmax` are serial, but `max` is vectorised. With the row
+    written into its low bits, a score is unique and `max` returns both at once.
+    """
+    low_bits = (1 << (len(scores) - 1).bit_length()) - 1
+    rows = lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+    bits = lax.bitcast_convert_type(scores, jnp.int32)
+    packed = lax.bitcast_convert_type(bits & ~low_bits | rows, jnp.float32)
+
+    def next_largest(last: Array, _: None = None) -> tuple[Array, Array]:
+        largest = jnp.where(packed < last, packed, -jnp.inf).max(0)
+        return largest, largest
+
+    ranked = [packed.max(0)]
+    if k <= 8:
+        for _ in range(k - 1):
+            ranked.append(next_largest(ranked[-1])[0])
+    else:
+        ranked.append(lax.scan(next_largest, ranked[0], length=k - 1)[1])
+    best = jnp.vstack(ranked)
+    return best, lax.bitcast_convert_type(best, jnp.int32) & low_bits
+
+
+def _search_by_groups(
+    descriptors: Array, words: Array, k: int, count: Array | None
+) -> Neighbors:
+    """The k best words always lie in the k groups with the best maxima."""
+    groups = min(len(words), 1 << math.ceil(math.log2(len(words) * k) / 2))
+    members = -(-len(words) // groups)
+    extended, extend = _scorer(words, groups * members)
+
+    def search(tile: Array) -> Neighbors:
+        queries, margin = extend(tile)
+        scores = einsum("md,dn->mn", extended, queries.T)
+        _, best_groups = largest_by_packing(
+            scores.reshape(groups, members, -1).max(1), k
+        )
+        rows = best_groups[:, None] * members + jnp.arange(members)[:, None]
+        flat = rows * len(tile) + jnp.arange(len(tile))
+        candidates = (
+            scores.ravel().at[flat].get(mode="clip", wrap_negative_indices=False)
+        )
+        best, slots = largest_by_packing(candidates.reshape(k * members, -1), k)
+        group = jnp.take_along_axis(
+            best_groups, lax.div(slots, jnp.int32(members)), 0, mode="clip"
+        )
+        indices = jnp.minimum(
+            group * members + lax.rem(slots, jnp.int32(members)), len(words) - 1
+        )
+        return Neighbors(indices.T, jnp.maximum(-2 * (best.T + margin), 0))
+
+    return map_tiles(search, descriptors, CPU_TILE, count)
+
+
+def _search_by_blocks(
+    descriptors: Array, words: Array, k: int, count: Array | None
+) -> Neighbors:
+    """Searches a large codebook in blocks whose scores fit in the cache."""
+    if len(words) <= max(2 * _WORD_BLOCK, 4 * k):
+        return _search_by_groups(descriptors, words, k, count)
+    block = max(_WORD_BLOCK, k)
+
+    def merge(best: Neighbors, start: Array, part: Array) -> Neighbors:
+        local = _search_by_groups(descriptors, part, min(k, len(part)), count)
+        indices = jnp.hstack([best.indices, local.indices + start])
+        scores, slots = lax.top_k(-jnp.hstack([best.distances, local.distances]), k)
+        return Neighbors(jnp.take_along_axis(indices, slots, 1), -scores)
+
+    whole = len(words) // block * block
+    shape = (len(descriptors), k)
+    best, _ = lax.scan(
+        lambda best, inputs: (merge(best, *inputs), None),
+        Neighbors(jnp.zeros(shape, jnp.int32), jnp.full(shape, jnp.inf, jnp.float32)),
+        (
+            jnp.arange(0, whole, block, dtype=jnp.int32),
+            words[:whole].reshape(-1, block, words.shape[1]),
+        ),
+    )
+    return merge(best, jnp.int32(whole), words[whole:]) if whole < len(words) else best

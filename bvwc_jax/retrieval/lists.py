@@ -1,0 +1,149 @@
+"""Searches a catalogue with faiss: by a scan, or by inverted lists."""
+
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bvwc_jax.copies import nearest
+from bvwc_jax.copies.nearest import Found
+from bvwc_jax.copies.signer import signs
+from bvwc_jax.host.files import read_arrays
+from bvwc_jax.host.progress import log, progress
+from bvwc_jax.retrieval.catalogue import Catalogue, stacked
+
+_AXES = 256
+_TRAINING_ROWS = 40_000
+_AXES_ROWS = 8192
+_BLOCK_ROWS = 512
+# Of the lists, this share is searched; of those, this many are compared in full.
+_PROBED = 1 / 16
+_SHORTLIST = 400
+
+
+def _faiss() -> Any:
+    import faiss  # Slow to import, and only retrieval needs it.
+
+    return faiss
+
+
+def _nearest(
+    queries: np.ndarray, rows: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    if len(queries) > 1:
+        return _faiss().knn_hamming(queries, rows, k)
+    # For one query, waking faiss's threads takes longer than the work.
+    differing = (rows ^ queries).view(np.uint64)
+    distances = np.bitwise_count(differing).sum(1, np.int32)
+    places = np.argsort(distances, kind="stable")[None, :k]
+    return distances[places], places
+
+
+def scan(catalogue: Catalogue, queries: np.ndarray, k: int) -> Found:
+    """The exact search."""
+    return nearest.scan(catalogue.blocks(), queries, k, _nearest)
+
+
+class Lists(NamedTuple):
+    """Signatures on their principal axes, a byte each, in inverted lists.
+
+    Attributes:
+      axes: [bits, 256].
+      inverted: faiss's index, by the images' numbers.
+      last: The highest number that it has seen. Later images are scanned.
+    """
+
+    axes: np.ndarray
+    inverted: Any
+    last: int
+
+    @classmethod
+    def read(cls, catalogue: Catalogue) -> "Lists | None":
+        """Those that a catalogue holds, if any."""
+        if (content := catalogue.part("lists")) is None:
+            return None
+        arrays = read_arrays(io.BytesIO(content))
+        del content
+        inverted = _faiss().deserialize_index(arrays["inverted"])
+        return cls(arrays["axes"].astype(np.float32), inverted, int(arrays["last"]))
+
+    def search(
+        self,
+        catalogue: Catalogue,
+        queries: np.ndarray,
+        k: int,
+        shortlist: int = _SHORTLIST,
+    ) -> Found:
+        """As `scan`, among the likeliest images and those that are not yet listed."""
+        self.inverted.nprobe = max(8, int(_PROBED * self.inverted.nlist))
+        _, likely = self.inverted.search(
+            _placed(queries, self.axes), max(shortlist, 2 * k)
+        )
+        best = nearest.scan(catalogue.blocks(self.last), queries, k, _nearest)
+        for row, numbers in enumerate(likely):
+            if entries := catalogue.entries(numbers):
+                own = [(np.array(list(entries)), stacked(entries.values()))]
+                start = Found(*(x[[row]] for x in best))
+                found = nearest.scan(own, queries[[row]], k, _nearest, start)
+                best.numbers[row], best.distances[row] = found
+        return best
+
+
+def update_lists(catalogue: Catalogue, least: int) -> None:
+    """Lists an index of `least` images or more, anew whenever it has grown fourfold."""
+    with catalogue.transaction():
+        about, last = catalogue.about, catalogue.value("SELECT max(id) FROM images")
+        if about["images"] < least:
+            if about.get("listed"):
+                catalogue.set_part("lists", b"")
+                catalogue.note(listed=None)
+            return
+        state = [last, about["images"]]
+        if about.get("listed") == state:
+            return
+        trained_on = about.get("lists_trained_on", 0)
+        lists = Lists.read(catalogue) if about["images"] < 4 * trained_on else None
+        numbers = np.fromiter(
+            (x for (x,) in catalogue.sql.execute("SELECT id FROM images")), int
+        )
+        if lists:
+            faiss = _faiss()
+            kept = faiss.IDSelectorBatch(numbers)
+            lists.inverted.remove_ids(faiss.IDSelectorNot(kept))
+        else:
+            lists, trained_on = _trained(catalogue, numbers), about["images"]
+        for own, rows in progress(catalogue.blocks(lists.last), "Listing blocks"):
+            lists.inverted.add_with_ids(_placed(rows, lists.axes), own)
+        np.savez(
+            buffer := io.BytesIO(),
+            axes=lists.axes.astype(np.float16),
+            inverted=_faiss().serialize_index(lists.inverted),
+            last=last,
+        )
+        catalogue.set_part("lists", buffer.getvalue())
+        catalogue.note(listed=state, lists_trained_on=trained_on)
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, -(-len(rows) // _BLOCK_ROWS))
+
+
+def _placed(rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    return np.concatenate([signs(block) @ axes for block in _blocks(rows)])
+
+
+def _trained(catalogue: Catalogue, numbers: np.ndarray) -> Lists:
+    log.info("Preparing the approximate search")
+    faiss, rng = _faiss(), np.random.default_rng(0)
+    chosen = rng.permutation(numbers)[:_TRAINING_ROWS]
+    rows = stacked(catalogue.entries(chosen).values())[rng.permutation(len(chosen))]
+    axes = rng.standard_normal((8 * rows.shape[1], _AXES), np.float32)
+    for _ in range(3):  # Power iterations, so that no [bits, bits] matrix is needed.
+        pulled = np.zeros_like(axes)
+        for block in map(signs, _blocks(rows[:_AXES_ROWS])):
+            pulled += block.T @ (block @ axes)
+        axes = np.linalg.qr(pulled)[0].astype(np.float16).astype(np.float32)
+    count = max(1, min(int(len(numbers) ** 0.5), len(rows) // 40))
+    inverted = faiss.index_factory(_AXES, f"IVF{count},SQ8", faiss.METRIC_INNER_PRODUCT)
+    inverted.train(_placed(rows, axes))
+    return Lists(axes, inverted, 0)

@@ -1,1 +1,0 @@
-"""Nearest words: exact, or within subspaces."""

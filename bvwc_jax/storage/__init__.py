@@ -1,0 +1,1 @@
+"""What users hold and save, its file and its versions, export, and weights."""

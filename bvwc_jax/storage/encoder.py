@@ -1,0 +1,144 @@
+"""A trained encoder."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.configs.recipe import Recipe, channel_values
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import require, some
+from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.encoder.encoder import PureEncoder
+from bvwc_jax.heads.head import STATIC
+from bvwc_jax.host.files import PathLike
+from bvwc_jax.host.progress import log
+from bvwc_jax.runtime import plan
+from bvwc_jax.runtime.features import collect
+from bvwc_jax.runtime.scan import Scan, scan
+from bvwc_jax.storage import model_file
+from bvwc_jax.storage.record import Record
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Encoder(PureEncoder):
+    """Turns an image into a feature. `fit_encoder`, `load` or a `Model` gives one.
+
+    It is a pytree that can be called: `encoder(pixels)` works under `jit`, `vmap`,
+    `grad` and `jax.export`. Its leaves are the arrays of its `vocabulary`.
+    """
+
+    record: Record = dataclasses.field(metadata=STATIC)
+
+    def __repr__(self) -> str:
+        return f"Encoder({self.summary})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle holds the file format, and so outlives this class's fields.
+        return encoder_from_bytes, (model_file.to_bytes(self, self.record),)
+
+    @property
+    def config(self) -> ConfigDict:
+        """The settings, with what training adjusted or chose. Only `runtime` acts."""
+
+        def assigned(config: ConfigDict) -> None:
+            if changed := self.record.changed_in(config):
+                message = (
+                    "An encoder's config is a record, so changing %s has no effect."
+                )
+                log.warning(message, some(changed))
+            runtime = Record.of(config).runtime
+            vars(self)["record"] = dataclasses.replace(self.record, runtime=runtime)
+
+        return self.record.config(assigned)
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        """Objectives, convergence, choices and skipped images."""
+        return self.record.diagnostics
+
+    @property
+    def runtime(self) -> Runtime:
+        """`config.runtime`."""
+        return self.record.runtime
+
+    @property
+    def summary(self) -> str:
+        """Each channel in a few words."""
+        asked = channel_values(self.record.asked)
+        return "; ".join(
+            f"{channel.descriptor.registered_name}, {_count(arrays.words)}"
+            f"{asked[name]['codebook.method']} words, {channel.coder.registered_name} "
+            f"coding, {channel.pooling.registered_name} pooling"
+            for name, (channel, arrays) in self.parts.items()
+        )
+
+    def replace(self, **arrays: Any) -> "Encoder":
+        """Returns a copy with other arrays, such as `words` or `projection`."""
+        # By a record of its own, a model tells it from the encoder that it had.
+        vocabulary, record = self.vocabulary._replace(**arrays), copy.copy(self.record)
+        return dataclasses.replace(self, vocabulary=vocabulary, record=record)
+
+    def encode(self, images: Images) -> np.ndarray:
+        """Returns the [n, width] features of files, folders or arrays of any size."""
+        readable = scan_for(self, list_images(images)).images
+        features = plan.encode_images(readable, self, self.runtime)
+        return collect(features, len(readable), self.width)
+
+    def save(self, path: PathLike) -> None:
+        """Writes one .npz file, whole or not at all."""
+        model_file.write(path, self, self.record)
+
+
+def _count(words: Any) -> str:
+    # After `jax.tree.map`, a leaf can be anything.
+    return f"{words.shape[0]:,} " if getattr(words, "ndim", 0) else ""
+
+
+def with_record(encoder: PureEncoder, record: Record) -> Encoder:
+    """The encoder that users hold."""
+    return Encoder(encoder.vocabulary, encoder.structure, encoder.framing, record)
+
+
+def from_record(vocabulary: Vocabulary, record: Record) -> Encoder:
+    """The encoder of ready arrays, under the settings of a record."""
+    recipe = Recipe.of(record.values)
+    structure = tuple((name, each.channel) for name, each in recipe.used.items())
+    missing = set(list(recipe.used)[1:]) - set(vocabulary.channels or ())
+    require(not missing, f"The model has no words for the channel {some(missing)}.")
+    return Encoder(vocabulary, structure, recipe.framing, record)
+
+
+def encoder_from_bytes(data: bytes) -> Encoder:
+    """Of a file's content. Pickles name this function, so it must stay."""
+    return with_record(*model_file.from_bytes(data)[:2])
+
+
+def scan_for(encoder: Encoder, images: Sequence[Any], skip: bool = False) -> Scan:
+    """Checks images as this encoder will read them. `skip` leaves out faulty ones."""
+    return scan(images, encoder.framing, encoder.runtime, skip_unreadable=skip)
+
+
+def stream_features(
+    images: Images, encoders: Sequence[Encoder]
+) -> Iterator[list[np.ndarray]]:
+    """Encodes any number of images with several encoders, in bounded memory.
+
+    The encoders share whatever steps they have in common, and the first's runtime.
+
+    Returns:
+      An iterator with, for each image, a list of one feature for each encoder.
+    """
+    require(
+        isinstance(encoders, Sequence)
+        and encoders
+        and all(isinstance(each, Encoder) for each in encoders),
+        "Give a list of one or more encoders, such as [model.encoder].",
+    )
+    return plan.encode_with_each(list_images(images), encoders, encoders[0].runtime)

@@ -1,0 +1,42 @@
+"""A model or an encoder as a `jax.export` program that needs none of this package."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from bvwc_jax.core.errors import InputError
+from bvwc_jax.storage.encoder import Encoder
+from bvwc_jax.storage.model import Model, as_encoder
+
+FORMAT = "bvwc_jax program"
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def serialize(trained: Model | Encoder) -> bytes:
+    """A program for pixels of any size. Its `fun_name` is JSON that describes it."""
+    encoder = as_encoder(trained)
+    if encoder.framing.precomputed:
+        raise InputError(
+            "Only a model of pixels can be exported for any size. For LocalFeatures, "
+            "call jax.export.export on it with their shapes."
+        )
+    color = encoder.needs_color
+    shape = jax.export.symbolic_shape("height, width, 3" if color else "height, width")
+    exported = jax.export.export(jax.jit(trained), platforms=_PLATFORMS)(
+        jax.ShapeDtypeStruct(shape, np.float32)
+    )
+    about = {"format": FORMAT, "version": 1, "color": color, "width": encoder.width}
+    about |= trained.head.about() if isinstance(trained, Model) else {}
+    return bytes(dataclasses.replace(exported, fun_name=json.dumps(about)).serialize())
+
+
+def is_exported(path: Path) -> bool:
+    """Whether `serialize` wrote a file."""
+    try:
+        program = jax.export.deserialize(bytearray(path.read_bytes()))
+        return json.loads(program.fun_name)["format"] == FORMAT
+    except Exception:  # FlatBuffers reads any bytes, and fails in any way.
+        return False

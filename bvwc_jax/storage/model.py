@@ -1,0 +1,223 @@
+"""A trained model."""
+
+import dataclasses
+import operator
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.heads.head import STATIC, Head
+from bvwc_jax.heads.novelty import Novelty
+from bvwc_jax.host.files import PathLike
+from bvwc_jax.host.progress import log
+from bvwc_jax.method.model import Judgement, PureModel
+from bvwc_jax.runtime.judging import judge_images
+from bvwc_jax.storage import model_file
+from bvwc_jax.storage.encoder import Encoder, from_record, with_record
+from bvwc_jax.storage.record import Record
+
+# Attributes that are those of a part.
+_PART_OF = {
+    **dict.fromkeys(["classes", "multilabel", "normal_only"], "head"),
+    **dict.fromkeys(["vocabulary", "summary"], "encoder"),
+    **dict.fromkeys(["diagnostics", "training_hashes"], "record"),
+}
+
+
+def _of_part(name: str) -> Any:
+    return property(operator.attrgetter(f"{_PART_OF[name]}.{name}"))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
+class Model(PureModel):
+    """An encoder and a head. `fit` and `load` make one.
+
+    It is a pytree: `model(pixels)` and `model.judge(pixels)` work under `jit`, `vmap`,
+    `grad` and `jax.export`. Its other methods take one image, a stack of arrays, a
+    folder, or a list of paths and arrays, and give one row for each image.
+
+    Its first four attributes are its whole state. `dataclasses.replace` makes a copy
+    with other attributes, or with another `config`.
+
+    Attributes:
+      encoder: The `Encoder`.
+      head: Weights, bias, thresholds and calibration. It is also called `classifier`.
+      reference: What novelty is measured against, or None.
+      record: What was asked, chosen and seen. No answer depends on it.
+      classes: The class names, in the order of the scores.
+      multilabel: Whether an image can have any number of classes.
+      normal_only: Whether it learned from good images alone.
+      vocabulary: The encoder's arrays.
+      training_hashes: Of the training images' pixels.
+      diagnostics: Objectives, convergence and skipped images.
+      summary: Each channel in a few words.
+    """
+
+    encoder: Encoder
+    record: Record = dataclasses.field(metadata=STATIC)
+
+    classifier = property(operator.attrgetter("head"))
+    classes, multilabel = _of_part("classes"), _of_part("multilabel")
+    vocabulary, summary = _of_part("vocabulary"), _of_part("summary")
+    diagnostics, training_hashes = _of_part("diagnostics"), _of_part("training_hashes")
+    normal_only = _of_part("normal_only")
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        head: Head,
+        reference: Novelty | None,
+        record: Record,
+        **changes: Any,
+    ) -> None:
+        # JAX also builds pytrees of placeholders, and those stay as they are.
+        given = isinstance(encoder, Encoder) and encoder.record is not record
+        vars(self).update(
+            encoder=encoder, head=head, reference=reference, record=record
+        )
+        if given or changes:
+            self._change(given, **changes)
+
+    def _change(self, encoder_given: bool, config: Any = None, **changes: Any) -> None:
+        """Applies changes in place. A given encoder keeps its own settings."""
+        fields = vars(self)
+        fields["head"] = changes.pop("classifier", self.head)
+        for name, value in changes.items():
+            require(name in _PART_OF, f"A model has no attribute {name}.")
+            value = tuple(value) if isinstance(value, list) else value
+            part = _PART_OF[name]
+            fields[part] = dataclasses.replace(fields[part], **{name: value})
+        encoder, record = self.encoder, self.record
+        if config is not None:
+            whole = isinstance(config, ConfigDict)
+            record = record.under(
+                config if whole else get_config(record.values, config)
+            )
+        if encoder_given:
+            record = record.with_encoder(encoder.record)
+        elif record.asked is not self.record.asked:
+            encoder = from_record(encoder.vocabulary, record)
+        head = self.head if config is None else self.head.configured(record.values)
+        fields.update(encoder=with_record(encoder, record), head=head, record=record)
+
+    def __repr__(self) -> str:
+        return f"Model({len(self.classes)} classes; {self.summary})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickle holds the file format, and so outlives this class's fields.
+        return model_from_bytes, (model_file.to_bytes(*self._stored),)
+
+    @property
+    def config(self) -> ConfigDict:
+        """The settings, with what training chose. Assigning changes the model."""
+        record = dataclasses.replace(self.record, runtime=self.encoder.runtime)
+        return record.config(lambda config: self._change(False, config))
+
+    @property
+    def _stored(self) -> model_file.Stored:
+        return model_file.Stored(self.encoder, self.record, self.head, self.reference)
+
+    def _judged(self, images: Images, novelty: bool = False) -> Judgement:
+        listed, runtime = list_images(images), self.encoder.runtime
+        return judge_images(self, listed, runtime, novelty=novelty)[1]
+
+    def encode(self, images: Images) -> np.ndarray:
+        """Returns the [n, width] pooled features."""
+        return self.encoder.encode(images)
+
+    def scores(self, images: Images) -> np.ndarray:
+        """Returns the [n, classes] scores, which are not probabilities."""
+        return self._judged(images).scores
+
+    def predict(self, images: Images, *, unknown: float | None = None) -> list[Any]:
+        """Returns each image's best class; if multi-label, all that score above 0.
+
+        With `unknown`, the most novel images get None: as many that this share of
+        those of the known kinds do.
+        """
+        limit = novelty_limit(self, unknown)
+        scores, _, novelty = self._judged(images, limit is not None)
+        names = [
+            [self.classes[c] for c in sorted(self.head.answers(x))] for x in scores
+        ]
+        return [
+            None if limit is not None and novelty[row] > limit else labels
+            for row, own in enumerate(names)
+            for labels in [own if self.multilabel else own[0]]
+        ]
+
+    def novelty(self, images: Images) -> np.ndarray:
+        """Returns [n] how unlike the training images each is. Higher is stranger."""
+        return self._judged(images, True).novelty
+
+    def predict_proba(self, images: Images) -> np.ndarray:
+        """Returns [n, classes] probabilities, if `classifier.calibrate` was set."""
+        require(
+            jax.eval_shape(self.head.probabilities, self.head.bias) is not None,
+            "This model gives scores, not probabilities. Train with "
+            "classifier.calibrate=true.",
+        )
+        return self._judged(images).probabilities
+
+    def save(self, path: PathLike) -> None:
+        """Writes one .npz file, whole or not at all."""
+        model_file.write(path, *self._stored)
+
+
+def novelty_limit(model: Model, false_alarms: float | None) -> float | None:
+    """The novelty that this share of new images of the known kinds exceeds."""
+    if false_alarms is None or (reference := model.deciders(True)[1]) is None:
+        return None
+    require(
+        0 < false_alarms < 1 and not isinstance(false_alarms, bool),
+        f"A rate of false alarms is above 0 and below 1, not {false_alarms}.",
+    )
+    count = len(reference.held_out)
+    if not (allowed := int(false_alarms * (count + 1) + 1e-9)):
+        message = "%d held-out images cannot set a rate of false alarms below %.2g"
+        log.warning(f"{message}: using that.", count, 1 / (count + 1))
+    return float(reference.held_out[-max(allowed, 1)])
+
+
+def opened(stored: model_file.Stored) -> Any:
+    """The `Model` or the `Encoder` of what a file holds."""
+    pure, record, head, reference = stored
+    encoder = with_record(pure, record)
+    return Model(encoder, head, reference, record) if head else encoder
+
+
+def load(path: PathLike) -> Any:
+    """Returns the `Model` or the `Encoder` that a file holds."""
+    return opened(model_file.read(path))
+
+
+def model_from_bytes(data: bytes) -> Model:
+    """Of a file's content. Pickles name this function, so it must stay."""
+    return opened(model_file.from_bytes(data))
+
+
+def as_model(source: Any) -> Model:
+    """A model, or that in a file. It fails for an encoder, which has no head."""
+    model = load(source) if isinstance(source, str | os.PathLike) else source
+    require(
+        isinstance(model, Model),
+        f"This needs a Model, not {type(model).__name__}, which has no classifier. To "
+        "add one to an encoder, give that to fit, or to bvwc train as --encoder.",
+    )
+    return model
+
+
+def as_encoder(source: Encoder | Model | PathLike) -> Encoder:
+    """An encoder, a model's, or that in the file of either."""
+    if isinstance(source, str | os.PathLike):
+        source = load(source)
+    if not isinstance(source, Encoder | Model):
+        raise InputError(f"Expected an encoder, a model or a file, not {source!r}.")
+    return source.encoder if isinstance(source, Model) else source

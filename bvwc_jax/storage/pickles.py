@@ -1,0 +1,55 @@
+"""What the pickles of earlier releases name. `bvwc_jax/__init__.py` leads them here.
+
+Those of format 1 are handed on as files of that format, and those of 2 hold files.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.coding.vocabulary import Vocabulary as Vocabulary
+from bvwc_jax.core.errors import InputError as InputError
+from bvwc_jax.encoder.names import named_arrays
+from bvwc_jax.heads import classifier as today
+from bvwc_jax.heads.dual import Svm as Svm
+from bvwc_jax.neighbors import Neighbors as Neighbors
+from bvwc_jax.neighbors.approximate import Shortlists as Shortlists
+from bvwc_jax.storage import encoder, model, model_file
+
+unpickle_encoder, unpickle_model = encoder.encoder_from_bytes, model.model_from_bytes
+_ARRAYS = ("weights", "bias", "support", "calibration")
+
+
+def _version_1(
+    config: Any, vocabulary: Vocabulary, head: Any = None, **rest: Any
+) -> Any:
+    header = {"version": 1, "config": config.to_dict(), "diagnostics": {}} | rest
+    arrays = named_arrays(vocabulary) | {k: getattr(head, k, None) for k in _ARRAYS}
+    arrays["training_hashes"] = np.array(list(header.pop("training_hashes", ())), "S")
+    arrays = {name: x for name, x in arrays.items() if x is not None}
+    return model.opened(model_file.from_parts(header, arrays))
+
+
+class Classifier:
+    def __new__(cls, *arrays: Any) -> Any:
+        named = dict(zip(_ARRAYS, arrays, strict=True))
+        return today.Classifier(classes=tuple(range(len(named["bias"]))), **named)
+
+
+class FittedClassifier:
+    def __new__(cls, head: Any, classes: Any, kernel: str, diagnostics: Any) -> Any:
+        head = dataclasses.replace(head, classes=classes, kernel=kernel)
+        return today.FittedClassifier(head, diagnostics)
+
+
+class Encoder:
+    def __new__(cls, config: Any, vocabulary: Vocabulary) -> Any:
+        return _version_1(config, vocabulary)
+
+
+class Model:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickle has already handed this object out, so it must become the model.
+        vars(self).update(vars(_version_1(head=state.pop("classifier"), **state)))
+        self.__class__ = model.Model  # type: ignore[assignment]

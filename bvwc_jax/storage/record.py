@@ -1,0 +1,106 @@
+"""How an encoder or a model came to be. Encoding and scoring never read it."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.sections import AFTER_THE_ENCODER, Keep, Runtime, defaults
+from bvwc_jax.configs.values import flatten, watched
+from bvwc_jax.core.settings import check_value, fields_of, read, values_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """Compared by value, so that it can be the static part of a pytree.
+
+    Attributes:
+      asked: The config as it was given, by dotted key, without `runtime`.
+      settled: The values that training adjusted or chose in place of those.
+      diagnostics: Objectives, convergence and skipped images.
+      training_hashes: Of the training images' pixels.
+      provenance: Of a model, as files' contents: its training images' `signatures`, and
+        in `training` their groups and suspect labels.
+      runtime: How its holder uses this machine. It is not saved.
+    """
+
+    asked: dict[str, Any] = dataclasses.field(hash=False)
+    settled: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    diagnostics: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    training_hashes: frozenset[str] = frozenset()
+    provenance: dict[str, bytes] = dataclasses.field(
+        default_factory=dict, hash=False, repr=False
+    )
+    runtime: Runtime = dataclasses.field(default=Runtime(), compare=False)
+
+    @classmethod
+    def of(cls, config: Any, settled: Any = (), **rest: Any) -> "Record":
+        """From the config before training, and the values that training put in it."""
+        values, usage = defaults() | flatten(config), fields_of(Runtime)
+        for key, field in usage.items():
+            check_value(key, values[key], field)
+        asked = {key: x for key, x in flatten(config).items() if key not in usage}
+        settled = {key: x for key, x in dict(settled).items() if asked.get(key) != x}
+        return cls(asked, settled, runtime=read(Runtime, values), **rest)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The config by dotted key, less the keys of stages that are not registered."""
+        known = defaults()
+        values = known | self.asked | self.settled | values_of(self.runtime)
+        return {k: x for k, x in values.items() if ".".join(k.split(".")[-2:]) in known}
+
+    def config(self, on_change: Callable[[ConfigDict], None]) -> ConfigDict:
+        """The `values`, as a config that reports each assignment."""
+        return watched(self.values, on_change)
+
+    def changed_in(self, config: Any) -> list[str]:
+        """The keys besides `runtime` in which a config differs."""
+        ours, theirs = self.values, defaults() | flatten(config)
+        keys = (ours | theirs).keys() - fields_of(Runtime).keys()
+        return sorted(key for key in keys if ours.get(key) != theirs.get(key))
+
+    def under(self, config: Any) -> "Record":
+        """With another config."""
+        changed, new = self.changed_in(config), Record.of(config)
+        settings: Any = {"asked": new.asked, "settled": {}} if changed else {}
+        record = dataclasses.replace(self, runtime=new.runtime, **settings)
+        return (
+            record.as_kept() if any(x.startswith("keep.") for x in changed) else record
+        )
+
+    def with_encoder(self, other: "Record") -> "Record":
+        """With another encoder's settings and images, and its own head's."""
+
+        def joined(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Any:
+            return {
+                key: value
+                for own, values in ((False, theirs), (True, ours))
+                for key, value in values.items()
+                if key.startswith(AFTER_THE_ENCODER) == own
+            }
+
+        return dataclasses.replace(
+            self,
+            asked=joined(self.asked, other.asked),
+            settled=joined(self.settled, other.settled),
+            training_hashes=self.training_hashes | other.training_hashes,
+        )
+
+    def as_kept(self) -> "Record":
+        """Without the names that its `keep` settings rule out."""
+        keep, provenance = read(Keep, self.asked), dict(self.provenance)
+        if not keep.signatures:
+            provenance.pop("signatures", None)
+        if keep.signatures or keep.novelty:
+            return dataclasses.replace(self, provenance=provenance)
+        skipped = {"skipped": ["an image" for _ in self.diagnostics.get("skipped", ())]}
+        diagnostics = self.diagnostics | skipped
+        return dataclasses.replace(self, provenance={}, diagnostics=diagnostics)
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """The training images' `groups`, and those whose labels are `doubtful`."""
+        return json.loads(self.provenance.get("training", b"{}"))

@@ -1,0 +1,48 @@
+"""Turns the header and the arrays of each format version into those of the next."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import defaults
+from bvwc_jax.configs.values import from_json
+from bvwc_jax.heads.novelty import Novelty
+from bvwc_jax.host.files import read_arrays
+
+Named = dict[str, Any]
+
+
+def _from_version_1(header: Named, arrays: Named) -> None:
+    """There the config, with what training had put in it, was also the structure."""
+    recipe = Recipe.of(defaults() | from_json(header["config"]))
+    header["image"], header["settled"] = recipe.framing._asdict(), {}
+    header["channels"] = {name: x.channel.values() for name, x in recipe.used.items()}
+    header["kernel"] = recipe.classifier.kernel
+
+
+def _from_version_2(header: Named, arrays: Named) -> None:
+    """There the diagnostics held much of the head, and novelty was a file within."""
+    if "classes" not in header:
+        return
+    classes, noted = header["classes"], header["diagnostics"]
+    header["head"] = "detector" if "normal_classes" in noted else "classifier"
+    header["flagged"] = [
+        list(map(classes.index, point["classes"]))
+        for point in noted.get("operating_points", [])
+        if set(point["classes"]) <= set(classes)
+    ]
+    if "offsets" in noted:
+        arrays["offsets"] = np.float32(noted["offsets"])
+    if "kept.novelty" in arrays:
+        inner = read_arrays(io.BytesIO(arrays.pop("kept.novelty").tobytes()))
+        arrays |= {f"novelty.{name}": x.astype(np.float32) for name, x in inner.items()}
+        if "normal_classes" in noted:
+            arrays["novelty_limit"] = Novelty.named(inner).far_out
+    # A folder was named with its parent.
+    names = noted.get("normal_classes", [])
+    header["good"] = names + [x.split("/")[-1] for x in map(str, names) if "/" in x]
+
+
+UPGRADES = {1: _from_version_1, 2: _from_version_2}

@@ -1,0 +1,142 @@
+"""The one kind of fold, and how held-out scores are judged."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bvwc_jax.copies.relatives import Relatives
+from bvwc_jax.core.errors import require, some
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.splits import assign_folds
+from bvwc_jax.heads import calibration
+from bvwc_jax.training import scoring
+
+TOO_FEW = "needs two classes that each have two different images, or groups"
+
+SAMPLE, _SAMPLE_FOLDS = 256, 5
+
+
+class Folds(NamedTuple):
+    """A division of the training images that parts no unit of `Relatives`.
+
+    Attributes:
+      dataset: The images.
+      units: Each image's unit.
+      assigned: Each image's fold. -1 is never held out.
+    """
+
+    dataset: Dataset
+    units: np.ndarray
+    assigned: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: Dataset, units: np.ndarray, count: int, seed: int) -> "Folds":
+        """Spreads each class over the folds as evenly as its units allow."""
+        return cls(
+            dataset, units, assign_folds(dataset.targets > 0, count, seed, units)
+        )
+
+    @classmethod
+    def validation(
+        cls, dataset: Dataset, units: np.ndarray, count: int, seed: int
+    ) -> "Folds":
+        """One fold of `count`, with as many classes as can be on both sides.
+
+        Where groups leave no fold with two classes, the folds are made larger.
+        """
+        for fewer in range(count, 1, -1):
+            folds = cls.of(dataset, units, fewer, seed)
+            spare = ~np.isin(units, units[~learnable(dataset.targets, folds.lonely)])
+            best = min(
+                (cls(dataset, units, (mask & spare) - 1) for mask in folds.masks),
+                key=lambda each: (each.lonely.sum(), each.held.mean() > 0.5),
+            )
+            if best.usable:
+                break
+        return best
+
+    @classmethod
+    def sample(
+        cls, dataset: Dataset, relatives: Relatives, seed: int, also: np.ndarray
+    ) -> tuple["Folds", np.ndarray]:
+        """As few folds as hold a few hundred images and those of `also`; the former."""
+        count, present = max(_SAMPLE_FOLDS, len(dataset) // SAMPLE), dataset.targets > 0
+        parts = assign_folds(present, count, seed, relatives.around(also))
+        sampled = np.zeros(len(dataset), bool)
+        # The first parts get the largest groups, so they are not taken first.
+        for part in np.random.default_rng(seed).permutation(count):
+            sampled |= (parts == part) & (sampled.sum() < 0.9 * SAMPLE)
+        rows = np.union1d(np.flatnonzero(sampled), also)
+        units, assigned = relatives.around(rows), np.full(len(dataset), -1)
+        held = np.isin(units, units[rows])
+        count = max(1, round(_SAMPLE_FOLDS * held.mean()))
+        assigned[held] = assign_folds(present[held], count, seed, units[held])
+        return cls(dataset, units, assigned), sampled
+
+    @property
+    def held(self) -> np.ndarray:
+        """The images that some fold holds out."""
+        return self.assigned >= 0
+
+    @property
+    def masks(self) -> list[np.ndarray]:
+        """The images that each fold holds out."""
+        return [self.assigned == fold for fold in np.unique(self.assigned[self.held])]
+
+    @property
+    def singly(self) -> "Folds":
+        """The same images held out one unit at a time."""
+        return self._replace(assigned=np.where(self.held, self.units, -1))
+
+    @property
+    def lonely(self) -> np.ndarray:
+        """The classes that no fold can judge, because they lie in one or in none."""
+        return np.array(
+            [len(set(self.assigned[c])) < 2 for c in self.dataset.targets.T > 0]
+        )
+
+    @property
+    def usable(self) -> bool:
+        """Whether two or more classes can be held out and still be learned."""
+        return bool(np.sum(~self.lonely) >= 2)
+
+    def of_every_class(self) -> "Folds":
+        """Itself. It fails if a class cannot be held out."""
+        names = [self.dataset.classes[index] for index in np.flatnonzero(self.lonely)]
+        unit = "groups" if self.dataset.groups else "different images"
+        require(
+            not names,
+            f"Cross-validation needs each class in two or more {unit}, in different "
+            f"folds, but there is only one of {some(names, 10)}. Copies of an image, "
+            "and groups that share one, count as one.",
+        )
+        return self
+
+    def quality(self, scores: np.ndarray) -> "Quality":
+        """Judges held-out images' scores, less the classes that none could learn."""
+        targets, lonely = self.dataset.targets[self.held], self.lonely
+        multilabel = self.dataset.multilabel
+        rows = slice(None) if multilabel else learnable(targets, lonely)
+        scores, targets = scores[rows][:, ~lonely], targets[rows][:, ~lonely]
+        fitted = calibration.fit_calibration(scores, targets, multilabel=multilabel)
+        loss = calibration.log_loss(scores, targets, fitted, multilabel=multilabel)
+        score = scoring.headline(scores, targets, multilabel)
+        return Quality(float(loss) / len(scores), score)
+
+
+class Quality(NamedTuple):
+    """The log-loss of calibrated scores, and `scoring.headline`.
+
+    The loss decides: it is less noisy, and it tells apart two that make no mistake.
+    """
+
+    loss: float
+    score: float
+
+    def __str__(self) -> str:
+        return f"{self.score:.1%} held out, loss {self.loss:.3f}"
+
+
+def learnable(targets: np.ndarray, lonely: np.ndarray) -> np.ndarray:
+    """[n] whether an image is of none of the `lonely` classes."""
+    return np.sum(targets[:, lonely] > 0, 1) == 0

@@ -1,0 +1,171 @@
+"""Trains the classifier: picks the solver and C, and calibrates."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import SvmSettings
+from bvwc_jax.copies.relatives import Relatives
+from bvwc_jax.core.errors import require
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.heads import dual
+from bvwc_jax.heads.calibration import fit_calibration
+from bvwc_jax.heads.classifier import Classifier, FittedClassifier
+from bvwc_jax.heads.kernels import LINEAR
+from bvwc_jax.host.progress import log
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.cache import fingerprint
+from bvwc_jax.training import balance, decisions
+from bvwc_jax.training.folds import TOO_FEW, Folds
+from bvwc_jax.training.inputs import check_seed, warn_of_one_answer
+from bvwc_jax.training.solvers import Solver, solver_for
+
+# Enough to rank values of C, and for the margins by which novelty is judged.
+ROUGH_TOLERANCE = 1e-2
+
+
+def fit_classifier(
+    features: Any,
+    labels: Dataset | Iterable[Any],
+    *,
+    config: ConfigLike = "bvwc",
+    seed: int = 0,
+) -> FittedClassifier:
+    """The last step of `fit`, on features that are at hand in one process.
+
+    Args:
+      features: [n, width].
+      labels: As in `fit`, or a `Dataset`, of which the images are not read.
+      config: What `get_config` takes. Only `classifier.*` and `runtime.*` count.
+      seed: Fixes the folds that choose C and calibrate.
+
+    Returns:
+      The `classifier`, its `classes` and `diagnostics`, and `scores(features)`.
+    """
+    check_seed(seed)
+    parallel.on_cpu()  # Fails after a fork.
+    recipe, features = Recipe.of(get_config(config)), np.asarray(features, np.float32)
+    require(
+        features.ndim == 2 and all(np.isfinite(row).all() for row in features),
+        "The features must be an [n, width] array of finite numbers.",
+    )
+    require(
+        recipe.classifier.kernel == LINEAR or features.min(initial=0) >= 0,
+        f"The {recipe.classifier.kernel} kernel needs features that are not negative.",
+    )
+    dataset = (
+        labels
+        if isinstance(labels, Dataset)
+        else Dataset.from_labels(list(features), labels)
+    )
+    require(
+        len(dataset) == len(features),
+        f"{len(features)} features, but {len(dataset)} labels.",
+    )
+    decisions.check(dataset, settings := recipe.classifier)
+    relatives = Relatives(dataset, list(map(fingerprint, features)))
+    folds = head_folds(dataset, relatives, settings, seed)
+    solver = solver_for(features, dataset, settings, recipe.runtime)
+    return train_classifier(solver, dataset, folds, settings)[0]
+
+
+def head_folds(
+    dataset: Dataset, relatives: Relatives, settings: SvmSettings, seed: int
+) -> Folds | None:
+    """The folds that choose C, balance, calibrate or set a threshold, if needed."""
+    balanced = balance.applies(dataset, settings)
+    if not (settings.c_grid or balanced or settings.relies_on_folds):
+        return None
+    folds = Folds.of(dataset, relatives.units, settings.folds, seed)
+    if settings.relies_on_folds or folds.usable:
+        return folds.of_every_class() if settings.relies_on_folds else folds
+    if settings.c_grid:
+        log.warning("Choosing C %s: keeping %g.", TOO_FEW, settings.c)
+    return None
+
+
+def train_classifier(
+    solver: Solver,
+    dataset: Dataset,
+    folds: Folds | None,
+    settings: SvmSettings,
+    rescore: Callable[[Folds, float], np.ndarray] | None = None,
+) -> tuple[FittedClassifier, np.ndarray]:
+    """Gives the classifier, and its training scores before any thresholds.
+
+    `rescore` gives the held-out scores at a C, where the features have seen labels.
+    """
+    targets, multilabel = dataset.targets, dataset.multilabel
+    c, fitted, noted, points = settings.c, None, dict[str, Any](), []
+    offsets = np.zeros(len(dataset.classes), np.float32)
+    gains, flagged = np.ones_like(offsets), decisions.wanted_classes(dataset, settings)
+    if folds:
+        exact = settings.relies_on_folds
+        # Probabilities and thresholds keep the folds, which share out each class.
+        parts = folds.singly if solver.closed_form and not exact else folds
+        trials = {
+            c: solver.held_out(
+                targets, c, parts.assigned, 0 if exact else ROUGH_TOLERANCE
+            )
+            for c in sorted(map(float, settings.c_grid or [c]))
+        }
+        judged = {c: folds.quality(scores) for c, scores in trials.items()}
+        c = min(judged, key=judged.__getitem__)
+        noted["cross_validation"] = [{"c": c, **x._asdict()} for c, x in judged.items()]
+        scores = rescore(folds, c) if rescore else trials[c]
+        if balance.applies(dataset, settings):
+            gains = balance.choose_gains(folds, scores)
+            scores = balance.raised(scores, gains)
+        log.info("C = %g: %s", c, folds.quality(scores))
+        if settings.calibrate:
+            fitted = fit_calibration(scores, targets[folds.held], multilabel=multilabel)
+        for columns in flagged:
+            points.append(decisions.operating_point(scores, folds, columns, settings))
+            offsets[columns] = -points[-1]["threshold"]
+            noted["operating_points"] = points
+
+    svm, scores = solver.fit(targets, c)
+    weights, support = jax.device_get(solver.weights(svm))
+    if gains.max() > 1:
+        log.info(
+            "Rare classes' scores are raised up to %.2g-fold, at some cost to the "
+            "common ones. classifier.balance=false turns that off.",
+            gains.max() / gains.min(),
+        )
+        weights, noted["class_gains"] = weights * gains, gains.tolist()
+    warn_of_one_answer(scores := balance.raised(scores, gains), dataset)
+    classifier = Classifier(
+        classes=dataset.classes,
+        weights=weights,
+        bias=balance.raised(np.asarray(svm.bias), gains) + offsets,
+        flagged=tuple(map(tuple, flagged)) if points else (),
+        multilabel=multilabel,
+        kernel=settings.kernel,
+        support=support,
+        calibration=jax.device_get(fitted),
+        offsets=offsets if points else None,
+    )
+    noted |= {"c": c, "svm_solver": solver.name, **_diagnostics(svm)}
+    return FittedClassifier(classifier, noted), scores
+
+
+def _diagnostics(svm: dual.Svm) -> dict[str, Any]:
+    """Sums a fit up, and warns if it has not converged."""
+    gap, steps = float(np.max(svm.gap)), int(svm.iterations)
+    if not svm.converged:
+        log.warning(
+            "The classifier has not converged after %d steps: its relative duality "
+            "gap is %.2g. Raise classifier.max_iterations or lower classifier.c.",
+            steps,
+            gap,
+        )
+    return {
+        "svm_objective": float(np.sum(svm.objective)),
+        "svm_gap": gap,
+        "svm_iterations": steps,
+        "svm_converged": bool(svm.converged),
+    }

@@ -1,0 +1,51 @@
+"""Gives a trained model its record."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from bvwc_jax.heads.head import Head
+from bvwc_jax.heads.novelty import Novelty
+from bvwc_jax.storage.encoder import Encoder, with_record
+from bvwc_jax.storage.model import Model
+from bvwc_jax.training.training_set import TrainingSet
+
+# What an earlier model's encoder may bring along of that model's head.
+_OF_A_HEAD = {"cross_validation", "operating_points", "class_gains", "offsets"}
+_OF_A_HEAD |= {"normal_classes", "chosen"}
+
+
+def recorded(
+    training: TrainingSet,
+    asked: ConfigDict,
+    encoder: Encoder,
+    head: Head,
+    reference: Novelty | None,
+    diagnostics: dict[str, Any],
+    chosen: dict[str, Any],
+    suspects: Sequence[tuple[int, int]] = (),
+) -> Model:
+    """`diagnostics` and `chosen` are the head's. A suspect has a row and a class."""
+    dataset, before = training.dataset, dict(encoder.diagnostics)
+    earlier = {k: x for k, x in before.get("chosen", {}).items() if k != "classifier.c"}
+    noted = {key: x for key, x in before.items() if key not in _OF_A_HEAD}
+    noted |= {"chosen": earlier | chosen} if earlier | chosen else {}
+    names = {
+        "groups": sorted(set(map(str, dataset.groups or ()))),
+        "doubtful": [
+            {
+                "image": training.scan.names[row],
+                "labels": np.flatnonzero(dataset.targets[row] > 0).tolist(),
+                "likelier": column,
+            }
+            for row, column in suspects
+        ],
+    }
+    provenance = {"training": json.dumps(names).encode()} if any(names.values()) else {}
+    provenance |= {"signatures": training.signatures()} if training.signatures else {}
+    record = training.record(asked, chosen, noted | diagnostics, provenance)
+    record = record.with_encoder(encoder.record)
+    return Model(with_record(encoder, record), head, reference, record)

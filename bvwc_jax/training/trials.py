@@ -1,0 +1,44 @@
+"""The one loop over folds: learns without each, and scores it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bvwc_jax.host.progress import progress
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.judging import judgements
+from bvwc_jax.training.folds import Folds
+from bvwc_jax.training.training_set import TrainingSet
+
+
+class Trial(NamedTuple):
+    """A fold's `rows`, a `model` without them, their `scores`, and each step's time."""
+
+    rows: np.ndarray
+    model: Any
+    scores: np.ndarray
+    training_seconds: float = 0
+    scoring_seconds: float = 0
+
+
+def trials(
+    training: TrainingSet, folds: Folds, learn: Callable[[TrainingSet], Any]
+) -> Iterator[Trial]:
+    """`learn` gives a model."""
+    for mask in progress(folds.masks, "Holding images out"):
+        started, rows = time.perf_counter(), np.flatnonzero(mask)
+        model = learn(training.select(np.flatnonzero(~mask)))
+        trained = time.perf_counter()
+        judged = judgements(model, training.share_of(rows), training.runtime)
+        scores = np.array(parallel.gather_lists(each.scores for each in judged))
+        yield Trial(
+            rows, model, scores, trained - started, time.perf_counter() - trained
+        )
+
+
+def pooled(done: Iterable[Trial]) -> np.ndarray:
+    """The scores of all held-out images, in the order of their rows."""
+    rows, scores = zip(*((each.rows, each.scores) for each in done), strict=True)
+    return np.concatenate(scores)[np.argsort(np.concatenate(rows))]
