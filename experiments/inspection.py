@@ -48,11 +48,12 @@ def _path(name: str) -> str:
 
 
 def _leak(config: Any, seed: int) -> dict[str, Any]:
-    """`bvwc crossval` on all the photos: with no groups, and by tile."""
+    """`bvwc crossval` on all the photos: split at random, by default, and by tile."""
     tiles, folder = read_tiles(_path("tiles")), Path(str(_WORKDIR.value), "leak")
     folder.mkdir(parents=True, exist_ok=True)
     results = []
-    for grouped in (False, True):
+    leaky, unsigned = "--nogroup_duplicates", "--config.keep.signatures=false"
+    for grouped, more in ((False, [leaky]), (False, []), (True, [unsigned])):
         rows = [("path", "label", "group")] + [
             (Path(str(x)).resolve(), tiles.classes[label], group)
             for x, label, group in zip(
@@ -66,18 +67,18 @@ def _leak(config: Any, seed: int) -> dict[str, Any]:
             f"--workdir={folder}",
             f"--seed={seed}",
             f"--config={config}",
+            *more,
         ]
-        words += ["--config.keep.signatures=false"] * grouped
         subprocess.run(
             [sys.executable, "-m", "bvwc_jax", "crossval", *words], check=True
         )
         results.append(json.loads((folder / "crossval.json").read_text()))
-    plain, by_tile = (x["configs"][config] for x in results)
+    plain, corrected, by_tile = (x["configs"][config] for x in results)
     return {
         "images": len(tiles),
         "near_duplicates": results[0]["near_duplicates"],
         "plain": plain["score"],
-        "corrected": plain["score_without_near_duplicates"],
+        "corrected": corrected["score"],
         "by_tile": by_tile["score"],
     }
 

@@ -28,7 +28,7 @@ def _means(part: Results, columns: dict[str, str]) -> str:
 
 
 def _leak(part: Results) -> str:
-    titles = "With no groups", "Without the leak", "By tile"
+    titles = "`--nogroup_duplicates`", "By default", "With tiles as groups"
     return _means(
         part, dict(zip(("plain", "corrected", "by_tile"), titles, strict=True))
     )

@@ -18,6 +18,12 @@ class Arguments(NamedTuple):
     paths: list[str]
     overrides: dict[str, Any]
 
+    def needed_paths(self) -> list[str]:
+        """The paths, of which there must be one."""
+        if not self.paths:
+            raise InputError("Give at least one image or folder. See --help.")
+        return self.paths
+
 
 def run(
     main: Callable[[Arguments], None],
@@ -59,7 +65,7 @@ def run(
         sys.exit(128 + signal.SIGINT)
 
 
-def require(*holders: flags.FlagHolder[str | None]) -> list[str]:
+def require(*holders: Any) -> list[str]:
     """Returns the values of flags that must be given."""
     if missing := [f"--{holder.name}" for holder in holders if not holder.value]:
         raise InputError(f"Missing {' and '.join(missing)}. See --help.")
@@ -105,15 +111,3 @@ def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
         raise InputError(f"Unknown flag --{error.flagname}. {hint}") from None
     except flags.Error as error:
         raise InputError(str(error)) from None
-
-
-def skip_flag(values: flags.FlagValues) -> flags.FlagHolder[bool]:
-    """Defines --skip_unreadable."""
-    return flags.DEFINE_bool(
-        "skip_unreadable", False, "Leave out unreadable images, and count them.", values
-    )
-
-
-def model_flag(values: flags.FlagValues) -> flags.FlagHolder[str | None]:
-    """Defines --model."""
-    return flags.DEFINE_string("model", None, "The model's .npz file.", values)

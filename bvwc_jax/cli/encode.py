@@ -12,51 +12,45 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import flags
 
-from bvwc_jax.cli import common
-from bvwc_jax.cli.data_flags import exclude_flag
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.cli.options import (
+    STAGES_HELP,
+    define,
+    given_images,
+    open_trained,
+    required,
+)
 from bvwc_jax.cli.outputs import check_output
-from bvwc_jax.cli.trained import CONFIG_HELP, open_trained
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.core.errors import InputError, plural
-from bvwc_jax.data.walk import list_images
+from bvwc_jax.core.errors import plural, require
 from bvwc_jax.host.files import check_room, replacing
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.storage.encoder import Encoder, scan_for
 from bvwc_jax.storage.model import as_encoder
 from bvwc_jax.storage.ready_codebook import codebook_encoder
 
-FLAGS = flags.FlagValues()
-_MODEL = common.model_flag(FLAGS)
-_CODEBOOK = flags.DEFINE_string(
-    "codebook", None, "Ready words, as .npy or .mat.", FLAGS
+FLAGS = define(
+    "model codebook exclude skip_unreadable",
+    config=(
+        str,
+        f"With --codebook a preset, llc by default. With --model: {STAGES_HELP}",
+    ),
+    output=(str, "The .npz file to write."),
 )
-_CONFIG = flags.DEFINE_string(
-    "config",
-    None,
-    "With --codebook: a preset or a FILE.py; llc by default. With --model: "
-    + CONFIG_HELP,
-    FLAGS,
-)
-_OUTPUT = flags.DEFINE_string("output", None, "The .npz file to write.", FLAGS)
-_EXCLUDE = exclude_flag(FLAGS)
-_SKIP = common.skip_flag(FLAGS)
 
 _FEATURES, _PATHS = "features.npy", "paths.npy"
 
 
-def main(arguments: common.Arguments) -> None:
+def main(arguments: Arguments) -> None:
     """Encodes."""
-    (output,) = common.require(_OUTPUT)
-    if not arguments.paths:
-        raise InputError("Give at least one image or folder. See --help.")
+    (output,) = required(FLAGS, "output")
     path = check_output(output, "a file of features", _holds_only_features)
     encoder = _encoder(arguments.overrides)
-    images = list_images(arguments.paths, exclude=_EXCLUDE.value)
+    images = given_images(arguments, FLAGS.exclude)
     check_room(path, 4 * len(images) * encoder.width, "Give --output a larger disk.")
-    scanned = scan_for(encoder, images, _SKIP.value)
-    paths = [str(images[row]) for row in scanned.rows]
+    scanned = scan_for(encoder, images, FLAGS.skip_unreadable)
+    paths = scanned.names
     features = encode_images(scanned.images, encoder, encoder.runtime)
     _write(path, features, encoder.width, paths)
     skipped = f", {len(scanned.skipped):,} skipped" if scanned.skipped else ""
@@ -71,15 +65,14 @@ def _holds_only_features(path: Path) -> bool:
 
 
 def _encoder(overrides: dict[str, Any]) -> Encoder:
-    if _CODEBOOK.value and not _MODEL.value:
-        return codebook_encoder(
-            _CODEBOOK.value, get_config(_CONFIG.value or "llc", overrides)
-        )
-    if not _MODEL.value or _CODEBOOK.value:
-        raise InputError(
-            "Give either --model, which holds its config, or --codebook with --config."
-        )
-    return open_trained(as_encoder, _MODEL.value, _CONFIG.value, overrides)
+    require(
+        bool(FLAGS.model) != bool(FLAGS.codebook),
+        "Give either --model, which holds its config, or --codebook with --config.",
+    )
+    if FLAGS.codebook:
+        config = get_config(FLAGS.config or "llc", overrides)
+        return codebook_encoder(FLAGS.codebook, config)
+    return open_trained(as_encoder, FLAGS.model, FLAGS.config, overrides)
 
 
 def _write(

@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import flags
-
-from bvwc_jax.cli import common
-from bvwc_jax.cli.data_flags import DataFlags
-from bvwc_jax.cli.outputs import begins_with, check_output, json_with
-from bvwc_jax.cli.trained import config_flag, open_trained
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.cli.data_flags import DATA, read_data
+from bvwc_jax.cli.options import define, open_trained, required
+from bvwc_jax.cli.outputs import check_output, check_page, json_with
 from bvwc_jax.core.errors import plural, some
 from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
 from bvwc_jax.evaluation.metrics import cautions, headlines, percent
@@ -24,42 +22,32 @@ from bvwc_jax.host.progress import log
 from bvwc_jax.storage.model import Model, as_model
 from bvwc_jax.training.trials import Trial
 
-FLAGS = flags.FlagValues()
-_MODEL = common.model_flag(FLAGS)
-_CONFIG = config_flag(FLAGS)
-_DATA = DataFlags(FLAGS)
-_SPLIT = flags.DEFINE_enum(
-    "split", "test", ["train", "val", "test"], "Which part of divided data.", FLAGS
+FLAGS = define(
+    "model config exclude skip_unreadable",
+    **DATA,
+    split=("test", "Which part of divided data: train, val or test."),
+    workdir=(str, "For metrics.json and report.html."),
+    normal=(str, "The good class, for a model trained with --normal_only."),
 )
-_WORKDIR = flags.DEFINE_string(
-    "workdir", None, "For metrics.json and report.html.", FLAGS
-)
-_NORMAL = flags.DEFINE_string(
-    "normal", None, "The good class, for a model trained with --normal_only.", FLAGS
-)
-_SKIP = common.skip_flag(FLAGS)
 
 
-def main(arguments: common.Arguments) -> None:
+def main(arguments: Arguments) -> None:
     """Evaluates."""
-    path, _ = common.require(_MODEL, _DATA.path)
-    folder = as_path(_WORKDIR.value) if _WORKDIR.value else None
+    path, _ = required(FLAGS, "model", "data")
+    folder = as_path(FLAGS.workdir) if FLAGS.workdir else None
     if folder:
         check_results(folder)
-    model = open_trained(as_model, path, _CONFIG.value, arguments.overrides)
-    evaluation = evaluate(
-        model,
-        _DATA.read(_SPLIT.value, model.head.expected),
-        skip_unreadable=_SKIP.value,
-        normal=_NORMAL.value,
+    model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
+    dataset, skip = (
+        read_data(FLAGS, FLAGS.split, model.head.expected),
+        FLAGS.skip_unreadable,
     )
+    evaluation = evaluate(model, dataset, skip_unreadable=skip, normal=FLAGS.normal)
     print(summary(evaluation.metrics))
     if folder:
         write_results(model, evaluation, folder)
     else:
-        log.info(
-            "Add --workdir=DIR for the confusion matrix and a report with pictures."
-        )
+        log.info("Add --workdir=DIR for the confusion matrix and a report.")
 
 
 def check_results(folder: Path) -> None:
@@ -67,11 +55,7 @@ def check_results(folder: Path) -> None:
     check_output(
         folder / "metrics.json", "from bvwc", json_with("per_class", "trained_on")
     )
-    check_output(
-        folder / "report.html",
-        "from bvwc",
-        begins_with('content="bvwc evaluate"', 300),
-    )
+    check_page(folder / "report.html", "evaluate")
 
 
 def write_results(

@@ -3,26 +3,21 @@
 Usage: bvwc export --model=FILE --output=FILE
 """
 
-from absl import flags
-
-from bvwc_jax.cli import common
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.cli.options import define, open_trained, required
 from bvwc_jax.cli.outputs import check_output
-from bvwc_jax.cli.trained import config_flag, open_trained
 from bvwc_jax.host.files import replacing
 from bvwc_jax.storage.exported import is_exported, serialize
 from bvwc_jax.storage.model import load
 
-FLAGS = flags.FlagValues()
-_MODEL = common.model_flag(FLAGS)
-_CONFIG = config_flag(FLAGS)
-_OUTPUT = flags.DEFINE_string("output", None, "The file to write.", FLAGS)
+FLAGS = define("model config", output=(str, "The file to write."))
 
 
-def main(arguments: common.Arguments) -> None:
+def main(arguments: Arguments) -> None:
     """Exports."""
-    source, output = common.require(_MODEL, _OUTPUT)
+    source, output = required(FLAGS, "model", "output")
     path = check_output(output, "an exported program", is_exported)
-    program = serialize(open_trained(load, source, _CONFIG.value, arguments.overrides))
+    program = serialize(open_trained(load, source, FLAGS.config, arguments.overrides))
     with replacing(path) as file:
         file.write(program)
     print(

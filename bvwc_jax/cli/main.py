@@ -24,15 +24,12 @@ COMMANDS = {
     "search": "Finds the indexed images that are most like a query.",
     "duplicates": "Lists groups of copies, edited ones too.",
 }
-
+_TAKE_PATHS = ("predict", "encode", "explain", "index", "search", "duplicates")
 _USAGE = "\n".join(
     ["Usage: bvwc COMMAND [FLAGS]", ""]
     + [f"  {name:12}{summary}" for name, summary in COMMANDS.items()]
-    + [
-        "",
-        "bvwc COMMAND --help lists a command's flags.",
-        "bvwc --version says whether the native kernels are in use.",
-    ]
+    + ["", "bvwc COMMAND --help lists a command's flags."]
+    + ["bvwc --version says whether the native kernels are in use."]
 )
 
 
@@ -43,9 +40,18 @@ def _interrupted(*_: Any) -> NoReturn:
 
 
 def _print_version() -> NoReturn:
-    from bvwc_jax.cli import common, version
+    import jax
 
-    common.run(version.main, version.FLAGS, version.__doc__, [])
+    from bvwc_jax import __version__, native
+    from bvwc_jax.cli import common, options
+
+    def show(_: object) -> None:
+        print(
+            f"bvwc_jax {__version__}\njax {jax.__version__} on {jax.default_backend()}"
+        )
+        print(f"CPU path: {native.describe()}")
+
+    common.run(show, options.define(""), None, [])
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -59,10 +65,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     if name == "--version":
         _print_version()
     if name not in COMMANDS:
-        print(
-            f"Error: Unknown command {name}. {suggestion(name, COMMANDS)}",
-            file=sys.stderr,
-        )
+        hint = suggestion(name, COMMANDS)
+        print(f"Error: Unknown command {name}. {hint}", file=sys.stderr)
         sys.exit(1)
     if argv is None:
         # Collecting among JAX's many objects would be a fifth of a short command.
@@ -71,14 +75,5 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     from bvwc_jax.cli import common  # Imports JAX, which the usage text can do without.
 
     command = importlib.import_module(f"bvwc_jax.cli.{name}")
-    takes_paths = name in (
-        "predict",
-        "encode",
-        "explain",
-        "index",
-        "search",
-        "duplicates",
-    )
-    common.run(
-        command.main, command.FLAGS, command.__doc__, rest, takes_paths=takes_paths
-    )
+    usage, takes_paths = command.__doc__, name in _TAKE_PATHS
+    common.run(command.main, command.FLAGS, usage, rest, takes_paths=takes_paths)

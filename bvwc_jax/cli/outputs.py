@@ -6,10 +6,9 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from absl import flags
-
-from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.errors import require
 from bvwc_jax.host.files import as_path, check_writable, real_path, write_text
 from bvwc_jax.host.progress import log
 
@@ -22,10 +21,8 @@ def check_output(path: str | Path, kind: str, is_kind: Callable[[Path], bool]) -
     """Fails unless the file is new, empty, or an earlier output of the same kind."""
     check_writable(path)
     path = as_path(path)
-    if path.exists() and not (
-        path.is_file() and (not path.stat().st_size or is_kind(path))
-    ):
-        raise InputError(f"{path} exists and is not {kind}. It was left as it is.")
+    taken = path.exists() and path.stat().st_size and not is_kind(path)
+    require(not taken, f"{path} exists and is not {kind}. It was left as it is.")
     return path
 
 
@@ -84,9 +81,13 @@ def _is_written(row: list[str], figures: list[int]) -> bool:
 
 def spreadsheet_text(text: str, prefix: str = "'") -> str:
     """Keeps a name from being run as a formula."""
-    return (
-        prefix + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
-    )
+    risky = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
+    return prefix + text if risky else text
+
+
+def path_text(path: object) -> str:
+    """The same for a path, which still leads to its file."""
+    return spreadsheet_text(str(path), "./")
 
 
 def as_csv(rows: Iterable[Iterable[str]]) -> str:
@@ -99,39 +100,20 @@ def as_csv(rows: Iterable[Iterable[str]]) -> str:
     return "".join(lines)
 
 
-class TableFlags:
-    """--output for a command's CSV, and --report for its page."""
+def check_page(path: str | Path, command: str) -> None:
+    """`check_output` for a command's HTML page."""
+    name = f"bvwc {command}"
+    check_output(path, f"a page from {name}", begins_with(f'content="{name}"', 300))
 
-    def __init__(
-        self, values: flags.FlagValues, command: str, header: list[str]
-    ) -> None:
-        self._command, self._header = command, header
-        self._output = flags.DEFINE_string(
-            "output", None, "Write the table here, not to standard output.", values
-        )
-        self.report = flags.DEFINE_string(
-            "report", None, "Also write an HTML page with the pictures.", values
-        )
 
-    def check(self) -> None:
-        """Fails now if either could not be written."""
-        table, page, name = (
-            self._output.value,
-            self.report.value,
-            f"bvwc {self._command}",
-        )
-        if table:
-            check_output(table, f"a table from {name}", table_of(self._header))
-        if page:
-            check_output(
-                page, f"a page from {name}", begins_with(f'content="{name}"', 300)
-            )
-        if table and page and real_path(table) == real_path(page):
-            raise InputError("--output and --report must be two files.")
-
-    def write(self, rows: Iterable[Iterable[str]]) -> None:
-        """Writes the table."""
-        write_table([self._header, *rows], self._output.value)
+def check_table_and_page(flags: Any, command: str, header: list[str]) -> None:
+    """Fails now if --output or --report could not be written."""
+    if flags.output:
+        check_output(flags.output, f"a table from bvwc {command}", table_of(header))
+    if flags.report:
+        check_page(flags.report, command)
+        same = flags.output and real_path(flags.output) == real_path(flags.report)
+        require(not same, "--output and --report must be two files.")
 
 
 def write_table(rows: Iterable[Iterable[str]], path: str | None) -> None:

@@ -10,68 +10,41 @@ anomalous.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from absl import flags
-
-from bvwc_jax.cli import common
-from bvwc_jax.cli.data_flags import exclude_flag
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.cli.options import define, given_images, open_trained, required
 from bvwc_jax.cli.outputs import (
     check_output,
+    path_text,
     spreadsheet_text,
     table_of,
     write_table,
 )
-from bvwc_jax.cli.trained import config_flag, open_trained
-from bvwc_jax.core.errors import InputError, plural
-from bvwc_jax.data.walk import list_images
+from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage.model import Model, as_model, novelty_limit
 
-FLAGS = flags.FlagValues()
-_MODEL = common.model_flag(FLAGS)
-_CONFIG = config_flag(FLAGS)
-_TOP = flags.DEFINE_integer(
-    "top",
-    None,
-    "Rank this many classes. Without it: the best, or for a multi-label model all that "
-    "score above 0.",
-    1,
-    flag_values=FLAGS,
+FLAGS = define(
+    "model config output exclude skip_unreadable",
+    top=(int, "Rank this many classes, in place of the model's answer.", 1),
+    novelty=(False, "Add the column novelty: higher is less like the training images."),
+    unknown=(float, "Label novel images unknown, at false alarms such as 0.05."),
 )
-_OUTPUT = flags.DEFINE_string(
-    "output", None, "Write here, not to standard output.", FLAGS
-)
-_NOVELTY = flags.DEFINE_bool(
-    "novelty",
-    False,
-    "Add the column novelty: higher is less like the training images.",
-    FLAGS,
-)
-_UNKNOWN = flags.DEFINE_float(
-    "unknown",
-    None,
-    "Label the most novel images unknown, at this rate of false alarms, such as 0.05.",
-    flag_values=FLAGS,
-)
-_EXCLUDE = exclude_flag(FLAGS)
-_SKIP = common.skip_flag(FLAGS)
 
 _HEADER = ["path", "label", "score"]
 
 
-def main(arguments: common.Arguments) -> None:
+def main(arguments: Arguments) -> None:
     """Predicts."""
-    (path,) = common.require(_MODEL)
-    if not arguments.paths:
-        raise InputError("Give at least one image or folder. See --help.")
-    if _OUTPUT.value:
-        check_output(_OUTPUT.value, "a table of predictions", table_of(_HEADER))
-    model = open_trained(as_model, path, _CONFIG.value, arguments.overrides)
-    images = list_images(arguments.paths, exclude=_EXCLUDE.value)
+    (path,) = required(FLAGS, "model")
+    if FLAGS.output:
+        check_output(FLAGS.output, "a table of predictions", table_of(_HEADER))
+    model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
+    images = given_images(arguments, FLAGS.exclude)
     rows = predictions(
-        model, images, _TOP.value, _SKIP.value, _NOVELTY.value, _UNKNOWN.value
+        model, images, FLAGS.top, FLAGS.skip_unreadable, FLAGS.novelty, FLAGS.unknown
     )
-    write_table(rows, _OUTPUT.value)
+    write_table(rows, FLAGS.output)
 
 
 def predictions(
@@ -102,7 +75,7 @@ def predictions(
     for row, (path, scores) in enumerate(
         zip(scanned.names, judged.scores, strict=True)
     ):
-        name = spreadsheet_text(path, "./")
+        name = path_text(path)
         answers = [(str(head.classes[c]), c) for c in head.answers(scores, top)]
         if limit is not None and judged.novelty[row] > limit:
             answers = [(no_class, head.answers(scores, 1)[0])]

@@ -12,11 +12,11 @@ For a threshold that catches 95% of all but the class good, add
 from typing import Any
 
 import jax
-from absl import flags
 
-from bvwc_jax.cli import common
-from bvwc_jax.cli.data_flags import DataFlags
-from bvwc_jax.cli.hosts import HostFlags
+from bvwc_jax.cli import hosts
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.cli.data_flags import DATA, read_data
+from bvwc_jax.cli.options import define, required
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.detectors import detector_config
@@ -32,70 +32,52 @@ from bvwc_jax.storage.model import Model, as_encoder
 from bvwc_jax.storage.model_file import is_model
 from bvwc_jax.training import detector
 from bvwc_jax.training.fit import fit
-from bvwc_jax.training.inputs import check_seed, config_after
+from bvwc_jax.training.inputs import check_seed, config_after, is_manifest
 
-FLAGS = flags.FlagValues()
-_DATA = DataFlags(FLAGS)
-_MODEL = common.model_flag(FLAGS)
-_CONFIG = flags.DEFINE_string(
-    "config",
-    "bvwc",
-    f"A FILE.py or FILE.py:ARGUMENT, or a preset: {', '.join(PRESETS)}.",
-    FLAGS,
+FLAGS = define(
+    "model codebook seed exclude skip_unreadable",
+    **DATA,
+    config=(
+        "bvwc",
+        f"A FILE.py or FILE.py:ARGUMENT, or a preset: {', '.join(PRESETS)}.",
+    ),
+    encoder=(str, "A saved encoder or model, to keep. Only the classifier is learned."),
+    normal_only=(False, "Learn from good images alone, to flag all others."),
+    workdir=(str, "Keeps finished stages, so that a killed run picks up."),
+    **hosts.FLAGS,
 )
-_CODEBOOK = flags.DEFINE_string(
-    "codebook", None, "Ready words, as .npy or .mat.", FLAGS
-)
-_ENCODER = flags.DEFINE_string(
-    "encoder",
-    None,
-    "A saved encoder or model. Its encoder and settings are kept, and "
-    "only the classifier is learned: of a --config file, "
-    "classifier.*, keep.* and runtime.* count.",
-    FLAGS,
-)
-_NORMAL_ONLY = flags.DEFINE_bool(
-    "normal_only", False, "Learn from good images alone, to flag all others.", FLAGS
-)
-_SEED = flags.DEFINE_integer("seed", 0, "Fixes the result.", flag_values=FLAGS)
-_WORKDIR = flags.DEFINE_string(
-    "workdir", None, "Keeps finished stages, so that a killed run picks up.", FLAGS
-)
-_SKIP = common.skip_flag(FLAGS)
-_HOSTS = HostFlags(FLAGS)
 
 
-def main(arguments: common.Arguments) -> None:
+def main(arguments: Arguments) -> None:
     """Trains and saves."""
-    _, path = common.require(_DATA.path, _MODEL)
+    _, path = required(FLAGS, "data", "model")
     config = _config(arguments.overrides)
     check_output(path, "a model", is_model)
-    if _WORKDIR.value:
+    if FLAGS.workdir:
         require(
-            not (real_path(_WORKDIR.value) / "cache").is_relative_to(real_path(path)),
-            f"--workdir={_WORKDIR.value} needs {path} as a folder. Give --model "
+            not (real_path(FLAGS.workdir) / "cache").is_relative_to(real_path(path)),
+            f"--workdir={FLAGS.workdir} needs {path} as a folder. Give --model "
             "another name.",
         )
-    check_seed(_SEED.value)
-    Cache(_WORKDIR.value)  # Fails if it cannot be written.
-    if _ENCODER.value:
-        config_after(as_encoder(_ENCODER.value), config)
-    _HOSTS.join()
-    if _NORMAL_ONLY.value and not (
-        _DATA.labelled or get_config(config).classifier.negative
-    ):
-        dataset = detector.unlabelled(_DATA.path.value, exclude=_DATA.exclude.value)
+    check_seed(FLAGS.seed)
+    Cache(FLAGS.workdir)  # Fails if it cannot be written.
+    if FLAGS.encoder:
+        config_after(as_encoder(FLAGS.encoder), config)
+    hosts.join(FLAGS)
+    labelled = FLAGS.pattern or FLAGS.group_by_folder or is_manifest(FLAGS.data)
+    if FLAGS.normal_only and not (labelled or get_config(config).classifier.negative):
+        dataset = detector.unlabelled(FLAGS.data, exclude=FLAGS.exclude)
     else:
-        dataset = _DATA.read()
+        dataset = read_data(FLAGS)
     model = fit(
         dataset,
         config=config,
-        seed=_SEED.value,
-        codebook=_CODEBOOK.value,
-        workdir=_WORKDIR.value,
-        skip_unreadable=_SKIP.value,
-        encoder=_ENCODER.value,
-        normal_only=_NORMAL_ONLY.value,
+        seed=FLAGS.seed,
+        codebook=FLAGS.codebook,
+        workdir=FLAGS.workdir,
+        skip_unreadable=FLAGS.skip_unreadable,
+        encoder=FLAGS.encoder,
+        normal_only=FLAGS.normal_only,
     )
     if jax.process_index() == 0:
         model.save(path)
@@ -103,16 +85,16 @@ def main(arguments: common.Arguments) -> None:
 
 
 def _config(overrides: dict[str, Any]) -> ConfigLike:
-    if _NORMAL_ONLY.value:
-        return detector_config(_CONFIG.value, overrides)
-    if _ENCODER.value and not _CONFIG.present:
+    if FLAGS.normal_only:
+        return detector_config(FLAGS.config, overrides)
+    if FLAGS.encoder and not FLAGS["config"].present:
         return overrides
-    if _ENCODER.value and is_config_file(_CONFIG.value):
+    if FLAGS.encoder and is_config_file(FLAGS.config):
         # As in every command that opens a model, the file is there for its stages.
-        stated = flatten(run_config_file(_CONFIG.value, required=False))
+        stated = flatten(run_config_file(FLAGS.config, required=False))
         kept = {k: x for k, x in stated.items() if k.startswith(AFTER_THE_ENCODER)}
         return kept | overrides
-    return get_config(_CONFIG.value, overrides)
+    return get_config(FLAGS.config, overrides)
 
 
 def summary(model: Model, path: object) -> str:

@@ -50,24 +50,28 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 class _Watched(ConfigDict):
     def __setitem__(self, key: str, value: Any) -> None:
+        report = vars(self).get("_report")
+        if report and isinstance(value, ConfigDict | Mapping):
+            value = _section(value, report)
         super().__setitem__(key, value)
-        vars(self).get("_report", lambda: None)()
+        if report:
+            report()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ConfigDict, (self.to_dict(),)  # A copy reports to nobody.
 
 
+def _section(tree: Any, report: Callable[[], None]) -> ConfigDict:
+    node: Any = _Watched()
+    for key, x in tree.items():
+        node[key] = _section(x, report) if isinstance(x, ConfigDict | Mapping) else x
+    vars(node)["_report"] = report
+    return node.lock()
+
+
 def watched(values: Mapping[str, Any], on_change: Callable[[Any], None]) -> ConfigDict:
     """A locked config of these values, which hands itself over at each assignment."""
-
-    def section(tree: dict[str, Any]) -> ConfigDict:
-        node: Any = _Watched()
-        for key, value in tree.items():
-            node[key] = section(value) if isinstance(value, dict) else value
-        vars(node)["_report"] = lambda: on_change(root)
-        return node
-
-    root = section(nested(values)).lock()
+    root: ConfigDict = _section(nested(values), lambda: on_change(root))
     return root
 
 

@@ -99,15 +99,16 @@ def test_the_papers_splits_are_nested_disjoint_and_capped():
 def test_folds_are_stratified_and_keep_groups_and_copies_whole(seed):
     rng = np.random.default_rng(seed)
     labels, groups, copies = rng.integers(0, [[3], [25], [400]], (3, 60))
-    present = np.eye(3)[labels]
-    plain = splits.assign_folds(present, 4, seed)
+    present, singles = np.eye(3, dtype=bool)[labels], np.arange(60)
+    plain = splits.assign_folds(present, 4, seed, singles)
     for label in range(3):
         assert np.ptp(np.bincount(plain[labels == label], minlength=4)) <= 1
-    linked = splits.assign_folds(present, 4, seed, groups, copies)
+    units = splits.linked_units(60, [groups, copies])
+    linked = splits.assign_folds(present, 4, seed, units)
     assert len(set(linked)) == 4
     for link in (groups, copies):
         assert all(len(set(linked[link == value])) == 1 for value in link)
-    none = splits.assign_folds(present[:, 1:], 4, seed)[labels == 0]
+    none = splits.assign_folds(present[:, 1:], 4, seed, singles)[labels == 0]
     assert np.ptp(np.bincount(none, minlength=4)) <= 1
     rare = np.column_stack([present, np.arange(60) < 2])
-    assert len(set(splits.assign_folds(rare, 4, seed)[:2])) == 2
+    assert len(set(splits.assign_folds(rare, 4, seed, singles)[:2])) == 2

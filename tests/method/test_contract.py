@@ -173,3 +173,11 @@ def test_a_copy_of_a_config_does_not_change_the_model():
     for config in (copy.deepcopy(model.config), bvwc_jax.get_config(model.config)):
         config.coding.theta = 1.0
     assert model.config.coding.theta == 10
+
+
+def test_a_section_of_a_models_config_can_be_assigned():
+    model = dataclasses.replace(trained("svm"))
+    config = model.config
+    config.runtime = bvwc_jax.get_config("bvwc", {"runtime.threads": 1}).runtime
+    config.runtime.batch_size = 3
+    assert (model.config.runtime.threads, model.config.runtime.batch_size) == (1, 3)

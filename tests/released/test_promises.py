@@ -26,7 +26,7 @@ INTERFACES = {
     version: json.loads((RELEASED.with_name(version) / "interface.json").read_text())
     for version in ("v1", "v2")
 }
-# What has changed on purpose. CHANGELOG.md has the first and the last.
+# Names that no released manual showed.
 UNDOCUMENTED = {
     "Model",
     "Model.kernel",
@@ -34,7 +34,7 @@ UNDOCUMENTED = {
     "Model.tree_unflatten",
     "Model.encoder",
 }
-CHANGED_FLAGS = {"group_duplicates"}
+CHANGED_FLAGS = {"group_duplicates"}  # CHANGELOG.md has the upgrade step.
 IMAGES = released_images()
 # The only values that a preset has changed since. Those of the papers never change.
 RETUNED = {

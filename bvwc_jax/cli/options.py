@@ -1,0 +1,78 @@
+"""Defines a command's flags, and reads those that several commands share."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from absl import flags
+
+from bvwc_jax.cli import common
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.configs.config_file import is_config_file, run_config_file
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.errors import require, suggestion
+from bvwc_jax.core.settings import fields_of
+from bvwc_jax.data.walk import list_images
+
+# A flag's default, or its type if it has none; its help; and a number's least value.
+Option = tuple[Any, ...]
+
+STAGES_HELP = (
+    "A FILE.py that registers the model's own stages. Of its settings, and of "
+    "--config.KEY flags, only runtime.* count."
+)
+_SHARED: dict[str, Option] = {
+    "model": (str, "The model's .npz file."),
+    "config": (str, STAGES_HELP),
+    "seed": (0, "Fixes the result."),
+    "skip_unreadable": (False, "Leave out unreadable images, and count them."),
+    "exclude": ([], "Leave out files and folders, as by '*.png'. It can be repeated."),
+    "codebook": (str, "Ready words, as .npy or .mat."),
+    "output": (str, "Write the table here, not to standard output."),
+    "report": (str, "Also write an HTML page with the pictures."),
+}
+_DEFINERS: dict[type, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+    list: flags.DEFINE_multi_string,
+}
+
+
+def define(shared: str, **own: Option) -> flags.FlagValues:
+    """The shared flags of these names, and a command's own."""
+    values, options = flags.FlagValues(), {x: _SHARED[x] for x in shared.split()} | own
+    for name, (default, text, *least) in options.items():
+        kind = default if isinstance(default, type) else type(default)
+        default = None if default is kind else default
+        _DEFINERS[kind](name, default, text, *least, flag_values=values)
+    return values
+
+
+def required(values: flags.FlagValues, *names: str) -> list[str]:
+    """The values of flags that must be given."""
+    return common.require(*(values[name] for name in names))
+
+
+def given_images(arguments: Arguments, exclude: Collection[str]) -> list[Any]:
+    """The images of the command line's paths."""
+    return list_images(arguments.needed_paths(), exclude=list(exclude))
+
+
+def open_trained(
+    load: Callable[[str], Any], path: str, config: str | None, overrides: dict[str, Any]
+) -> Any:
+    """Registers a config file's stages, loads, and sets the runtime."""
+    known, fixed = fields_of(Runtime), "A model holds its settings, so --config"
+    require(
+        not config or is_config_file(config), f"{fixed} can only be a file of stages."
+    )
+    for key in overrides:
+        require(key in known, f"{fixed}.{key} cannot change. {suggestion(key, known)}")
+    stated = flatten(run_config_file(config, required=False)) if config else {}
+    usage = {key: x for key, x in (stated | overrides).items() if key in known}
+    trained = load(path)
+    getattr(trained, "encoder", trained).config.runtime = get_config({}, usage).runtime
+    return trained
