@@ -50,13 +50,9 @@ from .heads.dual import fit_svm_dual as fit_svm_dual
 from .heads.kernels import kernel_matrix as kernel_matrix
 from .heads.primal import fit_svm_primal as fit_svm_primal
 from .method.model import Judgement as Judgement
-from .neighbors.approximate import (
-    nearest_words_approximate as nearest_words_approximate,
-)
+from .neighbors.cells import nearest_words_approximate as nearest_words_approximate
+from .neighbors.cells import nearest_words_hierarchical as nearest_words_hierarchical
 from .neighbors.exact import nearest_words as nearest_words
-from .neighbors.hierarchical import (
-    nearest_words_hierarchical as nearest_words_hierarchical,
-)
 from .pooling.normalization import power_normalize as power_normalize
 from .pooling.pooling import Pooling as Pooling
 from .pooling.pyramid import spatial_pyramid as spatial_pyramid

@@ -7,15 +7,6 @@ from bvwc_jax.configs.values import flatten as flatten_config
 from bvwc_jax.core.errors import suggestion
 from bvwc_jax.host.files import check_writable, write_json, write_text
 
-__all__ = [
-    "Arguments",
-    "check_writable",
-    "convert_setting",
-    "flatten_config",
-    "require",
-    "run",
-    "run_config_file",
-    "suggestion",
-    "write_json",
-    "write_text",
-]
+__all__ = ["Arguments", "require", "run", "suggestion"]
+__all__ += ["convert_setting", "flatten_config", "run_config_file"]
+__all__ += ["check_writable", "write_json", "write_text"]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import Images, as_samples, list_images
 from bvwc_jax.training.fit import fit, fit_encoder
@@ -20,9 +20,10 @@ from bvwc_jax.training.fit import fit, fit_encoder
 __all__ = ["VisualWordsClassifier", "VisualWordsTransformer"]
 
 
-def _given(overrides: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
-    chosen = {key.replace("__", "."): v for key, v in named.items() if v is not None}
-    return {**(overrides or {}), **chosen}
+def _config(estimator: Any, **named: Any) -> Any:
+    given = {"codebook.size": estimator.num_words} | named
+    changes = {key: value for key, value in given.items() if value is not None}
+    return get_config(estimator.config, {**(estimator.overrides or {}), **changes})
 
 
 class _OfImages(BaseEstimator):
@@ -65,18 +66,14 @@ class VisualWordsTransformer(TransformerMixin, _OfImages):
 
     def fit(self, X: Images, y: Any = None) -> Self:
         """Learns the vocabulary. `y` is labels, or a multi-label indicator matrix."""
-        config = get_config(
-            self.config, _given(self.overrides, codebook__size=self.num_words)
-        )
-        recipe = Recipe.of(config)
+        recipe = Recipe.of(config := _config(self))
         choose = recipe.choose
         chooses = choose.positions or choose.views or choose.weights
         if not (recipe.needs_labels or chooses or recipe.finetune.epochs):
             y = None  # It may be anything, such as the targets of a regression.
         elif y is not None and is_multilabel(y):
-            y = sparse.lil_array(
-                y > 0 if sparse.issparse(y) else np.asarray(y) > 0
-            ).rows
+            marks = y if sparse.issparse(y) else np.asarray(y)
+            y = sparse.lil_array(marks > 0).rows
         self.encoder_ = fit_encoder(_listed(X), y, config=config, seed=self.seed)
         self.diagnostics_ = self.encoder_.diagnostics
         return self
@@ -142,25 +139,19 @@ class VisualWordsClassifier(ClassifierMixin, _OfImages):
 
     def fit(self, X: Images, y: Any) -> Self:
         """Trains on paths or image arrays."""
-        changes = _given(
-            self.overrides, codebook__size=self.num_words, classifier__c=self.C
-        )
-        config = get_config(self.config, changes)
+        config = _config(self, **{"classifier.c": self.C})
         if self.C is not None and config.classifier.c_grid:
             raise InputError("Give C, or classifier.c_grid to choose it, not both.")
-        if y is None:
-            raise InputError("It requires y to be passed, but the target y is None.")
+        require(y is not None, "It requires y to be passed, but the target y is None.")
         y = column_or_1d(y, warn=True)
         if type_of_target(y, "y") == "continuous" and len(set(y)) == len(y):
             raise InputError("y is continuous, as in a regression. Give class labels.")
         self.classes_, labels = np.unique(y, return_inverse=True)
         names = self.classes_.tolist()
-        self.model_ = fit(
-            _listed(X), [names[i] for i in labels], config=config, seed=self.seed
-        )
+        given = [names[index] for index in labels]
+        self.model_ = fit(_listed(X), given, config=config, seed=self.seed)
         # The model spells accents in one way, which can change the order.
-        spelled = Dataset.from_labels(names, names)
-        self._columns = spelled.labels
+        self._columns = Dataset.from_labels(names, names).labels
         return self
 
     def decision_function(self, X: Images) -> np.ndarray:

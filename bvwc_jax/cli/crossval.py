@@ -14,24 +14,18 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from bvwc_jax.cli import outputs
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.data_flags import DATA, read_data
 from bvwc_jax.cli.evaluate import check_results, summary, write_results
-from bvwc_jax.cli.options import define, required
-from bvwc_jax.cli.outputs import (
-    as_csv,
-    check_output,
-    json_with,
-    path_text,
-    spreadsheet_text,
-    table_of,
-)
+from bvwc_jax.cli.options import define, keywords, required
+from bvwc_jax.cli.outputs import check_output, json_with, path_text, spreadsheet_text
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.evaluation.crossval import cross_validate
 from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.metrics import percent
-from bvwc_jax.host.files import as_path, write_json, write_text
+from bvwc_jax.host.files import as_path, write_json
 from bvwc_jax.training.trials import Trial
 
 FLAGS = define(
@@ -39,14 +33,8 @@ FLAGS = define(
     **DATA,
     folds=(4, "Splits in each repeat.", 2),
     repeats=(1, "Times to reshuffle.", 1),
-    group_duplicates=(
-        True,
-        "If false, near-duplicates may cross folds, and are named.",
-    ),
-    workdir=(
-        str,
-        "For crossval.json, and the recommended config's figures and report.",
-    ),
+    group_duplicates=(True, "If false, near-duplicates cross folds, and are named."),
+    workdir=(str, "For crossval.json, and the recommended config's report."),
 )
 flags.DEFINE_multi_string(
     "config", "bvwc", "Presets or FILE.py, separated by commas or repeated.", FLAGS
@@ -59,33 +47,26 @@ def main(arguments: Arguments) -> None:
     """Cross-validates."""
     required(FLAGS, "data")
     # A file's argument may hold commas, so it runs to the end of its flag.
-    names = [
-        n.strip() for x in FLAGS.config for n in re.findall(r"[^,]*\.py:.*|[^,]+", x)
-    ]
-    configs = {name: get_config(name, arguments.overrides) for name in names if name}
+    names = re.findall(r"[^,\n]*\.py:.*|[^,\n]+", "\n".join(FLAGS.config))
+    names = list(filter(None, map(str.strip, names)))
+    configs = {name: get_config(name, arguments.overrides) for name in names}
     require(configs, "--config names no preset.")
     path = as_path(FLAGS.workdir) / "crossval.json" if FLAGS.workdir else None
     if path:
         folder = _folder_for_figures(path.parent)
         check_output(path, "from bvwc", json_with("held_out", "configs"))
         check_results(folder)
-        check_output(path.with_name(_TABLE), "from bvwc crossval", table_of(_HEADER))
-    results, evaluation, done = cross_validate(
-        read_data(FLAGS),
-        configs,
-        folds=FLAGS.folds,
-        repeats=FLAGS.repeats,
-        seed=FLAGS.seed,
-        skip_unreadable=FLAGS.skip_unreadable,
-        group_duplicates=FLAGS.group_duplicates,
-    )
+        table = outputs.table_of(_HEADER)
+        check_output(path.with_name(_TABLE), "from bvwc crossval", table)
+    given = keywords(FLAGS, "folds repeats seed skip_unreadable group_duplicates")
+    results, evaluation, done = cross_validate(read_data(FLAGS), configs, **given)
     print(f"Held-out images, with {results['recommended']}:")
     print(summary(evaluation.metrics), end="\n\n")
     print(_summary(results))
     if path:
         write_json(path, results)
-        write_text(path.with_name(_TABLE), as_csv(_predictions(evaluation, done)))
-        print(f"Wrote {path} and {path.with_name(_TABLE)}")
+        outputs.write_table(_predictions(evaluation, done), path.with_name(_TABLE))
+        print(f"Wrote {path}")
         write_results(done[0].model, evaluation, folder, done)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from bvwc_jax.cli.options import keywords
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import split_folder, split_named
@@ -13,14 +14,8 @@ from bvwc_jax.host.files import as_path
 
 DATA = {
     "data": (str, "A folder of class folders, or a CSV manifest."),
-    "pattern": (
-        str,
-        r"Labels or groups in file names, as '(?P<label>.+)_(?P<group>\d+)'.",
-    ),
-    "columns": (
-        str,
-        "A manifest's names for its columns, as in path=image,label=choice.",
-    ),
+    "pattern": (str, r"Labels or groups in names, as '(?P<label>.+)_(?P<group>\d+)'."),
+    "columns": (str, "A manifest's names for its columns: path=image,label=choice."),
     "root": (str, "The folder of a manifest's files, if not its own."),
     "separator": (str, "What parts several labels in a manifest's cell, such as ' '."),
     "group_by_folder": (False, "Take groups from folders, as in CLASS/SLIDE/1.png."),
@@ -34,7 +29,7 @@ def read_data(
     pairs = [x.partition("=") for x in (flags.columns or "").split(",") if x]
     require(all(x[2] for x in pairs), "--columns must be like path=image,label=choice.")
     columns = {role.strip(): name for role, _, name in pairs}
-    same = {x: flags[x].value for x in ("exclude", "pattern", "root", "separator")}
+    same = keywords(flags, "exclude pattern root separator")
     dataset = read_dataset(flags.data, split, columns=columns, classes=classes, **same)
     if not flags.group_by_folder:
         return dataset

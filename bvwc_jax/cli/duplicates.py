@@ -7,12 +7,8 @@ cropped, mirrored or turned.
 """
 
 from bvwc_jax.cli.common import Arguments
-from bvwc_jax.cli.options import define
-from bvwc_jax.cli.outputs import (
-    check_table_and_page,
-    path_text,
-    write_table,
-)
+from bvwc_jax.cli.options import define, keywords
+from bvwc_jax.cli.outputs import check_table_and_page, path_text, write_table
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.duplicates import find_duplicates
@@ -30,26 +26,16 @@ def main(arguments: Arguments) -> None:
     """Finds the copies."""
     require(not FLAGS.config, "duplicates has no presets. See --help.")
     check_table_and_page(FLAGS, "duplicates", _HEADER)
-    found = find_duplicates(
-        arguments.needed_paths(),
-        FLAGS.against,
-        exclude=FLAGS.exclude,
-        config=arguments.overrides,
-        seed=FLAGS.seed,
-    )
+    paths, given = arguments.needed_paths(), keywords(FLAGS, "against exclude seed")
+    found = find_duplicates(paths, config=arguments.overrides, **given)
     counts = plural(len(found.groups), "group"), plural(found.images, "image")
     log.info("%s of copies among %s; %d unreadable", *counts, len(found.unreadable))
-    rows = (
-        [
-            str(number),
-            path_text(copy.image),
-            *map(str, (copy.width, copy.height, copy.size)),
-            *("yes" if x else "no" for x in (copy.identical, copy.against)),
-            f"{copy.score:.6f}",
-        ]
-        for number, group in enumerate(found.groups, 1)
-        for copy in group
-    )
-    write_table([_HEADER, *rows], FLAGS.output)
+    rows = [_HEADER]
+    for number, group in enumerate(found.groups, 1):
+        for image, *sizes, score, identical, against in group:
+            marks = ("yes" if x else "no" for x in (identical, against))
+            start = str(number), path_text(image), *map(str, sizes)
+            rows.append([*start, *marks, f"{score:.6f}"])
+    write_table(rows, FLAGS.output)
     if FLAGS.report:
         write_duplicates_report(found, arguments.overrides, FLAGS.report)

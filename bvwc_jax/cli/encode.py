@@ -13,14 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.cli import options
 from bvwc_jax.cli.common import Arguments
-from bvwc_jax.cli.options import (
-    STAGES_HELP,
-    define,
-    given_images,
-    open_trained,
-    required,
-)
+from bvwc_jax.cli.options import define, given_images, open_trained, required
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import plural, require
@@ -30,12 +25,12 @@ from bvwc_jax.storage.encoder import Encoder, scan_for
 from bvwc_jax.storage.model import as_encoder
 from bvwc_jax.storage.ready_codebook import codebook_encoder
 
+_CONFIG = (
+    f"With --codebook a preset, llc by default. With --model: {options.STAGES_HELP}"
+)
 FLAGS = define(
     "model codebook exclude skip_unreadable",
-    config=(
-        str,
-        f"With --codebook a preset, llc by default. With --model: {STAGES_HELP}",
-    ),
+    config=(str, _CONFIG),
     output=(str, "The .npz file to write."),
 )
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.data_flags import DATA, read_data
-from bvwc_jax.cli.options import define, open_trained, required
+from bvwc_jax.cli.options import define, keywords, open_trained, required
 from bvwc_jax.cli.outputs import check_output, check_page, json_with
 from bvwc_jax.core.errors import plural, some
 from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
@@ -38,11 +38,8 @@ def main(arguments: Arguments) -> None:
     if folder:
         check_results(folder)
     model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
-    dataset, skip = (
-        read_data(FLAGS, FLAGS.split, model.head.expected),
-        FLAGS.skip_unreadable,
-    )
-    evaluation = evaluate(model, dataset, skip_unreadable=skip, normal=FLAGS.normal)
+    dataset = read_data(FLAGS, FLAGS.split, model.head.expected)
+    evaluation = evaluate(model, dataset, **keywords(FLAGS, "skip_unreadable normal"))
     print(summary(evaluation.metrics))
     if folder:
         write_results(model, evaluation, folder)
@@ -52,9 +49,8 @@ def main(arguments: Arguments) -> None:
 
 def check_results(folder: Path) -> None:
     """Fails now if `write_results` would."""
-    check_output(
-        folder / "metrics.json", "from bvwc", json_with("per_class", "trained_on")
-    )
+    ours = json_with("per_class", "trained_on")
+    check_output(folder / "metrics.json", "from bvwc", ours)
     check_page(folder / "report.html", "evaluate")
 
 

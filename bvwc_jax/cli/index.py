@@ -9,7 +9,7 @@ gone.
 
 from bvwc_jax.cli import hosts
 from bvwc_jax.cli.common import Arguments
-from bvwc_jax.cli.options import define, open_trained, required
+from bvwc_jax.cli.options import define, keywords, open_trained, required
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import plural
@@ -37,15 +37,9 @@ def main(arguments: Arguments) -> None:
     elif name and is_config_file(name) and not run_config_file(name, required=False):
         name = None  # It only registers the stages of an index that exists.
     hosts.join(FLAGS)
-    index = build_index(
-        paths,
-        path,
-        config=get_config(name, overrides) if name else overrides,
-        encoder=encoder,
-        exclude=FLAGS.exclude,
-        relearn=FLAGS.relearn,
-        seed=FLAGS.seed,
-    )
+    config = get_config(name, overrides) if name else overrides
+    given = keywords(FLAGS, "exclude relearn seed")
+    index = build_index(paths, path, config=config, encoder=encoder, **given)
     if index is not None:
         done = index.last_update
         print(

@@ -46,9 +46,8 @@ def _print_version() -> NoReturn:
     from bvwc_jax.cli import common, options
 
     def show(_: object) -> None:
-        print(
-            f"bvwc_jax {__version__}\njax {jax.__version__} on {jax.default_backend()}"
-        )
+        print(f"bvwc_jax {__version__}")
+        print(f"jax {jax.__version__} on {jax.default_backend()}")
         print(f"CPU path: {native.describe()}")
 
     common.run(show, options.define(""), None, [])

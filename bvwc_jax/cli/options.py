@@ -56,6 +56,11 @@ def required(values: flags.FlagValues, *names: str) -> list[str]:
     return common.require(*(values[name] for name in names))
 
 
+def keywords(values: flags.FlagValues, names: str) -> dict[str, Any]:
+    """The flags that are a function's arguments of the same names."""
+    return {name: values[name].value for name in names.split()}
+
+
 def given_images(arguments: Arguments, exclude: Collection[str]) -> list[Any]:
     """The images of the command line's paths."""
     return list_images(arguments.needed_paths(), exclude=list(exclude))
@@ -66,9 +71,8 @@ def open_trained(
 ) -> Any:
     """Registers a config file's stages, loads, and sets the runtime."""
     known, fixed = fields_of(Runtime), "A model holds its settings, so --config"
-    require(
-        not config or is_config_file(config), f"{fixed} can only be a file of stages."
-    )
+    stages = not config or is_config_file(config)
+    require(stages, f"{fixed} can only be a file of stages.")
     for key in overrides:
         require(key in known, f"{fixed}.{key} cannot change. {suggestion(key, known)}")
     stated = flatten(run_config_file(config, required=False)) if config else {}

@@ -116,7 +116,7 @@ def check_table_and_page(flags: Any, command: str, header: list[str]) -> None:
         require(not same, "--output and --report must be two files.")
 
 
-def write_table(rows: Iterable[Iterable[str]], path: str | None) -> None:
+def write_table(rows: Iterable[Iterable[str]], path: str | Path | None) -> None:
     """To a file, or else to standard output."""
     if path:
         write_text(path, as_csv(rows))

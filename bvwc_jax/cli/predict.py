@@ -10,15 +10,10 @@ anomalous.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from bvwc_jax.cli import outputs
 from bvwc_jax.cli.common import Arguments
-from bvwc_jax.cli.options import define, given_images, open_trained, required
-from bvwc_jax.cli.outputs import (
-    check_output,
-    path_text,
-    spreadsheet_text,
-    table_of,
-    write_table,
-)
+from bvwc_jax.cli.options import define, given_images, keywords, open_trained, required
+from bvwc_jax.cli.outputs import check_output, path_text, spreadsheet_text, table_of
 from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime.judging import judge_images
@@ -41,10 +36,8 @@ def main(arguments: Arguments) -> None:
         check_output(FLAGS.output, "a table of predictions", table_of(_HEADER))
     model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
     images = given_images(arguments, FLAGS.exclude)
-    rows = predictions(
-        model, images, FLAGS.top, FLAGS.skip_unreadable, FLAGS.novelty, FLAGS.unknown
-    )
-    write_table(rows, FLAGS.output)
+    given = keywords(FLAGS, "top skip_unreadable novelty unknown")
+    outputs.write_table(predictions(model, images, **given), FLAGS.output)
 
 
 def predictions(
@@ -57,13 +50,9 @@ def predictions(
 ) -> Iterator[list[str]]:
     """The table's rows."""
     head, limit = model.head, novelty_limit(model, unknown)
-    shown = novelty or limit is not None
+    shown, runtime = novelty or limit is not None, model.encoder.runtime
     scanned, judged = judge_images(
-        model,
-        images,
-        model.encoder.runtime,
-        novelty=shown,
-        skip_unreadable=skip_unreadable,
+        model, images, runtime, novelty=shown, skip_unreadable=skip_unreadable
     )
     if scanned.skipped:
         count = plural(len(scanned.rows), "image")
@@ -72,18 +61,14 @@ def predictions(
     columns = {name: x for name, x in columns.items() if x is not None}
     yield _HEADER[:2] + [*columns] + ["novelty"] * shown
     no_class = "(unknown)" if "unknown" in head.classes else "unknown"
-    for row, (path, scores) in enumerate(
-        zip(scanned.names, judged.scores, strict=True)
-    ):
-        name = path_text(path)
+    for row, scores in enumerate(judged.scores):
+        name = path_text(scanned.names[row])
         answers = [(str(head.classes[c]), c) for c in head.answers(scores, top)]
         if limit is not None and judged.novelty[row] > limit:
             answers = [(no_class, head.answers(scores, 1)[0])]
         last = [f"{judged.novelty[row]:.6f}"] if shown else []
-        for label, column in answers:
-            figures = (
-                f"{x[row, head.scored_by(column)]:.6f}" for x in columns.values()
-            )
+        for label, c in answers:
+            figures = (f"{x[row, head.scored_by(c)]:.6f}" for x in columns.values())
             yield [name, spreadsheet_text(label), *figures, *last]
         if not answers:
             yield [name, "", *[""] * len(columns), *last]

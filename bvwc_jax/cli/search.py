@@ -4,13 +4,10 @@ Usage: bvwc search --index=DIR IMAGE... [--top=K] [--output=FILE.csv]
                    [--report=FILE.html]
 """
 
+from bvwc_jax.cli import options
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.options import define, given_images, open_trained, required
-from bvwc_jax.cli.outputs import (
-    check_table_and_page,
-    path_text,
-    write_table,
-)
+from bvwc_jax.cli.outputs import check_table_and_page, path_text, write_table
 from bvwc_jax.configs.values import convert
 from bvwc_jax.retrieval.index import VERIFIED, open_index
 from bvwc_jax.retrieval.reports import write_search_report
@@ -35,9 +32,8 @@ def main(arguments: Arguments) -> None:
     index = open_trained(open_index, path, FLAGS.config, arguments.overrides)
     given = given_images(arguments, FLAGS.exclude)
     queries = scan_for(index.encoder, given, FLAGS.skip_unreadable).names
-    found = index.search(
-        queries, top=FLAGS.top, region=region, verify=FLAGS.verify, exact=FLAGS.exact
-    )
+    how = options.keywords(FLAGS, "top verify exact")
+    found = index.search(queries, region=region, **how)
     rows = (
         [path_text(query), str(rank), path_text(hit.image), f"{hit.score:.6f}"]
         for query, hits in zip(queries, found, strict=True)

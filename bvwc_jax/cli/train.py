@@ -16,7 +16,7 @@ import jax
 from bvwc_jax.cli import hosts
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.data_flags import DATA, read_data
-from bvwc_jax.cli.options import define, required
+from bvwc_jax.cli.options import define, keywords, required
 from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.detectors import detector_config
@@ -37,10 +37,7 @@ from bvwc_jax.training.inputs import check_seed, config_after, is_manifest
 FLAGS = define(
     "model codebook seed exclude skip_unreadable",
     **DATA,
-    config=(
-        "bvwc",
-        f"A FILE.py or FILE.py:ARGUMENT, or a preset: {', '.join(PRESETS)}.",
-    ),
+    config=("bvwc", f"A FILE.py[:ARGUMENT], or a preset: {', '.join(PRESETS)}."),
     encoder=(str, "A saved encoder or model, to keep. Only the classifier is learned."),
     normal_only=(False, "Learn from good images alone, to flag all others."),
     workdir=(str, "Keeps finished stages, so that a killed run picks up."),
@@ -69,16 +66,8 @@ def main(arguments: Arguments) -> None:
         dataset = detector.unlabelled(FLAGS.data, exclude=FLAGS.exclude)
     else:
         dataset = read_data(FLAGS)
-    model = fit(
-        dataset,
-        config=config,
-        seed=FLAGS.seed,
-        codebook=FLAGS.codebook,
-        workdir=FLAGS.workdir,
-        skip_unreadable=FLAGS.skip_unreadable,
-        encoder=FLAGS.encoder,
-        normal_only=FLAGS.normal_only,
-    )
+    names = "seed codebook workdir skip_unreadable encoder normal_only"
+    model = fit(dataset, config=config, **keywords(FLAGS, names))
     if jax.process_index() == 0:
         model.save(path)
         print(summary(model, path))

@@ -1,5 +1,6 @@
 """BVWC's codebooks: words of each class, their clusters, and the way to those."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays, Codebook, Train
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import aligned_zeros
-from bvwc_jax.core.settings import Settings, setting
+from bvwc_jax.core.settings import Settings, narrowed, setting
 from bvwc_jax.core.stages import register
 
 _TRIPLETS_PER_DESCRIPTOR = 20
@@ -95,11 +96,7 @@ class BilevelSpectral(BilevelKMeans):
         return _ROUTES[self.route.method][0]
 
     def word_width(self, point_width: int) -> int:
-        require(
-            self.embedding_dim <= point_width,
-            f"codebook.embedding_dim is at most the descriptor's width, {point_width}.",
-        )
-        return self.embedding_dim
+        return narrowed(point_width, self.embedding_dim, "codebook.embedding_dim")
 
     def check(self) -> None:
         require(
@@ -123,11 +120,8 @@ class BilevelSpectral(BilevelKMeans):
         kept = {name: second[name] for name in ("words", "kmeans_objective", *route)}
         # With no more words than neighbours, there is no negative to learn from.
         if refined and len(second["words"]) > self.route.rule.neighbors:
-            kept |= training.remember(
-                "projection",
-                [inputs, self.route],
-                lambda: self._refine(training, second),
-            )
+            refine = functools.partial(self._refine, training, second)
+            kept |= training.remember("projection", [inputs, self.route], refine)
         return kept
 
     def _cluster(self, training: TrainingData) -> Arrays:
@@ -152,35 +146,25 @@ class BilevelSpectral(BilevelKMeans):
             # Repeating a class's words gives all classes one compiled shape.
             own = np.resize(np.arange(*starts[label : label + 2]), used.shape[1])
             count = len(samples[label])
-            rule = projection.rule_words(
-                np.pad(samples[label], ((0, longest - count), (0, 0))),
-                second["first_level"][own],
-                second["embedding"][own],
-                second["words"],
-                neighbors=route.rule.neighbors,
-            )
+            rows = np.pad(samples[label], ((0, longest - count), (0, 0)))
+            level = second["first_level"][own], second["embedding"][own]
+            words, neighbors = second["words"], route.rule.neighbors
+            rule = projection.rule_words(rows, *level, words, neighbors=neighbors)
             return np.asarray(rule)[:count]
 
         rule = np.concatenate(training.map(rule_of, range(len(samples))))
         joined = aligned_zeros(len(rule), samples[0].shape[1])
         np.concatenate(samples, out=joined)
         inputs = training.key(4), second["projection"], joined, rule, second["words"]
-        result = projection.learn_projection(
-            *jax.device_put(inputs, _serial_device()),
-            steps=min(route.steps, _TRIPLETS_PER_DESCRIPTOR * len(rule)),
-            margin=route.margin,
-            aggressiveness=route.aggressiveness,
-            hard_negatives=route.hard_negatives,
-            average=route.average,
-        )
+        steps = min(route.steps, _TRIPLETS_PER_DESCRIPTOR * len(rule))
+        settings = route.without("method", "rule") | {"steps": steps}
+        placed = jax.device_put(inputs, _serial_device())
+        result = projection.learn_projection(*placed, **settings)
         training.note(
-            f"Projection: loss {result.loss:.4f}, {result.active_share:.1%} of "
-            "triplets "
-            f"active, recall {result.recall:.3f} (from {result.initial_recall:.3f})"
+            f"Projection: loss {result.loss:.4f}, {result.active_share:.1%} of triplets"
+            f" active, recall {result.recall:.3f} (from {result.initial_recall:.3f})"
         )
-        scalars = {
-            f"projection_{k}": x for k, x in result._asdict().items() if not x.ndim
-        }
+        scalars = {f"projection_{k}": getattr(result, k) for k in result._fields[1:]}
         return {"projection": result.projection, **scalars}
 
 

@@ -92,7 +92,5 @@ class Codebook(Stage):
         raise NotImplementedError(f"{type(self).__name__} must define learn.")
 
     def check(self) -> None:
-        require(
-            self.needs_labels or self.samples >= self.size,
-            "codebook.samples must be at least codebook.size.",
-        )
+        enough = self.needs_labels or self.samples >= self.size
+        require(enough, "codebook.samples must be at least codebook.size.")

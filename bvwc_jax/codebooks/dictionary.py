@@ -1,9 +1,7 @@
 """Dictionary learning for sparse coding."""
 
-import functools
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,14 +9,8 @@ from jax import Array, lax
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.sparse import Sparse, sparse_code
-from bvwc_jax.core.numerics import (
-    TINY,
-    Scalar,
-    as_float,
-    into_unit_ball,
-    matmul,
-    squared_norm,
-)
+from bvwc_jax.core import numerics
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 
@@ -30,7 +22,7 @@ class Dictionary(NamedTuple):
     objectives: Array
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "batch_size", "max_words"))
+@jax.jit(static_argnames=("steps", "batch_size", "max_words"))
 def learn_dictionary(
     key: Array,
     descriptors: Array,
@@ -60,16 +52,13 @@ def learn_dictionary(
     Returns:
       The [m, d] `words`, and each batch's `objectives`.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
-    descriptors, words = as_float(descriptors), as_float(words)
+    descriptors, words = numerics.same_space(descriptors, words)
     State = tuple[Array, Array, Array]
 
     def step(state: State, index: Array) -> tuple[State, Array]:
         words, usage, targets = state
-        batch = jax.random.choice(
-            jax.random.fold_in(key, index), descriptors, (batch_size,)
-        )
+        own = jax.random.fold_in(key, index)
+        batch = jax.random.choice(own, descriptors, (batch_size,))
         codes = sparse_code(
             batch, words, sparsity=sparsity, ridge=ridge, max_words=max_words
         )
@@ -78,28 +67,21 @@ def learn_dictionary(
         objective += ridge * squared_norm(weights) + sparsity * jnp.abs(weights).sum(1)
 
         memory = as_float(1 - 1 / (index + 1)) ** 4
-        usage = (
-            (memory * usage)
-            .at[indices[:, :, None], indices[:, None]]
-            .add(weights[:, :, None] * weights[:, None])
-        )
-        targets = (
-            (memory * targets).at[indices].add(weights[:, :, None] * batch[:, None])
-        )
+        usage, targets, columns = memory * usage, memory * targets, weights[:, :, None]
+        pairs = indices[:, :, None], indices[:, None]
+        usage = usage.at[pairs].add(columns * weights[:, None])
+        targets = targets.at[indices].add(columns * batch[:, None])
 
         def solve_atom(atom: Array, words: Array) -> Array:
             error = targets[atom] - matmul(usage[atom], words)
             moved = words[atom] + error / jnp.maximum(usage[atom, atom], 1e-3)
-            return words.at[atom].set(into_unit_ball(moved))
+            return words.at[atom].set(numerics.into_unit_ball(moved))
 
         words = lax.fori_loop(0, len(words), solve_atom, words)
         return (words, usage, targets), objective.mean()
 
-    start = (
-        words * lax.rsqrt(squared_norm(words, keepdims=True) + TINY),
-        jnp.zeros((len(words), len(words)), words.dtype),
-        jnp.zeros_like(words),
-    )
+    words *= lax.rsqrt(squared_norm(words, keepdims=True) + TINY)
+    start = words, jnp.zeros((len(words),) * 2, words.dtype), jnp.zeros_like(words)
     (words, _, _), objectives = lax.scan(step, start, jnp.arange(steps))
     return Dictionary(words, objectives)
 
@@ -115,15 +97,10 @@ class SparseDictionary(Codebook):
         def compute() -> Arrays:
             points, start = training.points(), KMeans(size=self.size).learn(training)
             training.note("Learning the dictionary")
+            own = vars(self.coder) | {"batch_size": min(4096, len(points))}
+            inputs = training.key(2), points, start["words"]
             words, objectives = learn_dictionary(
-                training.key(2),
-                points,
-                start["words"],
-                sparsity=self.coder.sparsity,
-                ridge=self.coder.ridge,
-                steps=self.dictionary_steps,
-                batch_size=min(4096, len(points)),
-                max_words=self.coder.max_words,
+                *inputs, steps=self.dictionary_steps, **own
             )
             return {"words": words, "dictionary_objective": objectives[-1]}
 

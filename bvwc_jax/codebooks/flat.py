@@ -5,7 +5,7 @@ import numpy as np
 from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays, Codebook, TrainingData
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import matmul
-from bvwc_jax.core.settings import setting
+from bvwc_jax.core.settings import narrowed, setting
 from bvwc_jax.core.solvers import principal_axes
 from bvwc_jax.core.stages import register
 from bvwc_jax.neighbors.exact import nearest_words
@@ -20,16 +20,11 @@ class KMeans(Codebook):
 
     @property
     def gives(self) -> tuple[str, ...]:
-        return ("projection",) * bool(self.pca_dim) + ("centers",) * (
-            self.subspaces > 1
-        )
+        divided = self.subspaces > 1
+        return ("projection",) * bool(self.pca_dim) + ("centers",) * divided
 
     def word_width(self, point_width: int) -> int:
-        require(
-            self.pca_dim <= point_width,
-            f"codebook.pca_dim is at most the descriptor's width, {point_width}.",
-        )
-        return self.pca_dim or point_width
+        return narrowed(point_width, self.pca_dim, "codebook.pca_dim")
 
     def reach(self, num_words: int) -> int:
         return num_words // self.subspaces

@@ -50,7 +50,7 @@ class Statistics(NamedTuple):
     outlier_distances: Array
 
 
-@functools.partial(jax.jit, static_argnames="num_words")
+@jax.jit(static_argnames="num_words")
 def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult:
     """Seeds by k-means++, drawing a batch of words in each of a few rounds."""
     batch = -(-num_words // _SEEDING_ROUNDS)
@@ -68,13 +68,9 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
 
     far = jnp.full(len(points), 1e30, jnp.float32)
     _, seeds = lax.scan(draw, far, jax.random.split(key, rounds))
-    return KMeansResult(
-        words=seeds.reshape(-1, points.shape[1])[:num_words],
-        counts=jnp.zeros(num_words, jnp.float32),
-        objective=jnp.float32(jnp.inf),
-        iterations=jnp.int32(0),
-        converged=jnp.array(False),
-    )
+    words = seeds.reshape(-1, points.shape[1])[:num_words]
+    counts, objective = jnp.zeros(num_words, jnp.float32), jnp.float32(jnp.inf)
+    return KMeansResult(words, counts, objective, jnp.int32(0), jnp.array(False))
 
 
 def assign(words: Array, points: Array, mask: Array) -> Statistics:
@@ -84,30 +80,18 @@ def assign(words: Array, points: Array, mask: Array) -> Statistics:
     distances = jnp.where(mask, nearest.distances[:, 0], 0)
     farthest, rows = lax.top_k(distances, min(_RESEEDS_PER_STEP, len(points)))
     summed = functools.partial(jax.ops.segment_sum, num_segments=len(words))
-    return Statistics(
-        sums=native.call(
-            "sum_by_owner", summed, [points, owner], native.floats(*words.shape)
-        ),
-        counts=summed(as_float(mask), owner),
-        error=distances.sum(),
-        outliers=points[rows],
-        outlier_distances=farthest,
-    )
+    shape, counts = native.floats(*words.shape), summed(as_float(mask), owner)
+    sums = native.call("sum_by_owner", summed, [points, owner], shape)
+    return Statistics(sums, counts, distances.sum(), points[rows], farthest)
 
 
 @jax.jit
 def merge(blocks: Statistics) -> Statistics:
     """Joins the statistics of blocks, stacked along a first axis."""
-    farthest, rows = lax.top_k(
-        blocks.outlier_distances.ravel(), blocks.outlier_distances.shape[1]
-    )
-    return Statistics(
-        sums=blocks.sums.sum(0),
-        counts=blocks.counts.sum(0),
-        error=blocks.error.sum(0),
-        outliers=blocks.outliers.reshape(-1, blocks.outliers.shape[2])[rows],
-        outlier_distances=farthest,
-    )
+    *totals, outliers, distances = blocks
+    farthest, rows = lax.top_k(distances.ravel(), distances.shape[1])
+    outliers = outliers.reshape(-1, outliers.shape[2])[rows]
+    return Statistics._make([*(x.sum(0) for x in totals), outliers, farthest])
 
 
 @jax.jit
@@ -130,18 +114,15 @@ def update(
     last = converged | (state.iterations + 1 >= iterations)
     means = assigned.sums / jnp.maximum(assigned.counts, 1)[:, None]
     step = jnp.where(last | (state.iterations == 0), 1, RELAXATION)
-    words = jnp.where(
-        empty[:, None], state.words, state.words + step * (means - state.words)
-    )
-    words = jnp.where(
-        reseed[:, None], assigned.outliers.at[rank].get(mode="clip"), words
-    )
-    return KMeansResult(
-        words, assigned.counts + reseed, objective, state.iterations + 1, converged
-    )
+    moved = state.words + step * (means - state.words)
+    words = jnp.where(empty[:, None], state.words, moved)
+    outliers = assigned.outliers.at[rank].get(mode="clip")
+    words, counts = jnp.where(reseed[:, None], outliers, words), assigned.counts
+    steps = state.iterations + 1
+    return KMeansResult(words, counts + reseed, objective, steps, converged)
 
 
-@functools.partial(jax.jit, static_argnames="num_words")
+@jax.jit(static_argnames="num_words")
 def kmeans(
     key: Array,
     points: Array,

@@ -1,23 +1,15 @@
 """LLC's incremental codebook optimisation (Algorithm 4.1)."""
 
-import functools
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.llc_exact import llc_exact
-from bvwc_jax.core.numerics import (
-    TINY,
-    Scalar,
-    as_float,
-    einsum,
-    into_unit_ball,
-    squared_norm,
-)
+from bvwc_jax.core import numerics
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, einsum, same_space
 
 
 class OptimizedCodebook(NamedTuple):
@@ -38,7 +30,7 @@ def _refit(descriptors: Array, words: Array, codes: Codes) -> Codes:
     return Codes(codes.indices, weights / (weights.sum(1, keepdims=True) + TINY))
 
 
-@functools.partial(jax.jit, static_argnames="batch_size")
+@jax.jit(static_argnames="batch_size")
 def optimize_codebook(
     descriptors: Array,
     words: Array,
@@ -65,8 +57,7 @@ def optimize_codebook(
     Returns:
       The [m, d] `words`, and the size of each descriptor's `support`.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
+    descriptors, words = same_space(descriptors, words)
     used = len(descriptors) // batch_size * batch_size
     batches = as_float(descriptors)[:used].reshape(-1, batch_size, words.shape[1])
     seen = steps_before + jnp.arange(1, used + 1)
@@ -79,15 +70,14 @@ def optimize_codebook(
         )
         codes = _refit(batch, words, selected)
         residuals = batch - codes.reconstruct(words)
-        unit = codes.weights * lax.rsqrt(
-            squared_norm(codes.weights, keepdims=True) + TINY
-        )
-        words = words.at[codes.indices].add(
-            2 * (rate * unit)[:, :, None] * residuals[:, None]
-        )
+        squares = numerics.squared_norm(codes.weights, keepdims=True)
+        steps = 2 * (rate * (codes.weights * lax.rsqrt(squares + TINY)))
+        words = words.at[codes.indices].add(steps[:, :, None] * residuals[:, None])
         support = selected.weights != 0
         rows = jnp.where(support, codes.indices, len(words))
-        words = words.at[rows].set(into_unit_ball(words[codes.indices]), mode="drop")
+        words = words.at[rows].set(
+            numerics.into_unit_ball(words[codes.indices]), mode="drop"
+        )
         return words, support.sum(1)
 
     words, support = lax.scan(step, as_float(words), (batches, rates))

@@ -65,12 +65,10 @@ def fit_mixture(
     def maximize(sums: Array, likelihood: Array) -> Mixture:
         counts = sums[:, -1:] + 1e-6
         first, second = jnp.hsplit(sums[:, :-1] / counts, 2)
-        return Mixture(
-            jnp.where(counts > 1e-3, first, start),
-            jnp.maximum(second - first**2, 0) + floor,
-            counts[:, 0] / counts.sum(),
-            likelihood / len(points),
-        )
+        means = jnp.where(counts > 1e-3, first, start)
+        variances = jnp.maximum(second - first**2, 0) + floor
+        priors = counts[:, 0] / counts.sum()
+        return Mixture(means, variances, priors, likelihood / len(points))
 
     def step(_: int, mixture: Mixture) -> Mixture:
         def expect(total: tuple[Array, Array], tile: Array) -> tuple[Array, Array]:
@@ -79,10 +77,9 @@ def fit_mixture(
             # The cut keeps shares from becoming denormal, which is slow.
             shares = jnp.exp(jnp.maximum(scores - largest, -40))
             mass = shares.sum(0)
-            return (
-                total[0] + einsum("mn,nd->md", shares, tile / mass[:, None]),
-                total[1] + jnp.sum((largest + jnp.log(mass)) * tile[:, -1]),
-            )
+            sums = einsum("mn,nd->md", shares, tile / mass[:, None])
+            likelihood = jnp.sum((largest + jnp.log(mass)) * tile[:, -1])
+            return total[0] + sums, total[1] + likelihood
 
         return maximize(*sum_tiles(expect, (0 * first, zero), powers, _TILE))
 
@@ -110,9 +107,8 @@ class GaussianMixture(Codebook):
     def learn(self, training: TrainingData) -> Arrays:
         def compute() -> Arrays:
             start = KMeans(size=self.size).learn(training)["words"]
-            mixture = fit_mixture(
-                training.points(), start, iterations=self.mixture_steps
-            )
+            steps = self.mixture_steps
+            mixture = fit_mixture(training.points(), start, iterations=steps)
             names = ("words", *self.gives, "mixture_log_likelihood")
             return dict(zip(names, mixture, strict=True))
 

@@ -1,6 +1,5 @@
 """BVWC's projection from descriptors to the second-level words."""
 
-import functools
 from typing import NamedTuple
 
 import chex
@@ -46,7 +45,7 @@ def regress_projection(first_level: Array, embedding: Array) -> Array:
     return jnp.linalg.solve(gram, matmul(first_level.T, as_float(embedding)))
 
 
-@functools.partial(jax.jit, static_argnames="neighbors")
+@jax.jit(static_argnames="neighbors")
 def rule_words(
     descriptors: Array,
     first_level: Array,
@@ -113,13 +112,12 @@ def passive_aggressive_step(
     loss = jnp.maximum(0, offset - gain)
     size = 4 * squared_norm(descriptor) * squared_norm(difference)  # ‖Q‖².
     beta = jnp.minimum(aggressiveness, loss / (size + TINY))
+
     # Most triplets are passive, and the branch spares them a pass over P.
-    updated = lax.cond(
-        loss > 0,
-        lambda: projection + jnp.outer(2 * beta * descriptor, difference),
-        lambda: projection,
-    )
-    return updated, loss
+    def moved() -> Array:
+        return projection + jnp.outer(2 * beta * descriptor, difference)
+
+    return lax.cond(loss > 0, moved, lambda: projection), loss
 
 
 def scan_triplets(
@@ -138,12 +136,11 @@ def scan_triplets(
         )
 
     rows, positive, negative = triplets.T
-    return lax.scan(
-        step, projection, (descriptors[rows], words[positive], words[negative])
-    )
+    inputs = descriptors[rows], words[positive], words[negative]
+    return lax.scan(step, projection, inputs)
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "hard_negatives", "average"))
+@jax.jit(static_argnames=("steps", "hard_negatives", "average"))
 def learn_projection(
     key: Array,
     projection: Array,
@@ -185,9 +182,8 @@ def learn_projection(
     def draw(key: Array, projection: Array) -> Array:
         # One draw for everything, because each is slow to compile.
         pool = min(max(hard_negatives, k + 1), len(words)) if hard_negatives else 1
-        lots = (jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32) >> 1).astype(
-            jnp.int32
-        )
+        bits = jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32)
+        lots = (bits >> 1).astype(jnp.int32)
         rows = lots[0] % len(descriptors)
         wanted, each = rule[rows], jnp.arange(_BLOCK)
         positive = wanted[each, lots[1] % k]
@@ -207,22 +203,18 @@ def learn_projection(
         state: tuple[Array, Array], key: Array
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         triplets, rates = draw(key, state[0]), map(as_float, (margin, aggressiveness))
-        current, losses = native.call(
-            "passive_aggressive",
-            scan_triplets,
-            [state[0], descriptors, words, triplets, *rates],
-            (native.floats(*projection.shape), native.floats(_BLOCK)),
-        )
-        return (current, state[1] + current), (losses.mean(), jnp.mean(losses > 0))
+        inputs = [state[0], descriptors, words, triplets, *rates]
+        shapes = native.floats(*projection.shape), native.floats(_BLOCK)
+        last, losses = native.call("passive_aggressive", scan_triplets, inputs, shapes)
+        return (last, state[1] + last), (losses.mean(), jnp.mean(losses > 0))
 
     blocks = -(-steps // _BLOCK)
-    (last, total), (losses, active) = lax.scan(
-        block, (projection, jnp.zeros_like(projection)), jax.random.split(key, blocks)
-    )
+    start = projection, jnp.zeros_like(projection)
+    keys = jax.random.split(key, blocks)
+    (last, total), (losses, active) = lax.scan(block, start, keys)
     learned = total / blocks if average else last
     every = -(-len(descriptors) // _RECALL_SAMPLES)
-    recalls = lax.map(
-        lambda p: rule_recall(p, descriptors[::every], words, rule[::every]),
-        jnp.stack([projection, learned]),
-    )
+    sample = descriptors[::every], words, rule[::every]
+    both = jnp.stack([projection, learned])
+    recalls = lax.map(lambda p: rule_recall(p, *sample), both)
     return ProjectionResult(learned, losses.mean(), active.mean(), *recalls)

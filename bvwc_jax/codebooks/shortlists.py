@@ -1,6 +1,5 @@
 """Learns the shortlists of the approximate search."""
 
-import functools
 import math
 
 import chex
@@ -9,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.codebooks.kmeans import kmeans
-from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
-from bvwc_jax.neighbors.approximate import Shortlists
+from bvwc_jax.core.numerics import TINY, as_float, matmul, same_space, squared_norm
+from bvwc_jax.neighbors.cells import Shortlists
 from bvwc_jax.neighbors.exact import nearest_words
 
 # A cell has too few descriptors to name every word that its region needs. So they
@@ -20,7 +19,7 @@ _CELL_SHARES = (1.0, 0.25, 0.1)
 _POINTS_PER_CELL = 128
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@jax.jit(static_argnames="size")
 def fit_shortlists(
     key: Array, descriptors: Array, words: Array, size: int
 ) -> Shortlists:
@@ -35,10 +34,8 @@ def fit_shortlists(
     Returns:
       The cells' `centers`, and their `members`, for `nearest_words_approximate`.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
+    descriptors, words = same_space(descriptors, words)
     chex.assert_scalar_in(size, 1, len(words))
-    descriptors, words = as_float(descriptors), as_float(words)
     cells = min(2 * math.isqrt(len(words)), len(descriptors))
     every = max(1, len(descriptors) // (_POINTS_PER_CELL * cells))
     centers = kmeans(key, descriptors[::every], cells, iterations=10).words

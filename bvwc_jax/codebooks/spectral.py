@@ -1,6 +1,5 @@
 """BVWC's efficient spectral embedding."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ class Embedding(NamedTuple):
     eigenvalues: Array
 
 
-@functools.partial(jax.jit, static_argnames=("dim", "scaling"))
+@jax.jit(static_argnames=("dim", "scaling"))
 def spectral_embedding(
     words: Array, dim: int, *, scaling: str = "mean_square"
 ) -> Embedding:

@@ -6,7 +6,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.core.numerics import einsum
+from bvwc_jax.core.numerics import einsum, same_space
 from bvwc_jax.neighbors.exact import nearest_words
 
 
@@ -34,8 +34,7 @@ def local_words(
 
     `indices` is the result of an earlier search for at least k neighbours.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
+    descriptors, words = same_space(descriptors, words)
     if indices is None:
         indices = nearest_words(descriptors, words, neighbors).indices
     chex.assert_type(indices, int)

@@ -11,6 +11,7 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import Scalar, as_float, einsum
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.solvers import solve_nonnegative, solve_positive_definite
@@ -35,7 +36,7 @@ CONSTRAINTS = {
 _RIDGE_FLOOR = 1e-12
 
 
-@functools.partial(jax.jit, static_argnames=("neighbors", "constraint"))
+@jax.jit(static_argnames=("neighbors", "constraint"))
 def llc(
     descriptors: Array,
     words: Array,
@@ -62,20 +63,13 @@ def llc(
     Returns:
       [n, K] codes.
     """
-    if constraint not in CONSTRAINTS:
-        raise ValueError(
-            f"constraint must be one of {list(CONSTRAINTS)}: {constraint!r}"
-        )
+    wanted = CONSTRAINTS[one_of(constraint, CONSTRAINTS, "constraint")]
     indices = local_words(descriptors, words, neighbors, indices)
     inputs = as_float(descriptors), as_float(words), indices, as_float(ridge)
-    weights = native.call(
-        "llc",
-        functools.partial(_weights, constraint=CONSTRAINTS[constraint]),
-        [*inputs, _RIDGE_FLOOR],
-        native.floats(*indices.shape),
-        suits=CONSTRAINTS[constraint] == Constraint(sums_to_one=True, nonnegative=False)
-        and not jnp.ndim(ridge),
-    )
+    reference = functools.partial(_weights, constraint=wanted)
+    suits = wanted.sums_to_one and not wanted.nonnegative and not jnp.ndim(ridge)
+    shape = native.floats(*indices.shape)
+    weights = native.call("llc", reference, [*inputs, _RIDGE_FLOOR], shape, suits=suits)
     return Codes(indices, weights)
 
 
@@ -127,11 +121,4 @@ class Llc(LocalCoder):
         return not CONSTRAINTS[self.constraint].nonnegative
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
-        return llc(
-            points,
-            vocabulary.words,
-            neighbors=self.neighbors,
-            ridge=self.ridge,
-            constraint=self.constraint,
-            indices=indices,
-        )
+        return llc(points, vocabulary.words, indices=indices, **vars(self))

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,6 +12,7 @@ from jax import Array, lax
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core import numerics
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
@@ -50,7 +50,7 @@ def locality_code(
     return code / code.sum()  # Eq. 6.
 
 
-@functools.partial(jax.jit, static_argnames="max_words")
+@jax.jit(static_argnames="max_words")
 def llc_exact(
     descriptors: Array,
     words: Array,
@@ -74,23 +74,19 @@ def llc_exact(
     Returns:
       [n, max_words] signed codes, largest first.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
-    words = as_float(words)
+    descriptors, words = numerics.same_space(descriptors, words)
 
     def encode(descriptor: Array) -> Codes:
         code = locality_code(descriptor, words, locality, sigma)
         sizes, indices = lax.top_k(jnp.abs(code), min(max_words, len(words)))
         return Codes(indices, jnp.where(sizes > threshold, code[indices], 0))
 
-    return lax.platform_dependent(
-        as_float(descriptors),
-        cpu=lambda rows: lax.map(encode, rows),
-        default=lambda rows: lax.map(encode, rows, batch_size=16),
-    )
+    cpu = functools.partial(lax.map, encode)
+    default = functools.partial(cpu, batch_size=16)
+    return lax.platform_dependent(descriptors, cpu=cpu, default=default)
 
 
-@functools.partial(jax.jit, static_argnames="max_words")
+@jax.jit(static_argnames="max_words")
 def calibrate_sigma(
     descriptors: Array,
     words: Array,
@@ -119,14 +115,8 @@ def calibrate_sigma(
     descriptors, words = as_float(descriptors), as_float(words)
 
     def mean_support(sigma: Array) -> Array:
-        codes = llc_exact(
-            descriptors,
-            words,
-            locality=locality,
-            sigma=sigma,
-            threshold=threshold,
-            max_words=max_words,
-        )
+        rest: Any = {"locality": locality, "threshold": threshold}
+        codes = llc_exact(descriptors, words, sigma=sigma, max_words=max_words, **rest)
         return jnp.mean(jnp.sum(codes.weights != 0, 1))
 
     scale = jnp.sqrt(squared_norm(words - words.mean(0)).mean() + TINY)
@@ -156,24 +146,11 @@ class ExactLlc(Coder):
     max_words: int = setting(64, above=0)
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
-        return llc_exact(
-            points,
-            vocabulary.words,
-            locality=self.locality,
-            sigma=self.sigma,
-            threshold=self.threshold,
-            max_words=self.max_words,
-        )
+        return llc_exact(points, vocabulary.words, **self.without("support"))
 
     def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
         if self.sigma:
             return self
-        sigma = calibrate_sigma(
-            points()[:_CALIBRATION_DESCRIPTORS],
-            words,
-            support=self.support,
-            locality=self.locality,
-            threshold=self.threshold,
-            max_words=self.max_words,
-        )
+        few = points()[:_CALIBRATION_DESCRIPTORS]
+        sigma = calibrate_sigma(few, words, **self.without("sigma"))
         return dataclasses.replace(self, sigma=float(sigma))

@@ -1,6 +1,5 @@
 """Assignment by the posteriors of a Gaussian mixture."""
 
-import functools
 from typing import Any
 
 import chex
@@ -12,7 +11,7 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.core.numerics import as_float, einsum, map_tiles
+from bvwc_jax.core.numerics import as_float, einsum, map_tiles, same_space
 from bvwc_jax.core.stages import register
 from bvwc_jax.neighbors.exact import largest_by_packing
 
@@ -32,9 +31,8 @@ def _quadratic(means: Array, variances: Array, priors: Array) -> tuple[Array, ..
     slopes = jnp.hstack([means / variances, -0.5 / variances])
     # A prior of 0 gets no weight, but its score must stay finite to be ranked.
     logs = jnp.where(priors > 0, jnp.log(jnp.where(priors > 0, priors, 1)), _NEVER)
-    offsets = logs - 0.5 * jnp.sum(
-        means**2 / variances + jnp.log(2 * jnp.pi * variances), 1
-    )
+    widths = jnp.log(2 * jnp.pi * variances)
+    offsets = logs - 0.5 * jnp.sum(means**2 / variances + widths, 1)
     return centre, slopes.T, offsets
 
 
@@ -44,7 +42,7 @@ def _scores(points: Array, centre: Array, slopes: Array, offsets: Array) -> Arra
     return einsum("md,dn->mn", slopes.T, powers.T) + offsets[:, None]
 
 
-@functools.partial(jax.jit, static_argnames="neighbors")
+@jax.jit(static_argnames="neighbors")
 def posteriors(
     descriptors: Array,
     words: Array,
@@ -65,10 +63,8 @@ def posteriors(
     Returns:
       [n, neighbors] codes, likeliest first.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
+    descriptors, means = same_space(descriptors, words)
     chex.assert_scalar_in(neighbors, 1, len(words))
-    means = as_float(words)
     spreads = jnp.ones_like(means) if variances is None else as_float(variances)
     weights = jnp.ones_like(means[:, 0]) if priors is None else as_float(priors)
     chex.assert_equal_shape([means, spreads])
@@ -82,13 +78,13 @@ def posteriors(
         best = jnp.take_along_axis(scores, indices, 0, mode="clip")
         return Codes(indices.T, jax.nn.softmax(best, axis=0).T)
 
+    def reference(points: Array, *model: Array) -> Codes:
+        return map_tiles(lambda tile: code(tile, model), points, _TILE)
+
     shape = len(descriptors), neighbors
-    return native.call(
-        "posteriors",
-        lambda points, *model: map_tiles(lambda x: code(x, model), points, _TILE),
-        [as_float(descriptors), *_quadratic(means, spreads, weights)],
-        Codes(native.integers(*shape), native.floats(*shape)),
-    )
+    inputs = [descriptors, *_quadratic(means, spreads, weights)]
+    shapes = Codes(native.integers(*shape), native.floats(*shape))
+    return native.call("posteriors", reference, inputs, shapes)
 
 
 @register("posterior")
@@ -98,10 +94,5 @@ class Posterior(LocalCoder):
     nearest = 0  # The likeliest Gaussians need not be the nearest.
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
-        return posteriors(
-            points,
-            vocabulary.words,
-            variances=vocabulary.variances,
-            priors=vocabulary.priors,
-            neighbors=self.neighbors,
-        )
+        mixture = {"variances": vocabulary.variances, "priors": vocabulary.priors}
+        return posteriors(points, vocabulary.words, **mixture, **vars(self))

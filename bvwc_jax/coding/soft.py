@@ -1,6 +1,5 @@
 """Localized soft assignment."""
 
-import functools
 from typing import Any
 
 import jax
@@ -16,7 +15,7 @@ from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 
 
-@functools.partial(jax.jit, static_argnames=("neighbors", "squared"))
+@jax.jit(static_argnames=("neighbors", "squared"))
 def soft_assignment(
     descriptors: Array,
     words: Array,
@@ -49,14 +48,10 @@ def soft_assignment(
             distances = jnp.sqrt(distances + TINY)
         return jax.nn.softmax(-theta * distances.T, axis=0).T
 
-    inputs = as_float(descriptors), as_float(words), indices, as_float(theta)
-    weights = native.call(
-        "soft_assignment",
-        reference,
-        [*inputs, bool(squared)],
-        native.floats(*indices.shape),
-        suits=not jnp.ndim(theta),
-    )
+    inputs: Any = as_float(descriptors), as_float(words), indices, as_float(theta)
+    shape, suits = native.floats(*indices.shape), not jnp.ndim(theta)
+    inputs += (jnp.bool(squared),)
+    weights = native.call("soft_assignment", reference, inputs, shape, suits=suits)
     return Codes(indices, weights)
 
 
@@ -68,11 +63,4 @@ class Soft(LocalCoder):
     squared: bool = True
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
-        return soft_assignment(
-            points,
-            vocabulary.words,
-            neighbors=self.neighbors,
-            theta=self.theta,
-            squared=self.squared,
-            indices=indices,
-        )
+        return soft_assignment(points, vocabulary.words, indices=indices, **vars(self))

@@ -3,7 +3,6 @@
 import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,6 +11,7 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core import numerics
 from bvwc_jax.core.numerics import Scalar, as_float, einsum, map_tiles, pad_rows
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.solvers import on_active_set, solve_nonnegative
@@ -38,7 +38,7 @@ class _Round(NamedTuple):
         return changing & (self.number < _MAX_ROUNDS)
 
 
-@functools.partial(jax.jit, static_argnames="max_words")
+@jax.jit(static_argnames="max_words")
 def sparse_code(
     descriptors: Array,
     words: Array,
@@ -64,25 +64,18 @@ def sparse_code(
       [n, max_words] signed codes; ScSPM pools their absolute values. Their
       derivative is that of the solution over the words in use.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
-    descriptors, words = as_float(descriptors), as_float(words)
+    descriptors, words = numerics.same_space(descriptors, words)
     shape = len(descriptors), min(max_words, len(words))
-    indices, weights = native.call(
-        "sparse_code",
-        functools.partial(_search, room=shape[1]),
-        lax.stop_gradient((descriptors, words, as_float(sparsity), as_float(ridge))),
-        Codes(native.integers(*shape), native.floats(*shape)),
-        suits=_repays_gram(descriptors, words)
-        and not jnp.ndim(sparsity) + jnp.ndim(ridge),
-    )
+    settings = as_float(sparsity), as_float(ridge)
+    inputs = lax.stop_gradient((descriptors, words, *settings))
+    shapes = Codes(native.integers(*shape), native.floats(*shape))
+    suits = _repays_gram(descriptors, words) and not any(map(jnp.ndim, settings))
+    search = functools.partial(_search, room=shape[1])
+    indices, weights = native.call("sparse_code", search, inputs, shapes, suits=suits)
+    signs = jnp.sign(weights)
     # Only derivatives read this system, so without them it is never computed.
-    system = _signed_system(
-        descriptors, words[indices], jnp.sign(weights), sparsity, ridge
-    )
-    return Codes(
-        indices, jnp.sign(weights) * jax.vmap(on_active_set)(jnp.abs(weights), *system)
-    )
+    system = _signed_system(descriptors, words[indices], signs, sparsity, ridge)
+    return Codes(indices, signs * jax.vmap(on_active_set)(jnp.abs(weights), *system))
 
 
 def _repays_gram(descriptors: Array, words: Array) -> bool:
@@ -119,12 +112,10 @@ def _search(
         correlations = einsum("md,dn->mn", words, residuals.T)
         # Less the ridge's pull, which a word in use also balances.
         columns = jnp.arange(len(tile))[:, None]
-        correlations = correlations.at[codes.indices, columns].add(
-            -2 * ridge * codes.weights
-        )
-        _, rows = largest_by_packing(
-            jnp.abs(correlations).reshape(-1, _CANDIDATES * len(tile)), 1
-        )
+        pull = -2 * ridge * codes.weights
+        correlations = correlations.at[codes.indices, columns].add(pull)
+        grouped = jnp.abs(correlations).reshape(-1, _CANDIDATES * len(tile))
+        _, rows = largest_by_packing(grouped, 1)
         indices = rows.reshape(_CANDIDATES, -1) * _CANDIDATES
         indices += jnp.arange(_CANDIDATES, dtype=jnp.int32)[:, None]
         best = jnp.take_along_axis(correlations, indices, 0).T
@@ -140,10 +131,8 @@ def _search(
         gram, target = _signed_system(tile, words[indices], signs, sparsity, ridge)
         solution = jax.vmap(solve_nonnegative)(gram, target)
         sizes, kept = lax.top_k(solution, room)
-        return Codes(
-            jnp.take_along_axis(indices, kept, 1),
-            sizes * jnp.take_along_axis(signs, kept, 1),
-        ), jnp.any(jnp.sum(solution > 0, 1) > room)
+        indices, signs = (jnp.take_along_axis(x, kept, 1) for x in (indices, signs))
+        return Codes(indices, sizes * signs), jnp.any(jnp.sum(solution > 0, 1) > room)
 
     def encode(tile: Array) -> Codes:
         def one_round(state: _Round) -> _Round:
@@ -174,11 +163,5 @@ class Sparse(Coder):
     max_words: int = setting(64, above=0)
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
-        codes = sparse_code(
-            points,
-            vocabulary.words,
-            sparsity=self.sparsity,
-            ridge=self.ridge,
-            max_words=self.max_words,
-        )
+        codes = sparse_code(points, vocabulary.words, **vars(self))
         return codes._replace(weights=jnp.abs(codes.weights))

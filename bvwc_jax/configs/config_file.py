@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.host.files import as_path
 
 # Splitting after .py, not at the first colon, leaves C:\ alone.
@@ -30,8 +30,7 @@ def run_config_file(name: str, *, required: bool = True) -> Any:
     match = _FILE.fullmatch(name)
     file, argument = match.groups() if match else (name, None)
     path = as_path(file)
-    if not path.is_file():
-        raise InputError(f"The config file {file} does not exist.")
+    require(path.is_file(), f"The config file {file} does not exist.")
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # It stays, for the imports that a stage makes later.
     try:

@@ -13,7 +13,7 @@ from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import CHANNEL_SECTIONS, KINDS, defaults
 from bvwc_jax.configs.validation import validate
 from bvwc_jax.configs.values import convert, flatten, nested
-from bvwc_jax.core.errors import InputError, suggestion
+from bvwc_jax.core.errors import InputError, one_of, suggestion
 from bvwc_jax.core.settings import fields_of
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.host.files import PathLike
@@ -55,17 +55,16 @@ def get_config(
             stated = changes if selector in changes else given | changes
             # Stages may share a key, and yet differ in its default and type.
             for key, field in fields_of(stage).items() if stage else ():
-                if key.startswith(kind.section) and repr(field.default) != repr(
+                if not key.startswith(kind.section) or repr(field.default) == repr(
                     base[key]
                 ):
-                    like[prefix + key] = field.default
-                    now = values.get(prefix + key, values[key])
-                    if (
-                        selector in stated
-                        and prefix + key not in stated
-                        and now == base[key]
-                    ):
-                        values[prefix + key] = field.default
+                    continue
+                like[own := prefix + key] = field.default
+                untouched = (
+                    own not in stated and values.get(own, values[key]) == base[key]
+                )
+                if selector in stated and untouched:
+                    values[own] = field.default
     values = {key: convert(key, x, type(_like(key, like))) for key, x in values.items()}
     if values["image.shrink_to_fit"]:
         values |= _shrunk(values, values["image.max_side"])
@@ -80,9 +79,7 @@ def stated_values(config: ConfigLike) -> dict[str, Any]:
     name = os.fspath(config)
     if is_config_file(name):
         return flatten(run_config_file(name))
-    if name not in PRESETS:
-        raise InputError(f"Unknown preset {name}. {suggestion(name, PRESETS)}")
-    return flatten(PRESETS[name])
+    return flatten(PRESETS[one_of(name, PRESETS, "preset")])
 
 
 def _shrunk(values: Mapping[str, Any], side: int) -> dict[str, Any]:
@@ -104,11 +101,10 @@ def _like(key: str, known: Mapping[str, Any]) -> Any:
     """A value of the type that a key takes."""
     prefix = _prefix(key)
     name = key.removeprefix(prefix)
-    if name in known and (not prefix or name.startswith(CHANNEL_SECTIONS)):
+    allowed = [k for k in known if not prefix or k.startswith(CHANNEL_SECTIONS)]
+    if name in allowed:
         return known.get(key, known[name])
-    hint = suggestion(
-        key, [prefix + k for k in known if not prefix or k.startswith(CHANNEL_SECTIONS)]
-    )
+    hint = suggestion(key, [prefix + k for k in allowed])
     if not prefix and key.startswith("channels"):
         hint = "A channel's key is like channels.NAME.codebook.size."
     raise InputError(f"Unknown config key {key}. {hint}")

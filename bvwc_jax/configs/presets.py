@@ -14,6 +14,7 @@ _RESIDUALS = {
     "pooling.power": 0.5,
     "pooling.block_power": 0.5,
 }
+_LLC = {**_KMEANS, "coding.method": "llc"}
 _VLAD = {**_KMEANS, "codebook.size": 512, "pooling.method": "vlad"}
 _FISHER = {
     "codebook.method": "mixture",
@@ -37,24 +38,23 @@ _COLOR = {
     "transform.whiten_dim": 46,
     "codebook.size": 256,
 }
+_CURVATURE = {"descriptor.kind": "curvature", "descriptor.stride": 8}
 # Residuals do not say which words occur, so `palette` and `pyramid` count them.
 _CHANNELS: dict[str, dict[str, Any]] = {
     "color": _COLOR,
     "palette": {**_COLOR, "pooling.method": "sum", "pooling.block_power": 1.0},
     "coarse": {"descriptor.patch_sizes": (80, 112)},
     "curvature": {
-        "descriptor.kind": "curvature",
+        **_CURVATURE,
         "descriptor.patch_sizes": (32, 48, 64),
-        "descriptor.stride": 8,
         "codebook.size": 512,
         "pooling.power": 0.7,
         "pooling.block_power": 0.3,
     },
     "curvature_fisher": {
         **_FISHER,
-        "descriptor.kind": "curvature",
+        **_CURVATURE,
         "descriptor.patch_sizes": (16, 32, 64),
-        "descriptor.stride": 8,
         "codebook.size": 128,
     },
     "fine": {"descriptor.patch_sizes": (8, 12), "codebook.size": 256},
@@ -75,10 +75,7 @@ _ACCURATE: dict[str, Any] = {
     "image.shrink_to_fit": True,
     "descriptor.patch_sizes": (16, 24, 32, 48, 64),
     "descriptor.stride": 6,
-    "channels": {
-        name: {**settings, "pooling.weight": 0.5}
-        for name, settings in _CHANNELS.items()
-    },
+    "channels": {name: x | {"pooling.weight": 0.5} for name, x in _CHANNELS.items()},
     "choose.positions": (0.0, 0.5, 1.5),
     "choose.views": True,
     "choose.weights": (0.0, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5),
@@ -183,21 +180,18 @@ STRANGENESS = {
     "pooling.method": "strangeness",
     "pooling.normalization": "none",
 }
+_NORMAL_WORDS = {**STRANGENESS, "codebook.size": 1024, "codebook.samples": 50_000}
 _NORMAL = {
-    **STRANGENESS,
+    **_NORMAL_WORDS,
     "image.min_side": 300,
     "descriptor.patch_sizes": (24, 32),
     "descriptor.stride": 6,
     "descriptor.contrast_threshold": 0.1,
-    "codebook.size": 1024,
-    "codebook.samples": 50_000,
 }
 _NORMAL_TOKENS = {
-    **STRANGENESS,
+    **_NORMAL_WORDS,
     "descriptor.kind": "dinov2",
     "descriptor.depth": 0.85,  # The last layers care more for things than for surfaces.
-    "codebook.size": 1024,
-    "codebook.samples": 50_000,
     "codebook.samples_per_image": 128,
     "pooling.strangest": 6,
 }
@@ -211,10 +205,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "bvwc": {},
     "lsac": _KMEANS,
     "lsac_bilevel": {"codebook.method": "bilevel_kmeans"},
-    "llc": {**_KMEANS, "coding.method": "llc"},
+    "llc": _LLC,
     "llc2010": {
-        **_KMEANS,
-        "coding.method": "llc",
+        **_LLC,
         "codebook.size": 1024,
         "descriptor.patch_sizes": (16,),
         "descriptor.stride": 6,

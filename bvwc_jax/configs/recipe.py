@@ -6,14 +6,8 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from bvwc_jax.codebooks.codebook import Codebook
-from bvwc_jax.configs.sections import (
-    Choose,
-    Finetune,
-    Image,
-    Keep,
-    Runtime,
-    SvmSettings,
-)
+from bvwc_jax.configs import sections
+from bvwc_jax.configs.sections import Choose, Finetune, Image, Keep, Runtime
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.settings import read
 from bvwc_jax.core.stages import read_stage
@@ -27,9 +21,7 @@ def channel_values(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     main = {k: x for k, x in values.items() if not k.startswith("channels.")}
     channels = {MAIN: main}
     for name in sorted({key.split(".")[1] for key in values.keys() - main.keys()}):
-        channels[name] = {
-            k: values.get(channel_key(name, k), x) for k, x in main.items()
-        }
+        channels[name] = {k: values.get(channel_key(name, k), main[k]) for k in main}
     return channels
 
 
@@ -58,7 +50,7 @@ class Recipe(NamedTuple):
     image: Image
     choose: Choose
     finetune: Finetune
-    classifier: SvmSettings
+    classifier: sections.SvmSettings
     keep: Keep
     runtime: Runtime
 
@@ -67,7 +59,7 @@ class Recipe(NamedTuple):
         """Reads a whole config."""
         values = flatten(config)
         channels = {n: ChannelRecipe.read(x) for n, x in channel_values(values).items()}
-        groups: Any = (Image, Choose, Finetune, SvmSettings, Keep, Runtime)
+        groups: Any = (Image, Choose, Finetune, sections.SvmSettings, Keep, Runtime)
         return cls(channels, *(read(group, values) for group in groups))
 
     @property

@@ -25,14 +25,8 @@ KINDS: dict[type[Stage], str] = {
 }
 AFTER_THE_ENCODER = ("classifier.", "keep.", "runtime.")
 # What a channel has its own of. Whatever it does not set is the main channel's.
-CHANNEL_SECTIONS = (
-    "descriptor",
-    "transform",
-    "codebook",
-    "projection",
-    "coding",
-    "pooling",
-)
+_BEFORE_CODING = ("descriptor", "transform", "codebook", "projection")
+CHANNEL_SECTIONS = (*_BEFORE_CODING, "coding", "pooling")
 
 
 class Image(Settings):
@@ -115,20 +109,16 @@ class SvmSettings(Settings):
         return bool(self.calibrate or self.goal)
 
     def check(self) -> None:
+        single = len(self.goal) < 2
         require(
-            len(self.goal) < 2,
-            "Set only one of classifier.recall, precision and false_alarms.",
+            single, "Set only one of classifier.recall, precision and false_alarms."
         )
         for name, rate in self.goal.items():
             require(rate < 1, f"classifier.{name} is a share below 1, such as 0.9.")
-        require(
-            not (self.positive and self.negative),
-            "Set classifier.positive or classifier.negative, not both.",
-        )
-        require(
-            self.kernel == LINEAR or self.solver != "primal",
-            "classifier.solver=primal needs classifier.kernel=linear.",
-        )
+        both = self.positive and self.negative
+        require(not both, "Set classifier.positive or classifier.negative, not both.")
+        solvable = self.kernel == LINEAR or self.solver != "primal"
+        require(solvable, "classifier.solver=primal needs classifier.kernel=linear.")
 
 
 class Keep(Settings):

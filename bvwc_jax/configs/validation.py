@@ -47,10 +47,8 @@ def validate(values: Mapping[str, Any]) -> None:
             all(each.channel.coder.differentiable for each in recipe.used.values()),
             "Fine-tuning needs a coder with gradients, such as soft or llc.",
         )
-        require(
-            recipe.classifier.kernel == LINEAR,
-            "Fine-tuning needs classifier.kernel=linear.",
-        )
+        linear = recipe.classifier.kernel == LINEAR
+        require(linear, "Fine-tuning needs classifier.kernel=linear.")
 
 
 def _check_values(values: Mapping[str, Any]) -> None:
@@ -88,10 +86,8 @@ def _check_channel(recipe: ChannelRecipe, values: Mapping[str, Any]) -> None:
             f"coding.method={coder.registered_name} looks at every word, so it needs "
             "codebook.shortlist=0.",
         )
-        require(
-            codebook.shortlist >= coder.nearest,
-            f"codebook.shortlist must be 0, or at least {coder.nearest}.",
-        )
+        enough = codebook.shortlist >= coder.nearest
+        require(enough, f"codebook.shortlist must be 0, or at least {coder.nearest}.")
     for user in (coder, pooling):
         if not set(user.needs) <= set(codebook.gives):
             givers = [
@@ -108,10 +104,8 @@ def _check_channel(recipe: ChannelRecipe, values: Mapping[str, Any]) -> None:
         f"The descriptor {descriptor.registered_name} has no symmetry, so it needs "
         "pooling.views=one.",
     )
-    for each, advice in (
-        (pooling, "pooling.method max or sum"),
-        (coder, "another coder"),
-    ):
+    unsigned: Any = [(pooling, "pooling.method max or sum"), (coder, "another coder")]
+    for each, advice in unsigned:
         require(
             kernel == LINEAR or not each.signed,
             f"The {kernel} kernel needs values that are never negative, and those of "

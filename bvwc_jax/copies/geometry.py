@@ -41,10 +41,8 @@ class Scene:
             found, rows = sift.detectAndCompute(self.pixels, None)
             rows = np.zeros((0, 128), np.float32) if rows is None else rows
             points = np.array([each.pt for each in found], np.float32).reshape(-1, 2)
-            self._keypoints = (
-                points,
-                np.sqrt(rows / (rows.sum(1, keepdims=True) + 1e-6)),
-            )
+            roots = np.sqrt(rows / (rows.sum(1, keepdims=True) + 1e-6))
+            self._keypoints = points, roots
         return self._keypoints
 
     @property
@@ -102,17 +100,10 @@ def align(
     pairs = np.unique(np.stack([points[kept], others[best[kept]]], 1), axis=0)
     if len(pairs) < _LEAST_INLIERS:
         return None
-    matrix, inliers = _opencv().estimateAffine2D(
-        pairs[:, 0].copy(),
-        pairs[:, 1].copy(),
-        ransacReprojThreshold=tolerance,
-        maxIters=500,
-    )
-    if (
-        matrix is None
-        or inliers.sum() < _LEAST_INLIERS
-        or not np.isfinite(matrix).all()
-    ):
+    ends, limits = pairs.swapaxes(0, 1).copy(), {"ransacReprojThreshold": tolerance}
+    matrix, inliers = _opencv().estimateAffine2D(*ends, maxIters=500, **limits)
+    found = matrix is not None and np.isfinite(matrix).all()
+    if not found or inliers.sum() < _LEAST_INLIERS:
         return None
     longer, shorter = np.linalg.svd(matrix[:, :2], compute_uv=False)
     plausible = 0.1 < shorter <= longer < min(10, 3 * shorter)
@@ -130,13 +121,9 @@ def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
         small = small[:: 1 - 2 * down, :: 1 - 2 * across]
         if (fit := float(np.sum(small * second.thumbnail))) > best[1]:
             linear = np.diag([1 / width, 1 / height])[:: 1 - 2 * swap]
-            linear = (
-                np.diag([columns * (1 - 2 * across), rows * (1 - 2 * down)]) @ linear
-            )
-            centre = np.array([columns - 1, rows - 1]) - linear @ [
-                width - 1,
-                height - 1,
-            ]
+            sides = np.array([columns, rows])
+            linear = np.diag(sides * [1 - 2 * across, 1 - 2 * down]) @ linear
+            centre = sides - 1 - linear @ [width - 1, height - 1]
             best = np.column_stack([linear, centre / 2]), fit
     return best
 
@@ -181,9 +168,8 @@ def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
         matrix = cv2.invertAffineTransform(matrix)
     shrink = max(first.pixels.shape) / _COMPARED_SIDE
     size = [max(1, round(side / shrink)) for side in first.pixels.shape[::-1]]
-    grid = np.array(
-        [[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2], [0, 0, 1]]
-    )
+    shift = (shrink - 1) / 2
+    grid = np.array([[shrink, 0, shift], [0, shrink, shift], [0, 0, 1]])
 
     def warped(pixels: np.ndarray, to: np.ndarray, border: int) -> np.ndarray:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
@@ -218,6 +204,5 @@ def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
 
     covered = inside * area * first.pixels.size / second.pixels.size
     tightness = float(np.median(correlations[same | differs])) if same.any() else 0
-    return Agreement(
-        inside, covered, float(same.mean()), share(...), share(middle), tightness
-    )
+    shares = float(same.mean()), share(...), share(middle)
+    return Agreement(inside, covered, *shares, tightness)

@@ -70,10 +70,8 @@ class Relatives:
         """Given a subset of the images, this is a `Finder` for that."""
         self._ask(subset[rows])
         places = np.full((2, len(self._asked)), -1)
-        places[0, subset[rows]], places[1, subset] = (
-            range(len(rows)),
-            range(len(subset)),
-        )
+        places[0, subset[rows]] = range(len(rows))
+        places[1, subset] = range(len(subset))
         ends = places[[0, 1], self.pairs[:, :2].astype(int)]
         return np.column_stack([ends, self.pairs[:, 2]])[ends.min(1) >= 0]
 
@@ -118,9 +116,8 @@ def _detail(thumbnails: Sequence[Any]) -> np.ndarray:
 
 def _same_pictures(details: np.ndarray, rows: np.ndarray) -> np.ndarray:
     sides = details[rows], details[rows].mT
-    views = np.stack(
-        [np.rot90(x, turns, (1, 2)) for x in sides for turns in range(4)], 1
-    )
+    turned = [np.rot90(x, turns, (1, 2)) for x in sides for turns in range(4)]
+    views = np.stack(turned, 1)
     every, count = details.reshape(len(details), -1), min(_MOST_COPIES, len(details))
     others, distances = nearest.in_each_view(views, every, count, nearest.by_product)
     same = -distances >= _SAME_PICTURE

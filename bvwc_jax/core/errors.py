@@ -1,7 +1,7 @@
 """The one exception for mistakes that a user can mend, and the words of messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
@@ -19,6 +19,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     close = difflib.get_close_matches(word, choices, 1)
     return f"Did you mean {close[0]}?" if close else f"Choices: {', '.join(choices)}."
+
+
+def one_of(word: str, choices: Collection[str], what: str) -> str:
+    """Gives a choice back, and refuses any other word."""
+    if word not in choices:
+        raise InputError(f"Unknown {what} {word}. {suggestion(str(word), choices)}")
+    return word
 
 
 def plural(count: int, noun: str) -> str:

@@ -29,6 +29,13 @@ def as_float(array: Any) -> Array:
     return jnp.asarray(array, jnp.float32)
 
 
+def same_space(descriptors: Any, words: Any) -> tuple[Array, Array]:
+    """[n, d] descriptors and [m, d] words, checked and as float32."""
+    chex.assert_rank(words, 2)
+    chex.assert_shape(descriptors, (None, words.shape[1]))
+    return as_float(descriptors), as_float(words)
+
+
 def same_arrays(first: Any, second: Any) -> bool:
     """Whether two pytrees of known arrays are equal."""
     (ours, structure), (theirs, other) = map(jax.tree.flatten, (first, second))
@@ -83,11 +90,13 @@ def _tiles(rows: Any, tile: int) -> tuple[Any, int, int]:
     length = len(jax.tree.leaves(rows)[0])
     tile = max(1, min(tile, length))
     num_tiles = -(-length // tile)
-    tiles = jax.tree.map(
-        lambda x: pad_rows(x, num_tiles * tile).reshape(num_tiles, tile, *x.shape[1:]),
-        rows,
-    )
+    padded = jax.tree.map(lambda x: pad_rows(x, num_tiles * tile), rows)
+    tiles = jax.tree.map(lambda x: x.reshape(num_tiles, tile, *x.shape[1:]), padded)
     return tiles, num_tiles, tile
+
+
+def _at(tiles: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], tiles)
 
 
 def sum_tiles(
@@ -99,12 +108,8 @@ def sum_tiles(
 ) -> Any:
     """As `map_tiles`, but `add(total, tile)` sums up. Zero rows must add nothing."""
     tiles, num_tiles, tile = _tiles(rows, tile)
-    return lax.fori_loop(
-        0,
-        num_tiles if count is None else jnp.minimum(-(-count // tile), num_tiles),
-        lambda index, total: add(total, jax.tree.map(lambda x: x[index], tiles)),
-        total,
-    )
+    used = num_tiles if count is None else jnp.minimum(-(-count // tile), num_tiles)
+    return lax.fori_loop(0, used, lambda i, total: add(total, _at(tiles, i)), total)
 
 
 def map_tiles(
@@ -125,24 +130,15 @@ def map_tiles(
     else:
         function = jax.jit(function)  # Traced once, for the shapes and for the loop.
 
-        def fill(index: Array, results: Any) -> Any:
-            result = function(jax.tree.map(lambda x: x[index], tiles))
-            return jax.tree.map(
-                lambda whole, part: lax.dynamic_update_index_in_dim(
-                    whole, part, index, 0
-                ),
-                results,
-                result,
-            )
+        def fill(i: Array, results: Any) -> Any:
+            put = functools.partial(lax.dynamic_update_index_in_dim, index=i, axis=0)
+            return jax.tree.map(put, results, function(_at(tiles, i)))
 
-        shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], tiles))
-        zeros = jax.tree.map(
-            lambda x: jnp.zeros((num_tiles, *x.shape), x.dtype), shapes
-        )
+        one = jax.eval_shape(function, _at(tiles, 0))
+        zeros = jax.tree.map(lambda x: jnp.zeros((num_tiles, *x.shape), x.dtype), one)
         results = lax.fori_loop(0, (count + tile - 1) // tile, fill, zeros)
-    return jax.tree.map(
-        lambda x: x.reshape(num_tiles * tile, *x.shape[2:])[:length], results
-    )
+    total = num_tiles * tile
+    return jax.tree.map(lambda x: x.reshape(total, *x.shape[2:])[:length], results)
 
 
 def map_rows(function: Callable[[Any], Any], rows: Any, count: Array | None) -> Any:

@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from bvwc_jax.core.errors import InputError, require, suggestion
+from bvwc_jax.core.errors import one_of, require
 
 S = TypeVar("S", bound="Settings")
+
+# The metadata of a pytree's field that is not an array.
+STATIC = {"static": True}
 
 
 def setting(
@@ -51,6 +54,10 @@ class Settings:
     def check(self) -> None:
         """Raises `InputError` if the settings cannot work together."""
 
+    def without(self, *names: str) -> dict[str, Any]:
+        """Its other settings, as keywords for the function that it stands for."""
+        return {name: x for name, x in vars(self).items() if name not in names}
+
 
 def _own_fields(group: Any) -> dict[str, dataclasses.Field[Any]]:
     return {f"{group.section}.{f.name}": f for f in dataclasses.fields(group)}
@@ -60,10 +67,8 @@ def fields_of(group: type[Settings]) -> dict[str, dataclasses.Field[Any]]:
     """A group's settings by dotted key."""
     fields = dict[str, Any]()
     for key, field in _own_fields(group).items():
-        inner = field.default
-        fields |= (
-            fields_of(type(inner)) if isinstance(inner, Settings) else {key: field}
-        )
+        own = field.default
+        fields |= fields_of(type(own)) if isinstance(own, Settings) else {key: field}
     return fields
 
 
@@ -78,38 +83,35 @@ def values_of(group: Settings) -> dict[str, Any]:
 
 def read(group: type[S], values: Mapping[str, Any]) -> S:
     """Makes a group from values by dotted key. Those it lacks have their default."""
-    return group(
-        **{
-            field.name: read(type(field.default), values)
-            if isinstance(field.default, Settings)
-            else values.get(key, field.default)
-            for key, field in _own_fields(group).items()
-        }
-    )
+
+    def value(key: str, default: Any) -> Any:
+        nested = isinstance(default, Settings)
+        return read(type(default), values) if nested else values.get(key, default)
+
+    return group(**{x.name: value(k, x.default) for k, x in _own_fields(group).items()})
 
 
 def check_value(key: str, value: Any, field: dataclasses.Field[Any]) -> None:
     """Raises `InputError` if a value is outside its setting's limits."""
-    above, least, most, choices = map(
-        field.metadata.get, ("above", "least", "most", "choices")
-    )
-    if choices and value not in choices:
-        raise InputError(f"Unknown {key} {value}. {suggestion(value, choices)}")
+    above, least, most = map(field.metadata.get, ("above", "least", "most"))
+    if choices := field.metadata.get("choices"):
+        one_of(value, choices, key)
     if isinstance(value, tuple):
         limited = (above, least, most) != (None, None, None)
         for item in value if limited else ():
             require(
-                not isinstance(item, tuple),
-                f"{key} must be plain numbers, not {value}.",
+                type(item) is not tuple, f"{key} must be plain numbers, not {value}."
             )
             check_value(key, item, field)
     elif type(value) in (int, float):
         require(most is None or value <= most, f"{key} is at most {most}.")
         require(abs(value) < 2**31, f"{key} is too large: {value}. Keep it below 2³¹.")
-        require(
-            above is None or value > above, f"{key} must be above {above}, not {value}."
-        )
-        require(
-            least is None or value >= least,
-            f"{key} must be {least} or more, not {value}.",
-        )
+        wrong = f"{key} must be {{}}, not {value}.".format
+        require(above is None or value > above, wrong(f"above {above}"))
+        require(least is None or value >= least, wrong(f"{least} or more"))
+
+
+def narrowed(width: int, wanted: int, key: str) -> int:
+    """A descriptor's width after a setting that reduces it, unless that is 0."""
+    require(wanted <= width, f"{key} is at most the descriptor's width, {width}.")
+    return wanted or width

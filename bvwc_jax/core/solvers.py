@@ -1,6 +1,5 @@
 """Small linear systems, and principal axes."""
 
-import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -114,13 +113,11 @@ def leading_eigenpairs(rows: Array, dim: int) -> tuple[Array, Array]:
     # Fixing the signs makes the result the same on every platform.
     largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(0)[None], 0)
     missing = dim - len(values)
-    return (
-        jnp.pad(values, (0, missing)),
-        jnp.pad(vectors * jnp.sign(largest), ((0, 0), (0, missing))),
-    )
+    vectors = jnp.pad(vectors * jnp.sign(largest), ((0, 0), (0, missing)))
+    return jnp.pad(values, (0, missing)), vectors
 
 
-@functools.partial(jax.jit, static_argnames="dim")
+@jax.jit(static_argnames="dim")
 def principal_axes(points: Array, dim: int) -> Array:
     """The [d, dim] directions of largest variance of [n, d] points."""
     chex.assert_rank(points, 2)

@@ -3,49 +3,36 @@
 import shutil
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
-from bvwc_jax.core.errors import InputError, suggestion
+from bvwc_jax.core.errors import InputError, one_of, require, suggestion
 from bvwc_jax.data import folders
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import find_images
 from bvwc_jax.host.files import PathLike, as_path
 
-
-class Archive(NamedTuple):
-    """Where a file is, and what it must hash to."""
-
-    url: str
-    sha256: str
-
-
 _CALTECH = "https://data.caltech.edu/records"
 _VOC = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2007"
 
-# 15-Scenes has no dependable official address.
+# Each archive's SHA-256, by its address. 15-Scenes has no dependable official one.
 ARCHIVES = {
-    "caltech101": [
-        Archive(
-            f"{_CALTECH}/mzrjq-6wc02/files/caltech-101.zip",
-            "331234750fc7f77520e50d9565e8b6907b03565e30320da1401130db08c61f91",
+    "caltech101": {
+        f"{_CALTECH}/mzrjq-6wc02/files/caltech-101.zip": (
+            "331234750fc7f77520e50d9565e8b6907b03565e30320da1401130db08c61f91"
         )
-    ],
-    "caltech256": [
-        Archive(
-            f"{_CALTECH}/nyy15-4j048/files/256_ObjectCategories.tar",
-            "08ff01b03c65566014ae88eb0490dbe4419fc7ac4de726ee1163e39fd809543e",
+    },
+    "caltech256": {
+        f"{_CALTECH}/nyy15-4j048/files/256_ObjectCategories.tar": (
+            "08ff01b03c65566014ae88eb0490dbe4419fc7ac4de726ee1163e39fd809543e"
         )
-    ],
-    "voc2007": [
-        Archive(
-            f"{_VOC}/VOCtrainval_06-Nov-2007.tar",
-            "7d8cd951101b0957ddfd7a530bdc8a94f06121cfc1e511bb5937e973020c7508",
+    },
+    "voc2007": {
+        f"{_VOC}/VOCtrainval_06-Nov-2007.tar": (
+            "7d8cd951101b0957ddfd7a530bdc8a94f06121cfc1e511bb5937e973020c7508"
         ),
-        Archive(
-            f"{_VOC}/VOCtest_06-Nov-2007.tar",
-            "6836888e2e01dca84577a849d339fa4f73e1e4f135d312430c4856b5609b4892",
+        f"{_VOC}/VOCtest_06-Nov-2007.tar": (
+            "6836888e2e01dca84577a849d339fa4f73e1e4f135d312430c4856b5609b4892"
         ),
-    ],
+    },
 }
 
 TOP_FOLDERS = {
@@ -65,11 +52,8 @@ def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Datas
         folders, which copies of 15-Scenes have, are pooled.
       clutter: Keep Caltech-256's 257th class.
     """
-    if name not in TOP_FOLDERS:
-        raise InputError(f"Unknown data set {name}. {suggestion(name, TOP_FOLDERS)}")
-    root = as_path(root)
-    if not root.is_dir():
-        raise InputError(f"There is no folder {root}.")
+    one_of(name, TOP_FOLDERS, "data set")
+    require((root := as_path(root)).is_dir(), f"There is no folder {root}.")
     if (root / TOP_FOLDERS[name]).is_dir():
         root /= TOP_FOLDERS[name]
     images = [
@@ -79,8 +63,7 @@ def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Datas
         if image.parent.parent == part  # Caltech-256 has a stray 056.dog/greg/.
         and (clutter or image.parent.name != "257.clutter")
     ]
-    if not images:
-        raise InputError(f"{root} has no class folders of {name}.")
+    require(images, f"{root} has no class folders of {name}.")
     images.sort(key=lambda image: (image.parent.name, image.name, image))
     return Dataset.from_labels(images, [image.parent.name for image in images])
 
@@ -97,7 +80,7 @@ def download_benchmark(name: str, root: PathLike) -> Path:
         return target
     root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as staging:
-        for url, sha256 in ARCHIVES[name]:
+        for url, sha256 in ARCHIVES[name].items():
             try:
                 archive = pooch.retrieve(
                     url, sha256, url.rpartition("/")[2], root, progressbar=True

@@ -127,6 +127,5 @@ def warn_of_lookalikes(dataset: Dataset) -> None:
                 plain = re.sub(r"[\s._\0]", "", plain)
             spellings[plain].append(repr(name))
         if alike := [" and ".join(x) for x in spellings.values() if len(x) > 1]:
-            log.warning(
-                "These %s look alike, but are kept apart: %s", what, some(alike)
-            )
+            message = "These %s look alike, but are kept apart: %s"
+            log.warning(message, what, some(alike))

@@ -76,10 +76,8 @@ def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
     reading.check_size(image.height, image.width)
     more_pages = getattr(image, "is_animated", False) and image.format != "MPO"
     wanted = [4 * side for side in framing.shape(image.height, image.width)]
-    shrinks = image.format in ("JPEG", "MPO") and math.prod(wanted) < math.prod(
-        full_size
-    )
-    if shrinks and not jpeg.is_lossless(file):
+    shrinks = math.prod(wanted) < math.prod(full_size)
+    if shrinks and image.format in ("JPEG", "MPO") and not jpeg.is_lossless(file):
         # A JPEG can be decoded at a half, a quarter or an eighth of its size.
         box = image.draft(None, (wanted[1], wanted[0]))[1]
         extent = box[2:] if image.size != full_size else None

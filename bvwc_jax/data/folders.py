@@ -5,17 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bvwc_jax.core.errors import InputError, plural, require, some
+from bvwc_jax.data import walk
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.masks import warn_of_masks
-from bvwc_jax.data.walk import (
-    Globs,
-    entries,
-    find_images,
-    folded,
-    is_excluded,
-    is_image,
-    walk,
-)
+from bvwc_jax.data.walk import Globs
 from bvwc_jax.host.progress import log
 
 _SPLITS = {
@@ -44,7 +37,7 @@ def _split_within(name: str) -> tuple[str | None, str]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in entries(folder) if entry.is_dir()]
+    return [entry for entry in walk.entries(folder) if entry.is_dir()]
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -66,20 +59,22 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 
 def _has_images(folder: Path, exclude: Globs) -> bool:
-    files = (file.relative_to(folder.parent) for file in walk(folder))
-    return any(is_image(file) and not is_excluded(file, exclude) for file in files)
+    files = (file.relative_to(folder.parent) for file in walk.walk(folder))
+    return any(
+        walk.is_image(file) and not walk.is_excluded(file, exclude) for file in files
+    )
 
 
 def unwrapped(root: Path, classes: Collection[str] = (), exclude: Globs = ()) -> Path:
     """Steps into a lone folder that holds folders, as unpacked archives leave them."""
-    while not any(map(is_image, entries(root))):
+    while not any(map(walk.is_image, walk.entries(root))):
         filled = (x for x in _subfolders(root) if _has_images(x, exclude))
         inner, second = next(filled, None), next(filled, None)
         if not inner or second or inner.name in classes or not _subfolders(inner):
             break
         if split_named(inner.name) not in (None, _split_within(root.name)[0]):
             break  # A split is not to be taken for another.
-        if any(map(is_image, entries(inner))) and len(_subfolders(inner)) < 2:
+        if any(map(walk.is_image, walk.entries(inner))) and len(_subfolders(inner)) < 2:
             break
         root = inner
     return root
@@ -106,13 +101,11 @@ def split_folder(
 
 def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
     """Where each class folder is divided, as in oak/train, only that split's images."""
-    splits = [
-        split_named("".join(image.relative_to(root).parts[1:2])) for image in images
-    ]
+    inner = ("".join(image.relative_to(root).parts[1:2]) for image in images)
+    splits = list(map(split_named, inner))
     if None in splits or len(set(splits)) < 2:
         return images
-    if split not in splits:
-        raise InputError(f"The classes of {root} have no {split} folders.")
+    require(split in splits, f"The classes of {root} have no {split} folders.")
     log.info("The classes are divided into splits: reading only their %s", split)
     return [image for image, own in zip(images, splits, strict=True) if own == split]
 
@@ -127,7 +120,7 @@ def read_folders(
     """Reads one folder per class, or names by a pattern: see `read_dataset`."""
     expression = _compiled(pattern) if pattern else None
     root = split_folder(top, split, classes, exclude)
-    images = find_images(root, exclude, top)
+    images = walk.find_images(root, exclude, top)
     require(images, f"There are no images in {root}.")
     warn_of_masks(images)
     if not (expression and "label" in expression.groupindex):
@@ -145,35 +138,30 @@ def _in_class_folders(images: list[Path], root: Path) -> list[Path]:
             f"{root} has images but no class folders. Put each class in a folder of "
             "its own, give a CSV manifest, or take labels from the names by --pattern.",
         )
-        log.warning(
-            "Ignored %s outside the class folders: %s",
-            plural(len(loose), "image"),
-            some(loose),
-        )
+        count = plural(len(loose), "image")
+        log.warning("Ignored %s outside the class folders: %s", count, some(loose))
     images = [image for image in images if image.parent != root]
     parts = [image.relative_to(root).parts for image in images]
     names = {path[0] for path in parts}
-    if nested := sorted(
-        {path[0] for path in parts if len(path) > 2 and not split_named(path[1])}
-    ):
+    if nested := sorted({x[0] for x in parts if len(x) > 2 and not split_named(x[1])}):
         log.info("Subfolders count towards their top folder's class: %s", some(nested))
     if empty := {entry.name for entry in _subfolders(root)} - names:
         log.warning("These folders hold no images: %s", some(sorted(empty)))
-    general = [
-        name
-        for name, (own, rest) in zip(names, map(_split_within, names), strict=True)
-        if (
-            re.fullmatch(_GENERAL, rest) and (rest or (own and folded(name) != "train"))
-        )
-        or folded(name) == "recycle bin"
-    ]
-    if general:
+    if general := list(filter(_names_a_part, names)):
         log.warning(
             "These are taken as classes, but are named like parts of a data set: %s. "
             "If the labels are in the file names, give --pattern.",
             some(sorted(general)),
         )
     return images
+
+
+def _names_a_part(name: str) -> bool:
+    split, rest = _split_within(name)
+    general = re.fullmatch(_GENERAL, rest) and (
+        rest or (split and walk.folded(name) != "train")
+    )
+    return bool(general) or walk.folded(name) == "recycle bin"
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -196,9 +184,8 @@ def _search_names(
     whole = "/" in expression.pattern
     names = [x.relative_to(root).as_posix() if whole else x.name for x in images]
     found = [match and match.groupdict() for match in map(expression.search, names)]
-    missed = [
-        n for n, x in zip(names, found, strict=True) if not (x and all(x.values()))
-    ]
+    fits = (x and all(x.values()) for x in found)
+    missed = [name for name, fit in zip(names, fits, strict=True) if not fit]
     require(
         not missed,
         f"The pattern {expression.pattern} does not fit {some(missed)}. Change it, or "

@@ -44,11 +44,8 @@ def read_image(
       InputError: With the name of the file and the cause.
     """
     try:
-        picture = read_picture(
-            source,
-            Framing(max_side, min_side, tuple(value_range), color),
-            max_megapixels,
-        )
+        framing = Framing(max_side, min_side, tuple(value_range), color)
+        picture = read_picture(source, framing, max_megapixels)
     except InputError as error:
         raise InputError(f"{name_of(source)}: {error}") from error
     if color and picture.chroma is None:

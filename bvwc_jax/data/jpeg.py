@@ -40,11 +40,8 @@ def unusual(file: IO[bytes]) -> str | None:
     traits += [f"{body[0]}-bit"] * (body[0] != 8)
     sampling = [divmod(byte, 16) for byte in body[7::3]]
     traits += [f"{len(sampling)} bands"] * (len(sampling) not in (1, 3, 4))
-    uneven = any(
-        not factor or max(axis) % factor
-        for axis in zip(*sampling, strict=True)
-        for factor in axis
-    )
+    axes = zip(*sampling, strict=True)
+    uneven = any(not factor or max(axis) % factor for axis in axes for factor in axis)
     if uneven or sum(across * down for across, down in sampling) > _MOST_BLOCKS:
         traits.append("sampling " + " ".join(f"{x}x{y}" for x, y in sampling))
     return ", ".join(traits) or None

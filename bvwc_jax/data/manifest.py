@@ -40,9 +40,8 @@ def read_manifest(
 ) -> Dataset:
     """See `read_dataset`. `named` is its `columns`."""
     for role in named:
-        require(
-            role in _NAMES, f"There is no {role} column. {suggestion(role, _NAMES)}"
-        )
+        hint = suggestion(role, _NAMES)
+        require(role in _NAMES, f"There is no {role} column. {hint}")
     require(not root or root.is_dir(), f"The root {root} is not a folder.")
     header, rows = read_table(
         path,
@@ -114,11 +113,8 @@ def read_manifest(
         )
     if not (separator or marks):
         _warn_of_joined_tags(set().union(*labels.values()))
-    return Dataset.from_labels(
-        images,
-        [labels[image] for image in images],
-        [groups[image] for image in images] if groups else None,
-    )
+    grouped = [groups[image] for image in images] if groups else None
+    return Dataset.from_labels(images, [labels[image] for image in images], grouped)
 
 
 def _places(header: list[str], role: str, named: Mapping[str, str]) -> list[int]:
@@ -127,9 +123,7 @@ def _places(header: list[str], role: str, named: Mapping[str, str]) -> list[int]
     def plain(name: str) -> str:
         return re.sub(r"[\s_-]", "", folded(name))
 
-    usual = [
-        i for i, name in enumerate(header) if name.lower() == named.get(role, role)
-    ]
+    usual = [i for i, x in enumerate(header) if x.lower() == named.get(role, role)]
     if usual and (role in named or role not in map(plain, named.values())):
         return usual
     taken = {plain(name) for other, name in named.items() if other != role}
@@ -180,10 +174,8 @@ def _one_hot(
     for line, cells in rows:
         for i, name in marks.items():
             text = "".join(cells[i : i + 1])
-            require(
-                _truth(text) is not None,
-                f"{advice} Line {line} has {text!r} as {name}.",
-            )
+            wrong = f"{advice} Line {line} has {text!r} as {name}."
+            require(_truth(text) is not None, wrong)
     log.info("Each of %s marks a class", plural(len(marks), "column"))
     return marks
 

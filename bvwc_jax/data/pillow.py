@@ -11,14 +11,8 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
-from bvwc_jax.data.pixels import (
-    Picture,
-    Strip,
-    array_strip,
-    assemble,
-    chroma_planes,
-    row_ranges,
-)
+from bvwc_jax.data import pixels
+from bvwc_jax.data.pixels import Picture, Strip, array_strip
 from bvwc_jax.encoder.framing import Framing
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -115,10 +109,9 @@ def from_pillow(
             part = (ImageChops.invert(part) if negative else part).convert("RGB")
         grey = np.asarray(part.convert("F"))
         wanted = framing.color and part.mode == "RGB"
-        return Strip(
-            [grey, *chroma_planes(np.asarray(part) if wanted else None)], None, None
-        )
+        chroma = pixels.chroma_planes(np.asarray(part) if wanted else None)
+        return Strip([grey, *chroma], None, None)
 
-    strips = (strip(*rows) for rows in row_ranges(image.height, image.width))
+    strips = (strip(*rows) for rows in pixels.row_ranges(image.height, image.width))
     width, height = extent or image.size
-    return assemble(strips, height, width, framing, image.mode == "F")
+    return pixels.assemble(strips, height, width, framing, image.mode == "F")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.ranges import range_of
 from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
@@ -26,8 +26,7 @@ class Reading(NamedTuple):
 
     def check_size(self, height: int, width: int) -> None:
         """Refuses an image of no pixels, or of too many."""
-        if not height * width:
-            raise InputError("the image has no pixels")
+        require(height * width, "the image has no pixels")
         if height * width > (limit := round(1e6 * self.max_megapixels)):
             raise InputError(
                 f"{width:,} × {height:,} is more than the limit of {limit:,} pixels; "
@@ -94,9 +93,7 @@ def upright(picture: Picture, orientation: Any) -> Picture:
         return np.ascontiguousarray(pixels)
 
     size = picture.size[:: -1 if orientation in (5, 6, 7, 8) else 1]
-    return picture._replace(
-        pixels=turn(picture.pixels), chroma=turn(picture.chroma), size=size
-    )
+    return Picture(turn(picture.pixels), turn(picture.chroma), *picture[2:4], size)
 
 
 def check_array(array: np.ndarray) -> None:
@@ -205,13 +202,13 @@ def assemble(
         black, white = framing.value_range
     elif extremes:
         black, white = range_of(min(extremes), max(extremes), is_float)
-    grey, *chroma = (
-        _resize(
-            np.concatenate(parts) if parts[1:] else parts[0], shape, (height, shape[1])
-        )
-        for parts in zip(*narrowed, strict=True)
-    )
-    cover = _resize(np.concatenate(alphas), shape, (height, shape[1])) if alphas else 1
+
+    def joined(parts: Any) -> np.ndarray:
+        whole = np.concatenate(parts) if parts[1:] else parts[0]
+        return _resize(whole, shape, (height, shape[1]))
+
+    grey, *chroma = map(joined, zip(*narrowed, strict=True))
+    cover = joined(alphas) if alphas else 1
     pixels = (grey - black * cover if black else grey) / np.float32(white - black)
     if alphas:
         pixels += 1 - cover

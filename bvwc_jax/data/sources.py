@@ -38,10 +38,8 @@ def read_dataset(
       classes: Known classes. A lone folder of such a name is not taken for a wrapper.
     """
     path = as_path(path)
-    require(
-        split in ("train", "val", "test"),
-        f"The split must be train, val or test, not {split}.",
-    )
+    known = split in ("train", "val", "test")
+    require(known, f"The split must be train, val or test, not {split}.")
     require(path.exists(), f"{path} does not exist.")
     if not path.is_dir():
         check_not_archive(path)

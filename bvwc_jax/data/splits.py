@@ -20,10 +20,8 @@ def per_class_split(
     left out of the test.
     """
     rng, labels = np.random.default_rng(seed), dataset.labels
-    orders = [
-        rng.permutation(np.flatnonzero(labels == label))
-        for label in range(len(dataset.classes))
-    ]
+    members = labels == np.arange(len(dataset.classes))[:, None]
+    orders = [rng.permutation(np.flatnonzero(own)) for own in members]
     turns = np.arange(len(dataset))
     if dataset.groups:
         names, groups = np.unique(list(map(str, dataset.groups)), return_inverse=True)

@@ -21,11 +21,8 @@ def draw(kind: str, rng: np.random.Generator, shape: tuple[int, int]) -> np.ndar
         "stripes": np.sin(along),
     }[kind]
     light = 0.5 + rng.uniform(-0.15, 0.15) * x / shape[1]
-    pixels = (
-        light
-        + rng.uniform(0.1, 0.3) * np.tanh(4 * pattern)
-        + rng.normal(0, 0.07, shape)
-    )
+    wave = rng.uniform(0.1, 0.3) * np.tanh(4 * pattern)
+    pixels = light + wave + rng.normal(0, 0.07, shape)
     return np.rint(255 * np.clip(pixels, 0, 1)).astype(np.uint8)
 
 

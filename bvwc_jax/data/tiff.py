@@ -18,9 +18,8 @@ _PREMULTIPLIED, _ALPHA = 1, 2
 def suits_pillow(image: Any) -> bool:
     """Whether it has plain samples of up to 8 bits, or a palette, CMYK or the like."""
     tags, names = image.tag_v2, ExifTags.Base
-    bands = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3}.get(
-        tags.get(names.PhotometricInterpretation, _BLACK_IS_ZERO)
-    )
+    kind = tags.get(names.PhotometricInterpretation, _BLACK_IS_ZERO)
+    bands = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3}.get(kind)
     return bands is None or (
         tags.get(names.SamplesPerPixel, 1) == bands
         and max(tags.get(names.BitsPerSample, [1])) <= 8
@@ -74,8 +73,6 @@ def _inverted(values: np.ndarray, bits: int, limits: tuple[float, ...]) -> np.nd
         return ~values
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     if values.dtype.kind == "f" or high < 2**14:  # As in a 12-bit or 14-bit X-ray.
-        return (
-            values.dtype.type(sum(range_of(low, high, values.dtype.kind == "f")))
-            - values
-        )
+        ends = range_of(low, high, values.dtype.kind == "f")
+        return values.dtype.type(sum(ends)) - values
     return values.dtype.type(2**bits - 1) - values

@@ -30,11 +30,9 @@ def read_voc(root: PathLike, split: str) -> Dataset:
     for path, column in zip(lists, columns, strict=True):
         if column.keys() != columns[0].keys():
             raise InputError(f"{path} and {lists[0].name} list different images.")
-    return Dataset(
-        [base / "JPEGImages" / f"{name}.jpg" for name in names],
-        tuple(path.name.removesuffix(f"_{split}.txt") for path in lists),
-        np.array([[column[name] for column in columns] for name in names], np.int8),
-    )
+    classes = tuple(path.name.removesuffix(f"_{split}.txt") for path in lists)
+    targets = np.array([[column[x] for column in columns] for x in names], np.int8)
+    return Dataset([base / "JPEGImages" / f"{x}.jpg" for x in names], classes, targets)
 
 
 def _read_list(path: Path) -> dict[str, int]:

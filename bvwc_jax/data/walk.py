@@ -62,10 +62,8 @@ def is_excluded(path: PurePath, exclude: Globs) -> bool:
 
 def check_not_archive(path: Path) -> None:
     """Refuses a file that holds a folder."""
-    require(
-        path.suffix.lower() not in _ARCHIVES,
-        f"{path} is an archive. Unpack it, and give the folder.",
-    )
+    packed = path.suffix.lower() in _ARCHIVES
+    require(not packed, f"{path} is an archive. Unpack it, and give the folder.")
 
 
 def entries(folder: Path) -> list[Path]:
@@ -95,15 +93,13 @@ def find_images(
     """Every image under a folder. Globs match below `top`, or else below it."""
     files = list(walk(folder))
     if exclude:
-        kept = [
-            x for x in files if not is_excluded(x.relative_to(top or folder), exclude)
-        ]
+        base = top or folder
+        kept = [x for x in files if not is_excluded(x.relative_to(base), exclude)]
         log.info("Excluded %s in %s", plural(len(files) - len(kept), "file"), folder)
         files = kept
     if others := [file for file in files if not is_image(file)]:
-        log.warning(
-            "Ignored %s: %s", plural(len(others), "non-image file"), some(others)
-        )
+        count = plural(len(others), "non-image file")
+        log.warning("Ignored %s: %s", count, some(others))
     return list(filter(is_image, files))
 
 
@@ -122,10 +118,8 @@ def list_images(images: Images, *, exclude: Globs = ()) -> list[Any]:
         not isinstance(images, Mapping),
         "Give a list of images, not a dict. Its keys or its values may be one.",
     )
-    alone = (
-        str | bytes | bytearray | os.PathLike | Image.Image | Picture | LocalFeatures
-    )
-    if isinstance(images, alone):
+    raw = str | bytes | bytearray | os.PathLike
+    if isinstance(images, raw | Image.Image | Picture | LocalFeatures):
         images = [images]
     elif hasattr(images, "shape"):
         array = np.asarray(images)

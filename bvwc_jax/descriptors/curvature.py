@@ -35,9 +35,8 @@ def dense_curvature(
     """
     chex.assert_rank(image, 2)
     chex.assert_type(image, float)
-    return describe_grid(
-        Curvature, image, patch_sizes, stride, contrast_threshold, size
-    )
+    grid = patch_sizes, stride
+    return describe_grid(Curvature, image, *grid, contrast_threshold, size)
 
 
 def _taps() -> np.ndarray:
@@ -60,12 +59,9 @@ def _curvature_maps(image: Array, size: Array, height: int) -> Array:
     )
     # A dark line is a positive curvature of about its depth in grey values.
     signs = np.repeat(np.array([4, -4], np.float32), 4)
-    along = (
-        across * (signs * np.tile(np.array([1, 0.5, 0, 0.5], np.float32), 2))
-        + mixed * (signs * np.tile(np.array([0, 1, 0, -1], np.float32), 2))
-        + down * (signs * np.tile(np.array([0, 0.5, 1, 0.5], np.float32), 2))
-    )
-    return jnp.maximum(along, 0)
+    shares = np.array([[1, 0.5, 0, 0.5], [0, 1, 0, -1], [0, 0.5, 1, 0.5]], np.float32)
+    gains = signs * np.tile(shares, 2)
+    return jnp.maximum(across * gains[0] + mixed * gains[1] + down * gains[2], 0)
 
 
 @register("curvature")

@@ -51,12 +51,8 @@ def dense_dinov2(image: Array, weights: Weights) -> Tokens:
     patches = transformer.cut(as_float(image))
     grid, count = patches.shape[:2], math.prod(patches.shape[:2])
     places = transformer.places(weights.arrays["places"], grid, (grid[0], grid[1]))
-    tokens = transformer.forward(
-        patches.reshape(count, -1),
-        places.reshape(count, -1),
-        jnp.ones(count, bool),
-        weights.arrays,
-    )
+    rows = patches.reshape(count, -1), places.reshape(count, -1)
+    tokens = transformer.forward(*rows, jnp.ones(count, bool), weights.arrays)
     size = jnp.array(image.shape[:2])
     on_grid = tokens[1:].reshape(*grid, -1)
     return Tokens(Patches.on_grid(on_grid, size, side=PATCH, stride=PATCH), tokens[0])
@@ -82,13 +78,9 @@ class _Cut:
         size, most = jnp.asarray(image.size), math.isqrt(_LONGEST * self.budget)
         most = min(most, self.budget)
         aspect = as_float(size.max()) / size.min()
-        short = jnp.rint(jnp.sqrt(self.budget / aspect.clip(1, _LONGEST))).astype(
-            jnp.int32
-        )
-        short = short.clip(1, math.isqrt(self.budget))
-        long = jnp.minimum(
-            self.budget // short, jnp.rint(short * aspect).astype(jnp.int32)
-        )
+        short = jnp.rint(jnp.sqrt(self.budget / aspect.clip(1, _LONGEST)))
+        short = short.astype(jnp.int32).clip(1, math.isqrt(self.budget))
+        long = jnp.rint(short * aspect).astype(jnp.int32).clip(max=self.budget // short)
         grid = jnp.where(size == size.max(), long.clip(1, most), short)
         down, across = (
             resampling(size[i], PATCH * grid[i], (PATCH * most, image.grey.shape[i]))
@@ -98,12 +90,10 @@ class _Cut:
         numbers = jnp.arange(self.budget, dtype=jnp.int32)
         rows, columns = jnp.divmod(numbers % grid.prod(), grid[1])
         steps = as_float(size) / as_float(grid)
-        patches = Patches(
-            transformer.cut(resized)[rows, columns],
-            (as_float(jnp.stack([rows, columns], 1)) + 0.5) * steps + 0.5,
-            jnp.full(self.budget, jnp.ceil(steps.max()), jnp.int32),
-            numbers < grid.prod(),
-        )
+        centres = (as_float(jnp.stack([rows, columns], 1)) + 0.5) * steps + 0.5
+        sides = jnp.full(self.budget, jnp.ceil(steps.max()), jnp.int32)
+        cut = transformer.cut(resized)[rows, columns]
+        patches = Patches(cut, centres, sides, numbers < grid.prod())
         places = transformer.places(weights.arrays["places"], grid, (most, most))
         return _Seen(patches, places[rows, columns], None, size)
 

@@ -72,10 +72,8 @@ class GridDescriptor(Descriptor):
     @property
     def symmetry(self) -> tuple[Any, Any]:
         cells = np.arange(self.width).reshape(CELLS, CELLS, -1)
-        return (
-            cells[::-1, :, list(self.mirrored)].ravel(),
-            cells.swapaxes(0, 1)[..., list(self.transposed)].ravel(),
-        )
+        mirrored = cells[::-1, :, list(self.mirrored)].ravel()
+        return mirrored, cells.swapaxes(0, 1)[..., list(self.transposed)].ravel()
 
     def count(self, shape: Sequence[int]) -> int:
         return count_patches(shape, self.patch_sizes, self.stride)
@@ -87,14 +85,9 @@ class GridDescriptor(Descriptor):
         self, image: Canvas, arrays: Any, length: Callable[[int], int]
     ) -> Patches:
         grid = self.patch_sizes, self.stride
-        return _leading_rows(
-            self.planes(image),
-            image.size,
-            self.contrast_threshold,
-            type(self),
-            *grid,
-            length(max(1, count_patches(image.grey.shape, *grid))),
-        )
+        rows = length(max(1, count_patches(image.grey.shape, *grid)))
+        inputs = self.planes(image), image.size, self.contrast_threshold
+        return _leading_rows(*inputs, type(self), *grid, rows)
 
     def check(self) -> None:
         sizes = self.patch_sizes
@@ -109,11 +102,8 @@ class GridDescriptor(Descriptor):
 
 def count_patches(shape: Sequence[int], patch_sizes: Sequence[int], stride: int) -> int:
     """Counts the patches that fit in an image of this (height, width)."""
-    return sum(
-        max(0, (shape[0] - size) // stride + 1)
-        * max(0, (shape[1] - size) // stride + 1)
-        for size in patch_sizes
-    )
+    fitting = ([max(0, (n - x) // stride + 1) for n in shape[:2]] for x in patch_sizes)
+    return sum(map(math.prod, fitting))
 
 
 def describe_grid(
@@ -139,7 +129,7 @@ def _grid_shape(
     return [max(1, (n - min(patch_sizes)) // stride + 1) for n in shape[:2]]
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
+@jax.jit(static_argnums=(3, 4, 5, 6))
 def _leading_rows(
     image: Array,
     size: Array,
@@ -154,26 +144,13 @@ def _leading_rows(
         patches = _padded_grid(planes, size, threshold, kind, patch_sizes, stride)
         return real_first(patches, length)
 
-    shape = image.shape
-    return native.call(
-        str(kind.native_kernel),
-        reference,
-        [
-            as_float(image).reshape(shape[0], math.prod(shape[1:])),
-            size[:2].astype(jnp.int32),
-            np.array(patch_sizes),
-            stride,
-            as_float(threshold),
-            kind.constants,
-        ],
-        Patches(
-            native.floats(length, kind().width),
-            native.floats(length, 2),
-            native.integers(length),
-            native.booleans(length),
-        ),
-        suits=not jnp.ndim(threshold),
-    )
+    shape, kernel = image.shape, str(kind.native_kernel)
+    planes = as_float(image).reshape(shape[0], math.prod(shape[1:]))
+    grid = size[:2].astype(jnp.int32), np.array(patch_sizes), stride
+    inputs = [planes, *grid, as_float(threshold), kind.constants]
+    rows = native.floats(length, kind().width), native.floats(length, 2)
+    shapes = Patches(*rows, native.integers(length), native.booleans(length))
+    return native.call(kernel, reference, inputs, shapes, suits=not jnp.ndim(threshold))
 
 
 def _padded_grid(
@@ -203,16 +180,11 @@ def _padded_grid(
         default=lambda: finish(_pool_by_products(maps, tops, lefts, sides)),
     )
 
-    top, left, side = (
-        x.ravel()
-        for x in jnp.broadcast_arrays(tops[:, :, None], lefts.T, sides[:, None])
-    )
-    return Patches(
-        descriptors=descriptors.reshape(len(side), -1),
-        positions=as_float(jnp.stack([top, left], 1)) + as_float(side + 1)[:, None] / 2,
-        sizes=side,
-        mask=(top + side <= size[0]) & (left + side <= size[1]),
-    )
+    corners = jnp.broadcast_arrays(tops[:, :, None], lefts.T, sides[:, None])
+    top, left, side = (x.ravel() for x in corners)
+    positions = as_float(jnp.stack([top, left], 1)) + as_float(side + 1)[:, None] / 2
+    mask = (top + side <= size[0]) & (left + side <= size[1])
+    return Patches(descriptors.reshape(len(side), -1), positions, side, mask)
 
 
 def _cell_weights(corners: Any, sides: np.ndarray, length: int) -> Any:
@@ -290,12 +262,9 @@ def _pool_by_bands(
         down = down.reshape(scales, CELLS, width, -1).transpose(0, 2, 1, 3)
         # The branch skips padding. It also keeps XLA from fusing the transpose
         # into every tap, which is several times slower.
-        raw = lax.cond(
-            top < height,
-            across,
-            lambda x: jnp.zeros((scales * columns * CELLS, x.shape[1]), x.dtype),
-            down.reshape(scales * width, -1),
-        )
+        shape = scales * columns * CELLS, CELLS * MAPS
+        flat = down.reshape(scales * width, -1)
+        raw = lax.cond(top < height, across, lambda x: jnp.zeros(shape, x.dtype), flat)
         return finish(raw.reshape(-1, WIDTH))
 
     described = lax.map(describe_row, stride * jnp.arange(rows))

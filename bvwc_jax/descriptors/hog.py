@@ -84,9 +84,8 @@ def normalize(raw: Array, threshold: Scalar) -> Array:
     norm = safe_sqrt(squared_norm(raw, keepdims=True))
     strong = norm >= jnp.maximum(threshold, 1e-6)
     clipped = jnp.minimum(raw * (1 / jnp.where(strong, norm, 1)), _CLIP)
-    return clipped * lax.rsqrt(
-        jnp.where(strong, squared_norm(clipped, keepdims=True), 1)
-    )
+    squares = jnp.where(strong, squared_norm(clipped, keepdims=True), 1)
+    return clipped * lax.rsqrt(squares)
 
 
 @register("hog")

@@ -40,12 +40,10 @@ class Patches(NamedTuple):
         """
         chex.assert_rank(descriptors, 3)
         corners = stride * jnp.indices(descriptors.shape[:2]).reshape(2, -1).T
-        return cls(
-            as_float(descriptors).reshape(len(corners), -1),
-            as_float(corners) + (side + 1) / 2,
-            jnp.full(len(corners), side, jnp.int32),
-            jnp.all(corners + side <= jnp.asarray(size), 1),
-        )
+        rows = as_float(descriptors).reshape(len(corners), -1)
+        sides = jnp.full(len(corners), side, jnp.int32)
+        inside = jnp.all(corners + side <= jnp.asarray(size), 1)
+        return cls(rows, as_float(corners) + (side + 1) / 2, sides, inside)
 
 
 class Described(NamedTuple):
@@ -58,6 +56,10 @@ class Described(NamedTuple):
     patches: Patches
     size: Array
     count: Array | None = None  # type: ignore[assignment]
+
+    def holding(self, descriptors: Array) -> "Described":
+        """The same patches with other descriptors."""
+        return self._replace(patches=self.patches._replace(descriptors=descriptors))
 
 
 def real_first(patches: Patches, length: int) -> Patches:

@@ -59,10 +59,8 @@ def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str
         }
 
     places = named["embeddings.position_embeddings"][0]
-    side, embed = (
-        round((len(places) - 1) ** 0.5),
-        "embeddings.patch_embeddings.projection",
-    )
+    side = round((len(places) - 1) ** 0.5)
+    embed = "embeddings.patch_embeddings.projection"
     filters = named[f"{embed}.weight"].transpose(2, 3, 1, 0).reshape(-1, width)
     return {
         "embed": (filters, named[f"{embed}.bias"]),

@@ -1,8 +1,7 @@
 """RootSIFT, whitening and appended position."""
 
-import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -10,17 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
-from bvwc_jax.core.errors import require
-from bvwc_jax.core.numerics import (
-    Scalar,
-    as_float,
-    map_rows,
-    matmul,
-    safe_divide,
-    safe_sqrt,
-    squared_norm,
-)
-from bvwc_jax.core.settings import Settings, setting
+from bvwc_jax.core import numerics
+from bvwc_jax.core.numerics import Scalar, as_float, map_rows, matmul, squared_norm
+from bvwc_jax.core.settings import Settings, narrowed, setting
 from bvwc_jax.core.solvers import principal_axes
 
 # Directions with less than this share of the largest variance are mostly noise.
@@ -51,16 +42,15 @@ def root_rows(descriptors: Array, count: Array | None) -> Array:
     def root(rows: Array) -> Array:
         sizes = jnp.abs(rows)
         total = sizes.sum(1, keepdims=True)
-        scale = safe_divide(squared_norm(sizes, keepdims=True), total)
-        return jnp.sign(rows) * safe_sqrt(sizes * scale)
+        scale = numerics.safe_divide(squared_norm(sizes, keepdims=True), total)
+        return jnp.sign(rows) * numerics.safe_sqrt(sizes * scale)
 
-    counted = count is not None
-    return native.call(
-        "root_sift",
-        lambda rows, count: map_rows(root, rows, count if counted else None),
-        [descriptors, count if counted else len(descriptors)],
-        native.floats(*descriptors.shape),
-    )
+    def reference(rows: Array, real: Array) -> Array:
+        return map_rows(root, rows, None if count is None else real)
+
+    inputs = [descriptors, len(descriptors) if count is None else count]
+    shape = native.floats(*descriptors.shape)
+    return native.call("root_sift", reference, inputs, shape)
 
 
 def project_rows(
@@ -87,15 +77,12 @@ def project_rows(
     mean = jnp.zeros(width) if mean is None else mean
     further = jnp.zeros((length, 0)) if further is None else further
     arrays = map(as_float, (descriptors, mean, matrix, further))
-    return native.call(
-        "project",
-        reference,
-        [*arrays, bool(normalize), count if counted else length],
-        native.floats(length, matrix.shape[1] + further.shape[1]),
-    )
+    inputs = [*arrays, bool(normalize), count if counted else length]
+    shape = native.floats(length, matrix.shape[1] + further.shape[1])
+    return native.call("project", reference, inputs, shape)
 
 
-@functools.partial(jax.jit, static_argnames="dim")
+@jax.jit(static_argnames="dim")
 def fit_whitening(descriptors: Array, dim: int, *, strength: Scalar = 1.0) -> Whitening:
     """Finds the principal axes, scaled so that the mean squared length becomes 1.
 
@@ -117,7 +104,7 @@ def fit_whitening(descriptors: Array, dim: int, *, strength: Scalar = 1.0) -> Wh
     return Whitening(descriptors.mean(0), axes * gains)
 
 
-@functools.partial(jax.jit, static_argnames="normalize")
+@jax.jit(static_argnames="normalize")
 def whiten(
     descriptors: Array, whitening: Whitening, *, normalize: bool = True
 ) -> Array:
@@ -169,12 +156,8 @@ class Transform(Settings):
 
     def width(self, descriptor_width: int) -> int:
         """The length of a transformed descriptor."""
-        require(
-            self.whiten_dim <= descriptor_width,
-            "transform.whiten_dim is at most the descriptor's width, "
-            f"{descriptor_width}.",
-        )
-        return (self.whiten_dim or descriptor_width) + 2 * bool(self.position)
+        width = narrowed(descriptor_width, self.whiten_dim, "transform.whiten_dim")
+        return width + 2 * bool(self.position)
 
     def learn(self, descriptors: Array) -> Whitening:
         """The whitening of these descriptors."""
@@ -210,11 +193,7 @@ class Transform(Settings):
                 lambda x: jnp.zeros_like(x).at[elements].set(x, unique_indices=True),
                 whitening,
             )
+        options: Any = {"mean": whitening.mean, "normalize": self.normalize}
         return project_rows(
-            descriptors,
-            whitening.matrix,
-            count,
-            mean=whitening.mean,
-            normalize=self.normalize,
-            further=further,
+            descriptors, whitening.matrix, count, further=further, **options
         )

@@ -37,13 +37,10 @@ class Channel:
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Channel":
         """Makes one from values by dotted key."""
-        return cls(
-            read_stage(Descriptor, values),
-            read(Transform, values),
-            read_stage(Coder, values),
-            read_stage(Pooling, values),
-            read(Blend, values),
-        )
+        kinds: Any = Descriptor, Coder, Pooling
+        descriptor, coder, pooling = (read_stage(kind, values) for kind in kinds)
+        transform, blend = read(Transform, values), read(Blend, values)
+        return cls(descriptor, transform, coder, pooling, blend)
 
     def values(self) -> dict[str, Any]:
         """The reverse of `read`."""
@@ -65,9 +62,8 @@ class Channel:
         """`function` of each view that is averaged. None is the image as it is."""
         if len(self.moves) == 1:
             return [function(None)]
-        return run.each_view(
-            function, [views.make_view(self.descriptor, x) for x in self.moves]
-        )
+        chosen = [views.make_view(self.descriptor, move) for move in self.moves]
+        return run.each_view(function, chosen)
 
     def shared(self, image: Any, run: steps.Runner) -> Any:
         """A described image, after what is the same in every view."""

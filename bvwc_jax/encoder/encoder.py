@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.settings import STATIC
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
@@ -31,10 +32,8 @@ class PureEncoder:
     """
 
     vocabulary: Vocabulary
-    structure: tuple[tuple[str, Channel], ...] = dataclasses.field(
-        metadata={"static": True}
-    )
-    framing: Framing = dataclasses.field(metadata={"static": True})
+    structure: tuple[tuple[str, Channel], ...] = dataclasses.field(metadata=STATIC)
+    framing: Framing = dataclasses.field(metadata=STATIC)
 
     def __call__(self, pixels: Any) -> Array:
         """Returns the [width] feature of one image.

@@ -1,7 +1,5 @@
 """Splits a linear function of the feature over the patches that gave it."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -13,7 +11,7 @@ from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
 
 
-@functools.partial(jax.jit, static_argnames="channel")
+@jax.jit(static_argnames="channel")
 def evidence(
     image: Described, vocabulary: Vocabulary, weights: Array, channel: Channel
 ) -> tuple[Codes, Array]:

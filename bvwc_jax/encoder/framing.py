@@ -47,18 +47,16 @@ class Framing(NamedTuple):
         """Raises `InputError` for pixels in place of descriptors, or the reverse."""
         kinds = ["pixels", "LocalFeatures"]
         wanted, given = bool(self.precomputed), isinstance(image, LocalFeatures)
-        require(
-            wanted == given, f"the encoder takes {kinds[wanted]}, not {kinds[given]}"
-        )
+        message = f"the encoder takes {kinds[wanted]}, not {kinds[given]}"
+        require(wanted == given, message)
 
 
 def as_input(image: Any, framing: Framing) -> Any:
     """Checks what an encoder is called on, before it is traced."""
     framing.check_kind(image)
     if framing.precomputed:
-        return jax.tree.map(
-            jnp.asarray, image, is_leaf=lambda x: isinstance(x, list | tuple)
-        )
+        whole = list | tuple
+        return jax.tree.map(jnp.asarray, image, is_leaf=lambda x: isinstance(x, whole))
     if not isinstance(image, np.ndarray | Array):
         raise InputError(
             f"Call it on an array of pixels, not {type(image).__name__}. For files and "
@@ -91,11 +89,9 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
         # With no row at all, there would be nothing to mask.
         rows = len(image.descriptors)
         mask = jnp.ones(rows, bool) if image.mask is None else image.mask
-        arrays = [
-            pad_rows(x, max(rows, 1))
-            for x in (image.descriptors, image.positions, mask)
-        ]
-        return LocalFeatures(arrays[0], arrays[1], as_float(image.size), arrays[2])
+        arrays = image.descriptors, image.positions, mask
+        points, positions, mask = (pad_rows(x, max(rows, 1)) for x in arrays)
+        return LocalFeatures(points, positions, as_float(image.size), mask)
     chex.assert_type(image, float)
     planes, sides = _planes(image, framing.color), image.shape[:2]
     shape: Any
@@ -133,7 +129,6 @@ def _traced_shape(sides: Any, framing: Framing) -> Array:
     """`Framing.shape` in integers, halves going to the even side."""
     sides = jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
     longer = sides.max()
-    whole, rest = jnp.divmod(
-        sides * longer.clip(framing.min_side, framing.max_side), longer
-    )
+    wanted = longer.clip(framing.min_side, framing.max_side)
+    whole, rest = jnp.divmod(sides * wanted, longer)
     return jnp.maximum(whole + (2 * rest + whole % 2 > longer), 1)

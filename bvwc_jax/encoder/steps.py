@@ -13,18 +13,12 @@ from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import map_rows
-from bvwc_jax.descriptors import views
+from bvwc_jax.descriptors import transforms, views
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Described
-from bvwc_jax.descriptors.transforms import (
-    Transform,
-    Whitening,
-    project_rows,
-    root_rows,
-)
-from bvwc_jax.neighbors.approximate import Shortlists, nearest_words_approximate
+from bvwc_jax.descriptors.transforms import Transform, Whitening, project_rows
+from bvwc_jax.neighbors import cells
 from bvwc_jax.neighbors.exact import nearest_words
-from bvwc_jax.neighbors.hierarchical import nearest_words_hierarchical
 from bvwc_jax.pooling.normalization import feature_norm
 from bvwc_jax.pooling.pooling import Pooling
 
@@ -61,9 +55,8 @@ def describe(image: Any, arrays: Any, static: tuple[Descriptor, Rows]) -> Descri
     descriptor, layout = static
     patches = descriptor.leading(image, arrays, rounded_rows if layout.rounded else int)
     chex.assert_shape(patches.descriptors, (None, descriptor.width))
-    return Described(
-        patches, image.size, patches.mask.sum() if layout.counted else None
-    )
+    count = patches.mask.sum() if layout.counted else None
+    return Described(patches, image.size, count)
 
 
 def advance(image: Any, arrays: Any, step: Any) -> Any:
@@ -73,8 +66,7 @@ def advance(image: Any, arrays: Any, step: Any) -> Any:
 
 def root(image: Described, arrays: None, static: None) -> Described:
     """The image with RootSIFT descriptors, which all its views share."""
-    rooted = root_rows(image.patches.descriptors, image.count)
-    return image._replace(patches=image.patches._replace(descriptors=rooted))
+    return image.holding(transforms.root_rows(image.patches.descriptors, image.count))
 
 
 def prepare(
@@ -101,29 +93,22 @@ def locate(image: Described, vocabulary: Vocabulary, nearest: int) -> Located:
         points = project_rows(descriptors, vocabulary.projection, image.count)
     if not nearest:
         return Located(points, None)
-    queries, words = descriptors if points is None else points, vocabulary.words
-    if vocabulary.centers is None:
-        neighbors = nearest_words(queries, words, nearest, count=count)
-    elif vocabulary.shortlists is not None:
-        lists = Shortlists(vocabulary.centers, vocabulary.shortlists)
-        neighbors = nearest_words_approximate(
-            queries, words, lists, nearest, count=count
-        )
-    else:
-        neighbors = nearest_words_hierarchical(
-            queries, vocabulary.centers, words, nearest, count=count
-        )
-    return Located(points, neighbors.indices)
+    queries = descriptors if points is None else points
+    among: list[Any] = [vocabulary.words]
+    search: Any = nearest_words
+    if vocabulary.shortlists is not None:
+        lists = cells.Shortlists(vocabulary.centers, vocabulary.shortlists)
+        search, among = cells.nearest_words_approximate, [*among, lists]
+    elif vocabulary.centers is not None:
+        search, among = cells.nearest_words_hierarchical, [vocabulary.centers, *among]
+    return Located(points, search(queries, *among, nearest, count=count).indices)
 
 
 def code(
     image: Described, located: Located, vocabulary: Vocabulary, coder: Coder
 ) -> tuple[Codes, Described]:
     """The codes, and the image with its descriptors in the words' space."""
-    if located.points is not None:
-        image = image._replace(
-            patches=image.patches._replace(descriptors=located.points)
-        )
+    image = image if located.points is None else image.holding(located.points)
 
     def code_rows(rows: tuple[Array, Any]) -> Codes:
         codes = coder(rows[0], vocabulary, rows[1])
@@ -133,9 +118,8 @@ def code(
         )
         return Codes(*codes)
 
-    codes = map_rows(
-        code_rows, (image.patches.descriptors, located.indices), image.count
-    )
+    rows = image.patches.descriptors, located.indices
+    codes = map_rows(code_rows, rows, image.count)
     check_codes(codes)
     return codes, image
 
@@ -187,6 +171,5 @@ class Runner:
         """`function` of each view. A loop compiles it once."""
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *chosen)
         results = jax.lax.map(function, stacked)
-        return [
-            jax.tree.map(operator.itemgetter(i), results) for i in range(len(chosen))
-        ]
+        each = map(operator.itemgetter, range(len(chosen)))
+        return [jax.tree.map(pick, results) for pick in each]

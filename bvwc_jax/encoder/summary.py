@@ -32,9 +32,8 @@ def summary(
     """The `Summary` of a framed image. `described` is its main channel's patches."""
     channel, arrays = encoder.parts[MAIN]
     if described is None:
-        (described,) = describe_each(
-            [(channel.descriptor, arrays.descriptor)], image, run
-        )
+        main = channel.descriptor, arrays.descriptor
+        (described,) = describe_each([main], image, run)
     points, located = channel.locate(channel.shared(described, run), None, arrays, run)
     if not channel.coder.nearest:
         located = run(steps.locate, [points], arrays, 1)

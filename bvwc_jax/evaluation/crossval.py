@@ -87,20 +87,14 @@ def cross_validate(
     metrics = assess(scores, grouped, done[0].model.head, units, checked)
     metrics |= {"config": chosen, "skipped": first.scan.skipped}
     metric = "mean_average_precision" if dataset.multilabel else "mean_class_accuracy"
+    copied = ("near", "skipped", "images")
+    held = [np.flatnonzero(mask) for plan in plans for mask in plan.masks]
     results = {
         "metric": metric,
         "grouped": dataset.groups is not None or len(set(units)) < len(units),
         "seed": seed,
-        **{
-            k: x
-            for k, x in metrics.items()
-            if k.startswith(("near", "skipped", "images"))
-        },
-        "held_out": [
-            list(map(str, dataset.select(np.flatnonzero(mask)).images))
-            for plan in plans
-            for mask in plan.masks
-        ],
+        **{key: x for key, x in metrics.items() if key.startswith(copied)},
+        "held_out": [list(map(str, dataset.select(rows).images)) for rows in held],
         "configs": {name: run.row for name, run in runs.items()},
         "best": best,
         "recommended": chosen,
@@ -158,14 +152,14 @@ def _run(
             targets = dataset.targets[trial.rows]
             each.append(scoring.headline(trial.scores, targets, dataset.multilabel))
             log.info(
-                "%s, split %d of %d: %.1f%%", name, len(each), total, 100 * each[-1]
+                "%s, split %d of %d: %s", name, len(each), total, f"{each[-1]:.1%}"
             )
     scores = list(map(pooled, done))
     every = [trial for repeat in done for trial in repeat]
-    times = [
-        (x.training_seconds, 1000 * x.scoring_seconds / len(x.rows)) for x in every
-    ]
-    seconds, milliseconds = np.median(times, 0).tolist()  # The first also compiles.
+    times = [(x.training_seconds, x.scoring_seconds / len(x.rows)) for x in every]
+    seconds, milliseconds = (
+        np.median(times, 0) * [1, 1000]
+    ).tolist()  # The first also compiles.
     row = {
         "score": _score(scores, dataset, [np.arange(len(dataset))] * len(plans)),
         "standard_deviation": float(np.std(each, ddof=1)),

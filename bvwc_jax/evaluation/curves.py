@@ -49,11 +49,10 @@ def curves(
     precision.plot(now["recall"], now["precision"] or 0, "ko")
     what += " The dot is where the model decides."
     alone = decisions[0] if len(sides) == 1 else None
+    mean = areas["average_precision"]
     return [
         _picture(roc, f"ROC: the area is {areas['auc']:.1%}. {what}"),
-        _picture(
-            precision, f"The average precision is {areas['average_precision']:.1%}."
-        ),
+        _picture(precision, f"The average precision is {mean:.1%}."),
         _calibration(dataset, scores, probabilities, multilabel, alone),
     ]
 
@@ -71,9 +70,8 @@ def _draw(
     _, hits, flagged = scoring.sweep(margins, truth)
     recalls, alarms = hits / hits[-1], (flagged - hits) / np.sum(~truth)
     roc.plot(np.r_[0, alarms], np.r_[0, recalls], **style)
-    precision.step(
-        np.r_[0, recalls], np.r_[hits[0] / flagged[0], hits / flagged], **style
-    )
+    shares = np.r_[hits[0] / flagged[0], hits / flagged]
+    precision.step(np.r_[0, recalls], shares, **style)
 
 
 def _calibration(
@@ -97,18 +95,13 @@ def _calibration(
     axes = _axes("Score" if probabilities is None else "Stated probability", up)
     if probabilities is None:
         axes.autoscale(axis="x")
-        caption = (
-            "Calibration: how far a score can be trusted. Scores are not probabilities."
-        )
+        caption = "Calibration: how far a score can be trusted."
+        caption += " Scores are not probabilities."
     else:
         axes.plot([0, 1], [0, 1], ":", color=_GREY)
         caption = "Calibration: probabilities that hold lie on the dotted line."
-    axes.plot(
-        [stated[x].mean() for x in bins],
-        [right[x].mean() for x in bins],
-        "o-",
-        color=_BLUE,
-    )
+    means = ([values[x].mean() for x in bins] for values in (stated, right))
+    axes.plot(*means, "o-", color=_BLUE)
     return _picture(axes, f"{caption} Each dot has an equal share of the images.")
 
 

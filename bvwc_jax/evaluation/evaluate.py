@@ -101,17 +101,14 @@ def assess(
 
     def of(rows: np.ndarray) -> dict[str, Any]:
         own = None if units is None else units[rows]
-        return figures(
-            scores[rows], dataset.select(rows), multilabel, head.flagged, own
-        )
+        part = scores[rows], dataset.select(rows)
+        return figures(*part, multilabel, head.flagged, own)
 
     def without(left_out: Any) -> dict[str, Any] | None:
         return of(every[~left_out]) if 0 < np.sum(left_out) < len(every) else None
 
-    groups, near = (
-        list(map(str, dataset.groups or ())),
-        np.isin(every, list(twins or ())),
-    )
+    groups = list(map(str, dataset.groups or ()))
+    near = np.isin(every, list(twins or ()))
     shared = sorted(set(trained_groups).intersection(groups))
     return {
         **of(every),

@@ -96,18 +96,14 @@ def explain(
     Returns:
       Each patch's `contributions`, `words` and `boxes`, and a `heatmap()`.
     """
-    images, names = (
-        list_images(image),
-        list(map(str, (model := as_model(model)).classes)),
-    )
+    images, model = list_images(image), as_model(model)
+    names = list(map(str, model.classes))
     require(len(images) == 1, f"Give one image to explain, not {len(images)}.")
     name = None if label is None else str(plain_label(label))
     if name is not None and name not in names:
         raise InputError(f"The model has no class {name}. {suggestion(name, names)}")
-    images = scan_for(model.encoder, images).images
-    return next(
-        explain_each(model, images, [None if name is None else names.index(name)])
-    )
+    column = None if name is None else names.index(name)
+    return next(explain_each(model, scan_for(model.encoder, images).images, [column]))
 
 
 def _explained(encoder: Any, image: Any, run: Runner, deciders: Deciders) -> Any:
@@ -147,18 +143,11 @@ def explain_each(
             words.append(np.where(placeless, -1, codes.indices[real] + first_word))
             boxes.append(np.column_stack([corners, sides]).astype(int)[real])
             bias, first_word = bias + float(rest), first_word + len(arrays.words)
-        yield Explanation(
-            head.classes[label],
-            float(scores[column]),
-            bias,
-            _stack(parts, "constant"),
-            _stack(words, "edge"),
-            np.concatenate(boxes),
-            shown(source, encoder.framing, encoder.runtime),
-            round(whole, 4),
-            head.classes[column],
-            label in head.answers(scores),
-        )
+        stacked = _stack(parts, "constant"), _stack(words, "edge"), np.vstack(boxes)
+        pixels = shown(source, encoder.framing, encoder.runtime)
+        verdict = round(whole, 4), head.classes[column], label in head.answers(scores)
+        score = float(scores[column])
+        yield Explanation(head.classes[label], score, bias, *stacked, pixels, *verdict)
 
 
 @jax.jit
@@ -169,6 +158,5 @@ def _linear_form(head: Head, pooled: Any, column: int) -> tuple[Any, Any]:
 def _stack(arrays: Sequence[np.ndarray], fill: Any) -> np.ndarray:
     """Joins the channels' rows, widening those that have fewer words a patch."""
     width = max(array.shape[1] for array in arrays)
-    return np.concatenate(
-        [np.pad(x, ((0, 0), (0, width - x.shape[1])), fill) for x in arrays]
-    )
+    padded = [np.pad(x, ((0, 0), (0, width - x.shape[1])), fill) for x in arrays]
+    return np.concatenate(padded)

@@ -13,11 +13,9 @@ from bvwc_jax.training import scoring
 
 def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
     """Returns the figures of metrics.json for [n, classes] scores of a `Dataset`."""
-    scores = np.asarray(scores)
-    require(
-        scores.shape == dataset.targets.shape,
-        f"The scores must have the shape {dataset.targets.shape}, not {scores.shape}.",
-    )
+    scores, shape = np.asarray(scores), dataset.targets.shape
+    wrong = f"The scores must have the shape {shape}, not {scores.shape}."
+    require(scores.shape == shape, wrong)
     return figures(scores, dataset, dataset.multilabel, [])
 
 
@@ -36,9 +34,8 @@ def figures(
     result = summarize(scores, dataset.targets, dataset.classes, multilabel, groups)
     points = []
     for columns in flagged:
-        margins, truth, rows = scoring.decision(
-            scores, dataset.targets, columns, multilabel
-        )
+        decided = scoring.decision(scores, dataset.targets, columns, multilabel)
+        margins, truth, rows = decided
         rates = scoring.rates(margins > 0, truth, units[rows])
         names = [dataset.classes[column] for column in columns]
         points.append({"classes": names, **scoring.areas(margins, truth), **rates})
@@ -59,22 +56,17 @@ def summarize(
     best = scores.argmax(1)[:, None] == np.arange(len(classes))
     chosen = (scores > 0) & (targets != 0) if multilabel else best
     counts, hits = present.sum(0), (present & chosen).sum(0)
+    precisions, recalls = map(_ratio, hits, chosen.sum(0)), map(_ratio, hits, counts)
     per_class = [
-        {
-            "class": name,
-            "images": int(n),
-            "precision": _ratio(h, k),
-            "recall": _ratio(h, n),
-        }
-        for name, n, h, k in zip(classes, counts, hits, chosen.sum(0), strict=True)
+        {"class": name, "images": int(n), "precision": precision, "recall": recall}
+        for name, n, precision, recall in zip(
+            classes, counts, precisions, recalls, strict=True
+        )
     ]
     if multilabel:
-        for c, row in enumerate(per_class):
-            row["average_precision"] = (
-                scoring.average_precision(scores[:, c], targets[:, c])
-                if counts[c]
-                else None
-            )
+        for row, own, truth in zip(per_class, scores.T, targets.T, strict=True):
+            area = scoring.average_precision(own, truth) if row["images"] else None
+            row["average_precision"] = area
         mean = scoring.mean_average_precision(scores, targets) if counts.any() else None
         return {
             "images": len(scores),
@@ -89,16 +81,13 @@ def summarize(
     units = np.arange(len(scores)) if groups is None else groups
     trials = np.array([scoring.trials_of(units[x]) for x in present.T if x.any()])
     effective = len(trials) ** 2 / np.sum(1 / trials)
+    interval = scoring.wilson_interval
     return {
         "images": len(scores),
         "accuracy": accuracy,
-        "accuracy_interval": scoring.wilson_interval(
-            accuracy, scoring.trials_of(units)
-        ),
+        "accuracy_interval": interval(accuracy, scoring.trials_of(units)),
         "mean_class_accuracy": balanced,
-        "mean_class_accuracy_interval": scoring.wilson_interval(
-            balanced, float(effective)
-        ),
+        "mean_class_accuracy_interval": interval(balanced, float(effective)),
         "per_class": per_class,
         "confusion": (present.T.astype(int) @ best).tolist(),
     }
@@ -120,9 +109,7 @@ def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         name = "Mean average precision (VOC 2007, 11-point)"
         lines.append((name, percent(metrics["mean_average_precision"])))
     names = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per-class accuracy"}
-    lines += [
-        (name, _rate(metrics, key)) for key, name in names.items() if key in metrics
-    ]
+    lines += [(x, _rate(metrics, key)) for key, x in names.items() if key in metrics]
     for point in metrics.get("operating_points", []):
         lines += point_lines(point)
     return lines
@@ -132,31 +119,23 @@ def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]
     """Why the figures may flatter, each with the `headlines` that do not."""
     count, seen, notes = metrics["near_duplicates"], metrics["trained_on"], []
 
-    def add(text: str, key: str) -> None:
+    def add(key: str, text: str) -> None:
         rest = metrics[f"without_{key}"]
         text += " Without them:" if rest else " That leaves nothing to judge by."
         notes.append((text, headlines(rest) if rest else []))
 
     if seen:
         images = plural(metrics["images"], "image")
-        add(
-            f"The model was trained on {seen} of these {images}.",
-            "training_images",
-        )
+        add("training_images", f"The model was trained on {seen} of these {images}.")
     if count > seen:
-        add(
-            f"A leak: of these images, {count:,} had a near-duplicate in training.",
-            "near_duplicates",
-        )
+        text = f"A leak: of these images, {count:,} had a near-duplicate in training."
+        add("near_duplicates", text)
     if shared := metrics["shared_groups"]:
-        add(
-            f"A leak: images of the groups {some(shared)} were in training too.",
-            "shared_groups",
-        )
+        text = f"A leak: images of the groups {some(shared)} were in training too."
+        add("shared_groups", text)
     if not metrics["near_duplicates_checked"]:
-        notes.append(
-            ("Near-duplicates were not looked for: there are no signatures.", [])
-        )
+        text = "Near-duplicates were not looked for: there are no signatures."
+        notes.append((text, []))
     return notes
 
 
@@ -168,16 +147,10 @@ def point_lines(point: dict[str, Any]) -> list[tuple[str, str]]:
         "precision": f"Precision of {classes}",
         "false_alarms": "False alarms",
     }
-    lines = [
-        (name, _rate(point, key))
-        for key, name in names.items()
-        if point[key] is not None
-    ]
+    lines = [(x, _rate(point, k)) for k, x in names.items() if point[k] is not None]
     if point.get("auc") is not None:
-        areas = percent(point["auc"]), percent(point["average_precision"])
-        lines.append(
-            ("At any threshold", "AUC {}, average precision {}".format(*areas))
-        )
+        auc, precision = percent(point["auc"]), percent(point["average_precision"])
+        lines.append(("At any threshold", f"AUC {auc}, average precision {precision}"))
     return lines
 
 

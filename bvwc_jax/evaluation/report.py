@@ -86,12 +86,11 @@ def _mistakes(
         explained = explain_each(model, dataset.select(rows).images, columns)
         for row, why in zip(rows, explained, strict=True):
             above = np.flatnonzero(scores[row] > 0)
+            guess = above if multilabel else model.head.answers(scores[row])
             cards[row] = {
                 "name": name_of(dataset.images[row], row),
                 "truth": _names(model, np.flatnonzero(dataset.targets[row] > 0)),
-                "guess": _names(
-                    model, above if multilabel else model.head.answers(scores[row])
-                ),
+                "guess": _names(model, guess),
                 "url": data_url(why.pixels, side=_SIDE),
                 "evidence": data_url(tinted(why), side=_SIDE),
                 "explained": why.label,
@@ -105,12 +104,9 @@ def _suspects(
     """Of the training images: those of all folds, or those that the model noted."""
     _, dataset, scores = evaluation
     if folded:
-        found = [
-            (dataset.images[row], np.flatnonzero(dataset.targets[row] > 0), column)
-            for row, column in scoring.suspect_labels(
-                scores, dataset.targets, multilabel
-            )
-        ]
+        present = dataset.targets > 0
+        rows = scoring.suspect_labels(scores, dataset.targets, multilabel)
+        found = [(dataset.images[i], np.flatnonzero(present[i]), c) for i, c in rows]
     else:
         noted = model.record.training.get("doubtful", [])
         found = [(x["image"], x["labels"], x["likelier"]) for x in noted]
@@ -120,10 +116,8 @@ def _suspects(
         with contextlib.suppress(InputError):  # A training image need not be here.
             url = data_url(shown(image, framing, runtime), side=_SIDE)
         likelier = ("not " if column in labels else "") + _names(model, [column])
-        truth = _names(model, labels)
-        cards.append(
-            {"name": name_of(image), "truth": truth, "guess": likelier, "url": url}
-        )
+        card = {"name": name_of(image), "truth": _names(model, labels), "url": url}
+        cards.append(card | {"guess": likelier})
     return cards
 
 
@@ -153,9 +147,8 @@ def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:
             parts = np.where(each.words == word, each.contributions, 0).sum(1)
             if parts.max() > 0:
                 top, left, side = each.boxes[parts.argmax()]
-                urls.append(
-                    data_url(each.pixels[top : top + side, left : left + side], "png")
-                )
+                patch = each.pixels[top : top + side, left : left + side]
+                urls.append(data_url(patch, "png"))
         return urls
 
     best = sorted(totals, key=lambda word: -totals[word])[:_WORDS_PER_CLASS]

@@ -10,14 +10,14 @@ from jax import Array, lax
 from bvwc_jax.core.numerics import as_float
 
 
-@functools.partial(jax.jit, static_argnames="multilabel")
+@jax.jit(static_argnames="multilabel")
 def probabilities(scores: Array, calibration: Array, *, multilabel: bool) -> Array:
     """Applies a (slope, offset): a softmax over classes, or a sigmoid for each."""
     logits = calibration[0] * scores + calibration[1]
     return jax.nn.sigmoid(logits) if multilabel else jax.nn.softmax(logits, axis=-1)
 
 
-@functools.partial(jax.jit, static_argnames="multilabel")
+@jax.jit(static_argnames="multilabel")
 def log_loss(
     scores: Array, targets: Array, calibration: Array, *, multilabel: bool
 ) -> Array:
@@ -31,7 +31,7 @@ def log_loss(
     return -jnp.sum(truth * jax.nn.log_softmax(logits))
 
 
-@functools.partial(jax.jit, static_argnames="multilabel")
+@jax.jit(static_argnames="multilabel")
 def fit_calibration(scores: Array, targets: Array, *, multilabel: bool) -> Array:
     """Fits the (slope, offset) of greatest likelihood to held-out scores.
 
@@ -48,9 +48,8 @@ def fit_calibration(scores: Array, targets: Array, *, multilabel: bool) -> Array
     loss = functools.partial(log_loss, scores, targets, multilabel=multilabel)
 
     def newton(_: int, calibration: Array) -> Array:
-        curvature = jax.hessian(loss)(calibration) + 1e-2 * jnp.eye(
-            2, dtype=jnp.float32
-        )
+        ridge = 0.01 * jnp.eye(2, dtype=jnp.float32)
+        curvature = jax.hessian(loss)(calibration) + ridge
         step = jnp.linalg.solve(curvature, jax.grad(loss)(calibration))
         trials = calibration - as_float(0.5 ** jnp.arange(8))[:, None] * step
         # A negative slope would turn the ranking round.

@@ -10,8 +10,9 @@ from jax import Array
 
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import matmul, safe_divide
+from bvwc_jax.core.settings import STATIC
 from bvwc_jax.heads.calibration import probabilities
-from bvwc_jax.heads.head import STATIC, Head
+from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.kernels import ADDITIVE, LINEAR, kernel_matrix
 
 

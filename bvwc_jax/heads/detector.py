@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.core.errors import require, some
-from bvwc_jax.heads.head import STATIC, Head, columns_of
+from bvwc_jax.core.settings import STATIC
+from bvwc_jax.heads.head import Head, columns_of
 
 CLASSES = ("anomalous", "normal")
 

@@ -1,6 +1,6 @@
 """The SVM on a Gram matrix, for few images or a nonlinear kernel."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -93,19 +93,11 @@ def fit_kernel_svm(
         objective = jnp.sum(0.5 * free * scores + loss, 0)
         # The gap as a sum of terms that are not negative, so nothing cancels.
         alpha, apart = targets * feasible, free - feasible
-        gap = (
-            loss + alpha * (alpha * ridge / 2 - slack) + 0.5 * apart * scores_of(apart)
-        )
-        return _Admm(
-            free,
-            feasible,
-            multiplier,
-            targets - scores - ridge * free,
-            state.penalty,
-            objective,
-            gap.sum(0) / (objective + TINY),
-            state.steps + _STEPS_PER_CHECK,
-        )
+        gap = loss + alpha * (alpha * ridge / 2 - slack)
+        gap = jnp.sum(gap + 0.5 * apart * scores_of(apart), 0) / (objective + TINY)
+        variables = free, feasible, multiplier, targets - scores - ridge * free
+        steps = state.steps + _STEPS_PER_CHECK
+        return _Admm(*variables, state.penalty, objective, gap, steps)
 
     def unfinished(state: _Admm) -> Array:
         return (state.gap.max() > tolerance) & (state.steps < max_iterations)
@@ -122,25 +114,18 @@ def fit_kernel_svm(
                 # inverse's rounding error as the changes shrink.
                 pull = penalty * (feasible - state.free) - multiplier
                 free = state.free + matmul(inverse, state.slope + pull)
-                point = (
-                    feasible + _RELAXATION * (free - feasible) + multiplier / penalty
-                )
+                relaxed = feasible + _RELAXATION * (free - feasible)
+                point = relaxed + multiplier / penalty
                 feasible = targets * jnp.maximum(targets * point, 0)
                 return free, feasible, penalty * (point - feasible)
 
             return check(state, *lax.fori_loop(0, _STEPS_PER_CHECK, step, state[:3]))
 
-        end = lax.while_loop(
-            lambda s: (
-                unfinished(s) & (s.steps < start.steps + _STEPS_PER_FACTORIZATION)
-            ),
-            run,
-            start,
-        )
+        last = start.steps + _STEPS_PER_FACTORIZATION
+        end = lax.while_loop(lambda s: unfinished(s) & (s.steps < last), run, start)
         # The penalty that balances how far the two kinds of variable still move.
-        moved = jnp.linalg.norm(end.multiplier - start.multiplier) / (
-            jnp.linalg.norm(end.feasible - start.feasible) + TINY
-        )
+        moved = jnp.linalg.norm(end.multiplier - start.multiplier)
+        moved /= jnp.linalg.norm(end.feasible - start.feasible) + TINY
         balanced = jnp.clip(moved, penalty / 10, penalty * 10)
         return end._replace(penalty=jnp.maximum(balanced, smallest_penalty))
 
@@ -149,14 +134,9 @@ def fit_kernel_svm(
     spread = jnp.maximum(jnp.trace(gram) / len(gram) - gram.mean(), 0)
     zeros, ones = jnp.zeros_like(targets), jnp.ones(targets.shape[1], jnp.float32)
     penalty = _FIRST_PENALTY * jnp.sqrt(spread * (spread + 1 / (2 * c)))
-    penalty = jnp.maximum(penalty, smallest_penalty)
-    end = lax.while_loop(
-        unfinished,
-        run_with_one_inverse,
-        _Admm(
-            zeros, zeros, zeros, targets, as_float(penalty), ones, ones, jnp.int32(0)
-        ),
-    )
+    penalty = as_float(jnp.maximum(penalty, smallest_penalty))
+    start = _Admm(zeros, zeros, zeros, targets, penalty, ones, ones, jnp.int32(0))
+    end = lax.while_loop(unfinished, run_with_one_inverse, start)
     converged = end.gap.max() <= tolerance
     return Svm(end.free, end.free.sum(0), end.objective, end.gap, end.steps, converged)
 
@@ -175,14 +155,9 @@ def fit_svm_dual(
 
     The other arguments are as in `fit_kernel_svm`.
     """
-    svm = fit_kernel_svm(
-        gram_matrix(features),
-        targets,
-        c=c,
-        tolerance=tolerance,
-        max_iterations=max_iterations,
-        image_weights=image_weights,
-    )
+    limits: Any = {"tolerance": tolerance, "max_iterations": max_iterations}
+    gram = gram_matrix(features)
+    svm = fit_kernel_svm(gram, targets, c=c, image_weights=image_weights, **limits)
     return svm._replace(weights=primal_weights(features, svm.weights))
 
 

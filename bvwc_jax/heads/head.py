@@ -12,8 +12,7 @@ from jax import Array
 
 from bvwc_jax.core.errors import require, suggestion
 from bvwc_jax.core.numerics import as_float, matmul
-
-STATIC = {"static": True}
+from bvwc_jax.core.settings import STATIC
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

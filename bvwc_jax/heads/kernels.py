@@ -1,6 +1,5 @@
 """Kernels between pooled features."""
 
-import functools
 from collections.abc import Callable
 
 import chex
@@ -21,7 +20,7 @@ KERNELS = (LINEAR, *ADDITIVE)
 _GRAM_BLOCK = 512
 
 
-@functools.partial(jax.jit, static_argnames="kernel")
+@jax.jit(static_argnames="kernel")
 def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array:
     """Returns the [n, m] kernel values between [n, d] and [m, d] features.
 
@@ -45,7 +44,7 @@ def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array
     return map_tiles(against, right, 16).T
 
 
-@functools.partial(jax.jit, static_argnames="kernel")
+@jax.jit(static_argnames="kernel")
 def gram_matrix(features: Array, *, kernel: str = "linear") -> Array:
     """`kernel_matrix` of features with themselves, computing half of it."""
     chex.assert_rank(features, 2)
@@ -56,11 +55,8 @@ def gram_matrix(features: Array, *, kernel: str = "linear") -> Array:
     def fill(gram: Array, corner: Array) -> tuple[Array, None]:
         # The last block is moved back to fit, by the slice and the update alike.
         top, left = corner[0], corner[1]
-        block = kernel_matrix(
-            lax.dynamic_slice_in_dim(features, top, side),
-            lax.dynamic_slice_in_dim(features, left, side),
-            kernel=kernel,
-        )
+        sides = (lax.dynamic_slice_in_dim(features, at, side) for at in (top, left))
+        block = kernel_matrix(*sides, kernel=kernel)
         gram = lax.dynamic_update_slice(gram, block, (top, left))
         return lax.dynamic_update_slice(gram, block.T, (left, top)), None
 

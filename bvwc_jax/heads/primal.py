@@ -5,7 +5,6 @@ them: `init`, then `propose` and `advance` in turn. There, a target's size is th
 weight of its loss, and without `hinge` the loss is that of least squares.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import chex
@@ -33,7 +32,7 @@ class PrimalState(NamedTuple):
     iterations: Array
 
 
-@functools.partial(jax.jit, static_argnames="width")
+@jax.jit(static_argnames="width")
 def init(targets: Array, width: int) -> PrimalState:
     """Starts from zero weights on features of this width."""
     zeros = jnp.zeros((targets.shape[1], width + 1), jnp.float32)
@@ -50,7 +49,7 @@ def residuals(scores: Array, targets: Array, hinge: bool = True) -> Array:
     return targets * jnp.where(hinge, jnp.maximum(slack, 0), slack)
 
 
-@functools.partial(jax.jit, donate_argnames="state")
+@jax.jit(donate_argnames="state")
 def propose(
     state: PrimalState, pull: Array, targets: Array, c: Scalar, hinge: bool = True
 ) -> PrimalState:
@@ -59,9 +58,8 @@ def propose(
     gradient = state.parameters - 2 * c * jnp.vstack([pull, errors.sum(0)]).T
     loss = jnp.sum(errors * (jnp.sign(targets) - state.scores), 0)
     objective = 0.5 * squared_norm(state.parameters) + c * loss
-    direction, history = jax.vmap(_LBFGS.update)(
-        gradient, state.history, state.parameters
-    )
+    update = jax.vmap(_LBFGS.update)
+    direction, history = update(gradient, state.history, state.parameters)
     # A class that has stopped moving gives L-BFGS nothing to divide by.
     descends = jnp.sum(direction * gradient, 1, keepdims=True) > 0
     usable = descends & jnp.isfinite(direction).all(1, keepdims=True)
@@ -74,7 +72,7 @@ def propose(
     )
 
 
-@functools.partial(jax.jit, donate_argnames="state")
+@jax.jit(donate_argnames="state")
 def advance(
     state: PrimalState, change: Array, targets: Array, c: Scalar, hinge: bool = True
 ) -> PrimalState:
@@ -109,14 +107,9 @@ def unfinished(state: PrimalState, tolerance: Scalar, max_iterations: int) -> Ar
 
 def result(state: PrimalState, tolerance: Scalar) -> Svm:
     """The SVM that the state holds, after `propose`."""
-    return Svm(
-        state.parameters[:, :-1].T,
-        state.parameters[:, -1],
-        state.objective,
-        state.gap,
-        state.iterations,
-        state.gap.max() <= tolerance,
-    )
+    weights, bias = state.parameters[:, :-1].T, state.parameters[:, -1]
+    converged = state.gap.max() <= tolerance
+    return Svm(weights, bias, state.objective, state.gap, state.iterations, converged)
 
 
 @jax.jit
@@ -144,9 +137,7 @@ def fit_svm_primal(
         change = matmul(features, state.direction[:, :-1].T)
         return with_direction(advance(state, change, targets, c))
 
-    end = lax.while_loop(
-        lambda state: unfinished(state, tolerance, max_iterations),
-        step,
-        with_direction(init(targets, features.shape[1])),
-    )
+    start = with_direction(init(targets, features.shape[1]))
+    limits = tolerance, max_iterations
+    end = lax.while_loop(lambda state: unfinished(state, *limits), step, start)
     return result(end, tolerance)

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.errors import InputError, require
 
 PathLike = str | os.PathLike[str]
 
@@ -26,8 +26,7 @@ def as_path(path: PathLike) -> Path:
     """Expands `~`, which a shell leaves alone after `--flag=`."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A path must be text or a Path, not {type(path).__name__}.")
-    if not os.fspath(path):
-        raise InputError("A path is empty. The current folder is called '.'.")
+    require(os.fspath(path), "A path is empty. The current folder is called '.'.")
     return Path(os.path.expanduser(path))
 
 

@@ -2,15 +2,3 @@
 
 from bvwc_jax.native.dispatch import booleans, call, floats, integers
 from bvwc_jax.native.loader import JAX, available, describe, path, using
-
-__all__ = [
-    "JAX",
-    "available",
-    "booleans",
-    "call",
-    "describe",
-    "floats",
-    "integers",
-    "path",
-    "using",
-]

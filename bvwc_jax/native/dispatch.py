@@ -64,9 +64,8 @@ def call(
     symbolic = any(map(jax.export.is_symbolic_dim, sides))
     if symbolic or not suits or loader.path() == loader.JAX:
         return reference(*arrays)
-    run = jax.ffi.ffi_call(
-        loader.target_of(loader.path()), shapes, vmap_method="sequential"
-    )
+    target = loader.target_of(loader.path())
+    run = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")
     results = _either.bind(
         *arrays,
         native=functools.partial(run, kernel=kernel),
@@ -88,9 +87,8 @@ def _types(*types: Any, native: Body, reference: Body) -> Any:
 def _lower(context: Any, *values: Any, native: Body, reference: Body) -> Any:
     module = context.module_context
     # Should JAX move this attribute, the reference is the safe choice.
-    exporting = getattr(
-        getattr(module, "lowering_parameters", None), "for_export", True
-    )
+    parameters = getattr(module, "lowering_parameters", None)
+    exporting = getattr(parameters, "for_export", True)
     here = tuple(module.platforms) == ("cpu",) and not exporting
     return mlir.lower_fun(native if here else reference)(context, *values)
 

@@ -10,14 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
-from bvwc_jax.core.numerics import (
-    TINY,
-    as_float,
-    einsum,
-    map_tiles,
-    pad_rows,
-    squared_norm,
-)
+from bvwc_jax.core import numerics
+from bvwc_jax.core.numerics import TINY, einsum, map_tiles, pad_rows, squared_norm
 from bvwc_jax.neighbors.result import Neighbors, differentiable
 
 CPU_TILE = 128
@@ -28,7 +22,7 @@ _FAR = -1e30
 _WIDEST_FILTERED = 320
 
 
-@functools.partial(jax.jit, static_argnames="k")
+@jax.jit(static_argnames="k")
 def nearest_words(
     descriptors: Array, words: Array, k: int, *, count: Array | None = None
 ) -> Neighbors:
@@ -47,10 +41,8 @@ def nearest_words(
       [n, k] `indices` and squared `distances`, nearest first. The distances can be
       differentiated.
     """
-    chex.assert_rank(words, 2)
-    chex.assert_shape(descriptors, (None, words.shape[1]))
+    descriptors, words = numerics.same_space(descriptors, words)
     chex.assert_scalar_in(k, 1, len(words))
-    descriptors, words = as_float(descriptors), as_float(words)
 
     def reference(descriptors: Array, words: Array, *rest: Array) -> Neighbors:
         return exhaustive(descriptors, words, k, rest[-1] if counted else None)
@@ -71,18 +63,11 @@ def search_lists(
 ) -> Neighbors:
     """Searches for each descriptor the row of `members` that `owners` names."""
     length = len(descriptors)
-    neighbors = native.call(
-        "nearest_words",
-        reference,
-        [
-            *lax.stop_gradient((descriptors, words)),
-            members,
-            owners,
-            length if count is None else count,
-        ],
-        Neighbors(native.integers(length, k), native.floats(length, k)),
-        suits=words.shape[1] <= _WIDEST_FILTERED,
-    )
+    arrays = *lax.stop_gradient((descriptors, words)), members, owners
+    inputs = [*arrays, length if count is None else count]
+    shapes = Neighbors(native.integers(length, k), native.floats(length, k))
+    suits = words.shape[1] <= _WIDEST_FILTERED
+    neighbors = native.call("nearest_words", reference, inputs, shapes, suits=suits)
     return differentiable(neighbors, descriptors, words)
 
 
@@ -90,12 +75,9 @@ def exhaustive(
     descriptors: Array, words: Array, k: int, count: Array | None = None
 ) -> Neighbors:
     """The search in pure JAX, without a derivative."""
-    return lax.platform_dependent(
-        descriptors,
-        words,
-        cpu=functools.partial(_search_by_blocks, k=k, count=count),
-        default=functools.partial(_search_by_top_k, k=k),
-    )
+    cpu = functools.partial(_search_by_blocks, k=k, count=count)
+    default = functools.partial(_search_by_top_k, k=k)
+    return lax.platform_dependent(descriptors, words, cpu=cpu, default=default)
 
 
 def _scorer(
@@ -110,13 +92,8 @@ def _scorer(
     words = words - centre
     norms = squared_norm(words)
     spread = norms.mean()
-    extended = jnp.column_stack(
-        [
-            pad_rows(words, length),
-            pad_rows(-0.5 * norms, length, _FAR),
-            jnp.ones(length, words.dtype),
-        ]
-    )
+    halves, ones = pad_rows(-0.5 * norms, length, _FAR), jnp.ones(length, words.dtype)
+    extended = jnp.column_stack([pad_rows(words, length), halves, ones])
 
     def extend(descriptors: Array) -> tuple[Array, Array]:
         descriptors = descriptors - centre
@@ -175,21 +152,15 @@ def _search_by_groups(
     def search(tile: Array) -> Neighbors:
         queries, margin = extend(tile)
         scores = einsum("md,dn->mn", extended, queries.T)
-        _, best_groups = largest_by_packing(
-            scores.reshape(groups, members, -1).max(1), k
-        )
+        maxima = scores.reshape(groups, members, -1).max(1)
+        _, best_groups = largest_by_packing(maxima, k)
         rows = best_groups[:, None] * members + jnp.arange(members)[:, None]
         flat = rows * len(tile) + jnp.arange(len(tile))
-        candidates = (
-            scores.ravel().at[flat].get(mode="clip", wrap_negative_indices=False)
-        )
-        best, slots = largest_by_packing(candidates.reshape(k * members, -1), k)
-        group = jnp.take_along_axis(
-            best_groups, lax.div(slots, jnp.int32(members)), 0, mode="clip"
-        )
-        indices = jnp.minimum(
-            group * members + lax.rem(slots, jnp.int32(members)), len(words) - 1
-        )
+        picked = scores.ravel().at[flat].get(mode="clip", wrap_negative_indices=False)
+        best, slots = largest_by_packing(picked.reshape(k * members, -1), k)
+        size = jnp.int32(members)
+        group = jnp.take_along_axis(best_groups, lax.div(slots, size), 0, mode="clip")
+        indices = jnp.minimum(group * members + lax.rem(slots, size), len(words) - 1)
         return Neighbors(indices.T, jnp.maximum(-2 * (best.T + margin), 0))
 
     return map_tiles(search, descriptors, CPU_TILE, count)
@@ -211,12 +182,8 @@ def _search_by_blocks(
 
     whole = len(words) // block * block
     shape = (len(descriptors), k)
-    best, _ = lax.scan(
-        lambda best, inputs: (merge(best, *inputs), None),
-        Neighbors(jnp.zeros(shape, jnp.int32), jnp.full(shape, jnp.inf, jnp.float32)),
-        (
-            jnp.arange(0, whole, block, dtype=jnp.int32),
-            words[:whole].reshape(-1, block, words.shape[1]),
-        ),
-    )
+    far = Neighbors(jnp.zeros(shape, jnp.int32), jnp.full(shape, jnp.inf, jnp.float32))
+    starts = jnp.arange(0, whole, block, dtype=jnp.int32)
+    blocks = starts, words[:whole].reshape(-1, block, words.shape[1])
+    best, _ = lax.scan(lambda best, inputs: (merge(best, *inputs), None), far, blocks)
     return merge(best, jnp.int32(whole), words[whole:]) if whole < len(words) else best

@@ -1,6 +1,5 @@
 """Scales pooled values."""
 
-import functools
 from collections.abc import Callable
 
 import chex
@@ -32,7 +31,7 @@ def feature_norm(pooled: Array, normalization: str) -> Array:
     return NORMS[normalization](pooled)
 
 
-@functools.partial(jax.jit, static_argnames=("power", "block_power"))
+@jax.jit(static_argnames=("power", "block_power"))
 def power_normalize(
     blocks: Array, *, power: float = 0.5, block_power: float = 1.0
 ) -> Array:

@@ -62,11 +62,9 @@ class Pooling(Stage):
     def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
         """[cells × words, block width]. Override it to pool all cells at once."""
         points, positions, _, mask = image.patches
-        members = [
-            cell_of(positions, image.size, *grid)
-            == jnp.arange(math.prod(grid))[:, None]
-            for grid in grid_shapes(self.grids)
-        ]
+        grids = grid_shapes(self.grids)
+        cells = [(cell_of(positions, image.size, *x), math.prod(x)) for x in grids]
+        members = [cell == jnp.arange(count)[:, None] for cell, count in cells]
 
         def pool(inside: Array) -> Array:
             own = codes._replace(weights=jnp.where(inside[:, None], codes.weights, 0))
@@ -88,15 +86,12 @@ class Pooling(Stage):
 
     def normalize(self, blocks: Array) -> Array:
         """The feature of pooled blocks."""
-        feature = power_normalize(
-            blocks, power=self.power, block_power=self.block_power
-        ).ravel()
+        powers = {"power": self.power, "block_power": self.block_power}
+        feature = power_normalize(blocks, **powers).ravel()
         return feature / feature_norm(feature, self.normalization)
 
     def check(self) -> None:
-        pairs = [
-            grid if isinstance(grid, tuple) else (grid,) * 2 for grid in self.grids
-        ]
+        pairs = [x if isinstance(x, tuple) else (x, x) for x in self.grids]
         require(
             {len(pair) for pair in pairs} == {2}
             and all(type(n) is int and n > 0 for pair in pairs for n in pair),

@@ -14,6 +14,7 @@ from jax import Array
 from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import Described
@@ -51,18 +52,10 @@ def spatial_pyramid(
     """
     check_codes(codes)
     chex.assert_shape(positions, (len(codes.indices), 2))
-    if method not in _METHODS:
-        raise ValueError(f"method must be one of {list(_METHODS)}: {method!r}")
+    kind = _METHODS[one_of(method, _METHODS, "method")]
     mask = jnp.ones(len(positions), bool) if mask is None else mask
-    pooled = _pool(
-        codes,
-        as_float(positions),
-        as_float(size),
-        mask,
-        num_words,
-        grid_shapes(grids),
-        _METHODS[method],
-    )
+    placed = as_float(positions), as_float(size), mask
+    pooled = _pool(codes, *placed, num_words, grid_shapes(grids), kind)
     return pooled / feature_norm(pooled, normalization)
 
 
@@ -84,9 +77,8 @@ class _Pyramid(Pooling):
     def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
         _, positions, _, mask = image.patches
         words, grids = len(vocabulary.words), grid_shapes(self.grids)
-        return _pool(codes, positions, image.size, mask, words, grids, type(self))[
-            :, None
-        ]
+        pooled = _pool(codes, positions, image.size, mask, words, grids, type(self))
+        return pooled[:, None]
 
 
 @register("max")
@@ -128,12 +120,10 @@ class Sum(_Pyramid):
         return values.sum(axes)
 
 
-_METHODS: dict[str, type[_Pyramid]] = {
-    each.registered_name: each for each in (Max, Sum)
-}
+_METHODS: dict[str, type[_Pyramid]] = {x.registered_name: x for x in (Max, Sum)}
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
+@jax.jit(static_argnums=(4, 5, 6))
 def _pool(
     codes: Codes,
     positions: Array,
@@ -166,9 +156,6 @@ def _pool(
             levels.append(method.merge(parts, (1, 3)).reshape(-1, num_words))
         return jnp.concatenate(levels)
 
-    return native.call(
-        method.native_kernel,
-        reference,
-        [codes.indices, as_float(codes.weights), jnp.stack(cells)],
-        native.floats(starts[-1], num_words),
-    ).ravel()
+    inputs = [codes.indices, as_float(codes.weights), jnp.stack(cells)]
+    shape = native.floats(starts[-1], num_words)
+    return native.call(method.native_kernel, reference, inputs, shape).ravel()

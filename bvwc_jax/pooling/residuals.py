@@ -43,12 +43,8 @@ def _moments(
         return sum_tiles(add, zeros, rows, _TILE, count if counted else None)
 
     arrays = map(as_float, (codes.weights, descriptors, words))
-    return native.call(
-        "moments",
-        reference,
-        [codes.indices, *arrays, count if counted else len(descriptors)],
-        native.floats(*shape),
-    )
+    inputs = [codes.indices, *arrays, count if counted else len(descriptors)]
+    return native.call("moments", reference, inputs, native.floats(*shape))
 
 
 def _counted(codes: Codes, count: Array | None) -> Codes:
@@ -101,10 +97,8 @@ def fisher_vector(
     codes, variances = _counted(codes, count), as_float(variances)
     first, second = jnp.hsplit(_moments(codes, descriptors, words, 2, count), 2)
     mass = jax.ops.segment_sum(codes.weights.ravel(), codes.indices.ravel(), len(words))
-    gradients = [
-        first * lax.rsqrt(variances),
-        (second / variances - mass[:, None]) / 2**0.5,
-    ]
+    of_deviations = (second / variances - mass[:, None]) / 2**0.5
+    gradients = [first * lax.rsqrt(variances), of_deviations]
     length = jnp.maximum(len(descriptors) if count is None else count, 1)
     gains = lax.rsqrt(jnp.where(priors > 0, as_float(priors), jnp.inf))
     return jnp.hstack(gradients) * gains[:, None] / length

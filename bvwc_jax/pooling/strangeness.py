@@ -43,7 +43,5 @@ class Strangeness(Pooling):
         return jnp.stack([peak, -_LEVEL_SHARE * level])[:, None]
 
     def check(self) -> None:
-        require(
-            self.normalization == "none",
-            "pooling.method=strangeness needs pooling.normalization=none.",
-        )
+        raw = self.normalization == "none"
+        require(raw, "pooling.method=strangeness needs pooling.normalization=none.")

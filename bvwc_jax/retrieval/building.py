@@ -105,9 +105,8 @@ def build_index(
             raise begun
         base, roots = begun
         if relearn and from_first_host(lambda: bool(catalogue.about)):
-            done = _relearn(
-                catalogue, folder if path else None, base, roots, given, wish
-            )
+            place = folder if path else None
+            done = _relearn(catalogue, place, base, roots, given, wish)
         else:
             done = fill(catalogue, base, roots, given, wish)
         if not catalogue:
@@ -192,9 +191,8 @@ def fill(
 ) -> Update:
     """Updates a catalogue, first learning its encoder if it has none."""
     updater = Updater(catalogue, base, given.held)
-    count, about = from_first_host(
-        lambda: (updater.list_images(roots), catalogue.about)
-    )
+    count = from_first_host(lambda: updater.list_images(roots))
+    about = from_first_host(lambda: catalogue.about)
     if about:
         signing = from_first_host(lambda: read_signing(catalogue))
         _check_same(signing.encoder, wish)
@@ -207,9 +205,8 @@ def fill(
             if not about:
                 digest = hashlib.sha256(b"".join((parts := signing.parts()).values()))
                 learned_at = 0 if wish.encoder else count
-                catalogue.note(
-                    images=0, vocabulary=digest.hexdigest(), learned_at=learned_at
-                )
+                catalogue.note(vocabulary=digest.hexdigest(), learned_at=learned_at)
+                catalogue.note(images=0)
                 for name, content in parts.items():
                     catalogue.set_part(name, content)
             catalogue.note(roots=roots, base=str(base))
@@ -222,38 +219,30 @@ def _learn(sample: list[Any], wish: Wish) -> Signing:
     config.update_from_flattened_dict(values_of(runtime := wish.runtime))
     if not wish.encoder:
         log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
-    inspection = Inspection(
-        sample, (wish.encoder or Recipe.of(config)).framing, runtime
-    )
-    read = parallel.thread_map(
-        inspection.__getitem__, range(len(sample)), runtime.threads
-    )
+    framing, rows = (wish.encoder or Recipe.of(config)).framing, range(len(sample))
+    inspection = Inspection(sample, framing, runtime)
+    read = parallel.thread_map(inspection.__getitem__, rows, runtime.threads)
     images = [x for row, x in enumerate(read) if not inspection.results[row].fault]
     if not images:
         inspection.finish(skip_unreadable=True)  # Names them all, and fails.
-    return learn_signing(
-        images, config, wish.seed, wish.bits, wish.damped, wish.encoder
-    )
+    settings = wish.seed, wish.bits, wish.damped
+    return learn_signing(images, config, *settings, wish.encoder)
 
 
 def _check_same(encoder: Encoder, wish: Wish) -> None:
     advice = "To encode everything again with it, add --relearn."
     if wish.encoder:
         same = wish.encoder.structure == encoder.structure
-        require(
-            same and same_arrays(wish.encoder.vocabulary, encoder.vocabulary),
-            f"The index was made with another encoder. {advice}",
-        )
+        same = same and same_arrays(wish.encoder.vocabulary, encoder.vocabulary)
+        require(same, f"The index was made with another encoder. {advice}")
     config = wish.config or (
-        get_config(encoder.record.asked, wish.changes) if wish.changes else None
+        wish.changes and get_config(encoder.record.asked, wish.changes)
     )
     asked = flatten(with_weights(config)) if config else {}
     for key, value in asked.items():
         own = encoder.record.asked.get(key, defaults().get(key))
-        require(
-            key.startswith(_IGNORED) or own == value,
-            f"The index has {key}={own}, and the config {value}. {advice}",
-        )
+        same = key.startswith(_IGNORED) or own == value
+        require(same, f"The index has {key}={own}, and the config {value}. {advice}")
 
 
 def _relearn(
@@ -272,9 +261,8 @@ def _relearn(
         return missing, read_signing(catalogue)[0]
 
     missing, old = from_first_host(check)
-    require(
-        not missing, "To relearn, give the index's arrays again: it does not hold them."
-    )
+    again = "To relearn, give the index's arrays again: it does not hold them."
+    require(not missing, again)
     if not (wish.config or wish.encoder):
         config = get_config(old.record.asked, wish.changes)
         wish = wish._replace(config=config)

@@ -59,9 +59,8 @@ class Entry(NamedTuple):
 
 def _checksum(fields: Sequence[Any]) -> int:
     key, _, sha256, height, width, signature = fields
-    return zlib.crc32(
-        signature, zlib.crc32(b"%b%b%d,%d" % (key, sha256, height, width))
-    )
+    about = b"%b%b%d,%d" % (key, sha256, height, width)
+    return zlib.crc32(signature, zlib.crc32(about))
 
 
 class Catalogue:
@@ -69,19 +68,11 @@ class Catalogue:
 
     def __init__(self, path: Path | None, *, create: bool = False) -> None:
         self._name = path.parent if path else "in the temporary folder"
-        address = (
-            f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
-            if path
-            else ""
-        )
+        mode = "rwc" if create else "rw"
+        address = f"{path.absolute().as_uri()}?mode={mode}" if path else ""
         with self._named_errors():
-            self.sql = sqlite3.connect(
-                address,
-                timeout=60,
-                isolation_level=None,
-                check_same_thread=False,
-                uri=True,
-            )
+            shared: Any = {"isolation_level": None, "check_same_thread": False}
+            self.sql = sqlite3.connect(address, timeout=60, uri=True, **shared)
             if (create or not path) and not self.value("PRAGMA page_count"):
                 self.sql.executescript(_SCHEMA)
             self.check(self.value("PRAGMA application_id") == _APPLICATION)
@@ -111,9 +102,8 @@ class Catalogue:
         except sqlite3.Error as error:
             kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
             if kind.startswith(("FULL", "BUSY", "READONLY", "CANTOPEN", "IOERR")):
-                raise InputError(
-                    f"Cannot use the index {self._name}: {error}."
-                ) from error
+                message = f"Cannot use the index {self._name}: {error}."
+                raise InputError(message) from error
             self.check(False, error)
         except UnicodeDecodeError as error:  # In SQLite's message on a damaged schema.
             self.check(False, error)
@@ -129,9 +119,8 @@ class Catalogue:
     def writing(self) -> Iterator[None]:
         """Lets readers go on during an update, and leaves one plain file after it."""
         with self._named_errors():
-            self.check(
-                (verdict := self.value("PRAGMA quick_check(1)")) == "ok", verdict
-            )
+            verdict = self.value("PRAGMA quick_check(1)")
+            self.check(verdict == "ok", verdict)
             self.sql.execute("PRAGMA journal_mode = WAL")
             yield
             self.sql.executescript("PRAGMA incremental_vacuum")
@@ -158,13 +147,9 @@ class Catalogue:
         """Stores bytes of any length. None are kept as no part."""
         self.sql.execute("DELETE FROM parts WHERE name = ?", [name])
         checksum, view = zlib.crc32(content), memoryview(content)
-        self.sql.executemany(
-            "INSERT INTO parts VALUES (?, ?, ?, ?)",
-            (
-                (name, start, checksum, view[start : start + _PIECE_BYTES])
-                for start in range(0, len(content), _PIECE_BYTES)
-            ),
-        )
+        starts = range(0, len(content), _PIECE_BYTES)
+        rows = ((name, at, checksum, view[at : at + _PIECE_BYTES]) for at in starts)
+        self.sql.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", rows)
 
     @property
     def about(self) -> dict[str, Any]:

@@ -16,16 +16,9 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.core.errors import plural, require
+from bvwc_jax.data import walk
 from bvwc_jax.data.images import ImageSource
-from bvwc_jax.data.walk import (
-    Globs,
-    Images,
-    check_not_archive,
-    is_excluded,
-    is_image,
-    list_images,
-    walk,
-)
+from bvwc_jax.data.walk import Globs, Images
 from bvwc_jax.host.files import as_path
 from bvwc_jax.host.progress import log
 
@@ -48,12 +41,14 @@ class Given(NamedTuple):
             return cls([], {_held_key(str(name)): x for name, x in images.items()})
         if isinstance(images, str | os.PathLike):
             images = [images]
-        listed = images if isinstance(images, list | tuple) else list_images(images)
+        listed = (
+            images if isinstance(images, list | tuple) else walk.list_images(images)
+        )
         paths, held = [], {}
         for number, image in enumerate(listed):
             if isinstance(image, str | os.PathLike):
                 require((path := as_path(image)).exists(), f"{image} does not exist.")
-                check_not_archive(path)
+                walk.check_not_archive(path)
                 paths.append(path)
             else:
                 held[_held_key(number)] = image
@@ -80,21 +75,24 @@ def name_of_key(key: bytes, base: Path) -> Name:
     return path.relative_to(here) if path.is_relative_to(here) else path
 
 
+def source_of(key: bytes, base: Path, held: Mapping[bytes, Any]) -> Any:
+    """A key's file or array. None for an array that is not at hand."""
+    return held.get(key) if key.startswith(HELD) else name_of_key(key, base)
+
+
 def files_under(root: bytes, base: Path, exclude: Globs) -> Iterator[tuple[bytes, str]]:
     """The key and the stamp of each image at a key."""
     top, others = Path(os.path.normpath(base / os.fsdecode(root))), 0
     if not top.is_dir():
-        if top.exists() and not is_excluded(Path(top.name), exclude):
+        if top.exists() and not walk.is_excluded(Path(top.name), exclude):
             yield root, _stamp(top)
         return
-    for file in walk(top):
-        if is_excluded(below := file.relative_to(top), exclude):
+    for file in walk.walk(top):
+        if walk.is_excluded(below := file.relative_to(top), exclude):
             continue
-        if is_image(file):
-            yield (
-                os.fsencode(Path(os.path.relpath(top / below, base)).as_posix()),
-                _stamp(file),
-            )
+        if walk.is_image(file):
+            key = Path(os.path.relpath(top / below, base)).as_posix()
+            yield os.fsencode(key), _stamp(file)
         else:
             others += 1
     if others:

@@ -1,6 +1,7 @@
 """Groups the copies of an image."""
 
 import collections
+import functools
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,18 +19,11 @@ from bvwc_jax.copies.scenes import scene_reader
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.host.progress import progress, quietly
+from bvwc_jax.retrieval import collection
 from bvwc_jax.retrieval import lists as search
 from bvwc_jax.retrieval.building import Wish, fill
 from bvwc_jax.retrieval.catalogue import Catalogue
-from bvwc_jax.retrieval.collection import (
-    HELD,
-    Collection,
-    Given,
-    Name,
-    files_under,
-    key_of,
-    name_of_key,
-)
+from bvwc_jax.retrieval.collection import HELD, Collection, Given, Name, key_of
 from bvwc_jax.runtime import parallel
 from bvwc_jax.training.inputs import check_seed
 
@@ -109,18 +103,12 @@ def find_duplicates(
     others = {key + b" ": image for key, image in second.held.items()}
     given = Given(first.paths + second.paths, first.held | others)
     roots = {os.fsdecode(key_of(path, base)): exclude for path in given.paths}
-    done = fill(
-        catalogue,
-        base,
-        roots,
-        given,
-        Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED),
-    )
+    wish = Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED)
+    done = fill(catalogue, base, roots, given, wish)
 
     def keys_of(paths: list[Path]) -> set[bytes]:
-        return {
-            k for x in paths for k, _ in files_under(key_of(x, base), base, exclude)
-        }
+        listed = (collection.files_under(key_of(x, base), base, exclude) for x in paths)
+        return {key for files in listed for key, _ in files}
 
     theirs = set(others)
     if second.paths:
@@ -129,16 +117,9 @@ def find_duplicates(
         # Where one collection lies within the other, its files are only its own.
         theirs -= ours if ours < theirs else set()
 
-    def source_of(key: bytes) -> Any:
-        return given.held[key] if key.startswith(HELD) else name_of_key(key, base)
-
-    twins = _by_content(catalogue, source_of)
-    scene_of = scene_reader(
-        lambda n: source_of(twins[n][0].key),
-        _SCENE_SIDE,
-        recipe.framing,
-        recipe.runtime,
-    )
+    source_of = functools.partial(collection.source_of, base=base, held=given.held)
+    twins, reading = _by_content(catalogue, source_of), (recipe.framing, recipe.runtime)
+    scene_of = scene_reader(lambda n: source_of(twins[n][0].key), _SCENE_SIDE, *reading)
 
     def compare(pair: tuple[int, int]) -> float:
         scenes = scene_of(pair[0]), scene_of(pair[1])
@@ -146,23 +127,17 @@ def find_duplicates(
 
     with parallel.one_blas_thread():
         stars = _groups(catalogue, twins, compare, recipe.runtime.threads)
+
+    def copy_of(number: int, file: _File, score: float) -> Copy:
+        name, identical = collection.name_of_key(file.key, base), len(twins[number]) > 1
+        return Copy(name, *file[1:], score, identical, file.key in theirs)
+
     groups = []
     for star in stars:
         members = [(n, file, score) for n, score in star.items() for file in twins[n]]
         sides = {file.key in theirs for _, file, _ in members}
         if len(members) > 1 and (against is None or len(sides) == 2):
-            copies = [
-                Copy(
-                    name_of_key(key, base),
-                    width,
-                    height,
-                    size,
-                    score,
-                    len(twins[n]) > 1,
-                    key in theirs,
-                )
-                for n, (key, width, height, size), score in members
-            ]
+            copies = [copy_of(*member) for member in members]
             scenes = [len(star) > 1 and scene_of(n) for n, _, _ in members]
             groups.append(_best_first(copies, [x.unframed if x else 1 for x in scenes]))
     return Duplicates(groups, done.encoded + done.unchanged, done.unreadable)
@@ -170,9 +145,7 @@ def find_duplicates(
 
 def _best_first(copies: list[Copy], unframed: list[float]) -> list[Copy]:
     """By the pixels of the picture itself; among equals, by less border, then bytes."""
-    own = [
-        x.width * x.height * share for x, share in zip(copies, unframed, strict=True)
-    ]
+    own = np.multiply([x.width * x.height for x in copies], unframed)
     levels = np.floor(np.log(max(*own, 1) / np.maximum(own, 1)) / np.log(1.1))
     keys = [
         (level, x.width * x.height * (not level), -x.size)
@@ -207,9 +180,8 @@ def _by_content(
             path = key if key.startswith(HELD) else os.path.realpath(source_of(key))
             if path not in real:
                 real.add(path)
-                twins[first].append(
-                    _File(key, width, height, int(stamp.partition(" ")[0] or 0))
-                )
+                size = int(stamp.partition(" ")[0] or 0)
+                twins[first].append(_File(key, width, height, size))
         catalogue.remove(spare)
     return twins
 
@@ -223,15 +195,11 @@ def _groups(
     """A large group fills its members' candidates, so its centre looks again alone."""
     verified, hidden = dict[tuple[int, int], float](), set[int]()
     while True:
-        pairs = [
-            pair
-            for pair in _candidates(catalogue, twins)
-            if pair not in verified and pair[::-1] not in verified
-        ]
+        found = _candidates(catalogue, twins)
+        pairs = [x for x in found if x not in verified and x[::-1] not in verified]
         scores = parallel.thread_map(compare, pairs, threads)
-        verified.update(
-            zip(pairs, progress(scores, "Comparing", len(pairs)), strict=True)
-        )
+        shown = progress(scores, "Comparing", len(pairs))
+        verified.update(zip(pairs, shown, strict=True))
         stars = _stars(twins, verified, compare)
         crowd = {n for x in stars if len(x) > _CANDIDATES for n in list(x)[1:]} - hidden
         if not crowd:
@@ -254,14 +222,11 @@ def _candidates(
             found = lists.search(catalogue, rows, 1 + _NEIGHBOURS, _SHORTLIST)
         else:
             found = search.scan(catalogue, rows, 1 + _NEIGHBOURS)
-        close = standing_out(found.distances[:, None], BITS, _SURE_COSINE, lead)[1][
-            :, 0
-        ]
+        distances = found.distances[:, None]
+        close = standing_out(distances, BITS, _SURE_COSINE, lead)[1][:, 0]
         close &= (found.numbers >= 0) & (np.arange(1 + _NEIGHBOURS) <= _CANDIDATES)
-        for number, others, kept in zip(
-            numbers.tolist(), found.numbers, close, strict=True
-        ):
-            for other in set(others[kept].tolist()) - {number}:
+        for row, number in enumerate(numbers.tolist()):
+            for other in set(found.numbers[row, close[row]].tolist()) - {number}:
                 near[number].add(other)
                 near[other].add(number)
     pairs, visited = [], set()

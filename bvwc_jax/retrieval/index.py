@@ -1,5 +1,6 @@
 """An index that can be searched."""
 
+import functools
 import itertools
 import os
 import threading
@@ -20,7 +21,7 @@ from bvwc_jax.host.files import PathLike, as_path, real_path
 from bvwc_jax.host.progress import progress
 from bvwc_jax.retrieval import lists, queries
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
-from bvwc_jax.retrieval.collection import HELD, Name, name_of_key
+from bvwc_jax.retrieval.collection import Name, name_of_key, source_of
 from bvwc_jax.retrieval.updating import Update
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
@@ -94,10 +95,8 @@ class Index:
         """The file or the array of a result. None for an array that is not at hand."""
         if isinstance(image, Path):
             return image
-        named = (
-            x for key, x in self._held.items() if name_of_key(key, self._base) == image
-        )
-        return next(named, None)
+        named = {name_of_key(key, self._base): x for key, x in self._held.items()}
+        return named.get(image)
 
     def search(
         self,
@@ -121,13 +120,10 @@ class Index:
           For each query its results, best first: `image`, `score` and `matches`.
         """
         require(top > 0 and verify >= 0, "top must be above 0, and verify 0 or more.")
-        require(
-            region is None or len(region) == 4, "A region is left,top,width,height."
-        )
-        require(
-            region is None or not self.encoder.framing.precomputed,
-            "A region needs an encoder of pixels.",
-        )
+        if region is not None:
+            require(len(region) == 4, "A region is left,top,width,height.")
+            pixels = not self.encoder.framing.precomputed
+            require(pixels, "A region needs an encoder of pixels.")
         sources, results = list_images(images), []
         scan_for(self.encoder, sources)
         with self._lock:
@@ -137,9 +133,8 @@ class Index:
                     self._refresh()
                     forms = [self._forms(source, region) for source in chunk]
                     ranked = self._ranked(forms, max(top, verify), exact)
-                results += [
-                    hits[:top] for hits in self._verified(forms, ranked, verify)
-                ]
+                verified = self._verified(forms, ranked, verify)
+                results += [hits[:top] for hits in verified]
         return results
 
     def _forms(self, source: Any, region: Sequence[float] | None) -> "_Forms":
@@ -167,10 +162,10 @@ class Index:
             forms, np.split(turned, ends), np.split(found, ends), strict=True
         ):
             entries = list(self._catalogue.entries(np.unique(numbers)).values())
-            parts = [
-                (cosines(own, stacked(entries[i : i + 256])).T * each.gains).max(1)
-                for i in range(0, len(entries), 256)
-            ]
+            blocks = (
+                stacked(entries[i : i + 256]) for i in range(0, len(entries), 256)
+            )
+            parts = [(cosines(own, rows).T * each.gains).max(1) for rows in blocks]
             pairs = zip(entries, map(float, itertools.chain(*parts)), strict=True)
             ranked.append(sorted(pairs, key=lambda pair: -pair[1])[:count])
         return ranked
@@ -179,7 +174,8 @@ class Index:
         self, forms: list["_Forms"], ranked: list[list[tuple[Entry, float]]], count: int
     ) -> Iterator[list[Hit]]:
         framing, runtime = self.encoder.framing, self.encoder.runtime
-        scene_of = scene_reader(self._source_of, _SCENE_SIDE, framing, runtime)
+        source = functools.partial(source_of, base=self._base, held=self._held)
+        scene_of = scene_reader(source, _SCENE_SIDE, framing, runtime)
 
         def hits_of(
             query: "_Forms", candidates: list[tuple[Entry, float]]
@@ -188,13 +184,9 @@ class Index:
             hits = []
             for rank, (entry, score) in enumerate(candidates):
                 other = scene and rank < count and scene_of(entry.key)
-                matches = (
-                    _matches(scene, other) if scene and other else np.empty((0, 2, 2))
-                )
-                telling = len(matches) - _CHANCE_INLIERS
-                score += (
-                    (1 - score) * max(telling, 0) / (abs(telling) + _TELLING_INLIERS)
-                )
+                matches = _matches(scene, other)
+                telling = max(len(matches) - _CHANCE_INLIERS, 0)
+                score += (1 - score) * telling / (telling + _TELLING_INLIERS)
                 hits.append(Hit(name_of_key(entry.key, self._base), score, matches))
             return sorted(hits, key=lambda hit: -hit.score)
 
@@ -202,13 +194,6 @@ class Index:
             pairs = zip(forms, ranked, strict=True)
             done = parallel.thread_map(lambda x: hits_of(*x), pairs, runtime.threads)
             yield from progress(done, "Verifying", len(forms))
-
-    def _source_of(self, key: bytes) -> Any:
-        return (
-            self._held.get(key)
-            if key.startswith(HELD)
-            else name_of_key(key, self._base)
-        )
 
 
 class _Forms(NamedTuple):
@@ -220,7 +205,8 @@ class _Forms(NamedTuple):
 
 
 def _matches(query: Any, other: Any) -> np.ndarray:
-    aligned = geometry.align(query, other, tolerance=_VIEWPOINT_TOLERANCE)
+    tolerance = _VIEWPOINT_TOLERANCE
+    aligned = query and other and geometry.align(query, other, tolerance=tolerance)
     if not aligned or len(aligned.pairs) <= _CHANCE_INLIERS:
         return np.empty((0, 2, 2))
     return (aligned.pairs + 0.5) / [query.pixels.shape[::-1], other.pixels.shape[::-1]]
@@ -250,7 +236,6 @@ def base_of(catalogue: Catalogue, folder: Path) -> Path:
 def open_index(path: PathLike) -> Index:
     """Returns the `Index` in a folder, to search it. It follows any later update."""
     require(as_path(path).exists(), f"There is no index {path}. bvwc index makes one.")
-    require(
-        (as_path(path) / FILE).is_file(), f"{path} is not an index: it has no {FILE}."
-    )
-    return Index(Catalogue(as_path(path) / FILE), real_path(path))
+    file = as_path(path) / FILE
+    require(file.is_file(), f"{path} is not an index: it has no {FILE}.")
+    return Index(Catalogue(file), real_path(path))

@@ -76,9 +76,8 @@ class Lists(NamedTuple):
     ) -> Found:
         """As `scan`, among the likeliest images and those that are not yet listed."""
         self.inverted.nprobe = max(8, int(_PROBED * self.inverted.nlist))
-        _, likely = self.inverted.search(
-            _placed(queries, self.axes), max(shortlist, 2 * k)
-        )
+        placed = _placed(queries, self.axes)
+        _, likely = self.inverted.search(placed, max(shortlist, 2 * k))
         best = nearest.scan(catalogue.blocks(self.last), queries, k, _nearest)
         for row, numbers in enumerate(likely):
             if entries := catalogue.entries(numbers):
@@ -103,9 +102,8 @@ def update_lists(catalogue: Catalogue, least: int) -> None:
             return
         trained_on = about.get("lists_trained_on", 0)
         lists = Lists.read(catalogue) if about["images"] < 4 * trained_on else None
-        numbers = np.fromiter(
-            (x for (x,) in catalogue.sql.execute("SELECT id FROM images")), int
-        )
+        rows = catalogue.sql.execute("SELECT id FROM images")
+        numbers = np.fromiter((number for (number,) in rows), int)
         if lists:
             faiss = _faiss()
             kept = faiss.IDSelectorBatch(numbers)
@@ -114,12 +112,9 @@ def update_lists(catalogue: Catalogue, least: int) -> None:
             lists, trained_on = _trained(catalogue, numbers), about["images"]
         for own, rows in progress(catalogue.blocks(lists.last), "Listing blocks"):
             lists.inverted.add_with_ids(_placed(rows, lists.axes), own)
-        np.savez(
-            buffer := io.BytesIO(),
-            axes=lists.axes.astype(np.float16),
-            inverted=_faiss().serialize_index(lists.inverted),
-            last=last,
-        )
+        inverted = _faiss().serialize_index(lists.inverted)
+        axes = lists.axes.astype(np.float16)
+        np.savez(buffer := io.BytesIO(), axes=axes, inverted=inverted, last=last)
         catalogue.set_part("lists", buffer.getvalue())
         catalogue.note(listed=state, lists_trained_on=trained_on)
 

@@ -48,11 +48,5 @@ def region_of(
 def scales_of(part: np.ndarray, share: float, framing: Framing) -> list[Picture]:
     """A region at its scale in its image, enlarged to fill one, and in between."""
     sides = {max(1, round(framing.max_side * share**power)) for power in (1, 0.5, 0)}
-    return [
-        read_picture(
-            part,
-            framing._replace(max_side=side, min_side=side, value_range=()),
-            MAX_SIDE,
-        )
-        for side in sorted(sides)
-    ]
+    sized = (framing._replace(max_side=x, min_side=x) for x in sorted(sides))
+    return [read_picture(part, x._replace(value_range=()), MAX_SIDE) for x in sized]

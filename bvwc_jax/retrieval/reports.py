@@ -36,8 +36,12 @@ def _picture(source: Any, like: Framing, runtime: Runtime) -> dict[str, Any] | N
     return {"url": data_url(pixels, side=_SIDE), "size": pixels.shape[1::-1]}
 
 
-def _fitting(counts: Sequence[int]) -> int:
-    return max(1, int(np.sum(np.cumsum(counts) <= _MOST_PICTURES)))
+def _drawn(section: Any, pictures: Sequence[int], runtime: Runtime) -> list[Any]:
+    """`section(row)` of as many rows, with so many pictures each, as a page holds."""
+    fitting = int(np.sum(np.cumsum(pictures) <= _MOST_PICTURES))
+    count = min(len(pictures), max(1, fitting))
+    sections = parallel.thread_map(section, range(count), runtime.threads)
+    return list(progress(sections, "Drawing", count))
 
 
 def write_search_report(
@@ -66,17 +70,9 @@ def write_search_report(
         ]
         return {"name": queries[row], "picture": picture(source), "hits": hits}
 
-    rows = range(_fitting([1 + len(hits) for hits in found]))
-    sections = parallel.thread_map(section, rows, runtime.threads)
-    write_page(
-        path,
-        __package__,
-        "search.html.jinja",
-        sections=list(progress(sections, "Drawing", len(rows))),
-        queries=len(queries),
-        images=len(index),
-        region=region,
-    )
+    sections = _drawn(section, [1 + len(hits) for hits in found], runtime)
+    about: Any = {"queries": len(queries), "images": len(index), "region": region}
+    write_page(path, __package__, "search.html.jinja", sections=sections, **about)
     log.info("Wrote %s", path)
 
 
@@ -86,20 +82,13 @@ def write_duplicates_report(
     """Each group side by side, the best copy first."""
     recipe = Recipe.of(get_config("search", config))
 
-    def section(group: Sequence[Any]) -> dict[str, Any]:
-        shown = group[:_MOST_OF_A_GROUP]
+    def section(row: int) -> dict[str, Any]:
+        shown = (group := found.groups[row])[:_MOST_OF_A_GROUP]
         pictures = [_picture(x.image, recipe.framing, recipe.runtime) for x in shown]
         return {"count": len(group), "copies": list(zip(shown, pictures, strict=True))}
 
-    groups = found.groups[
-        : _fitting([min(len(x), _MOST_OF_A_GROUP) for x in found.groups])
-    ]
-    sections = parallel.thread_map(section, groups, recipe.runtime.threads)
-    write_page(
-        path,
-        __package__,
-        "duplicates.html.jinja",
-        found=found,
-        sections=list(progress(sections, "Drawing", len(groups))),
-    )
+    counts = [min(len(group), _MOST_OF_A_GROUP) for group in found.groups]
+    sections = _drawn(section, counts, recipe.runtime)
+    page = "duplicates.html.jinja"
+    write_page(path, __package__, page, found=found, sections=sections)
     log.info("Wrote %s", path)

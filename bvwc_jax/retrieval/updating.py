@@ -14,8 +14,9 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.copies.signatures import Signing
 from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log, progress
+from bvwc_jax.retrieval import collection
 from bvwc_jax.retrieval.catalogue import Catalogue, Entry
-from bvwc_jax.retrieval.collection import HELD, content_hash, files_under, name_of_key
+from bvwc_jax.retrieval.collection import HELD, files_under, name_of_key, source_of
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.parallel import from_first_host
 from bvwc_jax.runtime.scan import Inspection
@@ -44,7 +45,7 @@ class Updater:
 
     def source(self, key: bytes) -> Any:
         """The image of a key."""
-        return self._held[key] if key.startswith(HELD) else name_of_key(key, self._base)
+        return source_of(key, self._base, self._held)
 
     def list_images(self, roots: Mapping[str, Sequence[str]]) -> int:
         """Notes what is there now, under each root less its globs, and counts it."""
@@ -61,9 +62,7 @@ class Updater:
     def sample(self, size: int, seed: int) -> list[bytes]:
         """Keys of listed images, in a random order."""
         count = self._catalogue.value("SELECT count(*) FROM seen")
-        rows = np.random.default_rng(seed).choice(
-            count, min(size, count), replace=False
-        )
+        rows = np.random.default_rng(seed).choice(count, min(size, count), False)
         query = "SELECT key FROM seen WHERE rowid = ?"
         return [self._catalogue.value(query, int(row) + 1) for row in rows]
 
@@ -89,7 +88,7 @@ class Updater:
         for chunk in progress(iter(next_chunk, []), f"Indexing, by {_CHUNK} images"):
             sources = [self.source(key) for key, _ in chunk]
             mine = [sources[row] for row in parallel.host_share(len(chunk))]
-            own = parallel.thread_map(content_hash, mine, runtime.threads)
+            own = parallel.thread_map(collection.content_hash, mine, runtime.threads)
             hashes = parallel.gather_lists(own)
             # A renamed, copied or merely touched file is not encoded again.
             known = from_first_host(lambda: self._known(hashes))  # noqa: B023
@@ -110,10 +109,8 @@ class Updater:
                     self._catalogue.put(entries)
                     counts.update(removed=self._catalogue.remove(failed))
         if faults:
-            listed = "\n  ".join(faults)
-            log.warning(
-                "Skipping %s:\n  %s", plural(len(faults), "unreadable image"), listed
-            )
+            count = plural(len(faults), "unreadable image")
+            log.warning("Skipping %s:\n  %s", count, "\n  ".join(faults))
         removed, total = from_first_host(self._drop_the_gone)
         encoded = counts["encoded"]
         return Update(encoded, total - encoded, removed + counts["removed"], faults)

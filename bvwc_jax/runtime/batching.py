@@ -89,9 +89,8 @@ def map_images(
         by_shape = collections.defaultdict(list)
         for row in range(start, min(start + task_size, len(images))):
             try:
-                padded = pad(
-                    read_input(images[row], framing, runtime), framing, padding
-                )
+                image = read_input(images[row], framing, runtime)
+                padded = pad(image, framing, padding)
             except InputError as error:
                 raise InputError(f"{name_of(images[row], row)}: {error}") from error
             by_shape[jax.tree.leaves(padded)[0].shape].append((row, padded))

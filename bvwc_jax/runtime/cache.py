@@ -12,14 +12,8 @@ import numpy as np
 
 from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.pretrained import Weights
-from bvwc_jax.host.files import (
-    PathLike,
-    as_path,
-    check_room,
-    check_writable,
-    read_arrays,
-    replacing,
-)
+from bvwc_jax.host import files
+from bvwc_jax.host.files import PathLike, as_path, check_writable, replacing
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 
@@ -43,11 +37,8 @@ def fingerprint(*parts: Any) -> str:
         if isinstance(value, Weights):
             return value.sha256
         if isinstance(value, types.CodeType):
-            return [
-                value.co_code.hex(),
-                value.co_names,
-                *map(constant, value.co_consts),
-            ]
+            constants = map(constant, value.co_consts)
+            return [value.co_code.hex(), value.co_names, *constants]
         if dataclasses.is_dataclass(value):
             return vars(value)
         array = np.ascontiguousarray(value)
@@ -69,9 +60,8 @@ class Cache:
     def check_room(self, size: float) -> None:
         """Fails now unless features of this size fit, or may be there already."""
         if self.folder and not any(self.folder.glob("features-*")):
-            check_room(
-                self.folder / "stage", size, "Give a --workdir on a larger disk."
-            )
+            advice = "Give a --workdir on a larger disk."
+            files.check_room(self.folder / "stage", size, advice)
 
     def path(self, name: str, inputs: Any, suffix: str) -> Path | None:
         """Where a stage's result belongs, if there is a work folder."""
@@ -101,7 +91,7 @@ def _read(path: Path | None) -> Arrays:
         return {}
     try:
         with path.open("rb") as file:
-            stored = read_arrays(file)
+            stored = files.read_arrays(file)
         # No checksum covers a zip's list of members, so the first member repeats it.
         if stored.pop("arr_0").tolist() == sorted(stored):
             return stored

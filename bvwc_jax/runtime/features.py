@@ -81,12 +81,8 @@ def _spill_folder() -> Path:
 def check_spill(length: int, width: int, memory_gb: float) -> None:
     """Fails now if features that exceed the budget would not fit on disk either."""
     if (size := 4 * length * width) > 1e9 * memory_gb:
-        check_room(
-            _spill_folder() / "features",
-            size,
-            "For the features, give a --workdir on a larger disk, or raise "
-            "runtime.memory_gb.",
-        )
+        advice = "give a --workdir on a larger disk, or raise runtime.memory_gb."
+        check_room(_spill_folder() / "features", size, f"For the features, {advice}")
 
 
 @contextlib.contextmanager

@@ -40,9 +40,8 @@ def judgements(
             summaries.append(summary)
         if not summaries:
             return
-        batch = _decide_many(
-            features, parallel.stack(summaries, len(features)), deciders
-        )
+        stacked = parallel.stack(summaries, len(features))
+        batch = _decide_many(features, stacked, deciders)
         yield from parallel.unstack(batch, len(summaries))
 
 

@@ -36,14 +36,14 @@ def host_bytes() -> int:
 
 
 def _check(needs: Mapping[str, float], on_device: bool = False) -> None:
-    """`needs` has bytes by the advice that lowers them."""
+    """`needs` has bytes by their use, with the advice that lowers them."""
     if (total := sum(needs.values())) <= _CERTAIN_BYTES:
         return
     stats = jax.local_devices()[0].memory_stats() if on_device else None
     if total > (limit := (stats or {}).get("bytes_limit") or host_bytes()):
         raise InputError(
             f"This needs about {total / 1e9:,.0f} GB of memory, and there are "
-            f"{limit / 1e9:,.1f}. {max(needs, key=needs.__getitem__)}"
+            f"{limit / 1e9:,.1f}. Most is for {max(needs, key=needs.__getitem__)}."
         )
 
 
@@ -52,11 +52,9 @@ def check_patches(
 ) -> None:
     """Fails if so many canvases of this shape cannot be described at once."""
     values = sum(each.count(shape) * each.width for each in descriptors)
-    advice = (
-        "Most is for the images' patches: raise descriptor.stride, or lower "
-        "image.max_side or runtime.threads."
-    )
-    _check({advice: 4 * _PATCH_COPIES * values * at_once}, on_device=True)
+    advice = "raise descriptor.stride, or lower image.max_side or runtime.threads"
+    size = 4 * _PATCH_COPIES * values * at_once
+    _check({f"the images' patches: {advice}": size}, on_device=True)
 
 
 def check_training(recipe: Recipe, images: int, classes: int, dual: bool) -> None:
@@ -70,14 +68,12 @@ def check_training(recipe: Recipe, images: int, classes: int, dual: bool) -> Non
         drawn = min(codebook.samples, images * patches or codebook.samples)
         samples += 4 * _SAMPLE_COPIES * drawn * channel.descriptor.width
         cells = max(cells, channel.pooling.cells * patches)
-    _check(
-        {
-            "Most is for the classifier and its features: lower pooling.grids or "
-            "codebook.size.": 4 * recipe.width * (copies * classes + waiting),
-            "Most is for the pyramid's cells: lower pooling.grids.": cells,
-            "Most is for sampled descriptors: lower codebook.samples.": samples,
-            "Most is for the features: lower runtime.memory_gb.": min(
-                1e9 * runtime.memory_gb, 4 * images * recipe.width
-            ),
-        }
-    )
+    head = 4 * recipe.width * (copies * classes + waiting)
+    features = min(1e9 * runtime.memory_gb, 4 * images * recipe.width)
+    needs = {
+        "the classifier and its features: lower pooling.grids or codebook.size": head,
+        "the pyramid's cells: lower pooling.grids": cells,
+        "sampled descriptors: lower codebook.samples": samples,
+        "the features: lower runtime.memory_gb": features,
+    }
+    _check(needs)

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import functools
 import io
+import operator
 import os
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -129,15 +130,8 @@ def batched(function: Callable[..., Any], *static: Hashable) -> Callable[..., An
     if jax.local_device_count() == 1:
         return jax.jit(on_one_device)
     split, whole = PartitionSpec(_AXIS), PartitionSpec()
-    return jax.jit(
-        jax.shard_map(
-            on_one_device,
-            mesh=_mesh(),
-            in_specs=(split, whole),
-            out_specs=split,
-            check_vma=False,
-        )
-    )
+    specs: Any = {"in_specs": (split, whole), "out_specs": split, "check_vma": False}
+    return jax.jit(jax.shard_map(on_one_device, mesh=_mesh(), **specs))
 
 
 def stack(items: Sequence[Any], length: int) -> Any:
@@ -155,13 +149,9 @@ def map_items(
     threads: int = 0,
 ) -> Iterator[Any]:
     """Applies a `batched` function to items of one shape, one on each device."""
-    devices, shared = jax.local_device_count(), replicate(shared)
-
-    def run(start: int) -> list[Any]:
-        batch, length = _placed(items, start)
-        return unstack(function(batch, shared), length)
-
-    for results in thread_map(run, range(0, len(items), devices), threads):
+    starts, shared = range(0, len(items), jax.local_device_count()), replicate(shared)
+    run = functools.partial(_run_group, function, shared)
+    for results in thread_map(lambda x: run(_placed(items, x)), starts, threads):
         yield from results
 
 
@@ -169,6 +159,10 @@ def _placed(items: Sequence[Any], start: int) -> tuple[Any, int]:
     devices = jax.local_device_count()
     group = [items[i] for i in range(start, min(start + devices, len(items)))]
     return distribute(stack(group, devices)), len(group)
+
+
+def _run_group(function: Any, shared: Any, placed: tuple[Any, int]) -> list[Any]:
+    return unstack(function(placed[0], shared), placed[1])
 
 
 def mapper(
@@ -179,22 +173,16 @@ def mapper(
     batches = [_placed(items, start) for start in starts]
 
     def apply(shared: Any) -> list[Any]:
-        shared = replicate(shared)
-        parts = thread_map(
-            lambda x: unstack(function(x[0], shared), x[1]), batches, threads
-        )
-        return [result for part in parts for result in part]
+        run = functools.partial(_run_group, function, replicate(shared))
+        return [x for part in thread_map(run, batches, threads) for x in part]
 
     return apply
 
 
 def unstack(batch: Any, length: int) -> list[Any]:
     """The first items of a batch, on the host."""
-    leaves, structure = jax.tree.flatten(batch)
-    arrays = [np.asarray(leaf) for leaf in leaves]
-    return [
-        jax.tree.unflatten(structure, [x[i] for x in arrays]) for i in range(length)
-    ]
+    arrays = jax.tree.map(np.asarray, batch)
+    return [jax.tree.map(operator.itemgetter(i), arrays) for i in range(length)]
 
 
 def host_share(length: int) -> range:

@@ -1,6 +1,7 @@
 """Runs the encoder's steps on batches: with little to compile, and none done twice."""
 
 import collections
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -55,10 +56,8 @@ class Plan(Runner):
         super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
         self._descriptors = set(descriptors)
         kernels = parallel.on_cpu() and native.path() != native.JAX
-        free = all(
-            x.resizes or (kernels and x.native_kernel) for x in self._descriptors
-        )
-        self._padding = one_shape if free else few_shapes
+        free = (x.resizes or (kernels and x.native_kernel) for x in self._descriptors)
+        self._padding = one_shape if all(free) else few_shapes
         self._numbers: dict[tuple[_Call, int], int] = {}
         self._given: list[Any] = []
 
@@ -117,7 +116,7 @@ def _in_order(
     arrays: list[Any],
 ) -> Any:
     """Runs `step(inputs, arrays)` for each call, and frees what is no longer needed."""
-    results = {IMAGE: image}
+    results, numbers = {IMAGE: image}, itertools.count(IMAGE + 1)
     uses = collections.Counter(wanted.leaves)
     uses.update(number for call in calls for number in call.inputs.leaves)
 
@@ -129,10 +128,8 @@ def _in_order(
                 del results[number]
         return taken
 
-    for number, (step, call, own) in enumerate(
-        zip(steps, calls, arrays, strict=True), 1
-    ):
-        results[number] = step(take(call.inputs), own)
+    for step, call, own in zip(steps, calls, arrays, strict=True):
+        results[next(numbers)] = step(take(call.inputs), own)
     return take(wanted)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.core.errors import InputError, plural, some
+from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
@@ -71,9 +71,8 @@ class Scan(NamedTuple):
         lists = {k: x for k, x in self._asdict().items() if isinstance(x, list)}
         del lists["skipped"]
         own: Any = {key: [x[row] for row in rows] for key, x in lists.items()}
-        return self._replace(
-            colorful=self.colorful * len(rows) // len(self.rows), **own
-        )
+        colorful = self.colorful * len(rows) // len(self.rows)
+        return self._replace(colorful=colorful, **own)
 
 
 class Inspection(Sequence[Any]):
@@ -87,8 +86,7 @@ class Inspection(Sequence[Any]):
         hashed: bool = False,
     ) -> None:
         parallel.on_cpu()  # Fails after a fork, before anything can hang.
-        if not len(images):
-            raise InputError("There are no images.")
+        require(len(images), "There are no images.")
         self._images, self._framing, self._hashed = images, framing, hashed
         self._runtime = runtime
         self.results: dict[int, _Inspected] = {}
@@ -117,9 +115,8 @@ class Inspection(Sequence[Any]):
         rest = [row for row in share if row not in self.results]
         loaded, room = list(self._images), max(spare_bytes, _KEPT_BYTES)
         read = parallel.thread_map(self.__getitem__, rest, self._runtime.threads)
-        for row, image in zip(
-            rest, progress(read, "Checking images", len(rest)), strict=True
-        ):
+        shown = progress(read, "Checking images", len(rest))
+        for row, image in zip(rest, shown, strict=True):
             room -= sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(image))
             loaded[row] = image if room >= 0 else loaded[row]
         results = [self.results[row] for row in share]
@@ -218,12 +215,8 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
 def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:
     if not problems:
         return
-    count, listed = plural(len(problems), "image"), "\n  ".join(problems)
-    if len(problems) == total:
-        raise InputError(f"Cannot read {count}:\n  {listed}")
-    if not skip:
-        raise InputError(
-            f"Cannot read {count}:\n  {listed}\nMend or remove them, or give the "
-            "command --skip_unreadable."
-        )
-    log.warning("Skipping %s:\n  %s", count, listed)
+    listed = plural(len(problems), "image") + ":\n  " + "\n  ".join(problems)
+    require(len(problems) < total, f"Cannot read {listed}")
+    advice = "Mend or remove them, or give the command --skip_unreadable."
+    require(skip, f"Cannot read {listed}\n{advice}")
+    log.warning("Skipping %s", listed)

@@ -13,9 +13,9 @@ from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.recipe import Recipe, channel_values
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require, some
+from bvwc_jax.core.settings import STATIC
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.encoder.encoder import PureEncoder
-from bvwc_jax.heads.head import STATIC
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import plan
@@ -49,9 +49,7 @@ class Encoder(PureEncoder):
 
         def assigned(config: ConfigDict) -> None:
             if changed := self.record.changed_in(config):
-                message = (
-                    "An encoder's config is a record, so changing %s has no effect."
-                )
+                message = "An encoder's config is a record: changing %s has no effect."
                 log.warning(message, some(changed))
             runtime = Record.of(config).runtime
             vars(self)["record"] = dataclasses.replace(self.record, runtime=runtime)

@@ -11,8 +11,9 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.core.settings import STATIC
 from bvwc_jax.data.walk import Images, list_images
-from bvwc_jax.heads.head import STATIC, Head
+from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log
@@ -79,9 +80,8 @@ class Model(PureModel):
     ) -> None:
         # JAX also builds pytrees of placeholders, and those stay as they are.
         given = isinstance(encoder, Encoder) and encoder.record is not record
-        vars(self).update(
-            encoder=encoder, head=head, reference=reference, record=record
-        )
+        fields = {"encoder": encoder, "head": head, "reference": reference}
+        vars(self).update(fields, record=record)
         if given or changes:
             self._change(given, **changes)
 
@@ -97,9 +97,8 @@ class Model(PureModel):
         encoder, record = self.encoder, self.record
         if config is not None:
             whole = isinstance(config, ConfigDict)
-            record = record.under(
-                config if whole else get_config(record.values, config)
-            )
+            config = config if whole else get_config(record.values, config)
+            record = record.under(config)
         if encoder_given:
             record = record.with_encoder(encoder.record)
         elif record.asked is not self.record.asked:
@@ -144,14 +143,11 @@ class Model(PureModel):
         """
         limit = novelty_limit(self, unknown)
         scores, _, novelty = self._judged(images, limit is not None)
-        names = [
-            [self.classes[c] for c in sorted(self.head.answers(x))] for x in scores
-        ]
-        return [
-            None if limit is not None and novelty[row] > limit else labels
-            for row, own in enumerate(names)
-            for labels in [own if self.multilabel else own[0]]
-        ]
+        columns = (sorted(self.head.answers(own)) for own in scores)
+        names = [[self.classes[c] for c in own] for own in columns]
+        labels = names if self.multilabel else [own[0] for own in names]
+        novel = [False] * len(labels) if limit is None else novelty > limit
+        return [None if novel[row] else label for row, label in enumerate(labels)]
 
     def novelty(self, images: Images) -> np.ndarray:
         """Returns [n] how unlike the training images each is. Higher is stranger."""
@@ -175,9 +171,9 @@ def novelty_limit(model: Model, false_alarms: float | None) -> float | None:
     """The novelty that this share of new images of the known kinds exceeds."""
     if false_alarms is None or (reference := model.deciders(True)[1]) is None:
         return None
+    share = 0 < false_alarms < 1
     require(
-        0 < false_alarms < 1 and not isinstance(false_alarms, bool),
-        f"A rate of false alarms is above 0 and below 1, not {false_alarms}.",
+        share, f"A rate of false alarms is above 0 and below 1, not {false_alarms}."
     )
     count = len(reference.held_out)
     if not (allowed := int(false_alarms * (count + 1) + 1e-9)):

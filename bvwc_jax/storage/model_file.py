@@ -53,9 +53,8 @@ def from_bytes(data: bytes) -> Stored:
 def write(path: PathLike, *stored: Any) -> None:
     """Writes whole or not at all, and nothing that could not be read again."""
     name = _faulty_array(Stored(*stored))
-    require(
-        not name, f"Cannot save {path}: the array {name} has a wrong shape or value."
-    )
+    wrong = f"the array {name} has a wrong shape or value."
+    require(not name, f"Cannot save {path}: {wrong}")
     with replacing(path) as file:
         _write(file, Stored(*stored))
 
@@ -99,14 +98,10 @@ def _fields(head: Head | None, static: bool) -> Named:
 def _arrays(stored: Stored) -> dict[str, np.ndarray]:
     encoder, _, head, reference = stored
     named = named_arrays(encoder.vocabulary) | _fields(head, static=False)
-    named |= (
-        {_NOVELTY + k: x for k, x in reference.arrays().items()} if reference else {}
-    )
-    return {
-        name: np.asarray(x)
-        for name, x in named.items()
-        if x is not None and not isinstance(x, Weights)
-    }
+    novelty = reference.arrays() if reference else {}
+    named |= {_NOVELTY + name: x for name, x in novelty.items()}
+    stored_here = (k for k, x in named.items() if not isinstance(x, Weights | None))
+    return {name: np.asarray(named[name]) for name in stored_here}
 
 
 def _write(file: Any, stored: Stored) -> None:
@@ -210,9 +205,7 @@ def _faulty_array(stored: Stored) -> str | None:
         expected |= {"offsets": expected["bias"], "novelty_limit": ()}
         expected["novelty.usage_mean"] = (len(encoder.vocabulary.words),)
     for name, array in arrays.items():
-        if (
-            array.shape != expected.get(name, array.shape)
-            or not np.isfinite(array).all()
-        ):
+        fits = array.shape == expected.get(name, array.shape)
+        if not (fits and np.isfinite(array).all()):
             return name
     return None

@@ -13,8 +13,8 @@ from bvwc_jax.core.errors import InputError as InputError
 from bvwc_jax.encoder.names import named_arrays
 from bvwc_jax.heads import classifier as today
 from bvwc_jax.heads.dual import Svm as Svm
-from bvwc_jax.neighbors import Neighbors as Neighbors
-from bvwc_jax.neighbors.approximate import Shortlists as Shortlists
+from bvwc_jax.neighbors.cells import Shortlists as Shortlists
+from bvwc_jax.neighbors.result import Neighbors as Neighbors
 from bvwc_jax.storage import encoder, model, model_file
 
 unpickle_encoder, unpickle_model = encoder.encoder_from_bytes, model.model_from_bytes

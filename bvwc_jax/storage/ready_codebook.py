@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.core.errors import InputError, some
+from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.core.settings import values_of
 from bvwc_jax.data.walk import Images
 from bvwc_jax.encoder.names import MAIN
@@ -24,8 +24,7 @@ def read_codebook(path: PathLike, width: int) -> np.ndarray:
     path = as_path(path)
     if path.suffix.lower() not in (".npy", ".mat"):
         raise InputError(f"A codebook must be a .npy or .mat file: {path}")
-    if not path.is_file():
-        raise InputError(f"The codebook {path} does not exist.")
+    require(path.is_file(), f"The codebook {path} does not exist.")
     try:
         if path.suffix.lower() == ".npy":
             words = np.load(path)
@@ -57,16 +56,12 @@ def with_codebook(
         return config, None
     recipe = Recipe.of(config)
     channel, learner = recipe.channels[MAIN]
-    if (
-        learner.gives
-        or channel.transform.whiten_dim
-        or len(recipe.channels) > 1
-        or recipe.choose.positions
-    ):
-        raise InputError(
-            "A ready codebook is plain words, with no projection, whitening, "
-            "subspaces or channels. Use a preset such as llc, llc2010, lsac or vq."
-        )
+    plain = len(recipe.channels) == 1 and not recipe.choose.positions
+    require(
+        plain and not (learner.gives or channel.transform.whiten_dim),
+        "A ready codebook is plain words, with no projection, whitening, subspaces or "
+        "channels. Use a preset such as llc, llc2010, lsac or vq.",
+    )
     if isinstance(codebook, str | os.PathLike):
         words = read_codebook(codebook, channel.point_width)
     else:

@@ -67,20 +67,16 @@ class Record:
         changed, new = self.changed_in(config), Record.of(config)
         settings: Any = {"asked": new.asked, "settled": {}} if changed else {}
         record = dataclasses.replace(self, runtime=new.runtime, **settings)
-        return (
-            record.as_kept() if any(x.startswith("keep.") for x in changed) else record
-        )
+        forgets = any(key.startswith("keep.") for key in changed)
+        return record.as_kept() if forgets else record
 
     def with_encoder(self, other: "Record") -> "Record":
         """With another encoder's settings and images, and its own head's."""
 
         def joined(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Any:
-            return {
-                key: value
-                for own, values in ((False, theirs), (True, ours))
-                for key, value in values.items()
-                if key.startswith(AFTER_THE_ENCODER) == own
-            }
+            own = {k: x for k, x in ours.items() if k.startswith(AFTER_THE_ENCODER)}
+            rest = (key for key in theirs if not key.startswith(AFTER_THE_ENCODER))
+            return {key: theirs[key] for key in rest} | own
 
         return dataclasses.replace(
             self,

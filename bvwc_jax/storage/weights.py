@@ -80,18 +80,14 @@ def with_weights(config: ConfigDict) -> ConfigDict:
 def _folder(name: str, remedy: str) -> Path:
     advice = f"Put {_CONFIG} and {_TENSORS} in a folder, and {remedy}."
     if (folder := as_path(name)).is_dir() or not (hub := _HUB_NAME.fullmatch(name)):
-        require(
-            (folder / _CONFIG).is_file() and (folder / _TENSORS).is_file(),
-            f"There are no weights in {folder}. {advice}",
-        )
+        there = all((folder / file).is_file() for file in (_CONFIG, _TENSORS))
+        require(there, f"There are no weights in {folder}. {advice}")
         return folder
     import huggingface_hub  # Slow to import, and seldom needed.
 
     repository, revision = hub.groups()
-    cached = [
-        huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
-        for file in (_CONFIG, _TENSORS)
-    ]
+    look = functools.partial(huggingface_hub.try_to_load_from_cache, repository)
+    cached = [look(file, revision=revision) for file in (_CONFIG, _TENSORS)]
     if all(isinstance(path, str) for path in cached):
         return Path(str(cached[1])).parent
     log.info("Downloading the weights %s, once", name)
@@ -123,12 +119,9 @@ def _read(folder: Path, arrays_of: Any, *stamp: int) -> Weights:
         if isinstance(error, KeyError) and error.args == ("BF16",):
             cause = "bfloat16 is not supported: save them as float32 or float16"
         elif folder.parent.name == "snapshots" and cause is not error:  # The hub's.
-            advice = " To download them again, delete the folder " + str(
-                folder.parents[1]
-            )
-        raise InputError(
-            f"Cannot use the weights in {folder}: {cause}.{advice}"
-        ) from error
+            advice = f" To download them again, delete the folder {folder.parents[1]}"
+        message = f"Cannot use the weights in {folder}: {cause}.{advice}"
+        raise InputError(message) from error
     with jax.ensure_compile_time_eval():  # The cache must not keep a tracer.
         arrays = jax.device_put(jax.tree.map(np.ascontiguousarray, arrays))
     return Weights(arrays, hashlib.sha256(content).hexdigest())

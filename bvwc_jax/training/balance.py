@@ -22,11 +22,9 @@ def applies(dataset: Dataset, settings: SvmSettings) -> bool:
     A threshold states a trade-off of its own, and probabilities must follow the
     classes' frequencies.
     """
-    return (
-        settings.balance
-        and not (dataset.multilabel or settings.relies_on_folds)
-        and len(set(np.sum(dataset.targets > 0, 0))) > 1
-    )
+    uneven = len(set(np.sum(dataset.targets > 0, 0))) > 1
+    plain = not (dataset.multilabel or settings.relies_on_folds)
+    return settings.balance and plain and uneven
 
 
 def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:

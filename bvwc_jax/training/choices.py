@@ -50,12 +50,8 @@ class Chooser:
         units = training.relatives.around(self._rows)[self._rows]
         self._folds = Folds.of(dataset.select(self._rows), units, _FOLDS, seed)
         self._targets = self._folds.dataset.targets
-        self._inputs = [
-            training.content,
-            self._rows,
-            self._targets,
-            self._folds.assigned,
-        ]
+        division = self._rows, self._targets, self._folds.assigned
+        self._inputs = [training.content, *division]
         self._training, self._recipe, self._c = training, recipe, recipe.classifier.c
         self.chosen: dict[str, Any] = {}
 
@@ -68,9 +64,8 @@ class Chooser:
         """Each encoder's features of this host's share of the images."""
         images = self._training.share_of(self._rows)
         matrices = [aligned_zeros(len(images), each.width) for each in encoders]
-        for row, features in enumerate(
-            encode_with_each(images, encoders, self._recipe.runtime)
-        ):
+        stream = encode_with_each(images, encoders, self._recipe.runtime)
+        for row, features in enumerate(stream):
             for matrix, feature in zip(matrices, features, strict=True):
                 matrix[row] = feature
         return matrices
@@ -105,9 +100,8 @@ class Chooser:
         }
 
         def compare(key: str, values: Iterable[Any]) -> dict[Any, Quality]:
-            configs = {
-                x: get_config(main, cheap | self.chosen | {key: x}) for x in values
-            }
+            base = cheap | self.chosen
+            configs = {x: get_config(main, base | {key: x}) for x in values}
             learn = functools.partial(learn_vocabulary, self._training)
             return self._compare(key, {x: learn(c).encoder for x, c in configs.items()})
 
@@ -143,17 +137,15 @@ class Chooser:
         matrices: dict[str, np.ndarray] = {}
 
         def compute() -> Arrays:
-            parts = np.hsplit(
-                self._features([encoder])[0], np.cumsum(encoder.widths)[:-1]
-            )
+            ends = np.cumsum(encoder.widths)[:-1]
+            parts = np.hsplit(self._features([encoder])[0], ends)
             matrices.update(zip(before, parts, strict=True))
             grams = [_gram(matrices[name]) / gain**2 for name, gain in before.items()]
             weights, best = _best_weights(grams, main, grid, self._judge)
             return {"weights": weights, "quality": best}
 
-        best = self._training.cache.run(
-            "weights", [self._inputs, self._c, grid, encoder], compute
-        )
+        inputs = [self._inputs, self._c, grid, encoder]
+        best = self._training.cache.run("weights", inputs, compute)
         weights = dict(zip(before, best["weights"].tolist(), strict=True))
         listed = ", ".join(f"{name} {weight:g}" for name, weight in weights.items())
         log.info("Channel weights %s: %s", listed, Quality(*best["quality"]))
@@ -167,9 +159,9 @@ class Chooser:
             (matrices[name], np.float32(gain / before[name]))
             for name, gain in zip(chosen.parts, chosen.weights, strict=True)
         ]
+        rows = range(len(parts[0][0]))
         return chosen, (
-            np.concatenate([matrix[row] * gain for matrix, gain in parts])
-            for row in range(len(parts[0][0]))
+            np.concatenate([x[i] * gain for x, gain in parts]) for i in rows
         )
 
 
@@ -209,10 +201,8 @@ def _best_weights(
     while best != last:
         last = best
         for index in range(len(best)):
-            near = [
-                (*best[:index], place, *best[index + 1 :])
-                for place in (best[index], best[index] - 1, best[index] + 1)
-                if 0 <= place < len(values)
-            ]
+            places = [best[index] + step for step in (0, -1, 1)]
+            inside = (place for place in places if 0 <= place < len(values))
+            near = [(*best[:index], x, *best[index + 1 :]) for x in inside]
             best = min(near, key=loss)
     return weights_at(best), tried[best]

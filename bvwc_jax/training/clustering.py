@@ -26,10 +26,8 @@ def cluster(
     """As `kmeans.kmeans`, with the points divided into blocks."""
     count = -(-len(points) // _BLOCK)
     length = -(-len(points) // (64 * count)) * 64
-    blocks = [
-        parallel.padded(points[index * length : (index + 1) * length], length)
-        for index in parallel.host_share(count)
-    ]
+    starts = (index * length for index in parallel.host_share(count))
+    blocks = [parallel.padded(points[at : at + length], length) for at in starts]
     seeds = points[:: max(1, len(points) // (_SEEDING_POINTS_PER_WORD * num_words))]
     state = kmeans.init(key, seeds, num_words, np.ones(len(seeds), bool))
     assign = parallel.mapper(parallel.batched(_assign), blocks, threads)
@@ -59,13 +57,10 @@ def cluster_each(
     """Clusters each set apart: [sets, num_words, d] words and their member counts."""
     length = max(num_words, *map(len, point_sets))
     keys = np.asarray(jax.random.split(key, len(point_sets)))
-    items = [
-        (keys[index], *parallel.padded(point_sets[index], length))
-        for index in parallel.host_share(len(point_sets))
-    ]
+    share = parallel.host_share(len(point_sets))
+    items = [(keys[i], *parallel.padded(point_sets[i], length)) for i in share]
     run = parallel.batched(_cluster_one, num_words)
     results = parallel.map_items(run, items, np.int32(iterations), threads)
-    parts = parallel.gather_lists(
-        progress(results, "k-means of each class", len(items))
-    )
+    shown = progress(results, "k-means of each class", len(items))
+    parts = parallel.gather_lists(shown)
     return parallel.stack(parts, len(parts))

@@ -79,9 +79,8 @@ def operating_point(
 ) -> dict[str, Any]:
     """The threshold for held-out scores, with the rates that it has on them."""
     dataset, units = folds.dataset, folds.units[folds.held]
-    margins, truth, rows = scoring.decision(
-        scores, dataset.targets[folds.held], columns, dataset.multilabel
-    )
+    targets, multilabel = dataset.targets[folds.held], dataset.multilabel
+    margins, truth, rows = scoring.decision(scores, targets, columns, multilabel)
     ((goal, rate),) = settings.goal.items()
     if goal == "precision":
         threshold = _for_precision(margins, truth, rate)
@@ -105,13 +104,8 @@ def _exceeded_by(
     require(len(values), f"There is no held-out image to set {goal} by.")
     allowed = int(share * (len(values) + 1) + 1e-9)
     if (count := len(set(units))) < (needed := math.ceil(1 / share - 1 - 1e-9)):
-        log.warning(
-            "%d different held-out images or groups are too few to expect %s, which "
-            "needs %d.",
-            count,
-            goal,
-            needed,
-        )
+        message = "%d different held-out images or groups are too few to expect %s"
+        log.warning(f"{message}, which needs %d.", count, goal, needed)
     return float(np.sort(values)[-max(allowed, 1)]) + 1e-5
 
 
@@ -119,8 +113,6 @@ def _for_precision(margins: np.ndarray, truth: np.ndarray, wanted: float) -> flo
     steps, hits, flagged = scoring.sweep(margins, truth)
     precisions = hits / flagged
     if precisions.max() < wanted:
-        log.warning(
-            "No threshold has a precision of %g on held-out images: taking the best.",
-            wanted,
-        )
+        message = "No threshold has a precision of %g on held-out images"
+        log.warning(f"{message}: taking the best.", wanted)
     return float(steps[precisions >= min(wanted, precisions.max())][-1]) - 1e-5

@@ -60,9 +60,8 @@ def good_images(
 def unlabelled(images: Any, groups: Any = None, exclude: Globs = ()) -> Dataset:
     """The images as one class. Its name is that of the folder that holds them all."""
     found, name = inputs.as_unlabelled(images, exclude).images, CLASSES[1]
-    if folders := {
-        Path(os.path.abspath(x)).parent for x in found if isinstance(x, Path)
-    }:
+    folders = {Path(os.path.abspath(x)).parent for x in found if isinstance(x, Path)}
+    if folders:
         name = (root := Path(os.path.commonpath(folders))).name or name
         if len(below := {x.relative_to(root).parts[0] for x in folders - {root}}) > 1:
             log.warning(
@@ -99,9 +98,8 @@ def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
     if not settings.goal:
         settings = dataclasses.replace(settings, false_alarms=_FALSE_ALARMS)
     held = Dataset(dataset.images, CLASSES, np.tile([-1, 1], (len(dataset), 1)))
-    point = decisions.operating_point(
-        margins * scale, folds._replace(dataset=held), [0], settings
-    )
+    judged = folds._replace(dataset=held)
+    point = decisions.operating_point(margins * scale, judged, [0], settings)
     bias = -point["threshold"] * first
     head = dataclasses.replace(head, weights=weights * scale, bias=bias)
     encoder, reference = learn_encoder(training, asked).encoder, None

@@ -1,6 +1,7 @@
 """Moves the words and the projection down the gradient of the classifier's loss."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -62,11 +63,9 @@ def finetune(
     fixed. The validation fold takes no part in either, and decides when to stop.
     """
     inputs = [training.content, training.dataset.targets, fold.assigned, encoder]
-    result = training.cache.run(
-        "finetune",
-        [inputs, recipe.finetune, recipe.classifier],
-        lambda: _descend(encoder, training, fold, recipe),
-    )
+    descend = functools.partial(_descend, encoder, training, fold, recipe)
+    sources = [inputs, recipe.finetune, recipe.classifier]
+    result = training.cache.run("finetune", sources, descend)
     tuned = _with(encoder, {name: x for name, x in result.items() if x.ndim})
     return tuned, {name: x.item() for name, x in result.items() if not x.ndim}
 
@@ -91,9 +90,8 @@ def _descend(
 
     history: list[tuple[Quality, Arrays]] = []
     while True:
-        classifier, judged = _fit_and_validate(
-            _with(encoder, tuned), training, fold, recipe
-        )
+        current = _with(encoder, tuned)
+        classifier, judged = _fit_and_validate(current, training, fold, recipe)
         log.info("Fine-tuning epoch %d: %s", len(history), judged)
         history.append((judged, tuned))
         best = min(range(len(history)), key=lambda epoch: history[epoch][0].loss)
@@ -103,9 +101,8 @@ def _descend(
         batches = np.array_split(order, -(-len(order) // settings.batch_size))
         fixed = jax.device_put((encoder, classifier, recipe.classifier.hinge))
         for rows in progress(batches, "Fine-tuning"):
-            tuned, state = step(
-                tuned, state, _batch_gradient(tuned, training, rows, *fixed)
-            )
+            gradient = _batch_gradient(tuned, training, rows, *fixed)
+            tuned, state = step(tuned, state, gradient)
     return {
         **history[best][1],
         "finetune_best_epoch": best,
@@ -124,31 +121,22 @@ def _fit_and_validate(
     with holding(stream, len(share), encoder.width, runtime.memory_gb) as features:
         solver = solver_for(features, dataset, recipe.classifier, runtime)
         fitted = train_classifier(solver, rest, None, recipe.classifier)[0]
-        parts = [
-            fitted.scores(features[start : start + _SCORED_AT_ONCE])
-            for start in range(0, max(1, len(share)), _SCORED_AT_ONCE)
-        ]
+        starts = range(0, max(1, len(share)), _SCORED_AT_ONCE)
+        parts = [fitted.scores(features[at : at + _SCORED_AT_ONCE]) for at in starts]
     scores = parallel.gather_rows(np.concatenate(parts))[held]
     return fitted.classifier, fold.quality(scores)
 
 
 def _batch_gradient(
-    tuned: Arrays,
-    training: TrainingSet,
-    rows: np.ndarray,
-    encoder: PureEncoder,
-    classifier: Classifier,
-    hinge: bool,
+    tuned: Arrays, training: TrainingSet, rows: np.ndarray, *fixed: Any
 ) -> Arrays:
+    """`fixed` are the last arguments of `image_loss`."""
     dataset, runtime = training.dataset, training.runtime
     mine = [row for row in rows if row in parallel.host_share(len(dataset))]
-    described = run_on(training.share_of(mine), describe, encoder, runtime)
+    described = run_on(training.share_of(mine), describe, fixed[0], runtime)
+    items = zip(described, dataset.targets[mine], strict=True)
     parts = parallel.thread_map(
-        lambda item: jax.device_get(
-            _gradient(tuned, *item, encoder, classifier, hinge)
-        ),
-        zip(described, dataset.targets[mine], strict=True),
-        runtime.threads,
+        lambda x: jax.device_get(_gradient(tuned, *x, *fixed)), items, runtime.threads
     )
     total = jax.tree.map(np.zeros_like, tuned)
     for part in parts:

@@ -75,9 +75,7 @@ def fit(
     started = time.perf_counter()
     inputs.check_seed(seed)
     cache, ready = Cache(workdir), None if encoder is None else as_encoder(encoder)
-    require(
-        ready is None or codebook is None, "Give an encoder or a codebook, not both."
-    )
+    require(not ready or codebook is None, "Give an encoder or a codebook, not both.")
     if normal_only:
         require(
             ready is None and codebook is None,
@@ -85,9 +83,8 @@ def fit(
             "encoder or codebook.",
         )
         config = detector_config(config)
-        listed = detector.good_images(
-            images, labels, groups, Recipe.of(config).classifier
-        )
+        settings = Recipe.of(config).classifier
+        listed = detector.good_images(images, labels, groups, settings)
     else:
         if ready:
             config = inputs.config_after(ready, {} if config is _BVWC else config)
@@ -95,9 +92,8 @@ def fit(
         decisions.check(listed, Recipe.of(get_config(config)).classifier)
     asked = get_config(config) if ready else inputs.config_for(listed.images, config)
     asked, words = with_codebook(asked, codebook)
-    training = checked_set(
-        listed, Recipe.of(asked), seed, cache, skip_unreadable, ready
-    )
+    recipe = Recipe.of(asked)
+    training = checked_set(listed, recipe, seed, cache, skip_unreadable, ready)
     if normal_only:
         model = detector.train_detector(training, asked)
     else:
@@ -123,9 +119,8 @@ def checked_set(
     else:
         check_spill(share, width, recipe.runtime.memory_gb)
     framing = (ready or recipe).framing
-    return signed(
-        prepare(listed, recipe, seed, cache, skip_unreadable, framing), recipe
-    )
+    training = prepare(listed, recipe, seed, cache, skip_unreadable, framing)
+    return signed(training, recipe)
 
 
 def fit_encoder(

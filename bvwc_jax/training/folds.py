@@ -32,9 +32,8 @@ class Folds(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, units: np.ndarray, count: int, seed: int) -> "Folds":
         """Spreads each class over the folds as evenly as its units allow."""
-        return cls(
-            dataset, units, assign_folds(dataset.targets > 0, count, seed, units)
-        )
+        assigned = assign_folds(dataset.targets > 0, count, seed, units)
+        return cls(dataset, units, assigned)
 
     @classmethod
     def validation(
@@ -91,9 +90,8 @@ class Folds(NamedTuple):
     @property
     def lonely(self) -> np.ndarray:
         """The classes that no fold can judge, because they lie in one or in none."""
-        return np.array(
-            [len(set(self.assigned[c])) < 2 for c in self.dataset.targets.T > 0]
-        )
+        members = self.dataset.targets.T > 0
+        return np.array([len(set(self.assigned[rows])) < 2 for rows in members])
 
     @property
     def usable(self) -> bool:

@@ -49,23 +49,17 @@ def fit_classifier(
     check_seed(seed)
     parallel.on_cpu()  # Fails after a fork.
     recipe, features = Recipe.of(get_config(config)), np.asarray(features, np.float32)
-    require(
-        features.ndim == 2 and all(np.isfinite(row).all() for row in features),
-        "The features must be an [n, width] array of finite numbers.",
-    )
+    finite = features.ndim == 2 and all(np.isfinite(row).all() for row in features)
+    require(finite, "The features must be an [n, width] array of finite numbers.")
     require(
         recipe.classifier.kernel == LINEAR or features.min(initial=0) >= 0,
         f"The {recipe.classifier.kernel} kernel needs features that are not negative.",
     )
-    dataset = (
-        labels
-        if isinstance(labels, Dataset)
-        else Dataset.from_labels(list(features), labels)
-    )
-    require(
-        len(dataset) == len(features),
-        f"{len(features)} features, but {len(dataset)} labels.",
-    )
+    dataset: Any = labels
+    if not isinstance(labels, Dataset):
+        dataset = Dataset.from_labels(list(features), labels)
+    count = len(features)
+    require(len(dataset) == count, f"{count} features, but {len(dataset)} labels.")
     decisions.check(dataset, settings := recipe.classifier)
     relatives = Relatives(dataset, list(map(fingerprint, features)))
     folds = head_folds(dataset, relatives, settings, seed)
@@ -107,12 +101,9 @@ def train_classifier(
         exact = settings.relies_on_folds
         # Probabilities and thresholds keep the folds, which share out each class.
         parts = folds.singly if solver.closed_form and not exact else folds
-        trials = {
-            c: solver.held_out(
-                targets, c, parts.assigned, 0 if exact else ROUGH_TOLERANCE
-            )
-            for c in sorted(map(float, settings.c_grid or [c]))
-        }
+        grid = sorted(map(float, settings.c_grid or [c]))
+        rest = parts.assigned, 0 if exact else ROUGH_TOLERANCE
+        trials = {c: solver.held_out(targets, c, *rest) for c in grid}
         judged = {c: folds.quality(scores) for c, scores in trials.items()}
         c = min(judged, key=judged.__getitem__)
         noted["cross_validation"] = [{"c": c, **x._asdict()} for c, x in judged.items()]

@@ -74,13 +74,11 @@ def learn_encoder(
 
 
 def _without_color(recipe: Recipe) -> dict[str, Any]:
-    unused = {
-        channel_key(name, "pooling.weight"): 0.0
-        for name, each in recipe.used.items()
-        if name != MAIN
-        and each.channel.descriptor.needs_color
-        and not each.channel.descriptor.works_in_grey
-    }
+    further = {n: x.channel.descriptor for n, x in recipe.used.items() if n != MAIN}
+    idle = [
+        name for name, x in further.items() if x.needs_color and not x.works_in_grey
+    ]
+    unused = {channel_key(name, "pooling.weight"): 0.0 for name in idle}
     if unused:
         log.info("The images have no colour, so its channel is left out")
     return unused

@@ -33,17 +33,13 @@ def recorded(
     earlier = {k: x for k, x in before.get("chosen", {}).items() if k != "classifier.c"}
     noted = {key: x for key, x in before.items() if key not in _OF_A_HEAD}
     noted |= {"chosen": earlier | chosen} if earlier | chosen else {}
-    names = {
-        "groups": sorted(set(map(str, dataset.groups or ()))),
-        "doubtful": [
-            {
-                "image": training.scan.names[row],
-                "labels": np.flatnonzero(dataset.targets[row] > 0).tolist(),
-                "likelier": column,
-            }
-            for row, column in suspects
-        ],
-    }
+    given = [np.flatnonzero(dataset.targets[row] > 0).tolist() for row, _ in suspects]
+    doubtful = [
+        {"image": training.scan.names[row], "labels": labels, "likelier": column}
+        for (row, column), labels in zip(suspects, given, strict=True)
+    ]
+    groups = sorted(set(map(str, dataset.groups or ())))
+    names = {"groups": groups, "doubtful": doubtful}
     provenance = {"training": json.dumps(names).encode()} if any(names.values()) else {}
     provenance |= {"signatures": training.signatures()} if training.signatures else {}
     record = training.record(asked, chosen, noted | diagnostics, provenance)

@@ -23,10 +23,8 @@ def draw(
     images: Sequence[ImageSource],
     pools: Sequence[np.ndarray],
     size: int,
-    *,
     least_per_image: int,
-    descriptor: Descriptor,
-    arrays: Any,
+    described_by: tuple[Descriptor, Any],
     framing: Framing,
     runtime: Runtime,
     seed: int,
@@ -34,8 +32,9 @@ def draw(
     """Draws up to `size` shuffled descriptors from each pool of image indices.
 
     Every image that is drawn from gives an equal share, or all that it has.
+    `described_by` is a descriptor with its arrays.
     """
-    rng = np.random.default_rng(seed)
+    rng, descriptor = np.random.default_rng(seed), described_by[0]
     visits = []
     for pool, rows in enumerate(pools):
         chosen = rng.permutation(rows)[: -(-size // least_per_image)]
@@ -44,7 +43,7 @@ def draw(
     mine = [visit for visit in visits if visit[1] in share]
 
     plan, width = Plan([descriptor]), descriptor.width
-    (step,) = describe_each([(descriptor, arrays)], IMAGE, plan)
+    (step,) = describe_each([described_by], IMAGE, plan)
     described = plan.run(step, [images[row] for _, row, _ in mine], framing, runtime)
     drawn = [[np.empty((0, width + 4), np.float32)] for _ in pools]
     for (pool, row, quota), (patches, shape, _) in zip(

@@ -13,10 +13,8 @@ def wilson_interval(share: float, trials: float) -> list[float]:
     """The 95% interval of a proportion. It stays wide at 0 and 1 for few trials."""
     extra = _Z_95**2 / trials
     spread = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
-    return [
-        min(max((share + extra / 2 + sign * spread) / (1 + extra), 0), 1)
-        for sign in (-1, 1)
-    ]
+    ends = ((share + extra / 2 + sign * spread) / (1 + extra) for sign in (-1, 1))
+    return [min(max(end, 0), 1) for end in ends]
 
 
 def trials_of(units: np.ndarray) -> float:
@@ -44,16 +42,14 @@ def average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
 def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
     """The mean AP of the classes that have images."""
     present = np.flatnonzero((targets > 0).any(0))
-    return float(
-        np.mean([average_precision(scores[:, c], targets[:, c]) for c in present])
-    )
+    each = [average_precision(scores[:, c], targets[:, c]) for c in present]
+    return float(np.mean(each))
 
 
 def headline(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> float:
     """Mean AP for multi-label data, and otherwise mean per-class accuracy."""
-    return (mean_average_precision if multilabel else mean_class_accuracy)(
-        scores, targets
-    )
+    metric = mean_average_precision if multilabel else mean_class_accuracy
+    return metric(scores, targets)
 
 
 def decision(
@@ -80,10 +76,8 @@ def areas(margins: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
         return {"auc": None, "average_precision": None}
     _, hits, flagged = sweep(margins, truth)
     recalls, alarms = np.r_[0, hits / hits[-1]], np.r_[0, flagged - hits]
-    return {
-        "auc": float(np.trapezoid(recalls, alarms / alarms[-1])),
-        "average_precision": float(np.diff(recalls) @ (hits / flagged)),
-    }
+    auc = float(np.trapezoid(recalls, alarms / alarms[-1]))
+    return {"auc": auc, "average_precision": float(np.diff(recalls) @ (hits / flagged))}
 
 
 def rates(flagged: np.ndarray, truth: np.ndarray, units: np.ndarray) -> dict[str, Any]:

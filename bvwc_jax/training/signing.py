@@ -85,9 +85,8 @@ class _Signatures:
         training, count = self._training, len(self._training.dataset)
         order = np.random.default_rng(training.seed).permutation(count)[:_SAMPLE]
         own = self._mine(np.sort(order))
-        read = parallel.thread_map(
-            own.__getitem__, range(len(own)), self._runtime.threads
-        )
+        threads = self._runtime.threads
+        read = parallel.thread_map(own.__getitem__, range(len(own)), threads)
         gathered = parallel.gather_lists(read)
         sample = [gathered[place] for place in np.argsort(np.argsort(order))]
         signing = learn_signing(sample, self._config, training.seed, _BITS, _DAMPED)
@@ -103,9 +102,8 @@ class _Signatures:
 
     def near(self, rows: np.ndarray) -> np.ndarray:
         """A `Finder`."""
-        views = Signing.from_parts(self._arrays).of_views(
-            self._mine(rows), self._runtime
-        )
+        signing = Signing.from_parts(self._arrays)
+        views = signing.of_views(self._mine(rows), self._runtime)
         blank = np.take(self._training.scan.blank, rows)
         return near_pairs(parallel.gather_rows(views), self._arrays["rows"], blank)
 

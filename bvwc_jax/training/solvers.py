@@ -54,9 +54,8 @@ class Solver(abc.ABC):
         numbers, sizes = np.unique(folds[folds >= 0], return_counts=True)
         for number in progress(numbers, f"Cross-validating C = {c:g}"):
             fold = folds == number
-            scores[fold] = self._scores_without(
-                targets * ~fold[:, None], c, tolerance, sizes.min()
-            )[fold]
+            rest = targets * ~fold[:, None]
+            scores[fold] = self._scores_without(rest, c, tolerance, sizes.min())[fold]
         return scores[folds >= 0]
 
     def _scores_without(
@@ -124,9 +123,8 @@ class ClosedFormSolver(DualSolver):
         exact = self._at(c).coefficients(targets)
         weights, bias = as_float(exact), as_float(exact.sum(0))
         objective = as_float(0.5 * np.sum(targets * exact, 0))
-        svm = dual.Svm(
-            weights, bias, objective, 0 * objective, jnp.int32(1), jnp.bool(True)
-        )
+        reached = objective, 0 * objective, jnp.int32(1), jnp.bool(True)
+        svm = dual.Svm(weights, bias, *reached)
         return svm, np.asarray(einsum("nm,mc->nc", self._gram, weights) + bias)
 
     def held_out(
@@ -194,9 +192,8 @@ class PrimalSolver(Solver):
     def _pull(self, residuals: np.ndarray) -> np.ndarray:
         blocks = _Blocks(self._block, self._features, residuals)
         total = np.zeros((residuals.shape[1], self._features.shape[1]), np.float32)
-        for part in parallel.map_items(
-            parallel.batched(_pull), blocks, None, self._threads
-        ):
+        pull = parallel.batched(_pull)
+        for part in parallel.map_items(pull, blocks, None, self._threads):
             total += part
         return parallel.gather_rows(total[None]).sum(0)
 

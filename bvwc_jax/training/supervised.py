@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.heads.classifier import FittedClassifier
 from bvwc_jax.host.progress import log, quietly
@@ -27,13 +28,9 @@ from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.trials import pooled, trials
 
 _WORST_FITS = 24
-_SCORES_ALONE = {
-    **{f"classifier.{name}": 0.0 for name in ("recall", "precision", "false_alarms")},
-    **{f"classifier.{name}": "" for name in ("positive", "negative")},
-    **dict.fromkeys(
-        ["classifier.calibrate", "classifier.balance", "keep.novelty"], False
-    ),
-}
+_DECIDING = "recall precision false_alarms positive negative calibrate balance"
+_SCORES_ALONE = {f"classifier.{x}": getattr(SvmSettings, x) for x in _DECIDING.split()}
+_SCORES_ALONE["keep.novelty"] = False
 
 
 def train_model(
@@ -122,9 +119,8 @@ def _training_features(
     """This host's features, kept as a stage if there is a work folder."""
     encoder, runtime = trained.encoder, training.runtime
     share = parallel.host_share(len(training.dataset))
-    stream = trained.features or encode_images(
-        training.share_of(share), encoder, runtime
-    )
+    images = training.share_of(share)
+    stream = trained.features or encode_images(images, encoder, runtime)
     content = [training.scan.hashes[share.start : share.stop], encoder.pure]
     path = training.cache.path("features", content, ".f32")
     finite = map(_finite, stream)

@@ -30,6 +30,7 @@ from bvwc_jax.storage.weights import open_weights
 from bvwc_jax.training import clustering, inputs
 from bvwc_jax.training.sampling import Sample, draw
 
+_WHITENING = ("whitening_mean", "whitening")
 _transformed = jax.jit(Transform.__call__, static_argnums=0)
 
 
@@ -80,14 +81,10 @@ class TrainingSet:
         self, asked: Any, settled: Any, noted: Any, provenance: Any = ()
     ) -> Record:
         """Of what was trained on it. `noted` are further diagnostics."""
-        about = {"seed": int(self.seed), "images": len(self.dataset)}
-        return Record.of(
-            asked,
-            settled,
-            diagnostics=noted | about | {"skipped": self.scan.skipped},
-            training_hashes=frozenset(self.scan.hashes),
-            provenance=dict(provenance),
-        ).as_kept()
+        noted = noted | {"seed": int(self.seed), "images": len(self.dataset)}
+        noted["skipped"], hashes = self.scan.skipped, frozenset(self.scan.hashes)
+        seen = {"training_hashes": hashes, "provenance": dict(provenance)}
+        return Record.of(asked, settled, diagnostics=noted, **seen).as_kept()
 
 
 def prepare(
@@ -147,53 +144,39 @@ class ChannelData:
     def _learn_descriptor(self) -> Arrays:
         images, framing = self._training.dataset.images, self._framing
         order = np.random.default_rng(self._training.seed).permutation(len(images))
-        shuffled = (
-            canvas(
-                read_input(images[row], framing, self._training.runtime), framing, None
-            )
-            for row in order
-        )
-        arrays = as_arrays(
-            self._descriptor.learn(self.key(5), shuffled), self._descriptor
-        )
-        self._descriptor.check_output(
-            arrays or None, max(2 * self._descriptor.most_side, 32)
-        )
+        descriptor, runtime = self._descriptor, self._training.runtime
+        read = (read_input(images[row], framing, runtime) for row in order)
+        shuffled = (canvas(picture, framing, None) for picture in read)
+        arrays = as_arrays(descriptor.learn(self.key(5), shuffled), descriptor)
+        descriptor.check_output(arrays or None, max(2 * descriptor.most_side, 32))
         return arrays
 
     def _learn_whitening(self) -> Arrays:
         ((descriptors, _),) = self._draw(self._codebook.samples)
-        mean, matrix = self._transform.learn(jax.numpy.asarray(descriptors))
-        return {"whitening_mean": mean, "whitening": matrix}
+        whitening = self._transform.learn(jax.numpy.asarray(descriptors))
+        return dict(zip(_WHITENING, whitening, strict=True))
 
     def _draw(self, size: int, pools: list[np.ndarray] | None = None) -> list[Sample]:
         training = self._training
         pools = pools or [np.arange(len(training.dataset))]
         key = fingerprint(self._source, pools, size)
         if key not in training.samples:
-            training.samples[key] = draw(
+            how = self._descriptor, self.arrays["descriptor"]
+            reading: Any = self._framing, training.runtime, training.seed
+            sizes, images = (
+                (size, self._codebook.samples_per_image),
                 training.dataset.images,
-                pools,
-                size,
-                least_per_image=self._codebook.samples_per_image,
-                descriptor=self._descriptor,
-                arrays=self.arrays["descriptor"],
-                framing=self._framing,
-                runtime=training.runtime,
-                seed=training.seed,
             )
+            training.samples[key] = draw(images, pools, *sizes, how, *reading)
         return training.samples[key]
 
     def _points(self, sample: Sample) -> np.ndarray:
         descriptors, places = sample
         if self._transform.changes_nothing:
             return descriptors
-        whitening = Whitening._make(
-            map(self.arrays.get, ("whitening_mean", "whitening"))
-        )
-        return np.asarray(
-            _transformed(self._transform, descriptors, *np.hsplit(places, 2), whitening)
-        )
+        whitening = Whitening._make(map(self.arrays.get, _WHITENING))
+        arrays = descriptors, *np.hsplit(places, 2), whitening
+        return np.asarray(_transformed(self._transform, *arrays))
 
     def key(self, purpose: int) -> Array:
         return jax.random.fold_in(jax.random.PRNGKey(self._training.seed), purpose)
@@ -210,22 +193,16 @@ class ChannelData:
 
     def cluster(self, points: np.ndarray, size: int) -> Arrays:
         size = max(1, min(size, len(points) // POINTS_PER_WORD))
-        result = clustering.cluster(
-            self.key(0),
-            np.asarray(points),
-            size,
-            self._codebook.iterations,
-            self._threads,
-        )
+        limits = size, self._codebook.iterations, self._threads
+        result = clustering.cluster(self.key(0), np.asarray(points), *limits)
         log.info("k-means: %d words, objective %.4g", size, result.objective)
         return {"words": result.words, "kmeans_objective": result.objective}
 
     def cluster_each(
         self, key: Array, point_sets: Sequence[np.ndarray], size: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        return clustering.cluster_each(
-            key, point_sets, size, self._codebook.iterations, self._threads
-        )
+        limits = size, self._codebook.iterations, self._threads
+        return clustering.cluster_each(key, point_sets, *limits)
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return list(parallel.thread_map(function, items, self._threads))
@@ -234,9 +211,8 @@ class ChannelData:
         codebook = self._codebook
         targets = self._training.dataset.targets if codebook.needs_labels else None
         points = [self._source, self._transform, codebook.samples, targets]
-        return self._training.cache.run(
-            name, [points, codebook.iterations, codebook.source, inputs], compute
-        )
+        sources = [points, codebook.iterations, codebook.source, inputs]
+        return self._training.cache.run(name, sources, compute)
 
     def note(self, message: str, *, warning: bool = False) -> None:
         log.log(logging.WARNING if warning else logging.INFO, "%s", message)
@@ -252,7 +228,5 @@ def as_arrays(learned: Any, stage: Any) -> Arrays:
             array.dtype.kind in "biuf" and (not array.ndim or np.isfinite(array).all()),
             f"{name} learned {key}, which is not an array of finite numbers.",
         )
-    return {
-        k: x.astype(np.float32) if x.dtype.kind == "f" and x.ndim else x
-        for k, x in arrays.items()
-    }
+    floats = (k for k, x in arrays.items() if x.dtype.kind == "f" and x.ndim)
+    return arrays | {key: arrays[key].astype(np.float32) for key in floats}

@@ -33,9 +33,8 @@ def trials(
         trained = time.perf_counter()
         judged = judgements(model, training.share_of(rows), training.runtime)
         scores = np.array(parallel.gather_lists(each.scores for each in judged))
-        yield Trial(
-            rows, model, scores, trained - started, time.perf_counter() - trained
-        )
+        seconds = trained - started, time.perf_counter() - trained
+        yield Trial(rows, model, scores, *seconds)
 
 
 def pooled(done: Iterable[Trial]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Learns the encoder that one config asks for, choosing nothing."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -63,9 +64,8 @@ def _learn_channel(
     data: ChannelData, recipe: ChannelRecipe, words: np.ndarray | None
 ) -> tuple[Channel, Arrays, dict[str, Any]]:
     channel, codebook = recipe
-    learned = as_arrays(
-        codebook.learn(data) if words is None else {"words": words}, codebook
-    )
+    given = codebook.learn(data) if words is None else {"words": words}
+    learned = as_arrays(given, codebook)
     width = codebook.word_width(channel.point_width)
     require(
         learned.keys() >= {"words", *codebook.gives}
@@ -75,11 +75,8 @@ def _learn_channel(
     )
     size = len(learned["words"])
     if size < codebook.size:
-        log.warning(
-            "The images give too few descriptors for %d words: using %d.",
-            codebook.size,
-            size,
-        )
+        message = "The images give too few descriptors for %d words: using %d."
+        log.warning(message, codebook.size, size)
 
     def points() -> Any:
         """Shuffled training descriptors in the space of the words."""
@@ -94,17 +91,14 @@ def _learn_channel(
     if codebook.optimize:
         exact = codebook.optimize_coder.fitted(learned["words"], reach, points)
         settings["coding.sigma"] = exact.sigma
-        learned |= data.remember(
-            "optimized",
-            [codebook, exact, learned["words"]],
-            lambda: _optimized(learned["words"], points, codebook, exact),
-        )
+        inputs = [codebook, exact, start := learned["words"]]
+        optimized = functools.partial(_optimized, start, points, codebook, exact)
+        learned |= data.remember("optimized", inputs, optimized)
     if 0 < codebook.shortlist < size:
 
         def listed() -> Arrays:
-            lists = fit_shortlists(
-                data.key(7), points(), learned["words"], codebook.shortlist
-            )
+            among = points(), learned["words"]
+            lists = fit_shortlists(data.key(7), *among, codebook.shortlist)
             return {"centers": lists.centers, "shortlists": lists.members}
 
         learned |= data.remember("shortlists", [codebook, learned], listed)
@@ -120,15 +114,9 @@ def _optimized(
     batch = min(codebook.optimize_batch, len(points))
     chunk, supports = -(-_OPTIMIZATION_CHUNK // batch) * batch, []
     for start in progress(range(0, len(points), chunk), "Algorithm 4.1"):
-        words, support = optimize_codebook(
-            points[start : start + chunk],
-            words,
-            locality=exact.locality,
-            sigma=exact.sigma,
-            threshold=exact.threshold,
-            batch_size=batch,
-            steps_before=start,
-        )
+        own = exact.without("support", "max_words") | {"batch_size": batch}
+        part = points[start : start + chunk]
+        words, support = optimize_codebook(part, words, steps_before=start, **own)
         supports.append(np.asarray(support))
     low, median, high = np.percentile(np.concatenate(supports), [5, 50, 95])
     log.info(

@@ -58,24 +58,20 @@ def served(tmp_path):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
         digest = hashlib.sha256((tmp_path / "set.zip").read_bytes()).hexdigest()
-        yield benchmarks.Archive(
-            f"http://127.0.0.1:{server.server_port}/set.zip", digest
-        )
+        yield f"http://127.0.0.1:{server.server_port}/set.zip", digest
         server.shutdown()
 
 
 def test_download_is_whole_or_leaves_nothing(served, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     root = tmp_path / "downloads"
-    for broken in (
-        served._replace(sha256="0" * 64),
-        served._replace(url=served.url + "x"),
-    ):
-        monkeypatch.setitem(benchmarks.ARCHIVES, "caltech101", [broken])
+    url, digest = served
+    for broken in ({url: "0" * 64}, {url + "x": digest}):
+        monkeypatch.setitem(benchmarks.ARCHIVES, "caltech101", broken)
         with pytest.raises(InputError, match="Could not download"):
             benchmarks.download_benchmark("caltech101", root)
         assert list(root.iterdir()) == []
-    monkeypatch.setitem(benchmarks.ARCHIVES, "caltech101", [served])
+    monkeypatch.setitem(benchmarks.ARCHIVES, "caltech101", {url: digest})
     benchmarks.download_benchmark("caltech101", root)
     assert benchmarks.read_benchmark("caltech101", root).classes == ("ant",)
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import bvwc_jax as bv
 from bvwc_jax import native
-from bvwc_jax.neighbors.approximate import Shortlists
+from bvwc_jax.neighbors.cells import Shortlists
 from tests.helpers import instruction_sets
 
 

@@ -1,6 +1,7 @@
-"""Search within the nearest of several subspaces."""
+"""Searches only the words of a descriptor's nearest cell."""
 
 import functools
+from typing import NamedTuple
 
 import chex
 import jax
@@ -14,7 +15,14 @@ from bvwc_jax.neighbors.result import Neighbors
 _LEAST_TILE = 16
 
 
-@functools.partial(jax.jit, static_argnames="k")
+class Shortlists(NamedTuple):
+    """[cells, d] centers, and [cells, size] indices of words, the likeliest first."""
+
+    centers: Array
+    members: Array
+
+
+@jax.jit(static_argnames="k")
 def nearest_words_hierarchical(
     descriptors: Array,
     centers: Array,
@@ -37,10 +45,34 @@ def nearest_words_hierarchical(
     """
     chex.assert_is_divisible(len(words), len(centers))
     members = jnp.arange(len(words)).reshape(len(centers), -1)
-    return nearest_in_cell(descriptors, centers, members, words, k, count)
+    return _nearest_in_cell(descriptors, centers, members, words, k, count)
 
 
-def nearest_in_cell(
+@jax.jit(static_argnames="k")
+def nearest_words_approximate(
+    descriptors: Array,
+    words: Array,
+    shortlists: Shortlists,
+    k: int,
+    *,
+    count: Array | None = None,
+) -> Neighbors:
+    """Searches the shortlist of each descriptor's nearest cell, exactly.
+
+    Args:
+      descriptors: [n, d].
+      words: [m, d].
+      shortlists: From `fit_shortlists`.
+      k: Number of neighbours, at most the shortlists' size. Static.
+      count: If given, only the first `count` rows of the result are meaningful.
+
+    Returns:
+      As `nearest_words`.
+    """
+    return _nearest_in_cell(descriptors, *shortlists, words, k, count)
+
+
+def _nearest_in_cell(
     descriptors: Array,
     centers: Array,
     members: Array,
