@@ -3,7 +3,8 @@
 Usage: bvwc crossval --data=PATH [--config=bvwc,llc] [--folds=K] [--workdir=DIR]
 
 Folds are stratified. A manifest's groups, and an image's copies and near-duplicates,
-mirrored or turned too, stay in one fold.
+mirrored or turned too, stay in one fold. The work folder gets crossval.json, and of the
+recommended config metrics.json, predictions.csv and report.html.
 """
 
 import re
@@ -34,7 +35,7 @@ FLAGS = define(
     folds=(4, "Splits in each repeat.", 2),
     repeats=(1, "Times to reshuffle.", 1),
     group_duplicates=(True, "If false, near-duplicates cross folds, and are named."),
-    workdir=(str, "For crossval.json, and the recommended config's report."),
+    workdir=(str, "For the results and the report."),
 )
 flags.DEFINE_multi_string(
     "config", "bvwc", "Presets or FILE.py, separated by commas or repeated.", FLAGS

@@ -6,7 +6,8 @@ Usage: bvwc train --data=PATH --model=FILE [--config=PRESET] [--config.a.b=VALUE
 
 For a threshold that catches 95% of all but the class good, add
 --config.classifier.recall=0.95 --config.classifier.negative=good. For rare classes, add
---config.classifier.class_weights=balanced.
+--config.classifier.class_weights=balanced. With --encoder, only classifier.*, keep.*
+and runtime.* of a --config file count.
 """
 
 from typing import Any

@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
-from bvwc_jax.configs.presets import FOR_NORMAL_ONLY, STRANGENESS
+from bvwc_jax.configs.presets import FOR_NORMAL_ONLY, PRESETS, STRANGENESS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import flatten
 
@@ -20,22 +20,26 @@ def detector_config(
     """The detector's preset for the main descriptor, with what the user has changed.
 
     It goes by values, so a preset's name and its config give the same. A key counts as
-    changed if an override or a plain dict names it, or if it has neither its default
-    nor the value of that descriptor's classifying preset.
+    changed if an override or a plain dict names it, or if it differs from the preset
+    that the config is most like.
     """
     stated, usual = stated_values(config), defaults()
     values = flatten(whole := get_config(stated, overrides))
     if values["pooling.method"] == STRANGENESS["pooling.method"]:
         return whole
-    kind = values["descriptor.kind"]
-    like, preset = FOR_NORMAL_ONLY.get(kind, FOR_NORMAL_ONLY[usual["descriptor.kind"]])
-    base = flatten(get_config(like))
-    named = stated if isinstance(config, Mapping) and usual.keys() - stated else ()
-    changed = {
-        key: x
-        for key, x in values.items()
-        if (key in named or x not in (usual.get(key), base.get(key)))
-        and (key == "pooling.strangest" or not key.startswith(_NOT_TAKEN))
-        and key not in (*STRANGENESS, "classifier.kernel")
-    }
+
+    given = usual | {key: values[key] for key in stated if key not in (overrides or ())}
+
+    def differing(preset: str) -> set[str]:
+        own = usual | stated_values(preset)
+        return {
+            k for k in given if given[k] != own.get(k) and k not in (overrides or ())
+        }
+
+    named = isinstance(config, Mapping) and usual.keys() - stated
+    classifying = (x for x in PRESETS if x not in FOR_NORMAL_ONLY.values())
+    keys = set(stated) if named else min(map(differing, classifying), key=len)
+    keys = {k for k in keys if k == "pooling.strangest" or not k.startswith(_NOT_TAKEN)}
+    changed = {key: values[key] for key in keys - {*STRANGENESS, "classifier.kernel"}}
+    preset = FOR_NORMAL_ONLY.get(values["descriptor.kind"], FOR_NORMAL_ONLY["hog"])
     return get_config(preset, changed | dict(overrides or {}))

@@ -195,11 +195,8 @@ _NORMAL_TOKENS = {
     "codebook.samples_per_image": 128,
     "pooling.strangest": 6,
 }
-# For a descriptor: its preset that classifies, and its detector's.
-FOR_NORMAL_ONLY = {
-    "hog": ("bvwc", "normal"),
-    "dinov2": ("pretrained", "normal_pretrained"),
-}
+# The detector's preset for a descriptor. Any other gets that of the first.
+FOR_NORMAL_ONLY = {"hog": "normal", "dinov2": "normal_pretrained"}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "bvwc": {},

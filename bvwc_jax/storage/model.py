@@ -92,6 +92,8 @@ class Model(PureModel):
         for name, value in changes.items():
             require(name in _PART_OF, f"A model has no attribute {name}.")
             value = tuple(value) if isinstance(value, list) else value
+            fits = name != "classes" or len(value) == len(self.classes)
+            require(fits, f"The model has {len(self.classes)} classes to name.")
             part = _PART_OF[name]
             fields[part] = dataclasses.replace(fields[part], **{name: value})
         encoder, record = self.encoder, self.record

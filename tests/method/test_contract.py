@@ -181,3 +181,8 @@ def test_a_section_of_a_models_config_can_be_assigned():
     config.runtime = bvwc_jax.get_config("bvwc", {"runtime.threads": 1}).runtime
     config.runtime.batch_size = 3
     assert (model.config.runtime.threads, model.config.runtime.batch_size) == (1, 3)
+
+
+def test_a_copy_needs_a_name_for_each_class():
+    with pytest.raises(bvwc_jax.InputError, match="classes to name"):
+        dataclasses.replace(trained("svm"), classes=["one"])

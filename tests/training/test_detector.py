@@ -23,7 +23,9 @@ def test_it_is_the_same_however_its_preset_is_named(preset, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("preset", "own"), [("bvwc", "normal"), ("pretrained", "normal_pretrained")]
+    ("preset", "own"),
+    [(name, "normal") for name in ("bvwc", "llc", "vlad", "fast", "accurate")]
+    + [("pretrained", "normal_pretrained")],
 )
 def test_it_has_its_own_preset_with_what_the_user_changed(preset, own):
     changes = {"pooling.strangest": 3, "image.max_side": 500, "codebook.size": 99}
