@@ -23,6 +23,7 @@ _MAKERS = {
     "network_speed": tables.network_table,
     "holidays": tables.holidays_table,
     "copies": tables.copies_table,
+    "pure_training": tables.pure_training_table,
     "index_scale": tables.index_table,
 }
 # These read several files.

@@ -75,11 +75,12 @@ def test_code_runs(name, blocks, bvwc, data, tmp_path, monkeypatch, request):
             assert (program, outcome.status) == ("bvwc", 0), outcome
 
 
-def test_the_notebook_runs_and_draws_each_stage():
-    notebook = nbformat.read(ROOT / "docs" / "walkthrough.ipynb", 4)
+@pytest.mark.parametrize(("name", "pictures"), [("walkthrough", 8), ("sweeps", 2)])
+def test_a_notebook_runs_and_draws(name, pictures):
+    notebook = nbformat.read(ROOT / "docs" / f"{name}.ipynb", 4)
     nbclient.execute(notebook, cwd=ROOT)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 8
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == pictures
 
 
 def test_ci_runs_the_readmes_test_command():

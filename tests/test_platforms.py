@@ -9,12 +9,18 @@ import pytest
 
 import bvwc_jax as bv
 from bvwc_jax import native
+from bvwc_jax.core.platforms import as_accelerator
+from bvwc_jax.runtime import memory
+from bvwc_jax.storage.encoder import from_record
+from bvwc_jax.storage.record import Record
 from tests.helpers import released, released_images, run_python, unit_rows
 
 CODERS = ("llc", "llc_exact", "posteriors", "soft_assignment", "sparse_code", "vq")
 KEY = np.zeros(2, np.uint32)
 POINTS, WORDS = np.ones((64, 128), np.float32), np.ones((32, 128), np.float32)
 TARGETS = np.ones((64, 3), np.float32)
+SORT = r"(?i)stablehlo\.sort|top_?k"
+SCATTER_ADD = r"stablehlo\.scatter.*\n.*\n.*stablehlo\.add.*<f32>"
 
 
 def encode(image, words):
@@ -83,29 +89,56 @@ def test_lowers_with_every_product_at_full_precision(name, platform):
 @pytest.mark.parametrize("name", ["bvwc", "chi_square", "two channels"])
 def test_a_whole_model_lowers_by_the_accelerators_branches(named, name):
     model = named(name)
-    traced = jax.jit(model).trace(np.ones((40, 40, 3), np.float32))
+    traced = jax.jit(jax.vmap(model)).trace(np.ones((2, 40, 40, 3), np.float32))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert_full_precision(text)
-    assert "top_k" in text.lower().replace("topk", "top_k")
+    assert not re.search(SORT, text) and not re.search(SCATTER_ADD, text)
 
 
-def test_the_accelerators_branches_give_the_same_answers(monkeypatch):
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_batch_is_searched_and_summed_without_a_sort_or_a_scatter(platform):
+    def lowered(function, *arguments):
+        traced = jax.jit(jax.vmap(function)).trace(*(x[None] for x in arguments))
+        return traced.lower(lowering_platforms=(platform,)).as_text()
+
+    assert not re.search(
+        SORT, lowered(lambda *x: bv.nearest_words(*x, 5), POINTS, WORDS)
+    )
+    for name in ("kmeans", "vlad", "fisher"):
+        assert not re.search(SCATTER_ADD, lowered(*CORE[name]))
+    assert re.search(SORT, lowered(lambda x: jax.lax.top_k(x, 5), POINTS))
+    assert re.search(SCATTER_ADD, lowered(lambda x: x.at[KEY].add(1), POINTS))
+
+
+def test_the_accelerators_branches_give_the_same_answers():
     def exact(points):
         return bv.llc_exact(points, unit_rows(1, 30, 12)).dense(30)
 
     model, image = released("bvwc"), released_images()[0][:67, :61]
-    wanted, taken = (model.scores(image)[0], exact(unit_rows(0, 40, 12))[:21]), []
-
-    def default_branch(*arguments, cpu, default):
-        taken.append(default)
-        return default(*arguments)
-
-    # Shapes that nothing else compiles, so that no earlier trace is reused.
-    monkeypatch.setattr(jax.lax, "platform_dependent", default_branch)
-    with native.using(native.JAX):
+    wanted = model.scores(image)[0], exact(unit_rows(0, 40, 12))
+    with native.using(native.JAX), as_accelerator():
         np.testing.assert_allclose(model(image), wanted[0], atol=1e-3)
-    np.testing.assert_allclose(exact(unit_rows(0, 40, 12)[:21]), wanted[1], atol=2e-4)
-    assert len(taken) == 3  # The grid, the search and exact LLC.
+        np.testing.assert_allclose(exact(unit_rows(0, 40, 12)), wanted[1], atol=2e-4)
+
+
+@pytest.mark.parametrize(("preset", "width"), [("llc", 128), ("fisher", 64)])
+def test_the_memory_estimate_covers_what_an_accelerators_batch_holds(preset, width):
+    config, small = bv.get_config(preset), released(preset).vocabulary
+    words, rows = config.codebook.size, np.ones((config.codebook.size, width), "f")
+    arrays = small._replace(words=rows)
+    if small.variances is not None:
+        whitening = np.ones((128, width - 2), "f")
+        arrays = arrays._replace(variances=rows, priors=rows[:, 0], whitening=whitening)
+    encoder, images = (
+        from_record(arrays, Record.of(config)),
+        np.ones((16, 300, 300), "f"),
+    )
+    with native.using(native.JAX), as_accelerator():
+        compiled = jax.jit(jax.vmap(encoder)).lower(images).compile()
+    held = compiled.memory_analysis().temp_size_in_bytes
+    patches = encoder.structure[0][1].descriptor.count((300, 300)) * 128 * 4 * 16
+    estimate = memory._PATCH_COPIES * patches + memory.search_bytes(words, 16)
+    assert held <= estimate <= 2 * held
 
 
 def test_importing_changes_no_jax_setting():

@@ -1,13 +1,16 @@
 """Estimates accuracy on held-out folds, and compares presets on the same ones.
 
 Usage: bvwc crossval --data=PATH [--config=bvwc,llc] [--folds=K] [--workdir=DIR]
+                     [--grid=KEY=V1,V2]...
 
 Folds are stratified. A manifest's groups, and an image's copies and near-duplicates,
 mirrored or turned too, stay in one fold. The work folder gets crossval.json, and of the
 recommended config metrics.json, predictions.csv and report.html.
 """
 
+import contextlib
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +25,8 @@ from bvwc_jax.cli.evaluate import check_results, summary, write_results
 from bvwc_jax.cli.options import define, keywords, required
 from bvwc_jax.cli.outputs import check_output, json_with, path_text, spreadsheet_text
 from bvwc_jax.configs.loading import get_config
-from bvwc_jax.core.errors import plural, require
+from bvwc_jax.core.errors import plural, require, some
+from bvwc_jax.evaluation import sweeps
 from bvwc_jax.evaluation.crossval import cross_validate
 from bvwc_jax.evaluation.evaluate import Evaluation
 from bvwc_jax.evaluation.metrics import percent
@@ -36,12 +40,14 @@ FLAGS = define(
     repeats=(1, "Times to reshuffle.", 1),
     group_duplicates=(True, "If false, near-duplicates cross folds, and are named."),
     workdir=(str, "For the results and the report."),
+    grid=([], "Try each value, as in coding.theta=5,10,20. It can be repeated."),
 )
 flags.DEFINE_multi_string(
     "config", "bvwc", "Presets or FILE.py, separated by commas or repeated.", FLAGS
 )
 
 _TABLE, _HEADER = "predictions.csv", ["path", "fold", "truth", "label", "score"]
+_SWEEP, _PLOT = "sweep.csv", "sweep.png"
 
 
 def main(arguments: Arguments) -> None:
@@ -50,7 +56,12 @@ def main(arguments: Arguments) -> None:
     # A file's argument may hold commas, so it runs to the end of its flag.
     names = re.findall(r"[^,\n]*\.py:.*|[^,\n]+", "\n".join(FLAGS.config))
     names = list(filter(None, map(str.strip, names)))
-    configs = {name: get_config(name, arguments.overrides) for name in names}
+    points, fixed = sweeps.grid_points(FLAGS.grid), arguments.overrides
+    both = some(points[0].keys() & fixed.keys())
+    require(not both, f"{both} is in --grid, so it cannot be set by a flag too.")
+    configs = {
+        name: [(x, get_config(name, fixed | x)) for x in points] for name in names
+    }
     require(configs, "--config names no preset.")
     path = as_path(FLAGS.workdir) / "crossval.json" if FLAGS.workdir else None
     if path:
@@ -59,8 +70,16 @@ def main(arguments: Arguments) -> None:
         check_results(folder)
         table = outputs.table_of(_HEADER)
         check_output(path.with_name(_TABLE), "from bvwc crossval", table)
+        if FLAGS.grid:
+            check_output(path.with_name(_SWEEP), "from bvwc crossval", _is_sweep)
+            drawn = outputs.begins_with(sweeps.CREATOR, 200)
+            check_output(path.with_name(_PLOT), "from bvwc crossval", drawn)
     given = keywords(FLAGS, "folds repeats seed skip_unreadable group_duplicates")
-    results, evaluation, done = cross_validate(read_data(FLAGS), configs, **given)
+    with contextlib.ExitStack() as stack:
+        if FLAGS.grid:  # Its models are too many to hold in memory.
+            spare = tempfile.TemporaryDirectory
+            given["workdir"] = FLAGS.workdir or stack.enter_context(spare())
+        results, evaluation, done = cross_validate(read_data(FLAGS), configs, **given)
     print(f"Held-out images, with {results['recommended']}:")
     print(summary(evaluation.metrics), end="\n\n")
     print(_summary(results))
@@ -68,7 +87,19 @@ def main(arguments: Arguments) -> None:
         write_json(path, results)
         outputs.write_table(_predictions(evaluation, done), path.with_name(_TABLE))
         print(f"Wrote {path}")
+        if FLAGS.grid:
+            rows = (map(spreadsheet_text, row) for row in sweeps.table(results))
+            outputs.write_table(rows, path.with_name(_SWEEP))
+            sweeps.save_plot(results, path.with_name(_PLOT))
+            print(f"Wrote {path.with_name(_PLOT)}")
         write_results(done[0].model, evaluation, folder, done)
+
+
+def _is_sweep(path: Path) -> bool:
+    """Whatever its grid was, but with no column or cell of the user's."""
+    header = path.read_bytes().partition(b"\n")[0].decode(errors="replace").split(",")
+    keys = [name for name in header[1:] if "." in name]
+    return outputs.table_of(["config", *keys, *sweeps.FIGURES])(path)
 
 
 def _folder_for_figures(workdir: Path) -> Path:
@@ -114,4 +145,8 @@ def _summary(results: dict[str, Any]) -> str:
         reason = f"it is faster than {best}, and within a standard error of it"
         reason = "it scores best" if best == chosen else reason
         lines.append(f"Use {chosen}: {reason}.")
+    if any(row["point"] for row in rows.values()):
+        lines.append(
+            "The best of many points flatters a little. Confirm it on new images."
+        )
     return "\n".join(lines)

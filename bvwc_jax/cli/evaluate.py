@@ -79,6 +79,10 @@ def summary(metrics: dict[str, Any]) -> str:
         lines += [text, *(f"  {name}: {figure}" for name, figure in rest)]
     if metrics["trained_on"] == metrics["images"]:
         lines.append("  So these figures say nothing of new images. Try bvwc crossval.")
+    elif not metrics.get("training_images_known", True):
+        lines.append(
+            "The model has no record of its training images, to check these by."
+        )
     elif not metrics["trained_on"] and "config" not in metrics:
         images = plural(metrics["images"], "image")
         lines.append(f"The model was trained on none of these {images}.")

@@ -23,6 +23,7 @@ COMMANDS = {
     "index": "Makes an index of images, or brings it up to date.",
     "search": "Finds the indexed images that are most like a query.",
     "duplicates": "Lists groups of copies, edited ones too.",
+    "selftest": "Checks and times this machine's devices against the CPU.",
 }
 _TAKE_PATHS = ("predict", "encode", "explain", "index", "search", "duplicates")
 _USAGE = "\n".join(

@@ -3,14 +3,18 @@
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from bvwc_jax.codebooks import projection, spectral
-from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays, Codebook, TrainingData
+from bvwc_jax.codebooks.codebook import (
+    POINTS_PER_WORD,
+    Arrays,
+    Codebook,
+    TrainingData,
+    cluster_count,
+)
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.core.settings import Settings, narrowed, setting
 from bvwc_jax.core.stages import register
 
@@ -29,14 +33,14 @@ class BilevelKMeans(Codebook):
     """k-means of the first-level words."""
 
     needs_labels = True
+    needs_host = None
 
     words_per_class: int = setting(500, above=0)
     samples_per_word: int = setting(20, above=0)
 
     def learn(self, training: TrainingData) -> Arrays:
         def compute() -> Arrays:
-            first = self._first_level(training)
-            return training.cluster(first["words"][first["used"]], self.size)
+            return training.cluster(self._first_words(training), self.size)
 
         inputs = [self._class_inputs(training), self.size]
         return training.remember("second_level", inputs, compute)
@@ -62,11 +66,17 @@ class BilevelKMeans(Codebook):
                     f"With {len(samples)} classes, {self.size} words need up to {size} "
                     "first-level words a class"
                 )
-            size = max(1, min(size, max(map(len, samples)) // POINTS_PER_WORD))
+            size = cluster_count(size, max(map(len, samples)))
             words, counts = training.cluster_each(training.key(3), samples, size)
             return {"words": words, "used": counts > 0}
 
         return training.remember("first_level", self._class_inputs(training), compute)
+
+    def _first_words(self, training: TrainingData) -> Any:
+        """Those that have members, class by class: B₁."""
+        first = self._first_level(training)
+        rows = training.rows_of(first["used"].ravel())
+        return first["words"].reshape(first["used"].size, -1)[rows]
 
 
 class Projection(Settings):
@@ -76,8 +86,8 @@ class Projection(Settings):
 
     method: str = setting("passive_aggressive", choices=_ROUTES)
     steps: int = setting(2_000_000, above=0)
-    margin: float = setting(0.1, least=0)
-    aggressiveness: float = setting(0.01, above=0)
+    margin: float = setting(0.1, least=0, traced=True)
+    aggressiveness: float = setting(0.01, above=0, traced=True)
     hard_negatives: int = setting(0, least=0)
     average: bool = False
     rule: LocalCoder = LocalCoder()
@@ -109,13 +119,15 @@ class BilevelSpectral(BilevelKMeans):
         inputs = [*self._class_inputs(training), self.size]
         inputs += [self.embedding_dim, self.scaling]
         second = training.remember("spectral", inputs, lambda: self._cluster(training))
-        if (lost := np.mean(~second["embedding"].any(1))) > _NOTABLE_SHARE:
-            training.note(
-                f"The spectral embedding lost {lost:.0%} of the first-level words: it "
-                "needs descriptors that are neither blank nor signed. For colour or "
-                "whitened ones, take codebook.method=bilevel_kmeans or kmeans.",
-                warning=True,
-            )
+        lost = (~second["embedding"].any(1)).mean()
+        training.note(
+            "The spectral embedding lost {lost:.0%} of the first-level words: it needs "
+            "descriptors that are neither blank nor signed. For colour or whitened "
+            "ones, take codebook.method=bilevel_kmeans or kmeans.",
+            warning=True,
+            when=lost > _NOTABLE_SHARE,
+            lost=lost,
+        )
         route, refined = _ROUTES[self.route.method]
         kept = {name: second[name] for name in ("words", "kmeans_objective", *route)}
         # With no more words than neighbours, there is no negative to learn from.
@@ -125,12 +137,11 @@ class BilevelSpectral(BilevelKMeans):
         return kept
 
     def _cluster(self, training: TrainingData) -> Arrays:
-        first = self._first_level(training)
-        points = first["words"][first["used"]]
+        points = self._first_words(training)
         embedding = spectral.spectral_embedding(
             points, self.embedding_dim, scaling=self.scaling
         ).points
-        return training.cluster(np.asarray(embedding), self.size) | {
+        return training.cluster(embedding, self.size) | {
             "first_level": points,
             "embedding": embedding,
             "projection": projection.regress_projection(points, embedding),
@@ -139,38 +150,30 @@ class BilevelSpectral(BilevelKMeans):
     def _refine(self, training: TrainingData, second: Arrays) -> Arrays:
         used, route = self._first_level(training)["used"], self.route
         samples = self._class_points(training)
-        longest = max(map(len, samples))
-        starts = np.concatenate([[0], np.cumsum(used.sum(1))])
+        longest, counts = max(map(len, samples)), used.sum(1)
+        starts, turns = counts.cumsum() - counts, np.arange(used.shape[1])
 
-        def rule_of(label: int) -> np.ndarray:
-            # Repeating a class's words gives all classes one compiled shape.
-            own = np.resize(np.arange(*starts[label : label + 2]), used.shape[1])
-            count = len(samples[label])
-            rows = np.pad(samples[label], ((0, longest - count), (0, 0)))
-            level = second["first_level"][own], second["embedding"][own]
-            words, neighbors = second["words"], route.rule.neighbors
-            rule = projection.rule_words(rows, *level, words, neighbors=neighbors)
-            return np.asarray(rule)[:count]
+        def of_class(label: int) -> tuple[Any, ...]:
+            # Repeating a class's words and rows gives all classes one shape.
+            own = starts[label] + turns % counts[label]
+            rows = samples[label][np.arange(longest) % len(samples[label])]
+            return rows, second["first_level"][own], second["embedding"][own]
 
-        rule = np.concatenate(training.map(rule_of, range(len(samples))))
-        joined = aligned_zeros(len(rule), samples[0].shape[1])
-        np.concatenate(samples, out=joined)
-        inputs = training.key(4), second["projection"], joined, rule, second["words"]
+        def rule_of(own: tuple[Any, ...]) -> Any:
+            neighbors = route.rule.neighbors
+            return projection.rule_words(*own, second["words"], neighbors=neighbors)
+
+        rules = training.map(rule_of, map(of_class, range(len(samples))))
+        rule = training.join([x[: len(y)] for x, y in zip(rules, samples, strict=True)])
+        inputs = second["projection"], training.join(samples), rule, second["words"]
         steps = min(route.steps, _TRIPLETS_PER_DESCRIPTOR * len(rule))
         settings = route.without("method", "rule") | {"steps": steps}
-        placed = jax.device_put(inputs, _serial_device())
-        result = projection.learn_projection(*placed, **settings)
+        placed = training.serially((training.key(4), *inputs))
+        result = projection.learn_projection(*placed, **settings)._asdict()
+        learned = {"projection": result.pop("projection")}
         training.note(
-            f"Projection: loss {result.loss:.4f}, {result.active_share:.1%} of triplets"
-            f" active, recall {result.recall:.3f} (from {result.initial_recall:.3f})"
+            "Projection: loss {loss:.4f}, {active_share:.1%} of triplets active, "
+            "recall {recall:.3f} (from {initial_recall:.3f})",
+            **result,
         )
-        scalars = {f"projection_{k}": getattr(result, k) for k in result._fields[1:]}
-        return {"projection": result.projection, **scalars}
-
-
-def _serial_device() -> Any:
-    """The CPU, if JAX may use it: an accelerator pays a launch for every tiny step."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:
-        return None
+        return learned | {f"projection_{name}": x for name, x in result.items()}

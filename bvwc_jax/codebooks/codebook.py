@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Protocol
 
-import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.llc_exact import ExactLlc
@@ -17,37 +16,64 @@ Arrays = dict[str, Any]
 POINTS_PER_WORD = 3
 
 
+def cluster_count(wanted: int, points: int) -> int:
+    """How many of the words that are wanted so many points can give."""
+    return max(1, min(wanted, points // POINTS_PER_WORD))
+
+
 class TrainingData(Protocol):
-    """One channel's training descriptors, with the host's threads, cache and log."""
+    """One channel's training descriptors, and the means to learn from them.
+
+    In `fit` its arrays are NumPy's, with threads, a cache and a log behind them. In
+    `train` they are traced.
+
+    Attributes:
+      arrays: The descriptor's arrays and the whitening, as a `Vocabulary` has them.
+    """
 
     num_classes: int
     width: int
+    arrays: Arrays
 
     def key(self, purpose: int) -> Array:
         """The seed's random key for one numbered use."""
 
-    def points(self) -> np.ndarray:
+    def points(self) -> Any:
         """Up to `codebook.samples` shuffled, transformed descriptors."""
 
-    def points_by_class(self, count: int) -> list[np.ndarray]:
+    def points_by_class(self, count: int) -> list[Any]:
         """Up to `count` of them for each class, if the codebook `needs_labels`."""
 
-    def cluster(self, points: np.ndarray, size: int) -> Arrays:
+    def cluster(self, points: Any, size: int) -> Arrays:
         """k-means: up to `size` `words`, and their `kmeans_objective`."""
 
     def cluster_each(
-        self, key: Array, point_sets: Sequence[np.ndarray], size: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+        self, key: Array, point_sets: Sequence[Any], size: int
+    ) -> tuple[Any, Any]:
         """k-means of each set: [sets, size, d] words, and their member counts."""
 
+    def rows_of(self, mask: Any) -> Any:
+        """Where an [n] mask holds. In static shapes, those repeat to fill n rows."""
+
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        """Maps over the host's threads."""
+        """Maps over threads. In `train`, the items must be arrays of one shape."""
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        """Joins arrays of 32-bit rows."""
+
+    def chunks(self, length: int, size: int, title: str) -> Iterable[slice]:
+        """Parts of long work, where its progress can be shown."""
+
+    def serially(self, arrays: Any) -> Any:
+        """The arrays, placed where many tiny steps run fastest."""
 
     def remember(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
         """What `compute` gives, or gave before for these descriptors and inputs."""
 
-    def note(self, message: str, *, warning: bool = False) -> None:
-        """Tells the user."""
+    def note(
+        self, message: str, *, warning: bool = False, when: Any = True, **values: Any
+    ) -> None:
+        """Tells the user, where that can be done. `values` fill in the message."""
 
 
 class Codebook(Stage):

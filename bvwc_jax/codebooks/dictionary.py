@@ -10,6 +10,7 @@ from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.sparse import Sparse, sparse_code
 from bvwc_jax.core import numerics
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
@@ -22,6 +23,7 @@ class Dictionary(NamedTuple):
     objectives: Array
 
 
+@checked
 @jax.jit(static_argnames=("steps", "batch_size", "max_words"))
 def learn_dictionary(
     key: Array,
@@ -89,6 +91,8 @@ def learn_dictionary(
 @register("dictionary")
 class SparseDictionary(Codebook):
     """Sparse coding's dictionary, started from k-means."""
+
+    needs_host = None
 
     dictionary_steps: int = setting(50, above=0)
     coder: Sparse = Sparse()

@@ -23,6 +23,10 @@ class KMeans(Codebook):
         divided = self.subspaces > 1
         return ("projection",) * bool(self.pca_dim) + ("centers",) * divided
 
+    @property
+    def needs_host(self) -> str | None:
+        return "codebook.subspaces" if self.subspaces > 1 else None
+
     def word_width(self, point_width: int) -> int:
         return narrowed(point_width, self.pca_dim, "codebook.pca_dim")
 
@@ -45,9 +49,9 @@ class KMeans(Codebook):
             points, reduced = training.points(), {}
             if self.pca_dim:
                 reduced["projection"] = principal_axes(points, self.pca_dim)
-                points = np.asarray(matmul(points, reduced["projection"]))
+                points = matmul(points, reduced["projection"])
             if self.subspaces > 1:
-                return reduced | self._within_subspaces(training, points)
+                return reduced | self._within_subspaces(training, np.asarray(points))
             return reduced | training.cluster(points, self.size)
 
         inputs = [self.size, self.pca_dim, self.subspaces]

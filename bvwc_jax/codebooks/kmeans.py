@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, squared_norm
+from bvwc_jax.core.platforms import sum_by_owner
 from bvwc_jax.neighbors.exact import nearest_words
 
 _SEEDING_ROUNDS = 16
@@ -79,7 +81,7 @@ def assign(words: Array, points: Array, mask: Array) -> Statistics:
     owner = jnp.where(mask, nearest.indices[:, 0], len(words))
     distances = jnp.where(mask, nearest.distances[:, 0], 0)
     farthest, rows = lax.top_k(distances, min(_RESEEDS_PER_STEP, len(points)))
-    summed = functools.partial(jax.ops.segment_sum, num_segments=len(words))
+    summed = functools.partial(sum_by_owner, count=len(words))
     shape, counts = native.floats(*words.shape), summed(as_float(mask), owner)
     sums = native.call("sum_by_owner", summed, [points, owner], shape)
     return Statistics(sums, counts, distances.sum(), points[rows], farthest)
@@ -122,6 +124,7 @@ def update(
     return KMeansResult(words, counts + reseed, objective, steps, converged)
 
 
+@checked
 @jax.jit(static_argnames="num_words")
 def kmeans(
     key: Array,

@@ -1,15 +1,20 @@
 """LLC's incremental codebook optimisation (Algorithm 4.1)."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.coding.codes import Codes
-from bvwc_jax.coding.llc_exact import llc_exact
+from bvwc_jax.coding.llc_exact import ExactLlc, llc_exact
 from bvwc_jax.core import numerics
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, einsum, same_space
+
+_CHUNK = 1024
 
 
 class OptimizedCodebook(NamedTuple):
@@ -30,6 +35,7 @@ def _refit(descriptors: Array, words: Array, codes: Codes) -> Codes:
     return Codes(codes.indices, weights / (weights.sum(1, keepdims=True) + TINY))
 
 
+@checked
 @jax.jit(static_argnames="batch_size")
 def optimize_codebook(
     descriptors: Array,
@@ -82,3 +88,32 @@ def optimize_codebook(
 
     words, support = lax.scan(step, as_float(words), (batches, rates))
     return OptimizedCodebook(words, support.ravel())
+
+
+def learn_online(
+    training: TrainingData,
+    words: Any,
+    draw: Callable[[], Any],
+    codebook: Codebook,
+    exact: ExactLlc,
+) -> Arrays:
+    """Refines any codebook's words on the descriptors that `draw` gives."""
+    points = draw()[: codebook.optimize_steps]
+    batch, supports = min(codebook.optimize_batch, len(points)), []
+    own = exact.without("support", "max_words") | {"batch_size": batch}
+    chunk = -(-_CHUNK // batch) * batch
+    for rows in training.chunks(len(points), chunk, "Algorithm 4.1"):
+        own["steps_before"] = rows.start
+        words, support = optimize_codebook(points[rows], words, **own)
+        supports.append(support)
+    low, median, high = jnp.percentile(jnp.hstack(supports), jnp.array([5, 50, 95]))
+    sizes = "Algorithm 4.1, σ = {sigma:.3g}: {low:.0f} to {high:.0f} words a descriptor"
+    training.note(sizes, sigma=exact.sigma, low=low, high=high)
+    idle = "Algorithm 4.1 changed almost nothing: lower coding.sigma."
+    training.note(idle, warning=True, when=high == 0)
+    return {
+        "words": words,
+        "support_5th_percentile": low,
+        "support_median": median,
+        "support_95th_percentile": high,
+    }

@@ -10,8 +10,10 @@ from jax import Array, lax
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.posterior import log_joint
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import Scalar, as_float, einsum, sum_tiles
+from bvwc_jax.core.platforms import sum_by_owner
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 from bvwc_jax.neighbors.exact import nearest_words
@@ -35,6 +37,7 @@ class Mixture(NamedTuple):
     log_likelihood: Array
 
 
+@checked
 @jax.jit
 def fit_mixture(
     points: Array,
@@ -84,7 +87,7 @@ def fit_mixture(
         return maximize(*sum_tiles(expect, (0 * first, zero), powers, _TILE))
 
     owners, zero = nearest_words(points, start, 1).indices[:, 0], jnp.float32(0)
-    first = jax.ops.segment_sum(powers, owners, len(start))
+    first = sum_by_owner(powers, owners, len(start))
     end = lax.fori_loop(0, iterations, step, maximize(first, zero - jnp.inf))
     return end._replace(means=end.means + centre)
 
@@ -94,6 +97,7 @@ class GaussianMixture(Codebook):
     """Fisher vectors' mixture, started from k-means."""
 
     gives = ("variances", "priors")
+    needs_host = None
 
     mixture_steps: int = setting(10, above=0)
 

@@ -12,6 +12,8 @@ from bvwc_jax.core.stages import register
 class Origin(Codebook):
     """One word, at zero. VLAD then gives the sum of the descriptors themselves."""
 
+    needs_host = None
+
     size: int = setting(1, above=0)
 
     def check(self) -> None:

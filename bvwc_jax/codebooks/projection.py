@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.neighbors.exact import nearest_words
 
@@ -79,6 +80,7 @@ def rule_recall(
     return jnp.mean(jnp.any(rule[:, :, None] == nearest.indices[:, None], -1))
 
 
+@checked
 def passive_aggressive_step(
     projection: Array,
     descriptor: Array,
@@ -140,6 +142,7 @@ def scan_triplets(
     return lax.scan(step, projection, inputs)
 
 
+@checked
 @jax.jit(static_argnames=("steps", "hard_negatives", "average"))
 def learn_projection(
     key: Array,

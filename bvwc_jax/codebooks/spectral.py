@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
 from bvwc_jax.core.solvers import leading_eigenpairs
 
@@ -46,8 +47,7 @@ def spectral_embedding(
       The [n, dₑ] `points` and the [dₑ] `eigenvalues`.
     """
     chex.assert_rank(words, 2)
-    if scaling not in SCALINGS:
-        raise ValueError(f"scaling must be one of {list(SCALINGS)}: {scaling!r}")
+    one_of(scaling, SCALINGS, "scaling")
     words = as_float(words)
     degrees = matmul(words, words.sum(0))
     connected = degrees > 1e-7 * jnp.abs(degrees).max() + TINY

@@ -11,6 +11,7 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import Scalar, as_float, einsum
 from bvwc_jax.core.settings import setting
@@ -36,6 +37,7 @@ CONSTRAINTS = {
 _RIDGE_FLOOR = 1e-12
 
 
+@checked
 @jax.jit(static_argnames=("neighbors", "constraint"))
 def llc(
     descriptors: Array,
@@ -113,7 +115,7 @@ def _weights(
 class Llc(LocalCoder):
     """Codes by `llc`."""
 
-    ridge: float = setting(1e-4, above=0)
+    ridge: float = setting(1e-4, above=0, traced=True)
     constraint: str = setting("shift_invariant", choices=CONSTRAINTS)
 
     @property

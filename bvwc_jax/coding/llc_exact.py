@@ -13,7 +13,9 @@ from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core import numerics
+from bvwc_jax.core.arguments import checked, is_known
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
+from bvwc_jax.core.platforms import by_platform
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 
@@ -50,6 +52,7 @@ def locality_code(
     return code / code.sum()  # Eq. 6.
 
 
+@checked
 @jax.jit(static_argnames="max_words")
 def llc_exact(
     descriptors: Array,
@@ -82,10 +85,11 @@ def llc_exact(
         return Codes(indices, jnp.where(sizes > threshold, code[indices], 0))
 
     cpu = functools.partial(lax.map, encode)
-    default = functools.partial(cpu, batch_size=16)
-    return lax.platform_dependent(descriptors, cpu=cpu, default=default)
+    batched = functools.partial(cpu, batch_size=16)
+    return by_platform(descriptors, cpu=cpu, accelerator=batched)
 
 
+@checked
 @jax.jit(static_argnames="max_words")
 def calibrate_sigma(
     descriptors: Array,
@@ -139,18 +143,20 @@ class ExactLlc(Coder):
 
     signed = True
 
-    locality: float = setting(500.0, above=0)
-    sigma: float = setting(0.0, least=0)
+    locality: float = setting(500.0, above=0, traced=True)
+    sigma: float = setting(0.0, least=0, traced=True)
     support: int = setting(18, above=0)
-    threshold: float = setting(0.01, least=0)
+    threshold: float = setting(0.01, least=0, traced=True)
     max_words: int = setting(64, above=0)
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
         return llc_exact(points, vocabulary.words, **self.without("support"))
 
     def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
-        if self.sigma:
+        if not is_known(self.sigma) or self.sigma:
             return self
         few = points()[:_CALIBRATION_DESCRIPTORS]
         sigma = calibrate_sigma(few, words, **self.without("sigma"))
-        return dataclasses.replace(self, sigma=float(sigma))
+        return dataclasses.replace(
+            self, sigma=sigma.item() if is_known(sigma) else sigma
+        )

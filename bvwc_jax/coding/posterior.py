@@ -11,7 +11,8 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.core.numerics import as_float, einsum, map_tiles, same_space
+from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.numerics import as_float, centre_of, einsum, map_tiles, same_space
 from bvwc_jax.core.stages import register
 from bvwc_jax.neighbors.exact import largest_by_packing
 
@@ -26,7 +27,7 @@ def log_joint(points: Array, means: Array, variances: Array, priors: Array) -> A
 
 def _quadratic(means: Array, variances: Array, priors: Array) -> tuple[Array, ...]:
     """A [d] centre, [2d, m] slopes of x and x² about it, and [m] offsets."""
-    centre = means.mean(0)  # Keeps the squares small, and with them the rounding.
+    centre = centre_of(means)[0]  # Keeps the squares small, and with them the rounding.
     means = means - centre
     slopes = jnp.hstack([means / variances, -0.5 / variances])
     # A prior of 0 gets no weight, but its score must stay finite to be ranked.
@@ -42,6 +43,7 @@ def _scores(points: Array, centre: Array, slopes: Array, offsets: Array) -> Arra
     return einsum("md,dn->mn", slopes.T, powers.T) + offsets[:, None]
 
 
+@checked
 @jax.jit(static_argnames="neighbors")
 def posteriors(
     descriptors: Array,

@@ -10,11 +10,13 @@ from bvwc_jax import native
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 
 
+@checked
 @jax.jit(static_argnames=("neighbors", "squared"))
 def soft_assignment(
     descriptors: Array,
@@ -59,7 +61,7 @@ def soft_assignment(
 class Soft(LocalCoder):
     """Codes by `soft_assignment`."""
 
-    theta: float = setting(10.0, least=0)
+    theta: float = setting(10.0, least=0, traced=True)
     squared: bool = True
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:

@@ -12,6 +12,8 @@ from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core import numerics
+from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import Scalar, as_float, einsum, map_tiles, pad_rows
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.solvers import on_active_set, solve_nonnegative
@@ -38,6 +40,7 @@ class _Round(NamedTuple):
         return changing & (self.number < _MAX_ROUNDS)
 
 
+@checked
 @jax.jit(static_argnames="max_words")
 def sparse_code(
     descriptors: Array,
@@ -149,7 +152,7 @@ def _search(
         shape = (len(tile), room)
         empty = Codes(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32))
         start = _Round(empty, violators(tile, empty), 0, jnp.array(False))
-        return lax.while_loop(_Round.unfinished, one_round, start).codes
+        return lax.while_loop(_Round.unfinished, one_round, varying(start, tile)).codes
 
     return map_tiles(encode, descriptors, _TILE)
 
@@ -158,8 +161,8 @@ def _search(
 class Sparse(Coder):
     """Codes by the absolute values of `sparse_code`, as ScSPM does."""
 
-    sparsity: float = setting(0.15, above=0)
-    ridge: float = setting(1e-4, above=0)
+    sparsity: float = setting(0.15, above=0, traced=True)
+    ridge: float = setting(1e-4, above=0, traced=True)
     max_words: int = setting(64, above=0)
 
     def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:

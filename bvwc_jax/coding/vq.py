@@ -9,9 +9,11 @@ from jax import Array
 from bvwc_jax.coding.coder import Coder
 from bvwc_jax.coding.codes import Codes, local_words
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.stages import register
 
 
+@checked
 @jax.jit
 def vq(descriptors: Array, words: Array, *, indices: Array | None = None) -> Codes:
     """Gives the nearest word weight 1 (LLC's Eq. 1).

@@ -1,6 +1,6 @@
 """A config as the stages and groups of settings that it names."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
@@ -23,6 +23,17 @@ def channel_values(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     for name in sorted({key.split(".")[1] for key in values.keys() - main.keys()}):
         channels[name] = {k: values.get(channel_key(name, k), main[k]) for k in main}
     return channels
+
+
+def uninherited(
+    adjusted: dict[str, Any], values: Mapping[str, Any], channels: Collection[str]
+) -> dict[str, Any]:
+    """Adjusted values, and the other channels' own where the main one's has changed."""
+    asked, main = channel_values(values), [k for k in adjusted if k.count(".") == 1]
+    own = {
+        channel_key(name, key): asked[name][key] for key in main for name in channels
+    }
+    return own | adjusted
 
 
 class ChannelRecipe(NamedTuple):

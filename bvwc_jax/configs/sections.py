@@ -1,6 +1,7 @@
 """The settings that belong to no stage, and the list of all that a config has."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from bvwc_jax.codebooks.codebook import Codebook
@@ -11,6 +12,7 @@ from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.transforms import Transform
 from bvwc_jax.encoder.channel import Blend
+from bvwc_jax.encoder.names import main_key
 from bvwc_jax.heads.kernels import KERNELS, LINEAR
 from bvwc_jax.pooling.pooling import Pooling
 
@@ -77,12 +79,12 @@ class SvmSettings(Settings):
 
     loss: str = setting(HINGE, choices=(HINGE, "least_squares"))
     kernel: str = setting(LINEAR, choices=KERNELS)
-    c: float = setting(10.0, above=0)
+    c: float = setting(10.0, above=0, traced=True)
     c_grid: tuple[float, ...] = setting((), above=0)
     calibrate: bool = False
     folds: int = setting(5, least=2)
     solver: str = setting("auto", choices=("auto", "dual", "primal"))
-    tolerance: float = setting(1e-4, above=0)
+    tolerance: float = setting(1e-4, above=0, traced=True)
     max_iterations: int = setting(2000, above=0)
     class_weights: str = ""
     balance: bool = False
@@ -154,3 +156,13 @@ def known_fields() -> dict[str, dataclasses.Field[Any]]:
 def defaults() -> dict[str, Any]:
     """The default of every key."""
     return {key: field.default for key, field in known_fields().items()}
+
+
+def dial_keys() -> set[str]:
+    """The real-valued settings that can be traced, and are leaves of a model."""
+    return {key for key, x in known_fields().items() if x.metadata.get("traced")}
+
+
+def is_dial(key: str, keys: Collection[str] = ()) -> bool:
+    """Whether a key, perhaps a channel's, is one of the `dial_keys`."""
+    return main_key(key) in (keys or dial_keys())

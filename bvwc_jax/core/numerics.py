@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.meshes import varying
+
 Scalar = float | Array
 
 TINY = 1e-30
@@ -74,6 +76,20 @@ def squared_norm(array: Array, axis: int = -1, keepdims: bool = False) -> Array:
     return jnp.sum(array * array, axis=axis, keepdims=keepdims)
 
 
+def centre_of(words: Array) -> tuple[Array, Array]:
+    """The mean of the rows that lie closest together, and their variance about it.
+
+    Products of what is measured from there lose least. A far row does not move it.
+    """
+    near = jnp.ones(len(words), words.dtype)
+    for _ in range(3):
+        centre = matmul(near, words) / near.sum()
+        squares = squared_norm(words - centre)
+        spread = matmul(near, squares) / near.sum()
+        near = as_float(squares <= 1.01 * spread + TINY)
+    return centre, spread
+
+
 def into_unit_ball(rows: Array) -> Array:
     """Scales the rows that are longer than 1 down to length 1."""
     return rows * lax.rsqrt(jnp.maximum(squared_norm(rows, keepdims=True), 1.0))
@@ -108,6 +124,7 @@ def sum_tiles(
 ) -> Any:
     """As `map_tiles`, but `add(total, tile)` sums up. Zero rows must add nothing."""
     tiles, num_tiles, tile = _tiles(rows, tile)
+    total = varying(total, rows)
     used = num_tiles if count is None else jnp.minimum(-(-count // tile), num_tiles)
     return lax.fori_loop(0, used, lambda i, total: add(total, _at(tiles, i)), total)
 
@@ -136,7 +153,9 @@ def map_tiles(
 
         one = jax.eval_shape(function, _at(tiles, 0))
         zeros = jax.tree.map(lambda x: jnp.zeros((num_tiles, *x.shape), x.dtype), one)
-        results = lax.fori_loop(0, (count + tile - 1) // tile, fill, zeros)
+        results = lax.fori_loop(
+            0, (count + tile - 1) // tile, fill, varying(zeros, rows)
+        )
     total = num_tiles * tile
     return jax.tree.map(lambda x: x.reshape(total, *x.shape[2:])[:length], results)
 

@@ -20,6 +20,7 @@ def setting(
     most: float | None = None,
     choices: Collection[str] | None = None,
     strict: bool = False,
+    traced: bool = False,
 ) -> Any:
     """Declares a stage's setting together with its limits.
 
@@ -30,12 +31,14 @@ def setting(
       most: And at most this.
       choices: The values that a str may have.
       strict: Refuse any other value than the default while the stage is not in use.
+      traced: The stage takes this float as an array too, so `train` can trace it.
 
     Returns:
       A dataclass field.
     """
     limits = {"above": above, "least": least, "most": most, "choices": choices}
-    return dataclasses.field(default=default, metadata={**limits, "strict": strict})
+    traits = {"strict": strict, "traced": traced}
+    return dataclasses.field(default=default, metadata={**limits, **traits})
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)

@@ -1,5 +1,7 @@
 """Small linear systems, and principal axes."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -7,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import TINY, as_float, matmul
 
 
@@ -26,6 +29,25 @@ def solve_positive_definite(matrices: Array, vectors: Array) -> Array:
         return jnp.where(is_pivot, row, tableau - tableau[:, pivot][:, None] * row)
 
     return lax.fori_loop(0, size, eliminate, tableau)[:, -1].T
+
+
+def implicitly(residual: Callable[[Array], Array], solution: Array) -> Array:
+    """Gives a ready root of `residual` its derivative, whichever solver found it.
+
+    The residual's Jacobian must be symmetric and positive definite.
+    """
+
+    def by_cg(jacobian: Callable[[Array], Array], vector: Array) -> Array:
+        return jax.scipy.sparse.linalg.cg(jacobian, vector, tol=1e-6, maxiter=2000)[0]
+
+    # `cg` alone cannot be transposed, as reverse mode needs.
+    invert = functools.partial(lax.custom_linear_solve, solve=by_cg, symmetric=True)
+    return lax.custom_root(residual, solution, lambda _, root: root, invert)
+
+
+def with_slope_of(value: Array, other: Array) -> Array:
+    """A value that was computed without a derivative, with that of its equal."""
+    return value + (other - lax.stop_gradient(other))
 
 
 class _Pivoting(NamedTuple):
@@ -63,7 +85,12 @@ def _active_slopes(primals: Any, tangents: Any) -> tuple[Array, Array]:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     system = jnp.where(active[:, None] & active, matrix, identity)
     change = jnp.where(active, tangents[2] - matmul(tangents[1], solution), 0)
-    return solution, matmul(jnp.linalg.inv(system), change)
+
+    def solve(_: Any, vector: Array) -> Array:
+        return solve_positive_definite(system[None], vector[None])[0]
+
+    times = functools.partial(matmul, system)
+    return solution, lax.custom_linear_solve(times, change, solve, symmetric=True)
 
 
 def _pivot(matrix: Array, vector: Array) -> Array:
@@ -99,6 +126,7 @@ def _pivot(matrix: Array, vector: Array) -> Array:
 
     zeros = jnp.zeros_like(vector)
     start = _Pivoting(matrix, -vector, zeros > 0, zeros, jnp.array(False), jnp.array(0))
+    start = varying(start, matrix, vector)
     end = lax.while_loop(lambda s: ~s.done & (s.steps < 8 * size), step, start)
     # One step of iterative refinement removes the rounding that pivots pile up.
     residual = jnp.where(end.free, vector - matmul(matrix, end.solution), 0)

@@ -29,6 +29,11 @@ class Stage(Settings):
     registered_name: ClassVar[str]
     source: ClassVar[types.CodeType]
 
+    @property
+    def needs_host(self) -> str | None:
+        """The setting for which its `learn` cannot be traced, so `train` refuses it."""
+        return self.selector
+
 
 def register(name: str) -> Callable[[type[StageT]], type[StageT]]:
     """Makes a `Descriptor`, `Codebook`, `Coder` or `Pooling` known by a name.

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.canvas import TO_PLANES, Canvas
@@ -19,6 +20,7 @@ _GAINS = np.array([1, 3, 3], np.float32)
 _LEAST_VARIANCE = 1e-5
 
 
+@checked
 def dense_color(
     image: Array,
     *,

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import Scalar
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors import hog
@@ -17,6 +18,7 @@ _SIGMA = 1.2
 _RADIUS = 4
 
 
+@checked
 def dense_curvature(
     image: Array,
     *,

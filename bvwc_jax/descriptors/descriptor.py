@@ -70,6 +70,11 @@ class Descriptor(Stage):
         """
         return ()
 
+    @property
+    def needs_host(self) -> str | None:
+        learns = type(self).learn is not Descriptor.learn
+        return self.selector if learns or self.trunk or not self.needs_pixels else None
+
     def count(self, shape: Sequence[int]) -> int:
         """About how many patches a canvas has, to estimate memory. 0 is unknown."""
         return 0

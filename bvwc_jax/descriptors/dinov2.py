@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import TINY, as_float, einsum, squared_norm
 from bvwc_jax.core.settings import setting
@@ -34,6 +35,7 @@ class Tokens(NamedTuple):
     class_token: Array
 
 
+@checked
 @jax.jit
 def dense_dinov2(image: Array, weights: Weights) -> Tokens:
     """Runs DINOv2 on an image at its own size, with a patch for each 14 × 14 pixels.

@@ -12,7 +12,9 @@ from jax import Array, lax
 
 from bvwc_jax import native
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import Scalar, as_float, einsum
+from bvwc_jax.core.platforms import by_platform
 from bvwc_jax.core.settings import setting
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.descriptor import Descriptor
@@ -40,7 +42,7 @@ class GridDescriptor(Descriptor):
 
     patch_sizes: tuple[int, ...] = (16, 25, 31)
     stride: int = setting(8, above=0)
-    contrast_threshold: float = setting(1.0, least=0)
+    contrast_threshold: float = setting(1.0, least=0, traced=True)
 
     @staticmethod
     def planes(image: Canvas) -> Array:
@@ -173,11 +175,11 @@ def _padded_grid(
     # Every row of patches reads a band of this height, so pad for the last one.
     band = max(patch_sizes) + (stride - 1) // 2
     maps = kind.maps(as_float(image), size, stride * (rows - 1) + band)
-    descriptors = lax.platform_dependent(
+    descriptors = by_platform(
         cpu=lambda: _pool_by_bands(
             maps, offsets[0], lefts, size[0], finish, sides, stride, band, rows
         ),
-        default=lambda: finish(_pool_by_products(maps, tops, lefts, sides)),
+        accelerator=lambda: finish(_pool_by_products(maps, tops, lefts, sides)),
     )
 
     corners = jnp.broadcast_arrays(tops[:, :, None], lefts.T, sides[:, None])
@@ -264,7 +266,8 @@ def _pool_by_bands(
         # into every tap, which is several times slower.
         shape = scales * columns * CELLS, CELLS * MAPS
         flat = down.reshape(scales * width, -1)
-        raw = lax.cond(top < height, across, lambda x: jnp.zeros(shape, x.dtype), flat)
+        zeros = varying(jnp.zeros(shape, flat.dtype), flat)
+        raw = lax.cond(top < height, across, lambda _: zeros, flat)
         return finish(raw.reshape(-1, WIDTH))
 
     described = lax.map(describe_row, stride * jnp.arange(rows))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, safe_sqrt, squared_norm
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.grid import MAPS, GridDescriptor, describe_grid
@@ -16,6 +17,7 @@ from bvwc_jax.descriptors.patches import Patches
 _CLIP = 0.2
 
 
+@checked
 def dense_hog(
     image: Array,
     *,

@@ -10,12 +10,15 @@ from jax import Array, lax
 
 from bvwc_jax import native
 from bvwc_jax.core import numerics
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import Scalar, as_float, map_rows, matmul, squared_norm
 from bvwc_jax.core.settings import Settings, narrowed, setting
 from bvwc_jax.core.solvers import principal_axes
 
 # Directions with less than this share of the largest variance are mostly noise.
 _RIDGE = 1e-4
+# The names of a `Whitening`'s arrays in a vocabulary.
+WHITENING = ("whitening_mean", "whitening")
 
 
 class Whitening(NamedTuple):
@@ -82,6 +85,7 @@ def project_rows(
     return native.call("project", reference, inputs, shape)
 
 
+@checked
 @jax.jit(static_argnames="dim")
 def fit_whitening(descriptors: Array, dim: int, *, strength: Scalar = 1.0) -> Whitening:
     """Finds the principal axes, scaled so that the mean squared length becomes 1.
@@ -114,6 +118,7 @@ def whiten(
     return project_rows(descriptors, matrix, None, mean=mean, normalize=normalize)
 
 
+@checked
 def append_position(
     descriptors: Array,
     positions: Array,
@@ -145,7 +150,7 @@ class Transform(Settings):
 
     root: bool = False
     whiten_dim: int = setting(0, least=0)
-    whiten_strength: float = setting(1.0, least=0, most=1)
+    whiten_strength: float = setting(1.0, least=0, most=1, traced=True)
     normalize: bool = True
     position: float = setting(0.0, least=0)
 

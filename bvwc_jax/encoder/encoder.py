@@ -12,28 +12,54 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.core.settings import STATIC
+from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.meshes import on_one_device
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
+from bvwc_jax.encoder.dials import (
+    Structure,
+    as_leaves,
+    as_numbers,
+    dials_of,
+    with_dials,
+)
 from bvwc_jax.encoder.framing import Framing, as_input, frame
 from bvwc_jax.encoder.names import MAIN
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True, eq=False)
 class PureEncoder:
-    """A pytree that can be called: the arrays are leaves, and the rest is static.
+    """A pytree that can be called: its arrays and real-valued settings are leaves.
 
     Attributes:
       vocabulary: The main channel's arrays, with the others' in its `channels`.
       structure: Each channel with its name, in the order of the feature.
       framing: How it wants its images.
+      varied: The settings that follow their leaves, and that a gradient reaches.
     """
 
     vocabulary: Vocabulary
-    structure: tuple[tuple[str, Channel], ...] = dataclasses.field(metadata=STATIC)
-    framing: Framing = dataclasses.field(metadata=STATIC)
+    structure: Structure
+    framing: Framing
+    varied: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+        dials, named = dials_of(self.structure), jax.tree_util.GetAttrKey
+        leaves = [
+            (named("vocabulary"), self.vocabulary),
+            (named("dials"), as_leaves(dials)),
+        ]
+        outline = with_dials(self.structure, dict.fromkeys(dials))
+        return leaves, (outline, self.framing, self.varied)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, leaves: Any) -> "PureEncoder":
+        (outline, framing, varied), (vocabulary, dials) = static, leaves
+        numbers = as_numbers(dials) if isinstance(dials, dict) else {}
+        structure = with_dials(outline, numbers)
+        return PureEncoder(vocabulary, structure, framing, varied=varied)
 
     def __call__(self, pixels: Any) -> Array:
         """Returns the [width] feature of one image.
@@ -42,12 +68,19 @@ class PureEncoder:
           pixels: [height, width] grey or [height, width, 3] RGB, in [0, 1] as
             `read_image` gives them. Or `LocalFeatures`, if it was trained on those.
         """
-        return _feature(self.pure, as_input(pixels, self.framing))
+        return on_one_device(_feature, self.pure, as_input(pixels, self.framing))
 
     @property
     def pure(self) -> "PureEncoder":
         """Without a subclass's record, which would tell equal compilations apart."""
-        return PureEncoder(self.vocabulary, self.structure, self.framing)
+        dials = dials_of(self.structure).items()
+        held = {k: x for k, x in dials if k not in self.varied and not is_known(x)}
+        structure = with_dials(self.structure, jax.lax.stop_gradient(held))
+        return PureEncoder(self.vocabulary, structure, self.framing)
+
+    def tunable(self, pixels: Any) -> Array:
+        """As a call, but a gradient reaches every setting."""
+        return _feature(self, as_input(pixels, self.framing))
 
     @property
     def parts(self) -> dict[str, tuple[Channel, Vocabulary]]:

@@ -8,14 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bvwc_jax.core.arguments import BRIGHTEST, is_known
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.numerics import as_float, einsum, pad_rows
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resampling
-
-# Resizing or a gradient step can overshoot 1, but not by this much.
-_BRIGHTEST = 2
 
 
 class Framing(NamedTuple):
@@ -71,10 +69,10 @@ def as_input(image: Any, framing: Framing) -> Any:
     )
     if image.dtype == np.uint8:
         return as_float(image) / 255
-    known = not isinstance(image, jax.core.Tracer)
+    known = is_known(image)
     require(
         jnp.issubdtype(image.dtype, jnp.floating)
-        and not (known and np.abs(np.asarray(image)).max() > _BRIGHTEST),
+        and not (known and np.abs(np.asarray(image)).max() > BRIGHTEST),
         "Pixels must be floats from 0 to 1, or uint8. read_image scales other kinds.",
     )
     return as_float(image)

@@ -40,3 +40,8 @@ def from_named(arrays: Mapping[str, Any]) -> Vocabulary:
             fields[field] = array
     channels = {name: from_named(own) for name, own in further.items()}
     return Vocabulary(**fields, channels=channels or None)
+
+
+def main_key(key: str) -> str:
+    """A setting's key, less any channel's prefix."""
+    return ".".join(key.split(".")[-2:])

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bvwc_jax.core.numerics import as_float, einsum, safe_sqrt
+from bvwc_jax.core.platforms import sum_by_owner
 from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.encoder import PureEncoder, describe_each
@@ -46,7 +47,7 @@ def _summarize(
 ) -> Summary:
     (num_words, has_pixels), (rows, _positions, _sides, mask) = static, image.patches
     shares = as_float(mask) / jnp.maximum(as_float(mask.sum()), 1)
-    usage = jnp.zeros(num_words, jnp.float32).at[located.indices[:, 0]].add(shares)
+    usage = sum_by_owner(shares, located.indices[:, 0], num_words)
     rows = jnp.where(mask[:, None], rows, 0)
     mean = einsum("n,nd->d", shares, rows)
     deviation = safe_sqrt(einsum("n,nd->d", shares, (rows - mean) ** 2))

@@ -2,26 +2,27 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import plural, some
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.evaluation import leaks
 from bvwc_jax.evaluation.evaluate import Evaluation, assess
+from bvwc_jax.evaluation.runs import Run, run_configs
+from bvwc_jax.evaluation.sweeps import point_name
+from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.training import decisions, inputs, scoring
-from bvwc_jax.training.fit import checked_set
+from bvwc_jax.training.fit import check_room_for, checked_set
 from bvwc_jax.training.folds import Folds
-from bvwc_jax.training.supervised import train_model
-from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.trials import Trial, pooled, trials
+from bvwc_jax.training.training_set import TrainingSet, prepare
+from bvwc_jax.training.trials import Trial, pooled
 
 _RESAMPLES = 200
 
@@ -34,28 +35,32 @@ class CrossValidation(NamedTuple):
     trials: list[Trial]
 
 
-class _Run(NamedTuple):
-    scores: list[np.ndarray]
-    first: list[Trial]
-    row: dict[str, Any]
-
-
 def cross_validate(
     listed: Dataset,
-    configs: Mapping[str, ConfigDict],
+    bases: Mapping[str, Sequence[tuple[Mapping[str, str], ConfigDict]]],
     *,
     folds: int,
     repeats: int,
     seed: int,
     skip_unreadable: bool = False,
     group_duplicates: bool = True,
+    workdir: PathLike | None = None,
 ) -> CrossValidation:
-    """Trains everything, the vocabulary too, once for each fold, repeat and config."""
+    """Trains everything, the vocabulary too, once for each fold, repeat and config.
+
+    `bases` has for each name the points of a grid, each with its config. Those of one
+    name share what stages they can, and a `workdir` keeps what is finished.
+    """
     inputs.check_seed(seed)
-    configs = {name: inputs.config_for(listed.images, x) for name, x in configs.items()}
-    recipes = list(map(Recipe.of, configs.values()))
+    points = {
+        point_name(base, point): (base, point, inputs.config_for(listed.images, config))
+        for base, grid in bases.items()
+        for point, config in grid
+    }
+    recipes = [Recipe.of(config) for *_, config in points.values()]
     for recipe in recipes:
         decisions.check(listed, recipe.classifier)
+        check_room_for(listed, recipe, Cache())
     first = checked_set(listed, recipes[0], seed, Cache(), skip_unreadable)
     dataset, every = listed.select(first.scan.rows), np.arange(len(first.dataset))
     apart = first if group_duplicates else dataclasses.replace(first, near=None)
@@ -67,21 +72,37 @@ def cross_validate(
     clean = [np.setdiff1d(every, list(each)) for each in twins]
     corrected = any(twins) and all(map(len, clean))
 
-    runs, near = dict[str, _Run](), functools.partial(first.relatives.among, every)
-    for (name, config), recipe in zip(configs.items(), recipes, strict=True):
-        training = first
-        if runs:
-            with quietly():
-                training = checked_set(dataset, recipe, seed, Cache(), False)
-            training = dataclasses.replace(training, near=near)
-        runs[name] = run = _run(name, training, config, plans)
-        honest = _score(run.scores, dataset, clean) if corrected else None
-        run.row["score_without_near_duplicates"] = honest
-    judged = clean if corrected else [every] * repeats
-    best, as_good = _as_good_as_the_best(runs, plans[0], judged, seed)
-    chosen = min(as_good, key=lambda name: runs[name].row["predict_ms_per_image"])
+    sets = {(recipes[0].framing, recipes[0].runtime): first}
 
-    (scores, *_), done, _ = runs[chosen]
+    def set_for(recipe: Recipe) -> TrainingSet:
+        if (reading := (recipe.framing, recipe.runtime)) not in sets:
+            if len(sets) > 1:  # Each holds decoded images.
+                sets.popitem()
+            with quietly():
+                training = prepare(dataset, recipe, seed, Cache())
+            near = functools.partial(first.relatives.among, every)
+            sets[reading] = dataclasses.replace(training, near=near)
+        return sets[reading]
+
+    runs, rows, leaders = dict[str, Run](), dict[str, Any](), []
+    judged = clean if corrected else [every] * repeats
+    for base in bases:
+        own = {name: x[2] for name, x in points.items() if x[0] == base}
+        runs |= run_configs(own, set_for, plans, workdir)
+        fair = {name: _score(_scores(runs[name]), dataset, judged) for name in own}
+        leaders.append(max(fair, key=fair.__getitem__))
+        for name, config in own.items():
+            rows[name] = _row(runs[name], dataset) | {"config": config.to_dict()}
+            rows[name]["score_without_near_duplicates"] = (
+                fair[name] if corrected else None
+            )
+            rows[name] |= {"base": base, "point": points[name][1]}
+    contenders = {name: _scores(runs[name]) for name in leaders}
+    best, as_good = _as_good_as_the_best(contenders, plans[0], judged, seed)
+    chosen = min(as_good, key=lambda name: rows[name]["predict_ms_per_image"])
+
+    done = [x._replace(model=x.model()) for x in runs[chosen].repeats[0]]
+    scores = pooled(done)
     grouped = dataclasses.replace(dataset, groups=tuple(units.tolist()))
     checked = twins[0] if first.near or twins[0] else None
     metrics = assess(scores, grouped, done[0].model.head, units, checked)
@@ -95,7 +116,7 @@ def cross_validate(
         "seed": seed,
         **{key: x for key, x in metrics.items() if key.startswith(copied)},
         "held_out": [list(map(str, dataset.select(rows).images)) for rows in held],
-        "configs": {name: run.row for name, run in runs.items()},
+        "configs": rows,
         "best": best,
         "recommended": chosen,
     }
@@ -123,12 +144,12 @@ def _score(scores: list[np.ndarray], dataset: Dataset, rows: list[np.ndarray]) -
 
 
 def _as_good_as_the_best(
-    runs: Mapping[str, _Run], folds: Folds, rows: list[np.ndarray], seed: int
+    runs: Mapping[str, Any], folds: Folds, rows: list[np.ndarray], seed: int
 ) -> tuple[str, list[str]]:
     """The best, and all within a standard error of it, by resampling whole units."""
 
     def scores(drawn: list[np.ndarray]) -> list[float]:
-        return [_score(run.scores, folds.dataset, drawn) for run in runs.values()]
+        return [_score(own, folds.dataset, drawn) for own in runs.values()]
 
     rng, count, resampled = np.random.default_rng(seed), folds.units.max() + 1, []
     for _ in range(_RESAMPLES if len(runs) > 1 else 1):
@@ -140,32 +161,19 @@ def _as_good_as_the_best(
     return names[own.argmax()], [names[index] for index in np.flatnonzero(close)]
 
 
-def _run(
-    name: str, training: TrainingSet, config: ConfigDict, plans: list[Folds]
-) -> _Run:
-    dataset, lean = training.dataset, get_config(config, {"keep.novelty": False})
-    each, done, total = [], list[list[Trial]](), sum(len(x.masks) for x in plans)
-    for plan in plans:
-        done.append([])
-        for trial in trials(training, plan, lambda rest: train_model(rest, lean)):
-            done[-1].append(trial if plan is plans[0] else trial._replace(model=None))
-            targets = dataset.targets[trial.rows]
-            each.append(scoring.headline(trial.scores, targets, dataset.multilabel))
-            log.info(
-                "%s, split %d of %d: %s", name, len(each), total, f"{each[-1]:.1%}"
-            )
-    scores = list(map(pooled, done))
-    every = [trial for repeat in done for trial in repeat]
+def _scores(run: Run) -> list[np.ndarray]:
+    return list(map(pooled, run.repeats))
+
+
+def _row(run: Run, dataset: Dataset) -> dict[str, Any]:
+    every = [trial for repeat in run.repeats for trial in repeat]
     times = [(x.training_seconds, x.scoring_seconds / len(x.rows)) for x in every]
-    seconds, milliseconds = (
-        np.median(times, 0) * [1, 1000]
-    ).tolist()  # The first also compiles.
-    row = {
-        "score": _score(scores, dataset, [np.arange(len(dataset))] * len(plans)),
-        "standard_deviation": float(np.std(each, ddof=1)),
-        "splits": each,
+    seconds, each = np.median(times, 0).tolist()  # The first also compiles.
+    rows = [np.arange(len(dataset))] * len(run.repeats)
+    return {
+        "score": _score(_scores(run), dataset, rows),
+        "standard_deviation": float(np.std(run.splits, ddof=1)),
+        "splits": run.splits,
         "train_seconds": seconds,
-        "predict_ms_per_image": milliseconds,
-        "config": config.to_dict(),
+        "predict_ms_per_image": 1000 * each,
     }
-    return _Run(scores, done[0], row)

@@ -74,6 +74,7 @@ def evaluate(
     groups = model.record.training.get("groups", ())
     metrics = assess(scores, dataset, head, units, twins, seen, groups)
     metrics |= {"unknown_classes": unknown, "skipped": scanned.skipped}
+    metrics["training_images_known"] = bool(model.training_hashes)
     if head.normal_only:
         log.info("Taking %s as good", some(itertools.compress(given.classes, columns)))
         kinds = zip(given.classes, given.targets[scanned.rows].T > 0, strict=True)

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, einsum, matmul
+from bvwc_jax.core.solvers import implicitly, with_slope_of
 from bvwc_jax.heads.kernels import gram_matrix
 
 _STEPS_PER_CHECK = 10
@@ -49,6 +51,7 @@ class _Admm(NamedTuple):
     steps: Array
 
 
+@checked
 @jax.jit
 def fit_kernel_svm(
     gram: Array,
@@ -63,7 +66,8 @@ def fit_kernel_svm(
 
     The classes share one inverse of the Gram matrix, which also removes its one
     huge eigenvalue from the problem. As in LIBLINEAR, the bias is a regularised
-    weight on a constant 1.
+    weight on a constant 1. The solution is differentiated implicitly, with respect to
+    `gram`, `c` and `image_weights`.
 
     Args:
       gram: [n, n] kernel values.
@@ -79,9 +83,30 @@ def fit_kernel_svm(
     chex.assert_rank(targets, 2)
     chex.assert_shape(gram, (len(targets), len(targets)))
     gram, targets = as_float(gram), as_float(targets)
-    identity = jnp.eye(len(gram), dtype=gram.dtype)
     costs = c if image_weights is None else c * as_float(image_weights)[:, None]
-    ridge = 1 / (2 * costs)
+    problem = gram, targets, costs, c, tolerance
+    end = _admm(*lax.stop_gradient(problem), max_iterations)
+    active = end.feasible != 0
+
+    def residual(coefficients: Array) -> Array:
+        """0 at the optimum, for the images that lie within the margin."""
+        own = jnp.where(active, coefficients, 0)
+        fitted = matmul(gram, own) + own.sum(0) + own / (2 * costs)
+        return jnp.where(active, fitted - targets, coefficients)
+
+    weights = implicitly(residual, end.free)
+    value = 0.5 * jnp.sum(end.feasible * (targets - residual(end.feasible)), 0)
+    objective, converged = (
+        with_slope_of(end.objective, value),
+        end.gap.max() <= tolerance,
+    )
+    return Svm(weights, weights.sum(0), objective, end.gap, end.steps, converged)
+
+
+def _admm(
+    gram: Array, targets: Array, costs: Any, c: Any, tolerance: Any, max_iterations: int
+) -> _Admm:
+    identity, ridge = jnp.eye(len(gram), dtype=gram.dtype), 1 / (2 * costs)
 
     def scores_of(coefficients: Array) -> Array:
         return matmul(gram, coefficients) + coefficients.sum(0)
@@ -136,11 +161,10 @@ def fit_kernel_svm(
     penalty = _FIRST_PENALTY * jnp.sqrt(spread * (spread + 1 / (2 * c)))
     penalty = as_float(jnp.maximum(penalty, smallest_penalty))
     start = _Admm(zeros, zeros, zeros, targets, penalty, ones, ones, jnp.int32(0))
-    end = lax.while_loop(unfinished, run_with_one_inverse, start)
-    converged = end.gap.max() <= tolerance
-    return Svm(end.free, end.free.sum(0), end.objective, end.gap, end.steps, converged)
+    return lax.while_loop(unfinished, run_with_one_inverse, start)
 
 
+@checked
 @jax.jit
 def fit_svm_dual(
     features: Array,

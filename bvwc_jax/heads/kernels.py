@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import as_float, einsum, map_tiles
 
 LINEAR = "linear"
@@ -20,6 +22,7 @@ KERNELS = (LINEAR, *ADDITIVE)
 _GRAM_BLOCK = 512
 
 
+@checked
 @jax.jit(static_argnames="kernel")
 def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array:
     """Returns the [n, m] kernel values between [n, d] and [m, d] features.
@@ -29,8 +32,7 @@ def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array
     """
     chex.assert_rank(left, 2)
     chex.assert_shape(right, (None, left.shape[1]))
-    if kernel not in KERNELS:
-        raise ValueError(f"kernel must be one of {KERNELS}: {kernel!r}")
+    one_of(kernel, KERNELS, "kernel")
     left, right = as_float(left), as_float(right)
     if kernel == LINEAR:
         return einsum("nd,md->nm", left, right)

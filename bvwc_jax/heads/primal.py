@@ -13,7 +13,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
+from bvwc_jax.core.solvers import implicitly, with_slope_of
 from bvwc_jax.heads.dual import Svm, primal_weights
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
@@ -112,6 +114,7 @@ def result(state: PrimalState, tolerance: Scalar) -> Svm:
     return Svm(weights, bias, state.objective, state.gap, state.iterations, converged)
 
 
+@checked
 @jax.jit
 def fit_svm_primal(
     features: Array,
@@ -129,6 +132,22 @@ def fit_svm_primal(
     if image_weights is not None:
         targets *= as_float(image_weights)[:, None]
 
+    fixed = lax.stop_gradient((features, targets, c, tolerance))
+    end = _descend(*fixed, max_iterations)
+
+    def objectives(parameters: Array) -> Array:
+        scores = matmul(features, parameters[:, :-1].T) + parameters[:, -1]
+        loss = residuals(scores, targets) * (jnp.sign(targets) - scores)
+        return 0.5 * squared_norm(parameters) + c * loss.sum(0)
+
+    parameters = implicitly(jax.grad(lambda x: objectives(x).sum()), end.parameters)
+    objective = with_slope_of(end.objective, objectives(end.parameters))
+    return result(end._replace(parameters=parameters, objective=objective), tolerance)
+
+
+def _descend(
+    features: Array, targets: Array, c: Scalar, tolerance: Scalar, max_iterations: int
+) -> PrimalState:
     def with_direction(state: PrimalState) -> PrimalState:
         pull = primal_weights(features, residuals(state.scores, targets))
         return propose(state, pull, targets, c)
@@ -139,5 +158,4 @@ def fit_svm_primal(
 
     start = with_direction(init(targets, features.shape[1]))
     limits = tolerance, max_iterations
-    end = lax.while_loop(lambda state: unfinished(state, *limits), step, start)
-    return result(end, tolerance)
+    return lax.while_loop(lambda state: unfinished(state, *limits), step, start)

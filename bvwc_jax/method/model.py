@@ -7,6 +7,7 @@ import jax
 from jax import Array
 
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.meshes import on_one_device
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe, pool
 from bvwc_jax.encoder.framing import as_input
 from bvwc_jax.encoder.steps import Runner
@@ -59,7 +60,8 @@ class PureModel:
 
     def _judge(self, pixels: Any, deciders: Deciders) -> Judgement:
         encoder = self.encoder.pure
-        return _judgement(encoder, as_input(pixels, encoder.framing), deciders)
+        image = as_input(pixels, encoder.framing)
+        return on_one_device(_judgement, encoder, image, deciders)
 
     def deciders(self, novelty: bool) -> Deciders:
         """The head, and the reference if novelty is asked for or the head reads it."""

@@ -4,7 +4,6 @@
 programs. This primitive decides when it is lowered, and traces only what it takes.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from bvwc_jax.core.meshes import slopes_by, varying
 from bvwc_jax.native import loader
 
 Body = Callable[..., list[Array]]
@@ -67,8 +67,8 @@ def call(
     target = loader.target_of(loader.path())
     run = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")
     results = _either.bind(
-        *arrays,
-        native=functools.partial(run, kernel=kernel),
+        *varying(arrays, arrays),
+        native=lambda *arrays: varying(run(*arrays, kernel=kernel), arrays),
         reference=lambda *arrays: jax.tree.leaves(reference(*arrays)),
     )
     return jax.tree.unflatten(structure, results)
@@ -94,15 +94,7 @@ def _lower(context: Any, *values: Any, native: Body, reference: Body) -> Any:
 
 
 def _slopes(primals: Any, tangents: Any, *, native: Body, reference: Body) -> Any:
-    moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-
-    def of_moving(own: dict[int, Array]) -> list[Array]:
-        return reference(*(own.get(i, x) for i, x in enumerate(primals)))
-
-    results, slopes = jax.jvp(of_moving, [{i: primals[i] for i in moving}], [moving])
-    return results, [
-        ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in slopes
-    ]
+    return slopes_by(reference, primals, tangents)
 
 
 def _batched(arrays: Any, axes: Any, **bodies: Body) -> Any:

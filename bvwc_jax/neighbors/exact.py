@@ -11,11 +11,13 @@ from jax import Array, lax
 
 from bvwc_jax import native
 from bvwc_jax.core import numerics
+from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import TINY, einsum, map_tiles, pad_rows, squared_norm
+from bvwc_jax.core.platforms import by_platform, largest
 from bvwc_jax.neighbors.result import Neighbors, differentiable
 
 CPU_TILE = 128
-_ACCELERATOR_TILE = 4096
+ACCELERATOR_TILE = 4096
 _WORD_BLOCK = 2048
 _FAR = -1e30
 # With more dimensions, rounding to bytes rules out too few words to beat the product.
@@ -76,8 +78,8 @@ def exhaustive(
 ) -> Neighbors:
     """The search in pure JAX, without a derivative."""
     cpu = functools.partial(_search_by_blocks, k=k, count=count)
-    default = functools.partial(_search_by_top_k, k=k)
-    return lax.platform_dependent(descriptors, words, cpu=cpu, default=default)
+    passes = functools.partial(_search_by_passes, k=k)
+    return by_platform(descriptors, words, cpu=cpu, accelerator=passes)
 
 
 def _scorer(
@@ -88,10 +90,9 @@ def _scorer(
     Rounding is then relative to the distance. The margin keeps scores away from
     zero, where a packed index would make them denormal.
     """
-    centre = words.mean(0)
+    centre, spread = numerics.centre_of(words)
     words = words - centre
     norms = squared_norm(words)
-    spread = norms.mean()
     halves, ones = pad_rows(-0.5 * norms, length, _FAR), jnp.ones(length, words.dtype)
     extended = jnp.column_stack([pad_rows(words, length), halves, ones])
 
@@ -105,15 +106,15 @@ def _scorer(
     return extended, extend
 
 
-def _search_by_top_k(descriptors: Array, words: Array, k: int) -> Neighbors:
+def _search_by_passes(descriptors: Array, words: Array, k: int) -> Neighbors:
     extended, extend = _scorer(words, len(words))
 
     def search(tile: Array) -> Neighbors:
         queries, margin = extend(tile)
-        scores, indices = lax.top_k(einsum("nd,md->nm", queries, extended), k)
+        scores, indices = largest(einsum("nd,md->nm", queries, extended), k)
         return Neighbors(indices, jnp.maximum(-2 * (scores + margin), 0))
 
-    return map_tiles(search, descriptors, _ACCELERATOR_TILE)
+    return map_tiles(search, descriptors, ACCELERATOR_TILE)
 
 
 def largest_by_packing(scores: Array, k: int) -> tuple[Array, Array]:
@@ -128,8 +129,8 @@ def largest_by_packing(scores: Array, k: int) -> tuple[Array, Array]:
     packed = lax.bitcast_convert_type(bits & ~low_bits | rows, jnp.float32)
 
     def next_largest(last: Array, _: None = None) -> tuple[Array, Array]:
-        largest = jnp.where(packed < last, packed, -jnp.inf).max(0)
-        return largest, largest
+        found = jnp.where(packed < last, packed, -jnp.inf).max(0)
+        return found, found
 
     ranked = [packed.max(0)]
     if k <= 8:
@@ -183,6 +184,7 @@ def _search_by_blocks(
     whole = len(words) // block * block
     shape = (len(descriptors), k)
     far = Neighbors(jnp.zeros(shape, jnp.int32), jnp.full(shape, jnp.inf, jnp.float32))
+    far = varying(far, descriptors)
     starts = jnp.arange(0, whole, block, dtype=jnp.int32)
     blocks = starts, words[:whole].reshape(-1, block, words.shape[1])
     best, _ = lax.scan(lambda best, inputs: (merge(best, *inputs), None), far, blocks)

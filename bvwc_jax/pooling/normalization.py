@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import TINY, as_float, squared_norm
 
 
@@ -24,13 +26,11 @@ NORMS: dict[str, Callable[[Array], Array]] = {
 
 def feature_norm(pooled: Array, normalization: str) -> Array:
     """What a pooled feature is divided by; 1 where that would be 0."""
-    if normalization not in NORMS:
-        raise ValueError(
-            f"normalization must be one of {list(NORMS)}: {normalization!r}"
-        )
+    one_of(normalization, NORMS, "normalization")
     return NORMS[normalization](pooled)
 
 
+@checked
 @jax.jit(static_argnames=("power", "block_power"))
 def power_normalize(
     blocks: Array, *, power: float = 0.5, block_power: float = 1.0

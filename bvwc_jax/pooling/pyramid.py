@@ -14,15 +14,20 @@ from jax import Array
 from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import one_of
-from bvwc_jax.core.numerics import as_float
+from bvwc_jax.core.numerics import as_float, sum_tiles
+from bvwc_jax.core.platforms import add_rows, by_platform
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.pooling.cells import Grid, cell_of, grid_shapes
 from bvwc_jax.pooling.normalization import feature_norm
 from bvwc_jax.pooling.pooling import Pooling
 
+_TILE = 1024
 
+
+@checked
 def spatial_pyramid(
     codes: Codes,
     positions: Array,
@@ -111,9 +116,22 @@ class Sum(_Pyramid):
 
     @staticmethod
     def scatter(codes: Codes, cell: Array, cells: int, num_words: int) -> Array:
-        slots = cell[:, None] * num_words + codes.indices
-        zeros = jnp.zeros(cells * num_words, jnp.float32)
-        return zeros.at[slots].add(codes.weights, mode="drop").reshape(cells, num_words)
+        def by_scatter(codes: Codes, cell: Array) -> Array:
+            zeros = jnp.zeros((cells, num_words), jnp.float32)
+            return zeros.at[cell[:, None], codes.indices].add(
+                codes.weights, mode="drop"
+            )
+
+        def by_products(codes: Codes, cell: Array) -> Array:
+            def add(total: Array, tile: tuple[Codes, Array]) -> Array:
+                (indices, weights), own = tile
+                named = indices[..., None] == jnp.arange(num_words)
+                return add_rows(total, own, jnp.sum(weights[..., None] * named, 1))
+
+            zeros = jnp.zeros((cells, num_words), jnp.float32)
+            return sum_tiles(add, zeros, (codes, cell), _TILE)
+
+        return by_platform(codes, cell, cpu=by_scatter, accelerator=by_products)
 
     @staticmethod
     def merge(values: Array, axes: tuple[int, int]) -> Array:

@@ -11,7 +11,9 @@ from jax import Array, lax
 from bvwc_jax import native
 from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import as_float, sum_tiles
+from bvwc_jax.core.platforms import add_rows, sum_by_owner
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.pooling.cells import cell_of, grid_shapes
@@ -37,7 +39,7 @@ def _moments(
             residuals = points[:, None] - words.at[indices].get(mode="clip")
             if order == 2:
                 residuals = jnp.concatenate([residuals, residuals**2], -1)
-            return total.at[indices].add(weights[..., None] * residuals, mode="drop")
+            return add_rows(total, indices, weights[..., None] * residuals)
 
         zeros = jnp.zeros(shape, jnp.float32)
         return sum_tiles(add, zeros, rows, _TILE, count if counted else None)
@@ -54,6 +56,7 @@ def _counted(codes: Codes, count: Array | None) -> Codes:
     return codes._replace(weights=jnp.where(real, codes.weights, 0))
 
 
+@checked
 @jax.jit
 def vlad(
     codes: Codes, descriptors: Array, words: Array, *, count: Array | None = None
@@ -69,6 +72,7 @@ def vlad(
     return _moments(_counted(codes, count), descriptors, words, 1, count)
 
 
+@checked
 @jax.jit
 def fisher_vector(
     codes: Codes,
@@ -96,7 +100,7 @@ def fisher_vector(
     chex.assert_shape(priors, (len(words),))
     codes, variances = _counted(codes, count), as_float(variances)
     first, second = jnp.hsplit(_moments(codes, descriptors, words, 2, count), 2)
-    mass = jax.ops.segment_sum(codes.weights.ravel(), codes.indices.ravel(), len(words))
+    mass = sum_by_owner(as_float(codes.weights), codes.indices, len(words))
     of_deviations = (second / variances - mass[:, None]) / 2**0.5
     gradients = [first * lax.rsqrt(variances), of_deviations]
     length = jnp.maximum(len(descriptors) if count is None else count, 1)

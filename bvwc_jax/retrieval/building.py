@@ -271,7 +271,8 @@ def _relearn(
             "This index's encoder was learned from labels, so it cannot be learned "
             "again here. Give another --model, or --config=search.",
         )
-    asked = fingerprint(wish.config and flatten(wish.config), wish.encoder, wish.seed)
+    own = wish.config and flatten(wish.config), wish.encoder and wish.encoder.pure
+    asked = fingerprint(*own, wish.seed)
     name = f"relearning-{asked}.sqlite"
     fresh = catalogue and Catalogue(folder and folder / name, create=True)
     done = fill(fresh, base, roots, given, wish)

@@ -1,8 +1,7 @@
 """A model's judgements of many images."""
 
 import contextlib
-import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,25 +23,39 @@ def judgements(
     model: PureModel, images: Sequence[Any], runtime: Runtime, novelty: bool = False
 ) -> Generator[Judgement, None, None]:
     """Yields `model.judge` of each readable image, with its novelty only if needed."""
-    encoder, deciders = model.encoder, jax.device_put(model.deciders(novelty))
     if not parallel.on_cpu():  # There the features need never leave the device.
-        yield from run_on(images, judgement, encoder, runtime, deciders)
+        deciders = jax.device_put(model.deciders(novelty))
+        yield from run_on(images, judgement, model.encoder, runtime, deciders)
         return
-    # On a CPU, reading the head's weights for each image alone would cost the most.
-    stream = run_on(images, observe, encoder, runtime, deciders[1] is not None)
+    for (only,) in judgements_by_each([model], images, runtime, novelty):
+        yield only
+
+
+def judgements_by_each(
+    models: Sequence[PureModel],
+    images: Sequence[Any],
+    runtime: Runtime,
+    novelty: bool = False,
+) -> Iterator[tuple[Judgement, ...]]:
+    """The same for models that share an encoder, which runs once."""
+    encoder, each = (
+        models[0].encoder,
+        jax.device_put([x.deciders(novelty) for x in models]),
+    )
+    summed = any(reference is not None for _, reference in each)
+    # On a CPU, reading a head's weights for each image alone would cost the most.
+    stream = run_on(images, observe, encoder, runtime, summed)
     features = aligned_zeros(SCORED_AT_ONCE, encoder.width)
     while True:
-        summaries = []
-        for row, (feature, summary) in enumerate(
-            itertools.islice(stream, len(features))
-        ):
+        observed = []
+        for row, (feature, summary) in zip(range(len(features)), stream, strict=False):
             features[row] = feature
-            summaries.append(summary)
-        if not summaries:
+            observed.append(summary)
+        if not observed:
             return
-        stacked = parallel.stack(summaries, len(features))
-        batch = _decide_many(features, stacked, deciders)
-        yield from parallel.unstack(batch, len(summaries))
+        summaries = parallel.stack(observed, len(features))
+        batches = [_decide_many(features, summaries, deciders) for deciders in each]
+        yield from parallel.unstack(tuple(batches), len(observed))
 
 
 def judge_images(

@@ -10,6 +10,7 @@ import jax
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.neighbors.exact import ACCELERATOR_TILE
 from bvwc_jax.runtime import parallel
 
 # Any machine that runs JAX has this much, so less needs no asking.
@@ -20,6 +21,8 @@ _PATCH_COPIES = 3
 _SAMPLE_COPIES = 3
 # Weights, gradient and direction, and in the primal the history of L-BFGS.
 _DUAL_WEIGHT_COPIES, _PRIMAL_WEIGHT_COPIES = 3, 26
+# The residuals and one-hot rows of pooling take as much as this many more words.
+_OTHER_COLUMNS = 512
 SCORED_AT_ONCE = 32
 
 
@@ -48,13 +51,25 @@ def _check(needs: Mapping[str, float], on_device: bool = False) -> None:
 
 
 def check_patches(
-    descriptors: Iterable[Descriptor], shape: Sequence[int], at_once: int
+    descriptors: Iterable[Descriptor],
+    shape: Sequence[int],
+    at_once: int,
+    searched: float = 0,
 ) -> None:
-    """Fails if so many canvases of this shape cannot be described at once."""
+    """Fails if so many canvases of this shape cannot be described at once.
+
+    `searched` is from `search_bytes`.
+    """
     values = sum(each.count(shape) * each.width for each in descriptors)
     advice = "raise descriptor.stride, or lower image.max_side or runtime.threads"
     size = 4 * _PATCH_COPIES * values * at_once
-    _check({f"the images' patches: {advice}": size}, on_device=True)
+    search = "the search of a batch: lower runtime.batch_size or codebook.size"
+    _check({f"the images' patches: {advice}": size, search: searched}, on_device=True)
+
+
+def search_bytes(words: int, batch_size: int) -> float:
+    """What an accelerator holds besides patches: a tile of scores for each image."""
+    return 5 * ACCELERATOR_TILE * (words + _OTHER_COLUMNS) * batch_size
 
 
 def check_training(recipe: Recipe, images: int, classes: int, dual: bool) -> None:

@@ -93,11 +93,14 @@ class Plan(Runner):
 
         def padding(size: Sequence[int], max_side: int) -> list[int]:
             shape = self._padding(size, max_side)
-            memory.check_patches(self._descriptors, shape, at_once)
+            memory.check_patches(self._descriptors, shape, at_once, searched)
             return shape
 
         threads = min(len(images), parallel.thread_count(runtime.threads))
         at_once = threads * device_batch(runtime)
+        words = max((len(getattr(x, "words", ())) for x in self._given), default=0)
+        batch = 0 if parallel.on_cpu() else device_batch(runtime)
+        searched = memory.search_bytes(words, batch)
         return map_images(of_batch, images, framing, runtime, padding)
 
 

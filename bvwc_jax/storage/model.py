@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.core.settings import STATIC
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Novelty
@@ -20,7 +19,7 @@ from bvwc_jax.host.progress import log
 from bvwc_jax.method.model import Judgement, PureModel
 from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage import model_file
-from bvwc_jax.storage.encoder import Encoder, from_record, with_record
+from bvwc_jax.storage.encoder import Encoder, reconfigured, with_record
 from bvwc_jax.storage.record import Record
 
 # Attributes that are those of a part.
@@ -35,7 +34,7 @@ def _of_part(name: str) -> Any:
     return property(operator.attrgetter(f"{_PART_OF[name]}.{name}"))
 
 
-@jax.tree_util.register_dataclass
+@jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model(PureModel):
     """An encoder and a head. `fit` and `load` make one.
@@ -62,7 +61,7 @@ class Model(PureModel):
     """
 
     encoder: Encoder
-    record: Record = dataclasses.field(metadata=STATIC)
+    record: Record
 
     classifier = property(operator.attrgetter("head"))
     classes, multilabel = _of_part("classes"), _of_part("multilabel")
@@ -85,6 +84,16 @@ class Model(PureModel):
         if given or changes:
             self._change(given, **changes)
 
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
+        names = "encoder", "head", "reference"  # The encoder has the same record.
+        return [(jax.tree_util.GetAttrKey(x), getattr(self, x)) for x in names], None
+
+    @classmethod
+    def tree_unflatten(cls, static: None, leaves: Any) -> "Model":
+        encoder, head, reference = leaves
+        record: Any = getattr(encoder, "record", None)
+        return cls(encoder, head, reference, record)
+
     def _change(self, encoder_given: bool, config: Any = None, **changes: Any) -> None:
         """Applies changes in place. A given encoder keeps its own settings."""
         fields = vars(self)
@@ -97,14 +106,15 @@ class Model(PureModel):
             part = _PART_OF[name]
             fields[part] = dataclasses.replace(fields[part], **{name: value})
         encoder, record = self.encoder, self.record
-        if config is not None:
-            whole = isinstance(config, ConfigDict)
-            config = config if whole else get_config(record.values, config)
-            record = record.under(config)
         if encoder_given:
+            if config is not None:
+                whole = isinstance(config, ConfigDict)
+                config = config if whole else get_config(record.values, config)
+                record = record.under(config)
             record = record.with_encoder(encoder.record)
-        elif record.asked is not self.record.asked:
-            encoder = from_record(encoder.vocabulary, record)
+        elif config is not None:
+            encoder = reconfigured(with_record(encoder, record), config)
+            record = encoder.record
         head = self.head if config is None else self.head.configured(record.values)
         fields.update(encoder=with_record(encoder, record), head=head, record=record)
 
@@ -113,13 +123,15 @@ class Model(PureModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds the file format, and so outlives this class's fields.
-        return model_from_bytes, (model_file.to_bytes(*self._stored),)
+        return model_from_bytes, (model_to_bytes(self),)
 
     @property
     def config(self) -> ConfigDict:
         """The settings, with what training chose. Assigning changes the model."""
         record = dataclasses.replace(self.record, runtime=self.encoder.runtime)
-        return record.config(lambda config: self._change(False, config))
+        return record.config(
+            lambda config: self._change(False, config), self.encoder.dials
+        )
 
     @property
     def _stored(self) -> model_file.Stored:
@@ -194,6 +206,11 @@ def opened(stored: model_file.Stored) -> Any:
 def load(path: PathLike) -> Any:
     """Returns the `Model` or the `Encoder` that a file holds."""
     return opened(model_file.read(path))
+
+
+def model_to_bytes(model: Model) -> bytes:
+    """The content of its file."""
+    return model_file.to_bytes(*model._stored)
 
 
 def model_from_bytes(data: bytes) -> Model:

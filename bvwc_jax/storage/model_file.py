@@ -97,6 +97,11 @@ def _fields(head: Head | None, static: bool) -> Named:
 
 def _arrays(stored: Stored) -> dict[str, np.ndarray]:
     encoder, _, head, reference = stored
+    require(
+        not getattr(encoder, "dials", None),
+        "This is a stack of models, or a traced one. Take one out first, as by "
+        "jax.tree.map(lambda leaf: leaf[0], models).",
+    )
     named = named_arrays(encoder.vocabulary) | _fields(head, static=False)
     novelty = reference.arrays() if reference else {}
     named |= {_NOVELTY + name: x for name, x in novelty.items()}

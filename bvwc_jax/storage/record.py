@@ -1,20 +1,31 @@
 """How an encoder or a model came to be. Encoding and scoring never read it."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.sections import AFTER_THE_ENCODER, Keep, Runtime, defaults
+from bvwc_jax.configs.sections import (
+    AFTER_THE_ENCODER,
+    Keep,
+    Runtime,
+    defaults,
+    dial_keys,
+    is_dial,
+)
 from bvwc_jax.configs.values import flatten, watched
 from bvwc_jax.core.settings import check_value, fields_of, read, values_of
+from bvwc_jax.encoder.names import main_key
+from bvwc_jax.runtime.cache import fingerprint
 
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """Compared by value, so that it can be the static part of a pytree.
+    """What was asked, chosen and seen.
 
     Attributes:
       asked: The config as it was given, by dotted key, without `runtime`.
@@ -50,11 +61,40 @@ class Record:
         """The config by dotted key, less the keys of stages that are not registered."""
         known = defaults()
         values = known | self.asked | self.settled | values_of(self.runtime)
-        return {k: x for k, x in values.items() if ".".join(k.split(".")[-2:]) in known}
+        return {k: x for k, x in values.items() if main_key(k) in known}
 
-    def config(self, on_change: Callable[[ConfigDict], None]) -> ConfigDict:
-        """The `values`, as a config that reports each assignment."""
-        return watched(self.values, on_change)
+    @functools.cached_property
+    def parted(self) -> tuple[dict[str, Any], tuple[tuple[str, Any], ...]]:
+        """The `values` that are a model's leaves, and the others besides `runtime`."""
+        values, keys = self.values, dial_keys()
+        dials = {key: x for key, x in values.items() if is_dial(key, keys)}
+        rest = values.keys() - dials.keys() - fields_of(Runtime).keys()
+        return dials, tuple((key, values[key]) for key in sorted(rest))
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Tells its run from others."""
+        files = {k: np.frombuffer(x, np.uint8) for k, x in self.provenance.items()}
+        run = repr(self.diagnostics), sorted(self.training_hashes), files
+        return bytes.fromhex(fingerprint(self.asked, self.settled, run))[:8]
+
+    def dial(self, key: str) -> float:
+        """The value of one of those leaves, which a channel may inherit."""
+        return self.parted[0].get(key, self.parted[0].get(main_key(key), np.nan))
+
+    def dialled(self, dials: Mapping[str, float]) -> "Record":
+        """With these values, if they are not its own."""
+        record = self
+        for key in sorted(dials, key=len):  # A channel inherits, so it comes later.
+            if np.float32(record.dial(key)) != np.float32(dials[key]):
+                part = "settled" if key in record.settled else "asked"
+                values = getattr(record, part) | {key: dials[key]}
+                record = dataclasses.replace(record, **{part: values})
+        return record
+
+    def config(self, on_change: Callable[[ConfigDict], None], dials: Any) -> ConfigDict:
+        """The `values` under any `dials`, as a config that reports each assignment."""
+        return watched(self.values | (dials or {}), on_change)
 
     def changed_in(self, config: Any) -> list[str]:
         """The keys besides `runtime` in which a config differs."""

@@ -111,6 +111,16 @@ def checked_set(
     ready: Encoder | None = None,
 ) -> TrainingSet:
     """The training set of a model, if the memory and the disk have room for that."""
+    check_room_for(listed, recipe, cache, ready)
+    framing = (ready or recipe).framing
+    training = prepare(listed, recipe, seed, cache, skip_unreadable, framing)
+    return signed(training, recipe)
+
+
+def check_room_for(
+    listed: Dataset, recipe: Recipe, cache: Cache, ready: Encoder | None = None
+) -> None:
+    """Fails now if a model's training would not fit."""
     width, share = (ready or recipe).width, len(parallel.host_share(len(listed)))
     dual = uses_dual(recipe.classifier, recipe.runtime, len(listed), width)
     memory.check_training(recipe, share, len(listed.classes), dual)
@@ -118,9 +128,6 @@ def checked_set(
         cache.check_room(4 * share * width)
     else:
         check_spill(share, width, recipe.runtime.memory_gb)
-    framing = (ready or recipe).framing
-    training = prepare(listed, recipe, seed, cache, skip_unreadable, framing)
-    return signed(training, recipe)
 
 
 def fit_encoder(

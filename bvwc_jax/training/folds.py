@@ -13,7 +13,7 @@ from bvwc_jax.training import scoring
 
 TOO_FEW = "needs two classes that each have two different images, or groups"
 
-SAMPLE, _SAMPLE_FOLDS = 256, 5
+SAMPLE, LEAST_SAMPLED, _SAMPLE_FOLDS = 256, 231, 5
 
 
 class Folds(NamedTuple):
@@ -64,7 +64,7 @@ class Folds(NamedTuple):
         sampled = np.zeros(len(dataset), bool)
         # The first parts get the largest groups, so they are not taken first.
         for part in np.random.default_rng(seed).permutation(count):
-            sampled |= (parts == part) & (sampled.sum() < 0.9 * SAMPLE)
+            sampled |= (parts == part) & (sampled.sum() < LEAST_SAMPLED)
         rows = np.union1d(np.flatnonzero(sampled), also)
         units, assigned = relatives.around(rows), np.full(len(dataset), -1)
         held = np.isin(units, units[rows])

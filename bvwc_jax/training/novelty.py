@@ -12,7 +12,7 @@ from bvwc_jax.heads.novelty import Gaussian, Novelty
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.plan import run_on
-from bvwc_jax.training.folds import SAMPLE, Folds
+from bvwc_jax.training.folds import LEAST_SAMPLED, SAMPLE, Folds
 from bvwc_jax.training.training_set import TrainingSet
 
 _AXES, _FOLDS = 32, 5
@@ -57,7 +57,11 @@ def learn_novelty(
     deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS)
     zeros = measures.mean(0) + deviations * np.array(head.leeway, np.float32)
     whole = whole._replace(zeros=zeros, deviations=deviations)
-    return whole._replace(held_out=np.sort(_join(whole, measures)))
+    # As many for any seed, so that models can be stacked.
+    count = min(len(rows), LEAST_SAMPLED)
+    ranks = np.arange(1, count + 1) * (len(rows) + 1) / (count + 1)
+    held_out = np.sort(_join(whole, measures))[np.rint(ranks).astype(int) - 1]
+    return whole._replace(held_out=held_out)
 
 
 def _gaussian(rows: np.ndarray) -> Gaussian:

@@ -1,5 +1,8 @@
 """Trains a model on labelled images that have been checked."""
 
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,11 +11,13 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.configs.sections import SvmSettings
+from bvwc_jax.configs.sections import Choose, SvmSettings
+from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.heads.classifier import FittedClassifier
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.features import Features, holding
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.storage.encoder import Encoder
@@ -40,8 +45,27 @@ def train_model(
     words: np.ndarray | None = None,
 ) -> Model:
     """`ready` is an encoder to keep, and `words` a codebook."""
-    recipe, dataset = Recipe.of(asked), training.dataset
-    settings = recipe.classifier
+    return train_models(training, [asked], ready, words)[0]
+
+
+def encoder_settings(config: ConfigDict) -> str:
+    """Equal for configs that `train_models` can take together."""
+    recipe, values = Recipe.of(config), flatten(config)
+    if recipe.finetune.epochs or recipe.choose != Choose():  # Those fit classifiers.
+        return fingerprint(values)
+    return fingerprint(
+        {k: values[k] for k in values if not k.startswith("classifier.")}
+    )
+
+
+def train_models(
+    training: TrainingSet,
+    configs: Sequence[ConfigDict],
+    ready: Encoder | None = None,
+    words: np.ndarray | None = None,
+) -> list[Model]:
+    """A model for each config, all on one encoder and one set of features."""
+    dataset, recipes = training.dataset, list(map(Recipe.of, configs))
     inputs.check_classes(dataset)
     log.info(
         "Training on %s of %s%s",
@@ -49,13 +73,39 @@ def train_model(
         plural(len(dataset.classes), "class"),
         ", with any number of labels each" if dataset.multilabel else "",
     )
-    folds = head_folds(dataset, training.relatives, settings, training.seed)
-    trained = Trained(ready) if ready else learn_encoder(training, asked, words)
+    own = dataset, training.relatives
+    each_folds = [head_folds(*own, x.classifier, training.seed) for x in recipes]
+    trained = Trained(ready) if ready else learn_encoder(training, configs[0], words)
+    with _training_features(training, trained) as features:
+
+        @functools.lru_cache(maxsize=1)  # One Gram matrix serves every C.
+        def solver(settings: SvmSettings) -> Solver:
+            return solver_for(features, dataset, settings, recipes[0].runtime)
+
+        finishers = [
+            _fit_head(training, asked, trained, bool(ready), folds, solver)
+            for asked, folds in zip(configs, each_folds, strict=True)
+        ]
+        solver.cache_clear()
+    return [finish() for finish in finishers]
+
+
+def _fit_head(
+    training: TrainingSet,
+    asked: ConfigDict,
+    trained: Trained,
+    ready: bool,
+    folds: Folds | None,
+    solver_of: Callable[[SvmSettings], Solver],
+) -> Callable[[], Model]:
+    """Does what needs the features. What it gives does the rest."""
+    recipe, dataset = Recipe.of(asked), training.dataset
+    settings = recipe.classifier
     if folds and trained.validation:
         folds = trained.validation  # The words have been fitted to the others' labels.
     saw_labels = bool(settings.relies_on_folds and recipe.needs_labels)
     if folds and ready:
-        _warn_if_seen(ready, training, saw_labels)
+        _warn_if_seen(trained.encoder, training, saw_labels)
 
     def by_other_words(folds: Folds, c: float) -> np.ndarray:
         log.info("The codebook reads labels, so it is learned again for each fold")
@@ -64,18 +114,21 @@ def train_model(
             return pooled(trials(training, folds, lambda x: train_model(x, config)))
 
     rescore = by_other_words if saw_labels and not ready else None
-    with _training_features(training, trained) as features:
-        solver = solver_for(features, dataset, settings, recipe.runtime)
-        fitted, scores = train_classifier(solver, dataset, folds, settings, rescore)
-        held = recipe.keep.novelty and _hold_out(training, solver, fitted, scores)
-    (head, diagnostics), reference, suspects = fitted, None, []
-    if held:
-        reference = learn_novelty(training, trained.encoder, head, *held)
-        suspects = _suspect_labels(held[0], held[2])
-    c = diagnostics.pop("c")
-    chosen = {"classifier.c": c} if folds and settings.c_grid else {}
-    about = diagnostics, chosen, suspects
-    return recorded(training, asked, trained.encoder, head, reference, *about)
+    solver = solver_of(dataclasses.replace(settings, c=1.0))
+    fitted, scores = train_classifier(solver, dataset, folds, settings, rescore)
+    held = recipe.keep.novelty and _hold_out(training, solver, fitted, scores)
+
+    def finish() -> Model:
+        (head, diagnostics), reference, suspects = fitted, None, []
+        if held:
+            reference = learn_novelty(training, trained.encoder, head, *held)
+            suspects = _suspect_labels(held[0], held[2])
+        c = diagnostics.pop("c")
+        chosen = {"classifier.c": c} if folds and settings.c_grid else {}
+        about = diagnostics, chosen, suspects
+        return recorded(training, asked, trained.encoder, head, reference, *about)
+
+    return finish
 
 
 def _hold_out(

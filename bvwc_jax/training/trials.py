@@ -8,7 +8,7 @@ import numpy as np
 
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.judging import judgements
+from bvwc_jax.runtime.judging import judgements_by_each
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.training_set import TrainingSet
 
@@ -28,13 +28,20 @@ def trials(
 ) -> Iterator[Trial]:
     """`learn` gives a model."""
     for mask in progress(folds.masks, "Holding images out"):
-        started, rows = time.perf_counter(), np.flatnonzero(mask)
-        model = learn(training.select(np.flatnonzero(~mask)))
-        trained = time.perf_counter()
-        judged = judgements(model, training.share_of(rows), training.runtime)
-        scores = np.array(parallel.gather_lists(each.scores for each in judged))
-        seconds = trained - started, time.perf_counter() - trained
-        yield Trial(rows, model, scores, *seconds)
+        rest = training.select(np.flatnonzero(~mask))
+        yield from tried(training, mask, lambda: [learn(rest)])  # noqa: B023
+
+
+def tried(
+    training: TrainingSet, held: np.ndarray, learn: Callable[[], list[Any]]
+) -> list[Trial]:
+    """Scores a fold. The models of `learn` share an encoder, and the times."""
+    started, rows = time.perf_counter(), np.flatnonzero(held)
+    models, trained = learn(), time.perf_counter()
+    judged = judgements_by_each(models, training.share_of(rows), training.runtime)
+    scores = np.array(parallel.gather_lists([x.scores for x in own] for own in judged))
+    seconds = trained - started, time.perf_counter() - trained
+    return [Trial(rows, x, scores[:, i], *seconds) for i, x in enumerate(models)]
 
 
 def pooled(done: Iterable[Trial]) -> np.ndarray:

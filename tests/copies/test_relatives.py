@@ -58,6 +58,7 @@ def test_no_kind_of_fold_parts_them(seed, side, signatures, monkeypatch):
     recipe = Recipe.of(small_config(keep={"signatures": signatures}))
     training = checked_set(dataset, recipe, seed, Cache(), False)
     monkeypatch.setattr(folds, "SAMPLE", 4)  # So that only some images are looked up.
+    monkeypatch.setattr(folds, "LEAST_SAMPLED", 4)
     some = Folds.sample(dataset, training.relatives, seed, np.array([len(dataset) - 1]))
     assert_whole(some[0], bound)
     assert some[0].held[-1] and not some[0].held.all()
@@ -96,7 +97,7 @@ def test_every_fold_that_training_makes_is_of_that_kind(use, monkeypatch):
     monkeypatch.setattr(Folds, "__new__", lambda *x: made.append(new(*x)) or made[-1])
     config = small_config("lsac", **USES[use])
     if use == "crossval":
-        cross_validate(dataset, {"": config}, folds=2, repeats=2, seed=0)
+        cross_validate(dataset, {"": [({}, config)]}, folds=2, repeats=2, seed=0)
     else:
         bvwc_jax.fit(dataset, config=config, normal_only=use == "detector")
     assert made

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from bvwc_jax import dense_hog
+from bvwc_jax.core.platforms import as_accelerator
 from tests import oracles
 
 
@@ -47,10 +48,10 @@ def test_padding_changes_nothing_under_vmap():
         assert_matches_oracle(patches, padded[:height, :width], (16, 25, 31), 8)
 
 
-def test_accelerator_branch_matches_oracle(monkeypatch):
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
-    image = image_with_flat_part((47, 51))  # A shape that no other test has compiled.
-    assert_matches_oracle(jax.jit(dense_hog)(image), image, (16, 25, 31), 8)
+def test_accelerator_branch_matches_oracle():
+    image = image_with_flat_part((47, 51))
+    with as_accelerator():
+        assert_matches_oracle(jax.jit(dense_hog)(image), image, (16, 25, 31), 8)
 
 
 def test_refuses_integers_and_colour():

@@ -40,7 +40,7 @@ def test_jit_matches_the_batches_and_gradients_match_finite_differences(named, n
     )
     slopes, checked = score(model, PIXELS)[1], set()
     for index, (path, slope) in enumerate(jax.tree.leaves_with_path(slopes)):
-        kind = getattr(path[-1], "name", "pixels")
+        kind = getattr(path[-1], "name", "") if len(path) > 1 else "pixels"
         if kind not in ("pixels", "words", "projection"):
             continue
         noise = rng.normal(size=slope.shape).astype(np.float32)

@@ -1,8 +1,11 @@
+import contextlib
+
 import jax
 import numpy as np
 import pytest
 
 from bvwc_jax import native, nearest_words, nearest_words_hierarchical
+from bvwc_jax.core.platforms import as_accelerator
 from bvwc_jax.neighbors import exact
 from tests import oracles
 from tests.helpers import unit_rows
@@ -55,8 +58,17 @@ def test_duplicate_words_and_exact_hits():
 
 def test_accelerator_branch():
     points, words = unit_rows(0, 70, 32), unit_rows(1, 333, 32)
-    search = jax.jit(exact._search_by_top_k, static_argnums=2)
+    search = jax.jit(exact._search_by_passes, static_argnums=2)
     assert_exact(search(points, words, 5), points, words, 5)
+
+
+@pytest.mark.parametrize("forms", [contextlib.nullcontext, as_accelerator])
+@pytest.mark.parametrize("far", [[1e4], [1e4, -1e7, 300]])
+def test_a_far_word_does_not_blur_the_others(far, forms):
+    points, words = np.split(np.random.default_rng(0).random((370, 32), "f"), [70])
+    words[: len(far)] = np.array(far)[:, None]
+    with native.using(native.JAX), forms():
+        assert_exact(nearest_words(points, words, 5), points, words, 5)
 
 
 def test_hierarchical_searches_the_nearest_subspace_exactly():

@@ -1,0 +1,90 @@
+"""Refuses the values for which a pure function would silently solve another problem."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from bvwc_jax.core.errors import require
+
+F = TypeVar("F", bound=Callable[..., Any])
+Rule = tuple[Callable[[Any, dict[str, Any]], Any], str]
+
+# Resizing or a gradient step can overshoot 1, but not by this much.
+BRIGHTEST = 2
+
+
+def is_known(value: Any) -> bool:
+    """Whether a pytree has values that can be read here: it is not traced."""
+    return all(
+        not isinstance(x, jax.core.Tracer) and getattr(x, "is_fully_addressable", True)
+        for x in jax.tree.leaves(value)
+    )
+
+
+def _real(rows: Any, given: dict[str, Any]) -> Any:
+    """The rows that are not padding. If it is not known which, none."""
+    mask, count = given.get("mask"), given.get("count")
+    if not is_known((mask, count)):
+        return rows[:0]
+    return rows[:count] if mask is None else rows[np.asarray(mask, bool)]
+
+
+def _name_words(indices: Any, given: dict[str, Any]) -> Any:
+    words = given["num_words"] if "num_words" in given else len(given["words"])
+    return ((rows := _real(np.asarray(indices), given)) >= 0) & (rows < words)
+
+
+def _within_image(positions: Any, given: dict[str, Any]) -> Any:
+    size = given["size"]
+    if not is_known(size) or np.ndim(size) != 1 or positions.shape[1:] != (2,):
+        return True
+    return ((rows := _real(positions, given)) >= 0) & (rows <= np.add(size[:2], 1))
+
+
+def _are_signs(targets: Any, _: Any) -> Any:
+    return np.isin(targets, (-1, 0, 1)).all() and (np.any(targets < 0) or targets.all())
+
+
+_POSITIVE = "c sigma locality support aggressiveness variances image_weights"
+_POSITIVE += " power stride steps batch_size max_words"
+_NOT_NEGATIVE = "theta ridge sparsity threshold contrast_threshold tolerance"
+_NOT_NEGATIVE += " priors variance_floor strength block_power iterations steps_before"
+_KERNELS_INPUT: Rule = (
+    lambda x, given: given.get("kernel", "linear") == "linear" or x >= 0,
+    "0 or more for this kernel",
+)
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(_POSITIVE.split(), (lambda x, _: x > 0, "above 0")),
+    **dict.fromkeys(_NOT_NEGATIVE.split(), (lambda x, _: x >= 0, "0 or more")),
+    **dict.fromkeys(["indices", "rule"], (_name_words, "indices of the words")),
+    **dict.fromkeys(["left", "right"], _KERNELS_INPUT),
+    "codes": (lambda x, given: _name_words(x.indices, given), "codes of these words"),
+    "positions": (_within_image, "(row, column) within the size"),
+    "targets": (_are_signs, "1 for present and -1 for absent. 0 leaves an image out"),
+    "image": (lambda x, _: abs(x) <= BRIGHTEST, "floats from 0 to 1"),
+}
+
+
+def checked(function: F) -> F:
+    """Applies to each argument that is not traced the rule for its name."""
+    plain = getattr(function, "__wrapped__", function)
+
+    @functools.wraps(plain)
+    def checking(*values: Any, **named: Any) -> Any:
+        result = function(*values, **named)  # First, since it checks the shapes.
+        given = dict(zip(plain.__code__.co_varnames, values, strict=False)) | named
+        for name in given.keys() & _RULES.keys():
+            if (value := given[name]) is not None and is_known(value):
+                holds, wanted = _RULES[name]
+                value = value if hasattr(value, "indices") else np.asarray(value)
+                message = f"In {function.__name__}, {name} must be {wanted}."
+                require(np.all(holds(value, given)), message)
+        return result
+
+    for name in ("lower", "trace", "eval_shape"):  # As a jitted function has.
+        if hasattr(function, name):
+            setattr(checking, name, getattr(function, name))
+    return checking  # type: ignore[return-value]

@@ -1,0 +1,83 @@
+"""Lets functions of one image run on a user's mesh of devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+_unit = Primitive("on_one_device")
+_unit.multiple_results = True
+
+
+def on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, which `vmap` can spread over a mesh's explicit axis.
+
+    Loops, gathers and the kernels cannot say how their results are sharded. They need
+    not: each device runs the function on its own part of the batch.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    traced = (x for x in leaves if isinstance(x, jax.core.Tracer))
+    if not any(jax.typeof(x).sharding.mesh.explicit_axes for x in traced):
+        return function(*arguments)
+    shapes = []
+
+    def body(*leaves: Any) -> list[Any]:
+        given = jax.tree.unflatten(structure, leaves)
+        results, shape = jax.tree.flatten(function(*given))
+        shapes.append(shape)
+        return results
+
+    results = _unit.bind(*leaves, body=body)
+    return jax.tree.unflatten(shapes[0], results)
+
+
+def varying(start: Any, *inputs: Any) -> Any:
+    """Makes a loop's start, say, vary under `shard_map` as these inputs do."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return start
+    always = sum(jnp.ravel(x)[:0].sum() for x in jax.tree.leaves(inputs)) == 0
+    return jax.tree.map(lambda x: jnp.where(always, x, x), start)
+
+
+def _batched(arrays: Any, axes: Any, *, body: Any) -> Any:
+    pairs = list(zip(arrays, axes, strict=True))
+    arrays = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    mapped = jax.vmap(body, tuple(None if axis is None else 0 for axis in axes))
+    placed = [jax.typeof(x).sharding for x in arrays]
+    split = [x for x, axis in zip(placed, axes, strict=True) if axis is not None]
+    if sharded := next((x for x in split if x.spec[0] is not None), None):
+        rows = PartitionSpec(sharded.spec[0])
+        specs = tuple(PartitionSpec() if axis is None else rows for axis in axes)
+        where: Any = {"mesh": sharded.mesh, "in_specs": specs, "out_specs": rows}
+        results = jax.shard_map(mapped, check_vma=False, **where)(*arrays)
+    else:
+        results = _unit.bind(*arrays, body=mapped)
+    return results, [0] * len(results)
+
+
+def slopes_by(body: Any, primals: Any, tangents: Any) -> Any:
+    """A primitive's rule of differentiation: that of a function that gives the same."""
+    moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
+
+    def of_moving(own: dict[int, Any]) -> list[Any]:
+        return body(*(own.get(i, x) for i, x in enumerate(primals)))
+
+    results, slopes = jax.jvp(of_moving, [{i: primals[i] for i in moving}], [moving])
+    return results, [
+        ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in slopes
+    ]
+
+
+def _run(*arrays: Any, body: Any) -> Any:
+    return body(*arrays)
+
+
+_unit.def_impl(_run)
+_unit.def_abstract_eval(lambda *types, body: jax.make_jaxpr(body)(*types).out_avals)
+mlir.register_lowering(_unit, mlir.lower_fun(_run))
+ad.primitive_jvps[_unit] = lambda *arrays, body: slopes_by(body, *arrays)
+batching.primitive_batchers[_unit] = _batched

@@ -1,0 +1,74 @@
+"""The operations that take another form on an accelerator."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bvwc_jax.core.meshes import varying
+from bvwc_jax.core.numerics import einsum, sum_tiles
+
+_ONE_HOT_VALUES = 1 << 22
+
+# Part of every `jit`'s key, so that no trace outlives a change.
+_forced = jax.make_user_context(False)
+
+
+def by_platform(*inputs: Any, cpu: Callable[..., Any], accelerator: Any) -> Any:
+    """One of two functions that give the same, as the program's platform has it."""
+    if _forced.value:
+        return accelerator(*inputs)
+    return lax.platform_dependent(*inputs, cpu=cpu, default=accelerator)
+
+
+@contextlib.contextmanager
+def as_accelerator() -> Iterator[None]:
+    """Makes this thread take the accelerators' forms anywhere, to check them."""
+    with _forced(True):
+        yield
+
+
+def largest(scores: Array, k: int) -> tuple[Array, Array]:
+    """As `lax.top_k`, which on a GPU sorts every row of a batch in full."""
+    columns = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
+
+    def next_largest(last: Any, _: None) -> tuple[Any, Any]:
+        value, column = (x[..., None] for x in last)
+        left = (scores < value) | ((scores == value) & (columns > column))
+        rest = jnp.where(left, scores, -jnp.inf)
+        found = rest.max(-1), lax.argmax(rest, scores.ndim - 1, jnp.int32)
+        return found, found
+
+    start = jnp.full_like(scores[..., 0], jnp.inf), jnp.full_like(columns[..., 0], -1)
+    values, places = lax.scan(next_largest, varying(start, scores), length=k)[1]
+    return jnp.moveaxis(values, 0, -1), jnp.moveaxis(places, 0, -1)
+
+
+def add_rows(total: Array, owners: Array, rows: Array) -> Array:
+    """Adds each of [..., d] rows to its owner's row of [m, d]. Past m, to none.
+
+    On a GPU a scatter-add is slow, and adds in no fixed order. A product does neither.
+    """
+
+    def by_products(total: Array, owners: Array, rows: Array) -> Array:
+        def add(total: Array, tile: tuple[Array, Array]) -> Array:
+            one_hot = jax.nn.one_hot(tile[0], len(total), dtype=total.dtype)
+            return total + einsum("nm,nd->md", one_hot, tile[1])
+
+        flat = owners.ravel(), rows.reshape(owners.size, total.shape[1])
+        return sum_tiles(add, total, flat, _ONE_HOT_VALUES // len(total))
+
+    def by_scatter(total: Array, owners: Array, rows: Array) -> Array:
+        return total.at[owners].add(rows, mode="drop")
+
+    return by_platform(total, owners, rows, cpu=by_scatter, accelerator=by_products)
+
+
+def sum_by_owner(values: Array, owners: Array, count: int) -> Array:
+    """`jax.ops.segment_sum` of [...] values or of [..., d] rows, by `add_rows`."""
+    rows = values if values.ndim > owners.ndim else values[..., None]
+    sums = add_rows(jnp.zeros((count, rows.shape[-1]), rows.dtype), owners, rows)
+    return sums.reshape(count, *values.shape[owners.ndim :])
