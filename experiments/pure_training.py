@@ -35,7 +35,8 @@ def _runs(data: str, preset: str, way: str) -> dict[str, list[float]]:
     dataset = bvwc_jax.read_benchmark("scenes15", data)
     images, labels = np.empty((len(dataset), _SIDE, _SIDE), np.uint8), dataset.labels
     for row, path in enumerate(dataset.images):
-        images[row] = Image.open(str(path)).convert("L").resize((_SIDE, _SIDE))
+        grey = Image.open(str(path)).convert("L")
+        images[row] = np.asarray(grey.resize((_SIDE, _SIDE)))
     config, count = bvwc_jax.get_config(preset, _LEAN), len(dataset.classes)
 
     def learn(rows: np.ndarray, seed: int) -> Any:

@@ -76,7 +76,7 @@ def checks() -> dict[str, Check]:
     rng, labels = np.random.default_rng(0), np.arange(120) // 2 % len(_KINDS)
     drawn = [synthetic.draw(_KINDS[x], rng, (_SIDE, _SIDE)) for x in labels]
     images = np.array(drawn, np.float32) / 255
-    color, few = np.dstack(images[:3]), images[:16]
+    color, few = images[:3].transpose(1, 2, 0), images[:16]
     rows = rng.gamma(0.6, size=(2048 + _WORDS, 128)).astype(np.float32)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     points, words = rows[_WORDS:], rows[:_WORDS]

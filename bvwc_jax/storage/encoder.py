@@ -66,7 +66,7 @@ class Encoder(PureEncoder):
             dials |= {k: record.dial(k) for k in dials if named and k not in varied}
             record = record.dialled(dials)
         pure = PureEncoder.tree_unflatten(static[0], (vocabulary, dials))
-        held = {"dials": None if single else dials, "stamp": (stamp,)}
+        held: Any = {"dials": None if single else dials, "stamp": (stamp,)}
         return cls(**vars(pure), record=record, **({} if single and named else held))
 
     def __repr__(self) -> str:
