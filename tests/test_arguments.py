@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import bvwc_jax as bv
-from tests.helpers import unit_rows
+from tests.helpers import small_config, textures, unit_rows
 
 POINTS, WORDS, KEY = unit_rows(0, 12, 8), unit_rows(1, 6, 8), jax.random.key(0)
 CODES = bv.Codes(np.arange(12)[:, None] % 6, np.ones((12, 1), np.float32))
@@ -44,3 +44,10 @@ def test_padding_and_what_is_traced_pass():
     assert bv.kernel_matrix(-POINTS, WORDS).min() < 0
     sweep = jax.vmap(lambda theta: bv.soft_assignment(POINTS, WORDS, theta=theta))
     np.testing.assert_allclose(sweep(np.ones(2)).weights.sum(2), 1, 1e-5)
+
+
+def test_training_passes_where_a_fold_leaves_no_absent_target():
+    images, labels = textures(2, 0, ("dots", "rings"))
+    config = small_config("lsac", keep={"novelty": True})
+    model = bv.fit(images, labels, groups=["one"] * 4, config=config)
+    assert model.predict(images) == labels

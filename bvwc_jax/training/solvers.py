@@ -30,6 +30,9 @@ _WORTH_COMPILING = 1000
 
 Fitted = tuple[dual.Svm, np.ndarray]
 
+# Traced, so not checked: a fold can leave no absent target, which a user's must have.
+_fit_dual = jax.jit(dual.fit_kernel_svm)
+
 
 class Solver(abc.ABC):
     """Fits one host's share of some features, to any targets and at any C."""
@@ -91,7 +94,7 @@ class DualSolver(Solver):
         self, targets: np.ndarray, c: float, tolerance: float, rows: Any
     ) -> Fitted:
         columns = self._gram[:, rows]
-        svm = dual.fit_kernel_svm(
+        svm = _fit_dual(
             columns[rows],
             targets[rows],
             c=c,
