@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import is_multilabel, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.dataset import Dataset
@@ -124,7 +125,7 @@ class VisualWordsClassifier(ClassifierMixin, _OfImages):
 
     def __init__(
         self,
-        config: ConfigLike = "bvwc",
+        config: ConfigLike = DEFAULT,
         *,
         num_words: int | None = None,
         C: float | None = None,

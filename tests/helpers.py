@@ -29,6 +29,7 @@ needs_shared = pytest.mark.skipif(
 
 # These came after format version 1, and have tests of their own.
 LATER_PRESETS = (
+    "auto",
     "pretrained",
     "pretrained_accurate",
     "search",

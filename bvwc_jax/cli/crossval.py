@@ -1,6 +1,6 @@
 """Estimates accuracy on held-out folds, and compares presets on the same ones.
 
-Usage: bvwc crossval --data=PATH [--config=bvwc,llc] [--folds=K] [--workdir=DIR]
+Usage: bvwc crossval --data=PATH [--config=auto,llc] [--folds=K] [--workdir=DIR]
                      [--grid=KEY=V1,V2]...
 
 Folds are stratified. A manifest's groups, and an image's copies and near-duplicates,
@@ -25,6 +25,7 @@ from bvwc_jax.cli.evaluate import check_results, summary, write_results
 from bvwc_jax.cli.options import define, keywords, required
 from bvwc_jax.cli.outputs import check_output, json_with, path_text, spreadsheet_text
 from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.evaluation import sweeps
 from bvwc_jax.evaluation.crossval import cross_validate
@@ -34,7 +35,7 @@ from bvwc_jax.host.files import as_path, write_json
 from bvwc_jax.training.trials import Trial
 
 FLAGS = define(
-    "seed exclude skip_unreadable",
+    "seed exclude include_masks skip_unreadable",
     **DATA,
     folds=(4, "Splits in each repeat.", 2),
     repeats=(1, "Times to reshuffle.", 1),
@@ -43,7 +44,7 @@ FLAGS = define(
     grid=([], "Try each value, as in coding.theta=5,10,20. It can be repeated."),
 )
 flags.DEFINE_multi_string(
-    "config", "bvwc", "Presets or FILE.py, separated by commas or repeated.", FLAGS
+    "config", DEFAULT, "Presets or FILE.py, separated by commas or repeated.", FLAGS
 )
 
 _TABLE, _HEADER = "predictions.csv", ["path", "fold", "truth", "label", "score"]

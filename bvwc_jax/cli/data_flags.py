@@ -13,7 +13,7 @@ from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.host.files import as_path
 
 DATA = {
-    "data": (str, "A folder of class folders, or a CSV manifest."),
+    "data": (str, "A folder of class folders, or a manifest: CSV or JSON Lines."),
     "pattern": (str, r"Labels or groups in names, as '(?P<label>.+)_(?P<group>\d+)'."),
     "columns": (str, "A manifest's names for its columns: path=image,label=choice."),
     "root": (str, "The folder of a manifest's files, if not its own."),
@@ -29,7 +29,7 @@ def read_data(
     pairs = [x.partition("=") for x in (flags.columns or "").split(",") if x]
     require(all(x[2] for x in pairs), "--columns must be like path=image,label=choice.")
     columns = {role.strip(): name for role, _, name in pairs}
-    same = keywords(flags, "exclude pattern root separator")
+    same = keywords(flags, "exclude include_masks pattern root separator")
     dataset = read_dataset(flags.data, split, columns=columns, classes=classes, **same)
     if not flags.group_by_folder:
         return dataset

@@ -13,7 +13,6 @@ from bvwc_jax.cli import evaluate, predict, train
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.options import define
 from bvwc_jax.cli.outputs import as_csv
-from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import require
 from bvwc_jax.data import synthetic
 from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
@@ -40,8 +39,7 @@ def main(_: Arguments) -> None:
     synthetic.write_images(images / "test", per_class=10, seed=1)
     print(f"Drew synthetic textures in {images}. They say nothing of real accuracy.")
 
-    # Two regular patterns at a like angle and spacing would be reported as a leak.
-    fit(images, config=get_config("bvwc", {"keep.signatures": False})).save(path)
+    fit(images).save(path)
     model = load(path)
     print(train.summary(model, path), end="\n\n")
     evaluation = evaluate_model(model, images)

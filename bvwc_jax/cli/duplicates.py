@@ -15,7 +15,7 @@ from bvwc_jax.retrieval.duplicates import find_duplicates
 from bvwc_jax.retrieval.reports import write_duplicates_report
 
 FLAGS = define(
-    "exclude seed output report",
+    "exclude include_masks seed output report",
     against=(list, "A second collection: list only groups with images of both."),
     config=(str, "Only as --config.runtime.KEY=VALUE and --config.image.range."),
 )
@@ -26,7 +26,10 @@ def main(arguments: Arguments) -> None:
     """Finds the copies."""
     require(not FLAGS.config, "duplicates has no presets. See --help.")
     check_table_and_page(FLAGS, "duplicates", _HEADER)
-    paths, given = arguments.needed_paths(), keywords(FLAGS, "against exclude seed")
+    paths, given = (
+        arguments.needed_paths(),
+        keywords(FLAGS, "against exclude include_masks seed"),
+    )
     found = find_duplicates(paths, config=arguments.overrides, **given)
     counts = plural(len(found.groups), "group"), plural(found.images, "image")
     log.info("%s of copies among %s; %d unreadable", *counts, len(found.unreadable))

@@ -29,7 +29,7 @@ _CONFIG = (
     f"With --codebook a preset, llc by default. With --model: {options.STAGES_HELP}"
 )
 FLAGS = define(
-    "model codebook exclude skip_unreadable",
+    "model codebook exclude include_masks skip_unreadable",
     config=(str, _CONFIG),
     output=(str, "The .npz file to write."),
 )
@@ -42,7 +42,7 @@ def main(arguments: Arguments) -> None:
     (output,) = required(FLAGS, "output")
     path = check_output(output, "a file of features", _holds_only_features)
     encoder = _encoder(arguments.overrides)
-    images = given_images(arguments, FLAGS.exclude)
+    images = given_images(arguments, FLAGS)
     check_room(path, 4 * len(images) * encoder.width, "Give --output a larger disk.")
     scanned = scan_for(encoder, images, FLAGS.skip_unreadable)
     paths = scanned.names

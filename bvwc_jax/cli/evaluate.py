@@ -23,7 +23,7 @@ from bvwc_jax.storage.model import Model, as_model
 from bvwc_jax.training.trials import Trial
 
 FLAGS = define(
-    "model config exclude skip_unreadable",
+    "model config exclude include_masks skip_unreadable",
     **DATA,
     split=("test", "Which part of divided data: train, val or test."),
     workdir=(str, "For metrics.json and report.html."),

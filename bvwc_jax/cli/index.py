@@ -18,7 +18,7 @@ from bvwc_jax.retrieval.building import build_index
 from bvwc_jax.storage.model import as_encoder
 
 FLAGS = define(
-    "exclude seed",
+    "exclude include_masks seed",
     index=(str, "The index's own folder."),
     config=(str, "A preset that needs no labels, or a FILE.py. At first it is search."),
     model=(str, "Take the encoder of this file, in place of learning one."),
@@ -38,7 +38,7 @@ def main(arguments: Arguments) -> None:
         name = None  # It only registers the stages of an index that exists.
     hosts.join(FLAGS)
     config = get_config(name, overrides) if name else overrides
-    given = keywords(FLAGS, "exclude relearn seed")
+    given = keywords(FLAGS, "exclude include_masks relearn seed")
     index = build_index(paths, path, config=config, encoder=encoder, **given)
     if index is not None:
         done = index.last_update

@@ -1,6 +1,6 @@
 """Defines a command's flags, and reads those that several commands share."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from absl import flags
@@ -28,6 +28,7 @@ _SHARED: dict[str, Option] = {
     "seed": (0, "Fixes the result."),
     "skip_unreadable": (False, "Leave out unreadable images, and count them."),
     "exclude": ([], "Leave out files and folders, as by '*.png'. It can be repeated."),
+    "include_masks": (False, "Keep a folder's files that are masks of its images."),
     "codebook": (str, "Ready words, as .npy or .mat."),
     "output": (str, "Write the table here, not to standard output."),
     "report": (str, "Also write an HTML page with the pictures."),
@@ -61,9 +62,11 @@ def keywords(values: flags.FlagValues, names: str) -> dict[str, Any]:
     return {name: values[name].value for name in names.split()}
 
 
-def given_images(arguments: Arguments, exclude: Collection[str]) -> list[Any]:
+def given_images(arguments: Arguments, values: flags.FlagValues) -> list[Any]:
     """The images of the command line's paths."""
-    return list_images(arguments.needed_paths(), exclude=list(exclude))
+    return list_images(
+        arguments.needed_paths(), **keywords(values, "exclude include_masks")
+    )
 
 
 def open_trained(

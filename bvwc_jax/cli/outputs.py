@@ -56,7 +56,7 @@ def table_of(header: Sequence[str]) -> Callable[[Path], bool]:
 
     def test(path: Path) -> bool:
         try:
-            text = path.read_bytes().decode()
+            text = path.read_bytes().decode(errors="surrogateescape")
             names, *rows = csv.reader(io.StringIO(text, newline=""))
         except (ValueError, csv.Error):
             return False
@@ -117,9 +117,9 @@ def check_table_and_page(flags: Any, command: str, header: list[str]) -> None:
 
 
 def write_table(rows: Iterable[Iterable[str]], path: str | Path | None) -> None:
-    """To a file, or else to standard output."""
+    """To a file, or else to standard output. A name keeps its bytes, so it opens."""
     if path:
-        write_text(path, as_csv(rows))
+        write_text(path, as_csv(rows), "surrogateescape")
         log.info("Wrote %s", path)
     else:
         print(as_csv(rows), end="")

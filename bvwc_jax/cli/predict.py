@@ -20,7 +20,7 @@ from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage.model import Model, as_model, novelty_limit
 
 FLAGS = define(
-    "model config output exclude skip_unreadable",
+    "model config output exclude include_masks skip_unreadable",
     top=(int, "Rank this many classes, in place of the model's answer.", 1),
     novelty=(False, "Add the column novelty: higher is less like the training images."),
     unknown=(float, "Label novel images unknown, at false alarms such as 0.05."),
@@ -35,7 +35,7 @@ def main(arguments: Arguments) -> None:
     if FLAGS.output:
         check_output(FLAGS.output, "a table of predictions", table_of(_HEADER))
     model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
-    images = given_images(arguments, FLAGS.exclude)
+    images = given_images(arguments, FLAGS)
     given = keywords(FLAGS, "top skip_unreadable novelty unknown")
     outputs.write_table(predictions(model, images, **given), FLAGS.output)
 

@@ -43,7 +43,7 @@ class _Outliving(io.FileIO):
 
 def configure() -> None:
     """Sets what a library must leave alone."""
-    for name in ("stdout", "stderr"):
+    for name, errors in [("stdout", "surrogateescape"), ("stderr", "backslashreplace")]:
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():
             stream.flush()
@@ -51,7 +51,7 @@ def configure() -> None:
             stream = io.TextIOWrapper(file, "utf-8", newline="", line_buffering=True)
             setattr(sys, name, stream)
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors=errors)
     log.addHandler(_HANDLER)
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -14,7 +14,7 @@ from bvwc_jax.retrieval.reports import write_search_report
 from bvwc_jax.storage.encoder import scan_for
 
 FLAGS = define(
-    "config exclude skip_unreadable output report",
+    "config exclude include_masks skip_unreadable output report",
     index=(str, "What bvwc index made."),
     top=(10, "Results for each query.", 1),
     region=(str, "Look only for LEFT,TOP,WIDTH,HEIGHT of a query, in its pixels."),
@@ -30,7 +30,7 @@ def main(arguments: Arguments) -> None:
     region = FLAGS.region and convert("--region", FLAGS.region, tuple) or None
     check_table_and_page(FLAGS, "search", _HEADER)
     index = open_trained(open_index, path, FLAGS.config, arguments.overrides)
-    given = given_images(arguments, FLAGS.exclude)
+    given = given_images(arguments, FLAGS)
     queries = scan_for(index.encoder, given, FLAGS.skip_unreadable).names
     how = options.keywords(FLAGS, "top verify exact")
     found = index.search(queries, region=region, **how)

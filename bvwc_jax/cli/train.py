@@ -5,9 +5,8 @@ Usage: bvwc train --data=PATH --model=FILE [--config=PRESET] [--config.a.b=VALUE
        bvwc train --data=GOOD_IMAGES --model=FILE --normal_only [--config=pretrained]
 
 For a threshold that catches 95% of all but the class good, add
---config.classifier.recall=0.95 --config.classifier.negative=good. For rare classes, add
---config.classifier.class_weights=balanced. With --encoder, only classifier.*, keep.*
-and runtime.* of a --config file count.
+--config.classifier.recall=0.95 --config.classifier.negative=good. With --encoder, only
+classifier.*, keep.* and runtime.* of a --config file count.
 """
 
 from typing import Any
@@ -22,7 +21,7 @@ from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.detectors import detector_config
 from bvwc_jax.configs.loading import ConfigLike, get_config
-from bvwc_jax.configs.presets import PRESETS
+from bvwc_jax.configs.presets import DEFAULT, PRESETS
 from bvwc_jax.configs.sections import AFTER_THE_ENCODER
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require
@@ -36,9 +35,9 @@ from bvwc_jax.training.fit import fit
 from bvwc_jax.training.inputs import check_seed, config_after, is_manifest
 
 FLAGS = define(
-    "model codebook seed exclude skip_unreadable",
+    "model codebook seed exclude include_masks skip_unreadable",
     **DATA,
-    config=("bvwc", f"A FILE.py[:ARGUMENT], or a preset: {', '.join(PRESETS)}."),
+    config=(DEFAULT, f"A FILE.py[:ARGUMENT], or a preset: {', '.join(PRESETS)}."),
     encoder=(str, "A saved encoder or model, to keep. Only the classifier is learned."),
     normal_only=(False, "Learn from good images alone, to flag all others."),
     workdir=(str, "Keeps finished stages, so that a killed run picks up."),
@@ -64,7 +63,9 @@ def main(arguments: Arguments) -> None:
     hosts.join(FLAGS)
     labelled = FLAGS.pattern or FLAGS.group_by_folder or is_manifest(FLAGS.data)
     if FLAGS.normal_only and not (labelled or get_config(config).classifier.negative):
-        dataset = detector.unlabelled(FLAGS.data, exclude=FLAGS.exclude)
+        dataset = detector.unlabelled(
+            FLAGS.data, **keywords(FLAGS, "exclude include_masks")
+        )
     else:
         dataset = read_data(FLAGS)
     names = "seed codebook workdir skip_unreadable encoder normal_only"

@@ -1,5 +1,6 @@
 """Builds a config from a preset or a file, and overrides."""
 
+import contextlib
 import difflib
 import os
 import re
@@ -25,6 +26,11 @@ _CHOICES = {
     "classifier.c": "classifier.c_grid",
     "transform.position": "choose.positions",
     "pooling.views": "choose.views",
+    "image.range": "image.range_learned",
+    "image.min_side": "choose.scale",
+    "image.max_side": "choose.scale",
+    "descriptor.patch_sizes": "choose.scale",
+    "descriptor.stride": "choose.scale",
 }
 
 
@@ -68,7 +74,12 @@ def get_config(
     values = {key: convert(key, x, type(_like(key, like))) for key, x in values.items()}
     if values["image.shrink_to_fit"]:
         values |= _shrunk(values, values["image.max_side"])
-    validate(values)
+    try:
+        validate(values)
+    except InputError:
+        if not values["choose.channels"]:
+            raise
+        validate(values := _workable(values, set(map(_prefix, changes))))
     return ConfigDict(nested(values)).lock()
 
 
@@ -80,6 +91,20 @@ def stated_values(config: ConfigLike) -> dict[str, Any]:
     if is_config_file(name):
         return flatten(run_config_file(name))
     return flatten(PRESETS[one_of(name, PRESETS, "preset")])
+
+
+def _workable(values: dict[str, Any], named: set[str]) -> dict[str, Any]:
+    """Without the further channels that the other settings rule out, unless `named`."""
+
+    def of(*prefixes: str) -> dict[str, Any]:
+        return {key: x for key, x in values.items() if _prefix(key) in prefixes}
+
+    kept = ["", *named]
+    for prefix in set(map(_prefix, values)):
+        with contextlib.suppress(InputError):
+            validate(of("", prefix))
+            kept.append(prefix)
+    return of(*kept)
 
 
 def _shrunk(values: Mapping[str, Any], side: int) -> dict[str, Any]:

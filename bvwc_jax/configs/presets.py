@@ -81,8 +81,62 @@ _ACCURATE: dict[str, Any] = {
     "choose.weights": (0.0, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5),
     "classifier.loss": "least_squares",
     "classifier.c_grid": (1.0, 10.0, 100.0, 1000.0),
-    "classifier.balance": True,
     "classifier.folds": 3,
+    "runtime.memory_gb": 4.0,
+}
+# All that a flag for the main channel must leave alone in `auto`'s others.
+_BESIDE_BVWC = {
+    **_RESIDUALS,
+    **_VLAD,
+    "codebook.samples": 40_000,
+    "codebook.iterations": 8,
+    "codebook.shortlist": 0,
+    "codebook.optimize": False,
+    "codebook.pca_dim": 0,
+    "codebook.subspaces": 1,
+    "coding.method": "soft",
+    "coding.neighbors": 5,
+    "coding.theta": 10.0,
+    "coding.constraint": "shift_invariant",
+    "pooling.normalization": "l2",
+}
+_HUES = {
+    **_BESIDE_BVWC,
+    "descriptor.kind": "color",
+    "descriptor.patch_sizes": (24,),
+    "descriptor.stride": 12,
+    "transform.root": False,
+    "transform.whiten_dim": 30,
+    "transform.position": 0.0,
+    "codebook.size": 128,
+    "pooling.weight": 0.7,
+}
+_AUTO = {
+    "image.shrink_to_fit": True,
+    "channels": {
+        # It has the main channel's patches, and so costs no descriptors.
+        "texture": {
+            **_BESIDE_BVWC,
+            **_FISHER,
+            "transform.position": 0.7,
+            "codebook.size": 128,
+            "codebook.mixture_steps": 5,
+        },
+        "shape": {
+            **_BESIDE_BVWC,
+            **_CURVATURE,
+            "descriptor.patch_sizes": (48,),
+            "transform.whiten_dim": 46,
+            "transform.position": 1.3,
+        },
+        "color": _HUES,
+        "palette": {**_HUES, "pooling.method": "sum", "pooling.block_power": 1.0},
+    },
+    "choose.scale": True,
+    "choose.channels": True,
+    "choose.weights": (0.0, 0.25, 0.5, 1.0, 1.5, 2.5),
+    "choose.images": 1000,
+    "classifier.loss": "least_squares",
     "runtime.memory_gb": 4.0,
 }
 _TOKENS = {
@@ -198,7 +252,9 @@ _NORMAL_TOKENS = {
 # The detector's preset for a descriptor. Any other gets that of the first.
 FOR_NORMAL_ONLY = {"hog": "normal", "dinov2": "normal_pretrained"}
 
+DEFAULT = "auto"
 PRESETS: dict[str, dict[str, Any]] = {
+    "auto": _AUTO,
     "bvwc": {},
     "lsac": _KMEANS,
     "lsac_bilevel": {"codebook.method": "bilevel_kmeans"},

@@ -99,4 +99,7 @@ class Recipe(NamedTuple):
             color=any(each.needs_color for each in descriptors),
             least_side=max(each.least_side for each in descriptors),
             precomputed=0 if descriptors[0].needs_pixels else descriptors[0].width,
+            range_learned=self.image.range_learned,
+            profiles=self.image.profiles,
+            colorful=self.image.colorful,
         )

@@ -40,6 +40,10 @@ class Image(Settings):
     min_side: int = setting(0, least=0)
     range: tuple[float, ...] = ()
     shrink_to_fit: bool = False
+    profiles: bool = True
+    # Training sets these.
+    range_learned: bool = False
+    colorful: bool = False
 
     def check(self) -> None:
         limits = self.range
@@ -51,12 +55,14 @@ class Image(Settings):
 
 
 class Choose(Settings):
-    """What training chooses by cross-validation."""
+    """What training chooses from its images."""
 
     section = "choose"
 
     positions: tuple[float, ...] = setting((), least=0)
     views: bool = False
+    scale: bool = False
+    channels: bool = False
     weights: tuple[float, ...] = setting((), least=0)
     images: int = setting(4000, above=0)
 
@@ -87,7 +93,7 @@ class SvmSettings(Settings):
     tolerance: float = setting(1e-4, above=0, traced=True)
     max_iterations: int = setting(2000, above=0)
     class_weights: str = ""
-    balance: bool = False
+    balance: bool = True
     recall: float = setting(0.0, least=0)
     precision: float = setting(0.0, least=0)
     false_alarms: float = setting(0.0, least=0)

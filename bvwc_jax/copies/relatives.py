@@ -9,6 +9,7 @@ import numpy as np
 from bvwc_jax.copies import nearest
 from bvwc_jax.core.errors import some
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.prints import eight_views
 from bvwc_jax.data.splits import linked_units
 from bvwc_jax.host.progress import log
 
@@ -115,9 +116,7 @@ def _detail(thumbnails: Sequence[Any]) -> np.ndarray:
 
 
 def _same_pictures(details: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    sides = details[rows], details[rows].mT
-    turned = [np.rot90(x, turns, (1, 2)) for x in sides for turns in range(4)]
-    views = np.stack(turned, 1)
+    views = eight_views(details[rows])
     every, count = details.reshape(len(details), -1), min(_MOST_COPIES, len(details))
     others, distances = nearest.in_each_view(views, every, count, nearest.by_product)
     same = -distances >= _SAME_PICTURE

@@ -15,7 +15,7 @@ _KEPT = 1024
 
 def read_scene(source: Any, side: int, like: Framing, runtime: Runtime) -> Scene | None:
     """None if there are no pixels to be had, as for a file that has gone."""
-    framing = Framing(side, side, like.value_range)
+    framing = like.resized(side, side, color=False)
     try:
         return Scene(read_picture(source, framing, runtime.max_megapixels).pixels)
     except InputError:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.copies import nearest
 from bvwc_jax.copies.signer import Signer
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture, from_array
@@ -20,8 +19,6 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.storage import model_file
 from bvwc_jax.storage.encoder import Encoder, encoder_from_bytes
-
-_CROWD, _LEAST_LEAD, _SURE_COSINE = 20, 0.33, 0.8
 
 
 @dataclasses.dataclass
@@ -78,16 +75,3 @@ def _eight_features(encoder: PureEncoder, image: Any, run: Runner) -> list[Any]:
     channel, arrays = encoder.parts[MAIN]
     turned = dataclasses.replace(channel, blend=Blend(views="all"))
     return turned.features(describe(encoder, image, run)[0], arrays, run)
-
-
-def near_pairs(views: np.ndarray, rows: np.ndarray, blank: Any) -> np.ndarray:
-    """[m, 3] a query of `of_views`, a near-duplicate among the rows, and their cosine.
-
-    The queries that are `blank` have none.
-    """
-    count = min(min(_CROWD, (len(rows) + 1) // 2) + 1, len(rows))
-    others, distances = nearest.in_each_view(views, rows, count, nearest.by_bits)
-    bits = 8 * rows.shape[1]
-    cosines, near = nearest.standing_out(distances, bits, _SURE_COSINE, _LEAST_LEAD)
-    near[np.flatnonzero(blank)] = False
-    return np.column_stack([np.nonzero(near)[0], others[near], cosines[near]])

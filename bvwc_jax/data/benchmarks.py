@@ -59,7 +59,7 @@ def read_benchmark(name: str, root: PathLike, *, clutter: bool = False) -> Datas
     images = [
         image
         for part in folders.split_folders(root).values() or [root]
-        for image in find_images(part)
+        for image in find_images(part, include_masks=True)
         if image.parent.parent == part  # Caltech-256 has a stray 056.dog/greg/.
         and (clutter or image.parent.name != "257.clutter")
     ]

@@ -11,6 +11,7 @@ from bvwc_jax.core.errors import InputError
 from bvwc_jax.data import jpeg, pillow, tiff
 from bvwc_jax.data.deep_color import deep_color
 from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
+from bvwc_jax.data.profiles import samples_to_srgb
 
 # An image that a user hands in may be listed twice, and loading changes it.
 _ONE_USERS_IMAGE_AT_A_TIME = threading.Lock()
@@ -39,6 +40,8 @@ def decode_pillow(image: Any, reading: Reading) -> Picture:
                 orientation = pillow.orientation(image)
         except Exception as error:
             raise InputError(f"closed, damaged or truncated ({error})") from error
+        if content is None and (palette := tiff.short_palette(image)):
+            (image := image.copy()).putpalette(palette)
     if content is not None:
         return decode_file(io.BytesIO(content), reading)
     return upright(pillow.from_pillow(image, reading.framing), orientation)
@@ -84,13 +87,16 @@ def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
     held = full_size if image.info.get("progressive") else image.size
     with reading.admitted(held[1], held[0]):
         if (values := deep_color(image, file)) is not None:
-            picture = from_array(values, framing)
+            profile = image.info.get("icc_profile") if framing.profiles else None
+            picture = from_array(samples_to_srgb(values, profile), framing)
         else:
             if image.format == "TIFF":  # Left to allocate, it applies Pillow's limit.
                 tags = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength
                 size: Any = [image.tag_v2[tag] for tag in tags]
                 image.im = Image.new(image.mode, size, None).im
             image.load()
+            if palette := tiff.short_palette(image):
+                image.putpalette(palette)
             picture = pillow.from_pillow(image, framing, extent)
         orientation = pillow.orientation(image)
         image.close()  # Before the next huge image is admitted.

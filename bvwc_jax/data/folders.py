@@ -1,5 +1,6 @@
 """Finds splits and classes in the names of folders and files."""
 
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data import walk
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.masks import warn_of_masks
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.host.progress import log
 
@@ -17,6 +17,7 @@ _SPLITS = {
     "test": ("test", "testing"),
 }
 _GENERAL = "(?:images?|imgs?|pictures?|pics?|photos?|data|sets?|files?)*"
+_GENERAL_NAME = re.compile(_GENERAL, re.IGNORECASE)
 _JOINED = re.compile(
     f"({_GENERAL})(train(?:ing)?|val(?:id|idation)?|test(?:ing)?|eval(?:uation)?)({_GENERAL})"
 )
@@ -36,8 +37,15 @@ def _split_within(name: str) -> tuple[str | None, str]:
     return split, "".join(word.lower() for word in words if not split_named(word))
 
 
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return walk.entries(folder)
+    except OSError:  # `walk` hands such a folder on, to be named as unreadable.
+        return []
+
+
 def _subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in walk.entries(folder) if entry.is_dir()]
+    return list(filter(os.path.isdir, _entries(folder)))
 
 
 def split_folders(root: Path) -> dict[str, Path]:
@@ -59,22 +67,22 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 
 def _has_images(folder: Path, exclude: Globs) -> bool:
-    files = (file.relative_to(folder.parent) for file in walk.walk(folder))
-    return any(
-        walk.is_image(file) and not walk.is_excluded(file, exclude) for file in files
+    images = filter(walk.may_hold_image, walk.walk(folder))
+    return not all(
+        walk.is_excluded(x.relative_to(folder.parent), exclude) for x in images
     )
 
 
 def unwrapped(root: Path, classes: Collection[str] = (), exclude: Globs = ()) -> Path:
     """Steps into a lone folder that holds folders, as unpacked archives leave them."""
-    while not any(map(walk.is_image, walk.entries(root))):
+    while not any(map(walk.is_image, _entries(root))):
         filled = (x for x in _subfolders(root) if _has_images(x, exclude))
         inner, second = next(filled, None), next(filled, None)
         if not inner or second or inner.name in classes or not _subfolders(inner):
             break
         if split_named(inner.name) not in (None, _split_within(root.name)[0]):
             break  # A split is not to be taken for another.
-        if any(map(walk.is_image, walk.entries(inner))) and len(_subfolders(inner)) < 2:
+        if any(map(walk.is_image, _entries(inner))) and len(_subfolders(inner)) < 2:
             break
         root = inner
     return root
@@ -112,17 +120,23 @@ def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
 
 def read_folders(
     top: Path,
+    root: Path,
     split: str,
     exclude: Globs = (),
     pattern: str | None = None,
-    classes: Collection[str] = (),
+    include_masks: bool = False,
 ) -> Dataset:
-    """Reads one folder per class, or names by a pattern: see `read_dataset`."""
+    """Reads one folder per class, or names by a pattern: see `read_dataset`.
+
+    `root` is the `split_folder` of the folder that was given, `top`.
+    """
     expression = _compiled(pattern) if pattern else None
-    root = split_folder(top, split, classes, exclude)
-    images = walk.find_images(root, exclude, top)
+    images = walk.find_images(root, exclude, top, include_masks)
     require(images, f"There are no images in {root}.")
-    warn_of_masks(images)
+    require(images != [root], f"The folder {root} cannot be listed.")
+    first, *others = {root / x.relative_to(root).parts[0] for x in images}
+    if not others and _GENERAL_NAME.fullmatch(first.name) and _subfolders(first):
+        root = first  # As in images/oak, beside masks/oak.
     if not (expression and "label" in expression.groupindex):
         images = _in_class_folders(images, root)
     images = _of_inner_split(images, root, split)
@@ -132,7 +146,7 @@ def read_folders(
 
 
 def _in_class_folders(images: list[Path], root: Path) -> list[Path]:
-    if loose := [image for image in images if image.parent == root]:
+    if loose := [x for x in images if x.parent == root and walk.is_image(x)]:
         require(
             len(loose) < len(images),
             f"{root} has images but no class folders. Put each class in a folder of "
@@ -140,12 +154,13 @@ def _in_class_folders(images: list[Path], root: Path) -> list[Path]:
         )
         count = plural(len(loose), "image")
         log.warning("Ignored %s outside the class folders: %s", count, some(loose))
-    images = [image for image in images if image.parent != root]
+    images = [x for x in images if x.parent != root or not walk.is_image(x)]
     parts = [image.relative_to(root).parts for image in images]
     names = {path[0] for path in parts}
     if nested := sorted({x[0] for x in parts if len(x) > 2 and not split_named(x[1])}):
         log.info("Subfolders count towards their top folder's class: %s", some(nested))
-    if empty := {entry.name for entry in _subfolders(root)} - names:
+    unused = (folder for folder in _subfolders(root) if folder.name not in names)
+    if empty := [folder.name for folder in unused if not _has_images(folder, ())]:
         log.warning("These folders hold no images: %s", some(sorted(empty)))
     if general := list(filter(_names_a_part, names)):
         log.warning(

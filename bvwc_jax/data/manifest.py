@@ -1,15 +1,20 @@
-"""Reads a CSV manifest with the columns path, label and, optionally group, split."""
+"""Reads a manifest with the columns path, label and, optionally, group and split."""
 
-import collections
-import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from bvwc_jax.core.errors import InputError, plural, require, some, suggestion
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.folders import split_named
+from bvwc_jax.data.labels import (
+    cell,
+    class_columns,
+    listed_tags,
+    mark,
+    warn_of_joined_tags,
+)
 from bvwc_jax.data.locate import Locator
 from bvwc_jax.data.table import Row, read_table
 from bvwc_jax.data.walk import Globs, folded, is_excluded
@@ -28,6 +33,8 @@ _NAMES = {
     "group": ["group"],
     "split": ["split"],
 }
+
+_MOST_STRAYS = 0.1
 
 
 def read_manifest(
@@ -55,20 +62,31 @@ def read_manifest(
     columns = _columns(path, header, named)
     if "label" not in named and _is_a_mark(header, rows, columns):
         del columns["label"]
-    marks = {} if "label" in columns else _one_hot(path, header, rows, columns.values())
+    marks = (
+        {}
+        if "label" in columns
+        else class_columns(path, header, rows, columns.values())
+    )
     width = max(number for number, name in enumerate(header, 1) if name)
     locate = Locator(root or path.parent, moved=bool(root))
     labels: dict[Path, set[str]] = {}
     groups: dict[Path, str] = {}
     spellings: dict[Path, str] = {}
+    blank: set[Path] = set()
+    has_lists = False
 
     def read_row(cells: list[str]) -> None:
+        nonlocal has_lists
         require(
             not any(cells[width:]),
             "more cells than the header has. Put quotes round a name that holds the "
             "separator",
         )
-        row = {role: "".join(cells[i : i + 1]) for role, i in columns.items()}
+        row = {role: cell(cells, i) for role, i in columns.items()}
+        require(row["path"], "the path is empty")
+        if not (marks or row["label"]):
+            blank.add(locate(row["path"]))
+            return
         for role, text in row.items():
             require(text, f"the {role} is empty")
         own = split_named(row.get("split", split))
@@ -84,9 +102,12 @@ def read_manifest(
         )
         if is_excluded(written, exclude):
             return
-        tags = [name for i, name in marks.items() if _truth(cells[i])]
-        if not marks:
-            tags = _tags(row["label"], separator)
+        if marks:
+            tags = [name for i, name in marks.items() if mark(cell(cells, i)) == 1]
+        elif (listed := listed_tags(row["label"])) is not None:
+            tags, has_lists = listed, True
+        else:
+            tags = row["label"].split(separator) if separator else [row["label"]]
         labels.setdefault(image, set()).update(filter(None, map(str.strip, tags)))
         if "group" in row and groups.setdefault(image, row["group"]) != row["group"]:
             raise InputError(
@@ -98,6 +119,16 @@ def read_manifest(
             read_row(cells)
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}.") from None
+    if marks and not separator and max(map(len, labels.values()), default=0) == 1:
+        # As in a single-label export. But where many have none, that is an answer.
+        unmarked = {image for image, own in labels.items() if not own}
+        blank |= unmarked if len(unmarked) <= _MOST_STRAYS * len(labels) else set()
+        labels = {image: own for image, own in labels.items() if image not in blank}
+    if unlabelled := sorted(blank - labels.keys()):
+        count = plural(len(unlabelled), "row")
+        log.warning("Left out %s with no label: %s", count, some(unlabelled))
+    if not separator:
+        labels = _without_strays(path, labels, several_allowed=bool(marks or has_lists))
     which = f"{split} " if "split" in columns else ""
     require(labels, f"{path} has a header but lists no {which}images.")
     if "split" in columns:
@@ -112,7 +143,7 @@ def read_manifest(
             images[0],
         )
     if not (separator or marks):
-        _warn_of_joined_tags(set().union(*labels.values()))
+        warn_of_joined_tags(set().union(*labels.values()))
     grouped = [groups[image] for image in images] if groups else None
     return Dataset.from_labels(images, [labels[image] for image in images], grouped)
 
@@ -157,58 +188,25 @@ def _is_a_mark(header: list[str], rows: list[Row], columns: dict[str, int]) -> b
         return False
     taken = {i for role, i in columns.items() if role != "label"}
     free = [i for i, name in enumerate(header) if name and i not in taken]
-    marks = ([_truth("".join(cells[i : i + 1])) for i in free] for _, cells in rows)
-    return len(free) > 1 and all(None not in x and x.count(True) == 1 for x in marks)
+    marks = ([mark(cell(cells, i)) for i in free] for _, cells in rows)
+    return len(free) > 1 and all(None not in x and x.count(1) == 1 for x in marks)
 
 
-def _one_hot(
-    path: Path, header: list[str], rows: list[Row], taken: Collection[int]
-) -> dict[int, str]:
-    """With no column of labels, each of the others may mark one class."""
-    marks = {i: name for i, name in enumerate(header) if name and i not in taken}
-    advice = (
-        f"{path} needs a header with the column label, or a column of 0 and 1 for each "
-        f"class. To take one of {some(marks.values(), 8)}, give --columns=label=NAME."
+def _without_strays(
+    path: Path, labels: dict[Path, set[str]], *, several_allowed: bool
+) -> dict[Path, set[str]]:
+    """Where nearly every image has one label, the few others are slips."""
+    strays = {image: own for image, own in labels.items() if len(own) != 1}
+    if not strays or len(strays) > _MOST_STRAYS * len(labels):
+        return labels
+    named = (f"{x} ({', '.join(sorted(own)) or 'none'})" for x, own in strays.items())
+    start = f"Nearly every image of {path} has one label, but not {some(named, 20)}."
+    if several_allowed:
+        log.warning("%s So the model is multi-label.", start)
+        return labels
+    log.warning(
+        "%s Those are left out. Mend their rows or, for a multi-label model, give any "
+        "--separator.",
+        start,
     )
-    require(len(marks) > 1, advice)
-    for line, cells in rows:
-        for i, name in marks.items():
-            text = "".join(cells[i : i + 1])
-            wrong = f"{advice} Line {line} has {text!r} as {name}."
-            require(_truth(text) is not None, wrong)
-    log.info("Each of %s marks a class", plural(len(marks), "column"))
-    return marks
-
-
-def _tags(cell: str, separator: str | None) -> list[str]:
-    if cell.startswith('{"choices"'):  # Label Studio's form for several.
-        return list(map(str, json.loads(cell)["choices"]))
-    return cell.split(separator) if separator else [cell]
-
-
-def _truth(text: str) -> bool | None:
-    try:
-        return {0.0: False, 1.0: True}.get(float(text.replace(",", ".")))
-    except ValueError:
-        return {"false": False, "true": True}.get(text.lower())
-
-
-def _warn_of_joined_tags(labels: set[str]) -> None:
-    for separator in "|;, ":
-        parts = {x: {part.strip() for part in x.split(separator)} for x in labels}
-        uses = collections.Counter(part for each in parts.values() for part in each)
-        joined = [
-            repr(label)
-            for label, each in sorted(parts.items())
-            # Names have spaces too, so there every word must also occur elsewhere.
-            if len(each) > 1
-            and (all if separator == " " else any)(uses[part] > 1 for part in each)
-        ]
-        if joined:
-            log.warning(
-                "Each of these is one class, but looks like several tags: %s. To part "
-                "them, give --separator='%s'.",
-                some(joined),
-                separator,
-            )
-            return
+    return {image: own for image, own in labels.items() if image not in strays}

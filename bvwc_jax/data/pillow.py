@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
 from bvwc_jax.data import pixels
 from bvwc_jax.data.pixels import Picture, Strip, array_strip
+from bvwc_jax.data.profiles import to_srgb
 from bvwc_jax.encoder.framing import Framing
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -92,6 +93,7 @@ def from_pillow(
     # Pillow takes every CMYK JPEG to be inverted, as only Adobe's are.
     negative = image.mode == "CMYK" and image.format == "JPEG"
     negative = negative and "adobe" not in image.info
+    profile = image.info.get("icc_profile") if framing.profiles else None
 
     def strip(top: int, bottom: int) -> Strip:
         part = image
@@ -103,10 +105,11 @@ def from_pillow(
             if "transparency" in image.info:
                 values = np.dstack([values, values != image.info["transparency"]])
             return array_strip(values, framing, opaque=1)
+        part = to_srgb(ImageChops.invert(part) if negative else part, profile)
         if part.has_transparency_data:
             return array_strip(np.asarray(part.convert("RGBA")), framing)
         if part.mode not in ("L", "RGB"):
-            part = (ImageChops.invert(part) if negative else part).convert("RGB")
+            part = part.convert("RGB")
         grey = np.asarray(part.convert("F"))
         wanted = framing.color and part.mode == "RGB"
         chroma = pixels.chroma_planes(np.asarray(part) if wanted else None)
@@ -114,4 +117,4 @@ def from_pillow(
 
     strips = (strip(*rows) for rows in pixels.row_ranges(image.height, image.width))
     width, height = extent or image.size
-    return pixels.assemble(strips, height, width, framing, image.mode == "F")
+    return pixels.assemble(strips, height, width, framing)

@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.data.ranges import range_of
+from bvwc_jax.data.ranges import Extent, range_for, range_of
 from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
 
 _STRIP_PIXELS = 1 << 21
+_SAMPLED, _STRAY, _SLACK = 4096, 0.002, 0.005
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
 
@@ -47,14 +48,14 @@ class Picture(NamedTuple):
       pixels: [height, width] grey values.
       chroma: [height, width, 2] red - grey and blue - grey. None for a grey image,
         or if colour was not asked for.
-      extremes: Its least and greatest value as stored, unless it is 8-bit.
+      extent: Of its values as stored, unless it is 8-bit.
       notes: The names of what a user may want to know of it, such as "more_pages".
       size: Its (height, width) before it was resized.
     """
 
     pixels: np.ndarray
     chroma: np.ndarray | None = None
-    extremes: tuple[float, ...] = ()
+    extent: Extent | None = None
     notes: tuple[str, ...] = ()
     size: tuple[int, ...] = ()
 
@@ -71,11 +72,11 @@ class Picture(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """Some rows of an image. `extremes` is None where white is known to be 255."""
+    """Some rows of an image, with their `Extent` unless white is known to be 255."""
 
     planes: list[np.ndarray]  # Grey, and perhaps the two of chroma, times alpha.
     alpha: np.ndarray | None
-    extremes: tuple[float, float] | None
+    extent: Extent | None
 
 
 def upright(picture: Picture, orientation: Any) -> Picture:
@@ -124,7 +125,7 @@ def from_array(
         array_strip(array[top:bottom], framing, opaque, premultiplied)
         for top, bottom in row_ranges(height, width)
     )
-    return assemble(strips, height, width, framing, array.dtype.kind == "f")
+    return assemble(strips, height, width, framing)
 
 
 def row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
@@ -158,16 +159,22 @@ def array_strip(
     if not np.isfinite(values).all() or (alpha is not None and np.isnan(alpha).any()):
         raise InputError("the image has NaN or infinite pixels")
     grey = values @ LUMA if values.shape[2] == 3 else values[..., 0]
-    extremes = None
+    extent = None
     if values.dtype != np.uint8 and visible.size:
-        extremes = (float(visible.min()), float(visible.max()))
-        if max(map(abs, extremes)) > 1e30:
+        some = visible.ravel()[:: visible.size // _SAMPLED | 1]
+        ends = (
+            visible.min(),
+            visible.max(),
+            *np.quantile(some, (_STRAY, 1 - _STRAY), method="nearest"),
+        )
+        extent = Extent._make([*map(float, ends), values.dtype.kind == "f"])
+        if max(-extent.low, extent.high) > 1e30:
             raise InputError("the image has pixels beyond 1e30, perhaps for no data")
     chroma = chroma_planes(values if framing.color and values.shape[2] == 3 else None)
     planes = [grey.astype(np.float32), *chroma]
     if alpha is not None and not premultiplied:
         planes = [plane * alpha for plane in planes]
-    return Strip(planes, alpha, extremes)
+    return Strip(planes, alpha, extent)
 
 
 def _resize(
@@ -185,23 +192,23 @@ def assemble(
     height: float,
     width: float,
     framing: Framing,
-    is_float: bool,
 ) -> Picture:
     """Resizes strip by strip, scales to [0, 1], and lays the image over white."""
     shape = framing.shape(height, width)
-    narrowed, alphas, extremes = [], [], list[float]()
-    for planes, alpha, own_extremes in strips:
+    narrowed, alphas, extents = [], [], list[Extent]()
+    for planes, alpha, own in strips:
         narrow, extent = (len(planes[0]), shape[1]), (len(planes[0]), width)
         if alpha is not None:
             alphas.append(_resize(alpha, narrow, extent))
         narrowed.append([_resize(plane, narrow, extent) for plane in planes])
-        extremes += own_extremes or ()
-
-    black, white = 0.0, 255.0
-    if extremes and len(framing.value_range):
-        black, white = framing.value_range
-    elif extremes:
-        black, white = range_of(min(extremes), max(extremes), is_float)
+        extents += [own] if own else []
+    black, white, stored = 0.0, 255.0, None
+    if extents:
+        lows, highs, bulk_lows, bulk_highs, kinds = zip(*extents, strict=True)
+        stored = Extent(
+            min(lows), max(highs), min(bulk_lows), max(bulk_highs), kinds[0]
+        )
+        black, white = range_for(stored, framing.value_range, framing.range_learned)
 
     def joined(parts: Any) -> np.ndarray:
         whole = np.concatenate(parts) if parts[1:] else parts[0]
@@ -212,12 +219,14 @@ def assemble(
     pixels = (grey - black * cover if black else grey) / np.float32(white - black)
     if alphas:
         pixels += 1 - cover
-    guessed = bool(extremes) and not len(framing.value_range)
-    picture = Picture(pixels, None, (min(extremes), max(extremes)) if extremes else ())
-    picture = picture._replace(size=(round(height), round(width))).noting(
-        transparent=alphas and np.min(cover) < 0.5,
-        clipped=guessed and is_float and np.mean(np.abs(pixels - 0.5) > 0.6) > 0.25,
-    )
+    picture = Picture(pixels, None, stored, size=(round(height), round(width)))
+    picture = picture.noting(transparent=alphas and np.min(cover) < 0.5)
+    if stored and framing.range_learned:
+        slack = _SLACK * (white - black)
+        left = stored.bulk_low < black - slack or stored.bulk_high > white + slack
+        picture = picture.noting(outside=left)
+    elif stored and stored.is_float and not framing.value_range:
+        picture = picture.noting(clipped=np.mean(np.abs(pixels - 0.5) > 0.6) > 0.25)
     np.clip(pixels, 0, 1, out=pixels)
     if not any(plane.any() for plane in chroma):
         return picture

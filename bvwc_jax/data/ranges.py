@@ -1,10 +1,31 @@
-"""Which values of an image that is not 8-bit are black and white."""
+"""Which values of images that are not 8-bit are black and white."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 # What floats are usually scaled to, and how far resizing can overshoot that.
 _FLOAT_WHITES = (1.0, 255.0, 65535.0)
 _OVERSHOOT = 0.5
+# In a range this wide, floats from 0 to 1 would be blank: they are scaled already.
+_WIDE = 16
+# Values that fill less of their range than this would leave HOG little to see.
+_LEAST_FILLED, _MARGIN = 1 / 8, 0.1
+
+
+class Extent(NamedTuple):
+    """An image's least and greatest value as stored, and the same less stray pixels."""
+
+    low: float
+    high: float
+    bulk_low: float
+    bulk_high: float
+    is_float: bool
+
+    @property
+    def within_unit(self) -> bool:
+        """Whether it looks like what `read_image` gives."""
+        return range_of(self.low, self.high, self.is_float) == (0, 1)
 
 
 def white_of(largest: float, is_float: bool) -> float:
@@ -26,3 +47,29 @@ def range_of(low: float, high: float, is_float: bool) -> tuple[float, float]:
             return 0, white
     black = min(0, low)
     return black, black + white_of(high - black, is_float and not black)
+
+
+def range_for(
+    image: Extent, given: Sequence[float], learned: bool
+) -> tuple[float, float]:
+    """The (black, white) to read an image by."""
+    if not given or (learned and image.within_unit and given[1] - given[0] >= _WIDE):
+        return range_of(image.low, image.high, image.is_float)
+    return given[0], given[1]
+
+
+def common_range(images: Sequence[Extent]) -> tuple[float, ...]:
+    """One (black, white) for a data set. Empty if its images need none."""
+    unscaled = [each for each in images if not each.within_unit]
+    if not unscaled:
+        return ()
+    if max(x.high for x in unscaled) - min(0, *(x.low for x in unscaled)) >= _WIDE:
+        images = unscaled
+    is_float = all(each.is_float for each in images)
+    low, high = min(x.bulk_low for x in images), max(x.bulk_high for x in images)
+    whole = range_of(min(x.low for x in images), max(x.high for x in images), is_float)
+    # A hot pixel, or a mark for no data, must not darken every image.
+    for black, white in (whole, range_of(low, high, is_float)):
+        if high - low >= _LEAST_FILLED * (white - black) or high == low:
+            return float(black), float(white)
+    return low - _MARGIN * (high - low), high + _MARGIN * (high - low)

@@ -1,15 +1,19 @@
 """Picks the reader for whatever `--data` names."""
 
+import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
-from bvwc_jax.core.errors import require
+from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
-from bvwc_jax.data.folders import read_folders
+from bvwc_jax.data.folders import read_folders, split_folder, split_folders
+from bvwc_jax.data.labels_file import labels_file
 from bvwc_jax.data.manifest import read_manifest
 from bvwc_jax.data.voc import find_voc, read_voc
-from bvwc_jax.data.walk import Globs, check_not_archive
+from bvwc_jax.data.walk import Globs, check_not_archive, find_images
 from bvwc_jax.host.files import PathLike, as_path
+from bvwc_jax.host.progress import log, quietly
 
 
 def read_dataset(
@@ -22,11 +26,12 @@ def read_dataset(
     root: PathLike | None = None,
     separator: str | None = None,
     classes: Collection[Any] = (),
+    include_masks: bool = False,
 ) -> Dataset:
-    r"""Returns the `Dataset` of class folders, a CSV manifest or a PASCAL VOC tree.
+    r"""Returns the `Dataset` of class folders, a manifest or a PASCAL VOC tree.
 
     Args:
-      path: The folder or the manifest.
+      path: The folder, or the manifest: CSV or JSON Lines. A folder may hold its own.
       split: "train", "val" or "test": which part to read, if the data is divided.
       exclude: Globs such as "*_mask.png" or "drafts", for files and folders.
       pattern: For a folder: a regular expression that finds the `label`, the `group`
@@ -36,25 +41,51 @@ def read_dataset(
       root: For a manifest: the folder of its files, if that is not its own.
       separator: For a manifest: what parts several labels in one cell.
       classes: Known classes. A lone folder of such a name is not taken for a wrapper.
+      include_masks: Keep the files of a folder that are masks of its other images.
     """
     path = as_path(path)
     known = split in ("train", "val", "test")
     require(known, f"The split must be train, val or test, not {split}.")
     require(path.exists(), f"{path} does not exist.")
+
+    def read(manifest: Path) -> Dataset:
+        folder = None if root is None else as_path(root)
+        return read_manifest(manifest, split, exclude, columns or {}, folder, separator)
+
     if not path.is_dir():
         check_not_archive(path)
         require(not pattern, "A pattern is for a folder. A manifest has columns.")
-        folder = None if root is None else as_path(root)
-        dataset = read_manifest(path, split, exclude, columns or {}, folder, separator)
+        dataset = read(path)
+    elif find_voc(path):
+        plain = not (exclude or pattern or columns or root or separator)
+        require(plain, "A VOC tree is read whole, by its lists.")
+        return read_voc(path, "trainval" if split == "train" else split)
     else:
-        require(
-            not (columns or root or separator),
-            f"Columns, a root and a separator are for a manifest, but {path} is a "
-            "folder.",
-        )
-        if find_voc(path):
-            require(not (exclude or pattern), "A VOC tree is read whole, by its lists.")
-            return read_voc(path, "trainval" if split == "train" else split)
-        dataset = read_folders(path, split, exclude, pattern, set(map(str, classes)))
+        folder = split_folder(path, split, set(map(str, classes)), exclude)
+        outer = folder.parents[: len(folder.relative_to(path).parts)]
+        # A table outside a split's folder may list the other splits too.
+        places = [folder, *(() if any(map(split_folders, outer)) else outer)]
+        tables = (labels_file(place, read) for place in places if not pattern)
+        if manifest := next(filter(None, tables), None):
+            log.info("Taking the labels from %s", manifest)
+            dataset = read(manifest)
+            _warn_of_unlisted(dataset, manifest, exclude)
+        else:
+            require(
+                not (columns or root or separator),
+                f"Columns, a root and a separator are for a manifest, but {path} is a "
+                "folder that has none.",
+            )
+            dataset = read_folders(path, folder, split, exclude, pattern, include_masks)
     warn_of_lookalikes(dataset)
     return dataset
+
+
+def _warn_of_unlisted(dataset: Dataset, manifest: Path, exclude: Globs) -> None:
+    with quietly():
+        there = {os.path.normpath(x) for x in find_images(manifest.parent, exclude)}
+    if unlisted := sorted(there - set(map(str, dataset.images))):
+        count = plural(len(unlisted), "image")
+        log.warning(
+            "Left out %s that it gives no label here: %s", count, some(unlisted)
+        )

@@ -1,15 +1,19 @@
-"""Reads a CSV file as spreadsheets and people save it."""
+"""Reads a CSV file as spreadsheets and people save it, or JSON Lines."""
 
 import csv
 import io
 import itertools
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.errors import InputError, some
 
 Row = tuple[int, list[str]]
+
+JSON_LINES = (".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", *JSON_LINES)
 
 _MOST_TITLE_LINES = 20
 
@@ -31,6 +35,11 @@ def read_table(
             f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or give a folder.'
         ) from None
     lines = io.StringIO(text, newline="").readlines()
+    if path.suffix.lower() in JSON_LINES:
+        header, rows = _json_rows(path, lines)
+        if any(is_header(header) for is_header in tests):
+            return header, rows
+        raise InputError(f"{path} needs {wanted}. Its keys are {some(header, 8)}.")
     try:
         first_lines = enumerate(lines[:_MOST_TITLE_LINES], 1)
         for is_header, (start, line) in itertools.product(tests, first_lines):
@@ -58,3 +67,21 @@ def _rows(lines: list[str], start: int, delimiter: str, header: list[str]) -> li
     rows = [(start + reader.line_num, [c.strip() for c in row]) for row in reader]
     again = [name.lower() for name in header]  # Where files were joined.
     return [x for x in rows if any(x[1]) and [c.lower() for c in x[1]] != again]
+
+
+def _json_rows(path: Path, lines: list[str]) -> tuple[list[str], list[Row]]:
+    """A list stays JSON, as it does in a cell of a CSV file."""
+    records = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            records |= {number: dict(json.loads(line).items())} if line.strip() else {}
+        except (ValueError, AttributeError, RecursionError):
+            raise InputError(f"{path}, line {number}: not one JSON object.") from None
+
+    def cell(value: Any) -> str:
+        if value is None or value != value:  # pandas writes NaN.
+            return ""
+        return value.strip() if isinstance(value, str) else json.dumps(value)
+
+    header = list(dict.fromkeys(key for each in records.values() for key in each))
+    return header, [(n, [cell(x.get(k)) for k in header]) for n, x in records.items()]

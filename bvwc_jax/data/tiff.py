@@ -7,6 +7,7 @@ from PIL import ExifTags
 
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
+from bvwc_jax.data.profiles import samples_to_srgb
 from bvwc_jax.data.ranges import range_of
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -27,6 +28,14 @@ def suits_pillow(image: Any) -> bool:
     )
 
 
+def short_palette(image: Any) -> bytes | None:
+    """A colour map within 0 to 255, which is 8-bit to libtiff and black to Pillow."""
+    colors = getattr(image, "tag_v2", {}).get(ExifTags.Base.ColorMap)
+    if image.mode not in ("P", "PA") or not colors or max(colors) > 255:
+        return None
+    return np.array(colors, np.uint8).reshape(3, -1).T.tobytes()
+
+
 def read_tiff(file: IO[bytes], reading: Reading) -> Picture:
     """The first page."""
     import tifffile  # Slow to import, and seldom needed.
@@ -43,6 +52,8 @@ def read_tiff(file: IO[bytes], reading: Reading) -> Picture:
             color, bits = values[..., :colors], int(np.max(page.bitspersample))
             if page.photometric == _WHITE_IS_ZERO:
                 color = _inverted(color, bits, reading.framing.value_range)
+            if reading.framing.profiles:
+                color = samples_to_srgb(color, page.iccprofile)
             if alphas:
                 color = np.dstack([color, values[..., colors + alphas[0]]])
             premultiplied = bool(alphas) and extras[alphas[0]] == _PREMULTIPLIED

@@ -14,6 +14,7 @@ from PIL import Image
 from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data.arrays import check_not_channel_first
 from bvwc_jax.data.images import ImageSource
+from bvwc_jax.data.masks import without_masks
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.patches import Patches
 from bvwc_jax.descriptors.precomputed import LocalFeatures
@@ -72,23 +73,37 @@ def entries(folder: Path) -> list[Path]:
     stems = {x.stem for x in found if is_image(x)}
 
     def holds_thumbnails(x: Path) -> bool:  # By its name alone, it may be a class.
-        named = x.name.lower() in ("thumb", "thumbs") and x.is_dir()
+        named = x.name.lower() in ("thumb", "thumbs") and os.path.isdir(x)
         return named and any(inner.stem in stems for inner in x.iterdir())
 
     return [x for x in found if not (stems and holds_thumbnails(x))]
 
 
 def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file under a folder, in order."""
+    """Every file under a folder, in order, and each folder that cannot be listed."""
     real = folder.resolve()
     if real in ancestors:  # A link that leads back up.
         return
-    for entry in entries(folder):
-        yield from walk(entry, ancestors | {real}) if entry.is_dir() else [entry]
+    try:
+        listed = entries(folder)
+    except OSError:
+        yield folder  # Reading it fails for the same cause, as an unreadable file does.
+        return
+    for entry in listed:
+        inner = os.path.isdir(entry)
+        yield from walk(entry, ancestors | {real}) if inner else [entry]
+
+
+def may_hold_image(found: Path) -> bool:
+    """Whether what `walk` gave is to be read."""
+    return is_image(found) or os.path.isdir(found)
 
 
 def find_images(
-    folder: Path, exclude: Globs = (), top: Path | None = None
+    folder: Path,
+    exclude: Globs = (),
+    top: Path | None = None,
+    include_masks: bool = False,
 ) -> list[Path]:
     """Every image under a folder. Globs match below `top`, or else below it."""
     files = list(walk(folder))
@@ -97,18 +112,22 @@ def find_images(
         kept = [x for x in files if not is_excluded(x.relative_to(base), exclude)]
         log.info("Excluded %s in %s", plural(len(files) - len(kept), "file"), folder)
         files = kept
-    if others := [file for file in files if not is_image(file)]:
+    if others := [file for file in files if not may_hold_image(file)]:
         count = plural(len(others), "non-image file")
         log.warning("Ignored %s: %s", count, some(others))
-    return list(filter(is_image, files))
+    images = list(filter(may_hold_image, files))
+    return images if include_masks else without_masks(images)
 
 
-def list_images(images: Images, *, exclude: Globs = ()) -> list[Any]:
+def list_images(
+    images: Images, *, exclude: Globs = (), include_masks: bool = False
+) -> list[Any]:
     """Returns the single images of `images`, in the order of every result.
 
     Args:
       images: An image, a folder, a stack of arrays, or a list of images and folders.
       exclude: Globs such as "*_mask.png" or "drafts", for files and folders.
+      include_masks: Keep the files of a folder that are masks of its other images.
     """
     require(
         not isinstance(images, Patches),
@@ -133,8 +152,8 @@ def list_images(images: Images, *, exclude: Globs = ()) -> list[Any]:
     for image in images:  # type: ignore[union-attr]
         if not isinstance(image, str | os.PathLike):
             listed.append(image)
-        elif (path := as_path(image)).is_dir():
-            if not (inside := find_images(path, exclude)):
+        elif os.path.isdir(path := as_path(image)):
+            if not (inside := find_images(path, exclude, None, include_masks)):
                 raise InputError(f"There are no images in {image}.")
             listed += inside
         elif not is_excluded(path, exclude):

@@ -24,7 +24,7 @@ from bvwc_jax.encoder.dials import (
     dials_of,
     with_dials,
 )
-from bvwc_jax.encoder.framing import Framing, as_input, frame
+from bvwc_jax.encoder.framing import GREY, Framing, as_input, frame
 from bvwc_jax.encoder.names import MAIN
 
 
@@ -68,7 +68,19 @@ class PureEncoder:
           pixels: [height, width] grey or [height, width, 3] RGB, in [0, 1] as
             `read_image` gives them. Or `LocalFeatures`, if it was trained on those.
         """
-        return on_one_device(_feature, self.pure, as_input(pixels, self.framing))
+        return on_one_device(_feature, self.pure, self.checked(pixels))
+
+    def reading(self, novelty: bool = False) -> Framing:
+        """Its framing, with colour only if the feature or the novelty reads that."""
+        color = self.framing.color and (self.needs_color or novelty)
+        return self.framing._replace(color=color)
+
+    def checked(self, pixels: Any, novelty: bool = False) -> Any:
+        """What it is called on, as floats."""
+        pixels, framing = as_input(pixels, self.framing), self.reading(novelty)
+        if framing.color and framing.colorful and pixels.shape[2:] != (3,):
+            warnings.warn(GREY.format(""), stacklevel=3)
+        return pixels
 
     @property
     def pure(self) -> "PureEncoder":

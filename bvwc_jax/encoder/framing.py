@@ -15,6 +15,11 @@ from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resampling
 
+GREY = (
+    "The model learned from colour, and is given grey pixels{}. If they come from "
+    "read_image, give that color=True."
+)
+
 
 class Framing(NamedTuple):
     """How an encoder wants its images.
@@ -26,6 +31,9 @@ class Framing(NamedTuple):
       color: Whether colour is read.
       least_side: A side below this has its edge repeated, so one patch fits.
       precomputed: If not 0, it takes `LocalFeatures` of this width, not pixels.
+      range_learned: Whether that range is the training images', not the user's.
+      profiles: Whether colour profiles are applied.
+      colorful: Whether the training images had colour, and it was read.
     """
 
     max_side: int
@@ -34,6 +42,14 @@ class Framing(NamedTuple):
     color: bool = False
     least_side: int = 1
     precomputed: int = 0
+    range_learned: bool = False
+    profiles: bool = True
+    colorful: bool = False
+
+    def resized(self, max_side: int, min_side: int, color: bool) -> "Framing":
+        """Reads values in the same way, at another size."""
+        sizes: Any = {"max_side": max_side, "min_side": min_side, "least_side": 1}
+        return self._replace(color=color, precomputed=0, **sizes)
 
     def shape(self, height: float, width: float) -> tuple[int, int]:
         """The size that an image is resized to."""

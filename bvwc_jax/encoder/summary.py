@@ -12,6 +12,8 @@ from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.encoder import PureEncoder, describe_each
 from bvwc_jax.encoder.names import MAIN
 
+_HUES, _STEP = 9, 3
+
 
 class Summary(NamedTuple):
     """Of the main channel, and of the pixels. Stacked, each has a leading axis.
@@ -20,11 +22,13 @@ class Summary(NamedTuple):
       usage: [words] the root of each word's share of the patches.
       moments: [2 d] the descriptors' mean and standard deviation.
       texture: [2] how blank the pixels are, and how much like noise. 0 without pixels.
+      palette: [81] the root of each colour's share of the pixels, if colour is read.
     """
 
     usage: Any
     moments: Any
     texture: Any
+    palette: Any = None
 
 
 def summary(
@@ -52,7 +56,9 @@ def _summarize(
     mean = einsum("n,nd->d", shares, rows)
     deviation = safe_sqrt(einsum("n,nd->d", shares, (rows - mean) ** 2))
     texture = _texture(canvas.grey, canvas.size) if has_pixels else jnp.zeros(2)
-    return Summary(jnp.sqrt(usage), jnp.hstack([mean, deviation]), texture)
+    colored = has_pixels and canvas.chroma is not None
+    palette = _palette(canvas.chroma, canvas.size) if colored else None
+    return Summary(jnp.sqrt(usage), jnp.hstack([mean, deviation]), texture, palette)
 
 
 def _texture(grey: Array, size: Array) -> Array:
@@ -67,3 +73,14 @@ def _texture(grey: Array, size: Array) -> Array:
     differences = mean(jnp.diff(grey, axis=0) ** 2, inside[1:])
     differences += mean(jnp.diff(grey, axis=1) ** 2, inside[:, 1:])
     return jnp.stack([-0.5 * jnp.log(variance), differences / (4 * variance)])
+
+
+def _palette(chroma: Array, size: Array) -> Array:
+    """A soft histogram of the two planes, with its bins closest about grey."""
+    some = chroma[::_STEP, ::_STEP]
+    row, column = (_STEP * x for x in jnp.indices(some.shape[:2], sparse=True))
+    inside = as_float((row < size[0]) & (column < size[1]))
+    places = jnp.tanh(4 * some)[..., None] * (_HUES // 2)
+    shares = jnp.maximum(1 - jnp.abs(places - (jnp.arange(_HUES) - _HUES // 2)), 0)
+    red, blue = shares[:, :, 0] * inside[..., None], shares[:, :, 1]
+    return safe_sqrt(einsum("yxr,yxb->rb", red, blue).ravel() / inside.sum())

@@ -72,10 +72,10 @@ def cross_validate(
     clean = [np.setdiff1d(every, list(each)) for each in twins]
     corrected = any(twins) and all(map(len, clean))
 
-    sets = {(recipes[0].framing, recipes[0].runtime): first}
+    sets = {_reading(recipes[0]): first}
 
     def set_for(recipe: Recipe) -> TrainingSet:
-        if (reading := (recipe.framing, recipe.runtime)) not in sets:
+        if (reading := _reading(recipe)) not in sets:
             if len(sets) > 1:  # Each holds decoded images.
                 sets.popitem()
             with quietly():
@@ -121,6 +121,10 @@ def cross_validate(
         "recommended": chosen,
     }
     return CrossValidation(results, Evaluation(metrics, dataset, scores), done)
+
+
+def _reading(recipe: Recipe) -> tuple[Any, ...]:
+    return recipe.framing, recipe.choose.scale, recipe.runtime
 
 
 def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.copies.relatives import Finder
-from bvwc_jax.copies.signatures import Reframed, Signing, near_pairs
+from bvwc_jax.copies.signatures import Reframed, Signing
+from bvwc_jax.copies.twins import Queries, near_pairs
 from bvwc_jax.core.errors import plural, some
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import name_of
@@ -24,11 +25,16 @@ def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:
     if not (content := model.record.provenance.get("signatures")):
         return None, None
     arrays, runtime = read_arrays(io.BytesIO(content)), model.encoder.runtime
-    signing, blank = Signing.from_parts(arrays), np.array(scanned.blank)
-    framings = model.encoder.framing, signing.encoder.framing
-    views = signing.of_views(Reframed(scanned.images, *framings, runtime), runtime)
-    twins = twins_of(near_pairs(views, arrays["rows"], blank), arrays["names"])
-    return twins, lambda rows: near_pairs(views[rows], views[:, 0], blank[rows])
+    framing, views, own = model.encoder.framing, None, None
+    if "rows" in arrays:
+        signing = Signing.from_parts(arrays)
+        reframed = Reframed(scanned.images, framing, signing.encoder.framing, runtime)
+        own = (views := signing.of_views(reframed, runtime))[:, 0]
+    prints, blank = np.array(scanned.prints), np.array(scanned.blank)
+    queries = Queries(scanned.images, framing, runtime, prints, blank, views)
+    pairs = near_pairs(queries, arrays.get("rows"), arrays.get("prints"))
+    twins = twins_of(pairs, arrays["names"])
+    return twins, lambda rows: near_pairs(queries.select(rows), own, prints)
 
 
 def twins_of(pairs: np.ndarray, names: Any) -> dict[int, str]:

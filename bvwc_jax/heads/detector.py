@@ -25,7 +25,7 @@ class Detector(Head):
     """
 
     name, normal_only = "detector", True
-    leeway = (0, 4, 4, 4, 4, 4, 4)
+    leeway = (0, 4, 4, 4, 4, 4, 4, 4)
 
     good: tuple[Any, ...] = dataclasses.field(default=(), metadata=STATIC)
     novelty_limit: Any = None

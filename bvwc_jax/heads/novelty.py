@@ -36,9 +36,10 @@ class Novelty(NamedTuple):
     Attributes:
       usage: Where their summaries' `usage` lies.
       moments: And their `moments`.
-      zeros: [7] for each of the `measures`, the value that counts as 0.
-      deviations: [7] and its standard deviation.
+      zeros: For each of the `measures`, the value that counts as 0.
+      deviations: And its standard deviation.
       held_out: Their own novelties, in rising order.
+      palette: Where their `palette` lies, if colour is read. That adds a measure.
     """
 
     usage: Gaussian
@@ -46,15 +47,17 @@ class Novelty(NamedTuple):
     zeros: Any = None
     deviations: Any = None
     held_out: Any = None
+    palette: Gaussian | None = None
 
     @classmethod
     def named(cls, arrays: Mapping[str, Any]) -> "Novelty":
         """The reverse of `arrays`."""
-        usage, moments = (
-            Gaussian._make(arrays[f"{part}_{name}"] for name in Gaussian._fields)
-            for part in cls._fields[:2]
-        )
-        return cls(usage, moments, *(arrays[name] for name in cls._fields[2:]))
+
+        def field(part: str) -> Any:
+            own = [arrays.get(f"{part}_{name}") for name in Gaussian._fields]
+            return arrays.get(part) if own[0] is None else Gaussian._make(own)
+
+        return cls._make(map(field, cls._fields))
 
     def arrays(self) -> dict[str, Any]:
         """By name."""
@@ -62,16 +65,17 @@ class Novelty(NamedTuple):
         return {"_".join(key.name for key in path): x for path, x in leaves}
 
     def measures(self, image: Summary, uncertainty: Array) -> Array:
-        """[7], each higher for a stranger image."""
+        """[7] or [8], each higher for a stranger image."""
         # The angle sees too few words, and the Gaussian an unknown mix of them.
         usual = safe_divide(self.usage.mean, jnp.linalg.norm(self.usage.mean))
         words = 1 - matmul(image.usage, usual), self.usage.distance(image.usage)
         blur = -jnp.log(image.texture[1] + 1e-3)
         moments = self.moments.distance(image.moments)
-        return jnp.hstack([uncertainty, *words, moments, image.texture, blur])
+        colors = [] if self.palette is None else [self.palette.distance(image.palette)]
+        return jnp.hstack([uncertainty, *words, moments, image.texture, blur, *colors])
 
     def join(self, measures: Array) -> Array:
-        """About how many standard deviations out the worst of [..., 7] measures is."""
+        """About how many standard deviations out the worst of the measures is."""
         # A soft maximum: any one measure can raise the alarm, and several add up.
         halves = (measures - self.zeros) / self.deviations / 2
         return 2 * jax.nn.logsumexp(halves, -1) - 2

@@ -127,10 +127,10 @@ def _remove_abandoned(folder: Path) -> None:
                 path.unlink()
 
 
-def write_text(path: PathLike, text: str, encoding: str = "utf-8") -> None:
-    """Writes whole or not at all. Undecodable file names come out as escapes."""
+def write_text(path: PathLike, text: str, errors: str = "backslashreplace") -> None:
+    """Writes UTF-8, whole or not at all. `errors` is for names that are not UTF-8."""
     with replacing(path) as file:
-        file.write(text.encode(encoding, "backslashreplace"))
+        file.write(text.encode("utf-8", errors))
 
 
 def write_json(path: PathLike, value: Any) -> None:

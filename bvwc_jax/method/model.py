@@ -9,7 +9,6 @@ from jax import Array
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.meshes import on_one_device
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe, pool
-from bvwc_jax.encoder.framing import as_input
 from bvwc_jax.encoder.steps import Runner
 from bvwc_jax.encoder.summary import Summary, summary
 from bvwc_jax.heads.head import Head
@@ -60,7 +59,7 @@ class PureModel:
 
     def _judge(self, pixels: Any, deciders: Deciders) -> Judgement:
         encoder = self.encoder.pure
-        image = as_input(pixels, encoder.framing)
+        image = encoder.checked(pixels, deciders[1] is not None)
         return on_one_device(_judgement, encoder, image, deciders)
 
     def deciders(self, novelty: bool) -> Deciders:

@@ -12,6 +12,7 @@ from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.heads import dual
 from bvwc_jax.heads.classifier import Classifier
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
+from bvwc_jax.heads.rarity import USUAL_POWER, gains_of, raised
 from bvwc_jax.method.data import StackData
 from bvwc_jax.method.vocabulary import Channels, Learned, learn_channels
 
@@ -26,6 +27,7 @@ def train_on_arrays(
     batch_size: int,
     in_dual: bool,
     kernel: str,
+    balance: bool,
     **svm: Any,
 ) -> tuple[Learned, Classifier]:
     """Learns an encoder and its classifier. For BVWC, the steps are:
@@ -46,6 +48,7 @@ def train_on_arrays(
       batch_size: Images that are encoded at once.
       in_dual: Whether the Gram matrix fits.
       kernel: The SVM's.
+      balance: Whether to raise the scores of rare classes.
       **svm: The other settings of `fit_kernel_svm`.
     """
     chex.assert_equal_shape_prefix([images, present], 1)
@@ -69,10 +72,11 @@ def train_on_arrays(
         from bvwc_jax.heads import primal  # optax is slow to import.
 
         fitted = primal.fit_svm_primal(features, targets, **svm)
+    gains = gains_of(present.sum(0), USUAL_POWER * balance)
     return learned, Classifier(
         classes=tuple(range(present.shape[1])),
-        weights=fitted.weights,
-        bias=fitted.bias,
+        weights=fitted.weights * gains,
+        bias=raised(fitted.bias, gains),
         kernel=kernel,
         support=None if kernel == LINEAR else features,
     )

@@ -64,6 +64,7 @@ def build_index(
     exclude: Globs = (),
     relearn: bool = False,
     seed: int = 0,
+    include_masks: bool = False,
 ) -> Any:
     """Makes an index, or encodes what is new or changed and drops what is gone.
 
@@ -81,6 +82,7 @@ def build_index(
       exclude: Globs for files and folders to leave out of those given now.
       relearn: Learn the vocabulary again, and encode everything.
       seed: Fixes the result.
+      include_masks: From now on, keep the files that are masks of other images.
 
     Returns:
       The `Index`, with its `last_update`. On any host but the first, None.
@@ -104,7 +106,11 @@ def build_index(
         if isinstance(begun := from_first_host(begin), InputError):
             raise begun
         base, roots = begun
-        if relearn and from_first_host(lambda: bool(catalogue.about)):
+        # An index from before masks were left out keeps them.
+        about = from_first_host(lambda: catalogue.about)
+        include_masks |= about.get("include_masks", bool(about))
+        given = given._replace(include_masks=include_masks)
+        if relearn and about:
             place = folder if path else None
             done = _relearn(catalogue, place, base, roots, given, wish)
         else:
@@ -191,7 +197,7 @@ def fill(
 ) -> Update:
     """Updates a catalogue, first learning its encoder if it has none."""
     updater = Updater(catalogue, base, given.held)
-    count = from_first_host(lambda: updater.list_images(roots))
+    count = from_first_host(lambda: updater.list_images(roots, given.include_masks))
     about = from_first_host(lambda: catalogue.about)
     if about:
         signing = from_first_host(lambda: read_signing(catalogue))
@@ -210,6 +216,7 @@ def fill(
                 for name, content in parts.items():
                     catalogue.set_part(name, content)
             catalogue.note(roots=roots, base=str(base))
+            catalogue.note(include_masks=given.include_masks)
     return updater.run(signing, wish.runtime)
 
 

@@ -15,12 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
-from bvwc_jax.core.errors import plural, require
+from bvwc_jax.core.errors import require
 from bvwc_jax.data import walk
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.walk import Globs, Images
 from bvwc_jax.host.files import as_path
-from bvwc_jax.host.progress import log
 
 Collection: TypeAlias = Images | Mapping[str, ImageSource]
 Name = Path | str | int
@@ -29,10 +28,11 @@ HELD = b"\0"
 
 
 class Given(NamedTuple):
-    """Files and folders, and the images that are held in memory, by key."""
+    """Files and folders, the images that are held in memory by key, and a flag."""
 
     paths: list[Path]
     held: dict[bytes, Any]
+    include_masks: bool = False
 
     @classmethod
     def of(cls, images: Collection) -> "Given":
@@ -80,23 +80,19 @@ def source_of(key: bytes, base: Path, held: Mapping[bytes, Any]) -> Any:
     return held.get(key) if key.startswith(HELD) else name_of_key(key, base)
 
 
-def files_under(root: bytes, base: Path, exclude: Globs) -> Iterator[tuple[bytes, str]]:
+def files_under(
+    root: bytes, base: Path, exclude: Globs, include_masks: bool
+) -> Iterator[tuple[bytes, str]]:
     """The key and the stamp of each image at a key."""
-    top, others = Path(os.path.normpath(base / os.fsdecode(root))), 0
-    if not top.is_dir():
-        if top.exists() and not walk.is_excluded(Path(top.name), exclude):
-            yield root, _stamp(top)
-        return
-    for file in walk.walk(top):
-        if walk.is_excluded(below := file.relative_to(top), exclude):
-            continue
-        if walk.is_image(file):
-            key = Path(os.path.relpath(top / below, base)).as_posix()
-            yield os.fsencode(key), _stamp(file)
-        else:
-            others += 1
-    if others:
-        log.info("Ignored %s in %s", plural(others, "non-image file"), top)
+    top = Path(os.path.normpath(base / os.fsdecode(root)))
+    if top.is_dir():
+        for file in walk.find_images(top, exclude, None, include_masks):
+            yield (
+                os.fsencode(Path(os.path.relpath(file, base)).as_posix()),
+                _stamp(file),
+            )
+    elif top.exists() and not walk.is_excluded(Path(top.name), exclude):
+        yield root, _stamp(top)
 
 
 def _stamp(file: Path) -> str:

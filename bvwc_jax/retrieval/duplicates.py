@@ -76,6 +76,7 @@ def find_duplicates(
     exclude: Globs = (),
     config: Mapping[str, Any] | None = None,
     seed: int = 0,
+    include_masks: bool = False,
 ) -> Duplicates:
     """Finds copies: resized, recoloured, cropped, framed, turned and so on.
 
@@ -85,6 +86,7 @@ def find_duplicates(
       exclude: Globs for files and folders to leave out.
       config: Values by dotted key, for `runtime.*` and `image.range` alone.
       seed: Fixes the result.
+      include_masks: Keep the files of a folder that are masks of its other images.
 
     Returns:
       The `groups`, each a list of copies with the best first; the count of `images`;
@@ -101,13 +103,15 @@ def find_duplicates(
     first, second = Given.of(images), Given.of(() if against is None else against)
     # JSON allows a space at the end, which keeps the two collections' arrays apart.
     others = {key + b" ": image for key, image in second.held.items()}
-    given = Given(first.paths + second.paths, first.held | others)
+    given = Given(first.paths + second.paths, first.held | others, include_masks)
     roots = {os.fsdecode(key_of(path, base)): exclude for path in given.paths}
     wish = Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED)
     done = fill(catalogue, base, roots, given, wish)
 
     def keys_of(paths: list[Path]) -> set[bytes]:
-        listed = (collection.files_under(key_of(x, base), base, exclude) for x in paths)
+        listed = (
+            collection.files_under(key_of(x, base), base, exclude, True) for x in paths
+        )
         return {key for files in listed for key, _ in files}
 
     theirs = set(others)

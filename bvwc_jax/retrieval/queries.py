@@ -37,7 +37,7 @@ def region_of(
         f"{size[0]} pixels, not {','.join(f'{x:g}' for x in region)}.",
     )
     side = min(round(2 * framing.max_side * max(size) / max(width, height)), MAX_SIDE)
-    large = Framing(side, 0, framing.value_range, color=True)
+    large = framing.resized(side, 0, color=True)
     pixels = read_picture(source, large, runtime.max_megapixels).shown()
     scale = max(pixels.shape[:2]) / max(size)
     row, column = int(top * scale), int(left * scale)

@@ -28,7 +28,7 @@ _MOST_MATCHES = 30
 
 
 def _picture(source: Any, like: Framing, runtime: Runtime) -> dict[str, Any] | None:
-    framing = Framing(_SIDE, _SIDE, like.value_range, color=True)
+    framing = like.resized(_SIDE, _SIDE, color=True)
     try:
         pixels = read_picture(source, framing, runtime.max_megapixels).shown()
     except InputError:

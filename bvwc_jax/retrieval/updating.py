@@ -47,14 +47,18 @@ class Updater:
         """The image of a key."""
         return source_of(key, self._base, self._held)
 
-    def list_images(self, roots: Mapping[str, Sequence[str]]) -> int:
+    def list_images(
+        self, roots: Mapping[str, Sequence[str]], include_masks: bool
+    ) -> int:
         """Notes what is there now, under each root less its globs, and counts it."""
         sql, add = self._catalogue.sql, "INSERT OR IGNORE INTO seen VALUES (?, ?)"
         with self._catalogue.transaction():
             sql.execute("DROP TABLE IF EXISTS temp.seen")
             sql.execute("CREATE TEMP TABLE seen (key BLOB UNIQUE, stamp TEXT)")
             for root, exclude in roots.items():
-                files = files_under(os.fsencode(root), self._base, exclude)
+                files = files_under(
+                    os.fsencode(root), self._base, exclude, include_masks
+                )
                 sql.executemany(add, progress(files, "Listing images"))
             sql.executemany(add, [(key, None) for key in self._held])
         return self._catalogue.value("SELECT count(*) FROM seen")

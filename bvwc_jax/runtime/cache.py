@@ -18,7 +18,7 @@ from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 
 # Raise this when a stage's result changes for the same input.
-_VERSION = 8
+_VERSION = 9
 
 Arrays = dict[str, Any]
 

@@ -68,8 +68,9 @@ def judge_images(
     hashed: bool = False,
 ) -> tuple[Scan, Judgement]:
     """Checks images, and gives the stacked judgements of the readable ones."""
-    model.deciders(novelty)  # Fails before any image is read.
-    inspection = Inspection(images, model.encoder.framing, runtime, hashed)
+    reference = model.deciders(novelty)[1]  # Fails before any image is read.
+    framing = model.encoder.reading(hashed or reference is not None)
+    inspection = Inspection(images, framing, runtime, hashed)
     (_, channel), *others = model.encoder.structure
     if others or len(channel.moves) > 1 or not channel.coder.nearest:
         # Before slow work, a fault must be known at once.

@@ -14,8 +14,10 @@ from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
+from bvwc_jax.data.prints import print_of
+from bvwc_jax.data.ranges import Extent, common_range
 from bvwc_jax.descriptors.precomputed import LocalFeatures
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.framing import GREY, Framing
 from bvwc_jax.host.progress import log, progress
 from bvwc_jax.runtime import parallel
 
@@ -35,6 +37,9 @@ _WARNINGS = {
     "{}. Save such images on a dark background.",
     "narrow": "Little contrast in {}. If their range was guessed wrongly, set {range}.",
     "clipped": "Much is cut to black or white in {}. To keep it, set {range}.",
+    "outside": "The values of {} leave the range that was learned in training, {own}, "
+    "and are cut to it. To keep them, train with {range}.",
+    "grey": GREY.format(" in {}"),
     "flat": "Almost no contrast in {}",
 }
 
@@ -52,7 +57,9 @@ class Scan(NamedTuple):
       colorful: How many have colour, if it is read.
       longer_side: Its median, before resizing.
       thumbnails: Small squares of their grey pixels, if they were hashed.
+      prints: Of their fine detail, if they were hashed.
       blank: Whether each has almost no contrast.
+      value_range: One (black, white) for those that are not 8-bit, if they need one.
     """
 
     rows: list[int]
@@ -64,7 +71,9 @@ class Scan(NamedTuple):
     colorful: int
     longer_side: float
     thumbnails: list[np.ndarray | None]
+    prints: list[Any]
     blank: list[bool]
+    value_range: tuple[float, ...]
 
     def select(self, rows: np.ndarray) -> "Scan":
         """Of some of the readable images."""
@@ -88,7 +97,7 @@ class Inspection(Sequence[Any]):
         parallel.on_cpu()  # Fails after a fork, before anything can hang.
         require(len(images), "There are no images.")
         self._images, self._framing, self._hashed = images, framing, hashed
-        self._runtime = runtime
+        self._runtime, self._wants_color = runtime, framing.color and framing.colorful
         self.results: dict[int, _Inspected] = {}
 
     def __len__(self) -> int:
@@ -104,6 +113,8 @@ class Inspection(Sequence[Any]):
                 return LocalFeatures(np.empty((0, width)), np.empty((0, 2)), (1, 1))
             return Picture(np.zeros((1, 1), np.float32))
         inspect: Any = _of_features if width else _of_picture
+        if self._wants_color and isinstance(source, np.ndarray | jax.Array):
+            image = image.noting(grey=source.shape[2:] in ((), (1,)))
         self.results[row] = inspect(image, self._hashed)
         return image
 
@@ -111,6 +122,20 @@ class Inspection(Sequence[Any]):
         self, skip_unreadable: bool, across_hosts: bool = False, spare_bytes: float = 0
     ) -> Scan:
         """Reads the rest, keeps up to `spare_bytes` of them, and reports as `scan`."""
+        scanned = self.survey(skip_unreadable, across_hosts, spare_bytes)
+        self.report()
+        return scanned
+
+    def report(self) -> None:
+        """Warns of what the `survey` has found."""
+        if skipped := _faults(self._named):
+            log.warning("Skipping %s", _listed(skipped))
+        _warn(self._named, self._framing)
+
+    def survey(
+        self, skip_unreadable: bool, across_hosts: bool = False, spare_bytes: float = 0
+    ) -> Scan:
+        """As `finish`, but with no warnings."""
         share = parallel.host_share(len(self)) if across_hosts else range(len(self))
         rest = [row for row in share if row not in self.results]
         loaded, room = list(self._images), max(spare_bytes, _KEPT_BYTES)
@@ -122,9 +147,11 @@ class Inspection(Sequence[Any]):
         results = [self.results[row] for row in share]
         results = parallel.gather_lists(results) if across_hosts else results
         named = [(name_of(self._images[row], row), x) for row, x in enumerate(results)]
-        skipped = [f"{name}: {each.fault}" for name, each in named if each.fault]
-        _report_unreadable(skipped, len(self), skip_unreadable)
-        _warn(named)
+        self._named = named
+        if skipped := _faults(named):
+            require(len(skipped) < len(self), f"Cannot read {_listed(skipped)}")
+            advice = "Mend or remove them, or give the command --skip_unreadable."
+            require(skip_unreadable, f"Cannot read {_listed(skipped)}\n{advice}")
         good = {row: each for row, each in enumerate(results) if not each.fault}
         return Scan(
             list(good),
@@ -136,7 +163,9 @@ class Inspection(Sequence[Any]):
             sum(each.colorful for each in results),
             float(np.median([max(each.size, default=0) for each in good.values()])),
             [each.thumbnail for each in good.values()],
+            [each.print for each in good.values()],
             [each.contrast < _FLAT for each in good.values()],
+            common_range([each.extent for each in good.values() if each.extent]),
         )
 
 
@@ -154,34 +183,41 @@ def scan(
     return Inspection(images, framing, runtime).finish(skip_unreadable)
 
 
-def _warn(named: list[tuple[str, "_Inspected"]]) -> None:
+def _warn(named: list[tuple[str, "_Inspected"]], framing: Framing) -> None:
     names = collections.defaultdict(list)
     for name, each in named:
         notes = list(each.notes)
         if each.contrast < _FLAT and "transparent" in notes:
             notes.append("invisible")
-        elif each.contrast < _NARROW and len(set(each.extremes)) > 1:
+        elif (
+            each.contrast < _NARROW
+            and each.extent
+            and each.extent.low < each.extent.high
+        ):
             notes.append("narrow")
         elif each.contrast < _FLAT:
             notes.append("flat")
         for note in notes:
             names[note].append(name)
     # One range serves all images, so it must hold the values of all.
-    values = [value for _, each in named for value in each.extremes] or [0]
+    values = [value for _, each in named for value in (each.extent or ())[:2]]
+    values += framing.value_range if framing.range_learned else () if values else (0,)
     advice = f"image.range={min(values):.10g},{max(values):.10g}"
     for note, message in _WARNINGS.items():
         if note in names:
-            log.warning("%s", message.format(some(names[note]), range=advice))
+            own = " to ".join(f"{value:.10g}" for value in framing.value_range)
+            log.warning("%s", message.format(some(names[note]), range=advice, own=own))
 
 
 class _Inspected(NamedTuple):
     digest: str = ""
     contrast: float = 1.0
     colorful: bool = False
-    extremes: Sequence[float] = ()
+    extent: Extent | None = None
     notes: Sequence[str] = ()
     size: Sequence[int] = (0, 0)
     thumbnail: np.ndarray | None = None
+    print: np.ndarray | None = None
     fault: str = ""
 
 
@@ -208,15 +244,15 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
     tints = [] if chroma is None else [np.rint(chroma * 32767).astype(np.int16)]
     small = Image.fromarray(pixels).resize(_THUMBNAIL, Image.Resampling.BILINEAR)
     return inspected._replace(
-        digest=_digest(levels(pixels), *tints), thumbnail=levels(np.asarray(small))
+        digest=_digest(levels(pixels), *tints),
+        thumbnail=levels(np.asarray(small)),
+        print=print_of(pixels),
     )
 
 
-def _report_unreadable(problems: list[str], total: int, skip: bool) -> None:
-    if not problems:
-        return
-    listed = plural(len(problems), "image") + ":\n  " + "\n  ".join(problems)
-    require(len(problems) < total, f"Cannot read {listed}")
-    advice = "Mend or remove them, or give the command --skip_unreadable."
-    require(skip, f"Cannot read {listed}\n{advice}")
-    log.warning("Skipping %s", listed)
+def _faults(named: list[tuple[str, _Inspected]]) -> list[str]:
+    return [f"{name}: {each.fault}" for name, each in named if each.fault]
+
+
+def _listed(faults: list[str]) -> str:
+    return plural(len(faults), "image") + ":\n  " + "\n  ".join(faults)

@@ -186,7 +186,7 @@ def encoder_from_bytes(data: bytes) -> Encoder:
 
 def scan_for(encoder: Encoder, images: Sequence[Any], skip: bool = False) -> Scan:
     """Checks images as this encoder will read them. `skip` leaves out faulty ones."""
-    return scan(images, encoder.framing, encoder.runtime, skip_unreadable=skip)
+    return scan(images, encoder.reading(), encoder.runtime, skip_unreadable=skip)
 
 
 def stream_features(

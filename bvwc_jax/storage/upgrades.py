@@ -8,6 +8,7 @@ import numpy as np
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import from_json
+from bvwc_jax.descriptors.color import Color
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.host.files import read_arrays
 
@@ -23,7 +24,16 @@ def _from_version_1(header: Named, arrays: Named) -> None:
 
 
 def _from_version_2(header: Named, arrays: Named) -> None:
-    """There the diagnostics held much of the head, and novelty was a file within."""
+    """There the diagnostics held much of the head, and novelty was a file within.
+
+    Colour profiles were not applied.
+    """
+    header["config"]["image"]["profiles"] = True
+    header["settled"] |= {"image.profiles": False}
+    header["image"]["profiles"] = False
+    channels = header["channels"].values()
+    if any(each["descriptor.kind"] == Color.registered_name for each in channels):
+        header["settled"]["image.colorful"] = header["image"]["colorful"] = True
     if "classes" not in header:
         return
     classes, noted = header["classes"], header["diagnostics"]

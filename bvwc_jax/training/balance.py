@@ -1,19 +1,15 @@
-"""Raises the scores of rare classes.
-
-With more features than images, a classifier fits every training image whatever its
-weight, and a class's score on new images grows with its number of examples.
-"""
-
-from typing import Any
+"""Chooses how far to raise the scores of rare classes."""
 
 import numpy as np
 
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.heads.rarity import UNEVEN, USUAL_POWER, gains_of, raised
 from bvwc_jax.training.folds import Folds, learnable
-from bvwc_jax.training.scoring import mean_class_accuracy
 
-_POWERS = (0.0, 0.25, 0.5, 0.75)
+_POWERS = tuple(np.arange(8) / 8)
+_SLOPES = 2 ** np.arange(0, 6, 0.25, np.float32)
+_DOUBT, _AS_GOOD = 0.02, 1.01
 
 
 def applies(dataset: Dataset, settings: SvmSettings) -> bool:
@@ -22,9 +18,14 @@ def applies(dataset: Dataset, settings: SvmSettings) -> bool:
     A threshold states a trade-off of its own, and probabilities must follow the
     classes' frequencies.
     """
-    uneven = len(set(np.sum(dataset.targets > 0, 0))) > 1
+    sizes = np.sum(dataset.targets > 0, 0)
     plain = not (dataset.multilabel or settings.relies_on_folds)
-    return settings.balance and plain and uneven
+    return settings.balance and plain and sizes.max() >= UNEVEN * sizes.min()
+
+
+def usual_gains(dataset: Dataset) -> np.ndarray:
+    """[classes] where no image can be held out."""
+    return np.asarray(gains_of(np.sum(dataset.targets > 0, 0), USUAL_POWER))
 
 
 def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:
@@ -34,12 +35,22 @@ def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:
     """
     targets, lonely = folds.dataset.targets[folds.held], folds.lonely
     sizes, judged = np.sum(folds.dataset.targets > 0, 0), learnable(targets, lonely)
-    logs = np.log(np.maximum(sizes, sizes[~lonely].min()))
-    scores, targets = scores[judged], targets[judged]
-    trials = [np.exp(p * (logs.mean() - logs), dtype=np.float32) for p in _POWERS]
-    return max(trials, key=lambda x: mean_class_accuracy(raised(scores, x), targets))
+    if sizes[~lonely].max() < UNEVEN * sizes[~lonely].min():
+        return usual_gains(folds.dataset)  # The folds say nothing of rarity.
+    sizes = np.maximum(sizes, sizes[~lonely].min())
+    trials = [np.asarray(gains_of(sizes, power)) for power in _POWERS]
+    scores, present = scores[judged], targets[judged] > 0
+    losses = np.array([_loss(raised(scores, x), present) for x in trials])
+    return trials[np.argmax(losses <= _AS_GOOD * losses.min())]
 
 
-def raised(scores: np.ndarray, gains: Any) -> np.ndarray:
-    """Multiplies how far each score lies above a clear no, which is -1."""
-    return scores * gains + (gains - 1)
+def _loss(scores: np.ndarray, present: np.ndarray) -> float:
+    """The log-loss at the best slope, with all classes counting alike.
+
+    Accuracy would be as good for any gain that just gets a few rare images right.
+    """
+    shares = (present / np.maximum(present.sum(0), 1)).sum(1) / present.any(0).sum()
+    below = scores - scores.max(1, keepdims=True)
+    truth = np.where(present, 1 - _DOUBT, _DOUBT / (scores.shape[1] - 1))
+    own = np.sum(truth * below, 1)
+    return min(shares @ (np.log(np.exp(x * below).sum(1)) - x * own) for x in _SLOPES)

@@ -20,7 +20,7 @@ from bvwc_jax.heads.kernels import gram_matrix
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
-from bvwc_jax.runtime.plan import encode_with_each
+from bvwc_jax.runtime.plan import encode_images, encode_with_each
 from bvwc_jax.training.folds import Folds, Quality
 from bvwc_jax.training.least_squares import LeastSquares
 from bvwc_jax.training.training_set import TrainingSet
@@ -130,7 +130,8 @@ class Chooser:
     ) -> tuple[PureEncoder, Iterator[np.ndarray] | None]:
         """The encoder with its channels' weights chosen.
 
-        If that took encoding every training image, this host's features come too.
+        If that took encoding any images, this host's features come too, so that none
+        is encoded twice.
         """
         grid, main = self._recipe.choose.weights, encoder.parts[MAIN][0].blend.weight
         before = dict(zip(encoder.parts, encoder.weights, strict=True))
@@ -153,16 +154,28 @@ class Chooser:
             channel_key(n, "pooling.weight"): x for n, x in weights.items() if n != MAIN
         }
         chosen = encoder.reweighted(weights)
-        if not matrices or len(self._rows) < len(self._training.dataset):
+        if not matrices:
             return chosen, None
         parts = [
             (matrices[name], np.float32(gain / before[name]))
             for name, gain in zip(chosen.parts, chosen.weights, strict=True)
         ]
-        rows = range(len(parts[0][0]))
-        return chosen, (
-            np.concatenate([x[i] * gain for x, gain in parts]) for i in rows
-        )
+        return chosen, self._all_features(chosen, parts)
+
+    def _all_features(
+        self, encoder: PureEncoder, parts: list[tuple[np.ndarray, np.float32]]
+    ) -> Iterator[np.ndarray]:
+        """`parts` are each channel's features of the compared images, and a factor."""
+        share = parallel.host_share(len(self._training.dataset))
+        compared, done = np.isin(share, self._rows), itertools.count()
+        rest = self._training.share_of(np.array(share, int)[~compared])
+        others = encode_images(rest, encoder, self._recipe.runtime)
+        for at_hand in compared:
+            if at_hand:
+                row = next(done)
+                yield np.concatenate([x[row] * gain for x, gain in parts])
+            else:
+                yield next(others)
 
 
 def _gram(features: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.host.progress import log
-from bvwc_jax.training import scoring
+from bvwc_jax.training import bounds, scoring
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.inputs import check_classes
 
@@ -77,20 +77,33 @@ def wanted_classes(dataset: Dataset, settings: SvmSettings) -> list[list[int]]:
 def operating_point(
     scores: np.ndarray, folds: Folds, columns: list[int], settings: SvmSettings
 ) -> dict[str, Any]:
-    """The threshold for held-out scores, with the rates that it has on them."""
+    """A threshold that nine in ten such models meet, and its held-out rates."""
     dataset, units = folds.dataset, folds.units[folds.held]
     targets, multilabel = dataset.targets[folds.held], dataset.multilabel
     margins, truth, rows = scoring.decision(scores, targets, columns, multilabel)
     ((goal, rate),) = settings.goal.items()
+    units, flagged = units[rows], None
     if goal == "precision":
-        threshold = _for_precision(margins, truth, rate)
+        threshold, sure = _for_precision(margins, truth, units, rate)
+        if not sure:
+            message = (
+                "No threshold is sure of a precision of %g on these held-out images"
+            )
+            log.warning(f"{message}, or they are too few: taking the best.", rate)
+        # The threshold is picked for its precision, so that must be judged elsewhere.
+        assigned, flagged = folds.assigned[folds.held][rows], margins > threshold
+        for own in (assigned == fold for fold in np.unique(assigned)):
+            if truth[~own].any():
+                others = margins[~own], truth[~own], units[~own]
+                flagged[own] = margins[own] > _for_precision(*others, rate)[0]
     elif goal == "recall":
-        own, name = units[rows][truth], f"a recall of {rate:g}"
-        threshold = -_exceeded_by(-margins[truth], own, 1 - rate, name)
+        name = f"a recall of {rate:g}"
+        threshold = -_exceeded_by(-margins[truth], units[truth], 1 - rate, name)
     else:
-        own, name = units[rows][~truth], f"{rate:g} false alarms"
-        threshold = _exceeded_by(margins[~truth], own, rate, name)
-    rates = scoring.rates(margins > threshold, truth, units[rows])
+        name = f"{rate:g} false alarms"
+        threshold = _exceeded_by(margins[~truth], units[~truth], rate, name)
+    flagged = margins > threshold if flagged is None else flagged
+    rates = scoring.rates(flagged, truth, units)
     if not truth.any():  # Good images alone.
         rates |= {"precision": None, "precision_interval": None}
     classes = [dataset.classes[column] for column in columns]
@@ -100,19 +113,26 @@ def operating_point(
 def _exceeded_by(
     values: np.ndarray, units: np.ndarray, share: float, goal: str
 ) -> float:
-    """Just above the value that a new one exceeds with at most this probability."""
+    """Just above what at most this share of new values exceeds."""
     require(len(values), f"There is no held-out image to set {goal} by.")
-    allowed = int(share * (len(values) + 1) + 1e-9)
-    if (count := len(set(units))) < (needed := math.ceil(1 / share - 1 - 1e-9)):
-        message = "%d different held-out images or groups are too few to expect %s"
-        log.warning(f"{message}, which needs %d.", count, goal, needed)
-    return float(np.sort(values)[-max(allowed, 1)]) + 1e-5
+    trials = scoring.trials_of(units)
+    if trials < (needed := bounds.needed_for(share)):
+        log.warning(
+            "%d different held-out images or groups are too few to be sure of %s, "
+            "which takes %d. The threshold leaves a margin beyond them.",
+            *(round(trials), goal, needed),
+        )
+    return bounds.upper_bound(values, trials, share) + 1e-5
 
 
-def _for_precision(margins: np.ndarray, truth: np.ndarray, wanted: float) -> float:
+def _for_precision(
+    margins: np.ndarray, truth: np.ndarray, units: np.ndarray, wanted: float
+) -> tuple[float, bool]:
+    """The threshold, and whether it is sure to reach that."""
     steps, hits, flagged = scoring.sweep(margins, truth)
-    precisions = hits / flagged
-    if precisions.max() < wanted:
-        message = "No threshold has a precision of %g on held-out images"
-        log.warning(f"{message}: taking the best.", wanted)
-    return float(steps[precisions >= min(wanted, precisions.max())][-1]) - 1e-5
+    worth = scoring.trials_of(units) / len(units)
+    least = bounds.least_share(hits * worth, flagged * worth)
+    # Down from the surest, to where it first fails. A later pass would be luck.
+    best = int(least.argmax())
+    passing = int(np.cumprod(least[best:] >= wanted).sum())
+    return float(steps[best + max(passing - 1, 0)]) - 1e-5, bool(passing)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.walk import Globs
 from bvwc_jax.heads.detector import CLASSES, Detector
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.host.progress import log, quietly
@@ -23,6 +23,7 @@ from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.learn import learn_encoder
 from bvwc_jax.training.novelty import learn_novelty
 from bvwc_jax.training.recording import recorded
+from bvwc_jax.training.suiting import suited_settings
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.trials import pooled, trials
 from bvwc_jax.training.vocabulary import learn_vocabulary
@@ -57,9 +58,9 @@ def good_images(
     return Dataset(good.images, classes, good.targets[:, columns], good.groups)
 
 
-def unlabelled(images: Any, groups: Any = None, exclude: Globs = ()) -> Dataset:
+def unlabelled(images: Any, groups: Any = None, **selection: Any) -> Dataset:
     """The images as one class. Its name is that of the folder that holds them all."""
-    found, name = inputs.as_unlabelled(images, exclude).images, CLASSES[1]
+    found, name = inputs.as_unlabelled(images, **selection).images, CLASSES[1]
     folders = {Path(os.path.abspath(x)).parent for x in found if isinstance(x, Path)}
     if folders:
         name = (root := Path(os.path.commonpath(folders))).name or name
@@ -88,8 +89,10 @@ def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
         classes=CLASSES, weights=weights, bias=0 * first, flagged=((0,),), good=good
     )
 
+    suited = get_config(asked, suited_settings(recipe, training.scan))
+
     def unscaled(rest: TrainingSet) -> PureModel:
-        return PureModel(learn_vocabulary(rest, asked).encoder, head, None)
+        return PureModel(learn_vocabulary(rest, suited).encoder, head, None)
 
     with quietly():
         margins = pooled(trials(training, folds, unscaled))

@@ -8,6 +8,7 @@ import numpy as np
 
 from bvwc_jax.configs.detectors import detector_config
 from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
@@ -32,14 +33,14 @@ class _Default(str):
     """A preset's name that can be told from the same name when it is given."""
 
 
-_BVWC = _Default("bvwc")
+_AUTO = _Default(DEFAULT)
 
 
 def fit(
     images: Dataset | Images,
     labels: Iterable[Any] | None = None,
     *,
-    config: ConfigLike = _BVWC,
+    config: ConfigLike = _AUTO,
     seed: int = 0,
     groups: Iterable[Any] | None = None,
     codebook: PathLike | np.ndarray | None = None,
@@ -87,7 +88,7 @@ def fit(
         listed = detector.good_images(images, labels, groups, settings)
     else:
         if ready:
-            config = inputs.config_after(ready, {} if config is _BVWC else config)
+            config = inputs.config_after(ready, {} if config is _AUTO else config)
         listed = inputs.as_dataset(images, labels, groups)
         decisions.check(listed, Recipe.of(get_config(config)).classifier)
     asked = get_config(config) if ready else inputs.config_for(listed.images, config)
@@ -112,7 +113,7 @@ def checked_set(
 ) -> TrainingSet:
     """The training set of a model, if the memory and the disk have room for that."""
     check_room_for(listed, recipe, cache, ready)
-    framing = (ready or recipe).framing
+    framing = ready.framing if ready else None
     training = prepare(listed, recipe, seed, cache, skip_unreadable, framing)
     return signed(training, recipe)
 

@@ -16,6 +16,7 @@ from bvwc_jax.heads import dual
 from bvwc_jax.heads.calibration import fit_calibration
 from bvwc_jax.heads.classifier import Classifier, FittedClassifier
 from bvwc_jax.heads.kernels import LINEAR
+from bvwc_jax.heads.rarity import raised
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
@@ -110,7 +111,7 @@ def train_classifier(
         scores = rescore(folds, c) if rescore else trials[c]
         if balance.applies(dataset, settings):
             gains = balance.choose_gains(folds, scores)
-            scores = balance.raised(scores, gains)
+            scores = raised(scores, gains)
         log.info("C = %g: %s", c, folds.quality(scores))
         if settings.calibrate:
             fitted = fit_calibration(scores, targets[folds.held], multilabel=multilabel)
@@ -119,6 +120,8 @@ def train_classifier(
             offsets[columns] = -points[-1]["threshold"]
             noted["operating_points"] = points
 
+    elif balance.applies(dataset, settings):
+        gains = balance.usual_gains(dataset)
     svm, scores = solver.fit(targets, c)
     weights, support = jax.device_get(solver.weights(svm))
     if gains.max() > 1:
@@ -128,11 +131,11 @@ def train_classifier(
             gains.max() / gains.min(),
         )
         weights, noted["class_gains"] = weights * gains, gains.tolist()
-    warn_of_one_answer(scores := balance.raised(scores, gains), dataset)
+    warn_of_one_answer(scores := raised(scores, gains), dataset)
     classifier = Classifier(
         classes=dataset.classes,
         weights=weights,
-        bias=balance.raised(np.asarray(svm.bias), gains) + offsets,
+        bias=raised(np.asarray(svm.bias), gains) + offsets,
         flagged=tuple(map(tuple, flagged)) if points else (),
         multilabel=multilabel,
         kernel=settings.kernel,

@@ -14,12 +14,13 @@ from bvwc_jax.configs.sections import AFTER_THE_ENCODER, defaults
 from bvwc_jax.configs.values import convert, flatten
 from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.core.stages import stage_values
+from bvwc_jax.data import table
 from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
 from bvwc_jax.data.folders import split_folders, unwrapped
 from bvwc_jax.data.images import ImageSource, name_of
 from bvwc_jax.data.sources import read_dataset
 from bvwc_jax.data.voc import find_voc
-from bvwc_jax.data.walk import Globs, Images, as_samples, list_images
+from bvwc_jax.data.walk import Images, as_samples, list_images
 from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.host.files import PathLike, as_path
 from bvwc_jax.host.progress import log
@@ -107,11 +108,14 @@ def warn_of_one_answer(scores: np.ndarray, dataset: Dataset) -> None:
 
 def is_manifest(path: PathLike) -> bool:
     """Whether a path names a table of images."""
-    return as_path(path).suffix.lower() in (".csv", ".tsv", ".txt")
+    return as_path(path).suffix.lower() in (*table.SUFFIXES, ".txt")
 
 
-def as_unlabelled(images: Images, exclude: Globs = ()) -> Dataset:
-    """The images as one class. Of divided data or a manifest, the training images."""
+def as_unlabelled(images: Images, **selection: Any) -> Dataset:
+    """The images as one class. Of divided data or a manifest, the training images.
+
+    `selection` is for `list_images`.
+    """
     if isinstance(images, str | os.PathLike):
         path = as_path(images)
         if is_manifest(path) or find_voc(path):
@@ -121,7 +125,7 @@ def as_unlabelled(images: Images, exclude: Globs = ()) -> Dataset:
                 "The data is divided into splits: reading only its training images"
             )
             images = splits["train"]
-    listed = list_images(images, exclude=exclude)
+    listed = list_images(images, **selection)
     return Dataset(listed, (0,), np.ones((len(listed), 1), np.int8))
 
 

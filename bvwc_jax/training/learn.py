@@ -1,7 +1,7 @@
 """Learns all that comes before the classifier: choices, vocabularies, fine-tuning."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -9,17 +9,14 @@ from ml_collections import ConfigDict
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
-from bvwc_jax.encoder.names import MAIN, channel_key
 from bvwc_jax.host.progress import log
 from bvwc_jax.storage.encoder import Encoder, with_record
 from bvwc_jax.training.choices import Chooser
 from bvwc_jax.training.finetune import finetune
 from bvwc_jax.training.folds import TOO_FEW, Folds
+from bvwc_jax.training.suiting import idle_channels, suited_settings
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
-
-# A stray colour image among grey ones is no reason for a channel.
-_LEAST_COLORFUL = 0.05
 
 
 class Trained(NamedTuple):
@@ -41,9 +38,14 @@ def learn_encoder(
 ) -> Trained:
     """Learns from a training set. `words` is a ready codebook."""
     dataset, scan = training.dataset, training.scan
-    grey = scan.colorful < _LEAST_COLORFUL * len(dataset)
-    chosen = _without_color(Recipe.of(asked)) if grey else {}
-    config = get_config(asked, chosen)
+    if chosen := idle_channels(Recipe.of(asked), scan):
+        log.info("The images have no colour, so its channel is left out")
+    suited = suited_settings(Recipe.of(asked), scan)
+    if side := suited.get("image.max_side"):
+        log.info("The images are small, so each is brought to %d pixels", side)
+    if suited.get("image.range"):
+        log.info("All images are read from black %g to white %g", *scan.value_range)
+    config = get_config(asked, suited | chosen)
     recipe, chooser, features, fold = Recipe.of(config), None, None, None
     weigh = recipe.choose.weights and len(recipe.used) > 1
     if recipe.choose.positions or recipe.choose.views or weigh:
@@ -67,18 +69,7 @@ def learn_encoder(
             log.warning("Fine-tuning %s: skipping it.", TOO_FEW)
             fold = None
     diagnostics |= {"chosen": chosen} if chosen else {}
-    resolved = flatten(get_config(asked, adjusted | chosen))
+    resolved = flatten(get_config(asked, suited | adjusted | chosen))
     settled = {k: x for k, x in resolved.items() if not k.startswith("runtime.")}
     record = training.record(asked, settled, diagnostics)
     return Trained(with_record(encoder, record), features, fold)
-
-
-def _without_color(recipe: Recipe) -> dict[str, Any]:
-    further = {n: x.channel.descriptor for n, x in recipe.used.items() if n != MAIN}
-    idle = [
-        name for name, x in further.items() if x.needs_color and not x.works_in_grey
-    ]
-    unused = {channel_key(name, "pooling.weight"): 0.0 for name in idle}
-    if unused:
-        log.info("The images have no colour, so its channel is left out")
-    return unused

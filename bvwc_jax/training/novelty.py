@@ -18,9 +18,11 @@ from bvwc_jax.training.training_set import TrainingSet
 _AXES, _FOLDS = 32, 5
 # Of a Gaussian's whole variance, this share is added in every direction.
 _RIDGE = 0.01
+# So that, among grey images, a faint tint from compression is not strange.
+_LEAST_PALETTE_RIDGE = 0.01
 # For each measure the least standard deviation, so that a few similar images do not
 # make all others strange.
-_LEAST_DEVIATIONS = np.array([0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2], np.float32)
+_LEAST_DEVIATIONS = np.array([0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2, 0.2], np.float32)
 
 _measures = jax.jit(jax.vmap(Novelty.measures, (None, 0, 0)))
 _join = jax.jit(Novelty.join)
@@ -40,22 +42,29 @@ def learn_novelty(
 
     def summarize() -> Arrays:
         own = run_on(training.share_of(rows), summary, encoder, training.runtime)
-        return parallel.stack(parallel.gather_lists(own), len(rows))._asdict()
+        stacked = parallel.stack(parallel.gather_lists(own), len(rows))
+        return {name: x for name, x in stacked._asdict().items() if x is not None}
 
     inputs = [training.content, rows, encoder.vocabulary, encoder.structure]
+    inputs.append(encoder.framing)
     sample = Summary(**training.cache.run("summaries", inputs, summarize))
     unsure = head.uncertainty(margins[np.isin(np.flatnonzero(folds.held), rows)])
 
     def without(left_out: Any) -> Novelty:
-        return Novelty(*(_gaussian(x[~left_out]) for x in sample[:2]))
+        usage, moments = (_gaussian(x[~left_out]) for x in sample[:2])
+        if sample.palette is None:
+            return Novelty(usage, moments)
+        palette = _gaussian(sample.palette[~left_out], _LEAST_PALETTE_RIDGE)
+        return Novelty(usage, moments, palette=palette)
 
     whole = without(np.zeros(len(rows), bool))
     measures = np.array(_measures(whole, sample, unsure))
     masks = Folds.of(training.dataset.select(rows), folds.units[rows], _FOLDS, 0).masks
     for mask in masks if len(masks) > 1 else ():
         measures[mask] = np.asarray(_measures(without(mask), sample, unsure))[mask]
-    deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS)
-    zeros = measures.mean(0) + deviations * np.array(head.leeway, np.float32)
+    used = slice(measures.shape[1])
+    deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS[used])
+    zeros = measures.mean(0) + deviations * np.array(head.leeway[used], np.float32)
     whole = whole._replace(zeros=zeros, deviations=deviations)
     # As many for any seed, so that models can be stacked.
     count = min(len(rows), LEAST_SAMPLED)
@@ -64,10 +73,10 @@ def learn_novelty(
     return whole._replace(held_out=held_out)
 
 
-def _gaussian(rows: np.ndarray) -> Gaussian:
+def _gaussian(rows: np.ndarray, least_ridge: float = 1e-12) -> Gaussian:
     mean = rows.mean(0)
     _, sizes, axes = np.linalg.svd(rows - mean, full_matrices=False)
     variances = sizes**2 / len(rows)
-    ridge = np.asarray(_RIDGE * variances.sum() + 1e-12)
+    ridge = np.asarray(_RIDGE * variances.sum() + least_ridge)
     damped = (axes * np.sqrt(variances / (variances + ridge))[:, None])[:_AXES]
     return Gaussian(mean, parallel.padded(damped, _AXES)[0], ridge)

@@ -12,8 +12,9 @@ from ml_collections import ConfigDict
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import NEAR_DUPLICATES
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.copies.signatures import Reframed, Signing, near_pairs
+from bvwc_jax.copies.signatures import Reframed, Signing
 from bvwc_jax.copies.signer import Signer
+from bvwc_jax.copies.twins import Queries, near_pairs
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.settings import values_of
 from bvwc_jax.data.synthetic import dead_leaves
@@ -32,7 +33,7 @@ from bvwc_jax.training.training_set import TrainingSet, prepare
 LEAST_IMAGES = 40
 _MEAN_IMAGES = 128
 _BITS, _SAMPLE, _DAMPED = 4096, 192, 8
-# Smaller images have too little detail to tell a near-duplicate from its kind.
+# Smaller images have too few patches for a signature, and are known by their prints.
 _LEAST_SIDE = 48
 
 
@@ -47,6 +48,8 @@ def learn_signing(
     """From readable, shuffled images. An encoder that is given is kept."""
     recipe, rng, images = Recipe.of(config), np.random.default_rng(seed), list(sample)
     if not (encoder or recipe).framing.precomputed:
+        # A collection is of many sources, so each image keeps a range of its own.
+        images = [image._replace(extent=None) for image in images]
         images += [dead_leaves(rng) for _ in range(LEAST_IMAGES - len(images))]
     if encoder is None:
         require(not recipe.needs_labels, inputs.NEEDS_LABELS)
@@ -62,9 +65,8 @@ def learn_signing(
 
 
 def signed(training: TrainingSet, recipe: Recipe) -> TrainingSet:
-    """The set, able to find its near-duplicates if its config and its images allow."""
-    tiny = training.framing.precomputed or training.scan.longer_side < _LEAST_SIDE
-    if tiny or not recipe.keep.signatures:
+    """The set, able to find its near-duplicates if its config and its input allow."""
+    if training.framing.precomputed or not recipe.keep.signatures:
         return training
     own = _Signatures(training)
     return dataclasses.replace(training, near=own.near, signatures=own.to_bytes)
@@ -97,15 +99,30 @@ class _Signatures:
 
     @functools.cached_property
     def _arrays(self) -> Arrays:
-        inputs = [self._training.content, self._training.framing, NEAR_DUPLICATES]
-        return self._training.cache.run("signatures", inputs, self._take)
+        training = self._training
+        prints = {"prints": np.array(training.scan.prints)}
+        if training.scan.longer_side < _LEAST_SIDE:
+            return prints
+        inputs = [training.content, training.framing, NEAR_DUPLICATES]
+        return prints | training.cache.run("signatures", inputs, self._take)
 
     def near(self, rows: np.ndarray) -> np.ndarray:
         """A `Finder`."""
-        signing = Signing.from_parts(self._arrays)
-        views = signing.of_views(self._mine(rows), self._runtime)
-        blank = np.take(self._training.scan.blank, rows)
-        return near_pairs(parallel.gather_rows(views), self._arrays["rows"], blank)
+        training, arrays, views = self._training, self._arrays, None
+        places = np.flatnonzero(
+            np.isin(rows, parallel.host_share(len(training.dataset)))
+        )
+        if "rows" in arrays:
+            views = Signing.from_parts(arrays).of_views(self._mine(rows), self._runtime)
+        reading = training.share_of(rows), training.framing, self._runtime
+        own = (
+            arrays["prints"][rows[places]],
+            np.array(training.scan.blank)[rows[places]],
+        )
+        queries = Queries(*reading, *own, views)
+        pairs = near_pairs(queries, arrays.get("rows"), arrays["prints"])
+        pairs[:, 0] = places[pairs[:, 0].astype(int)]
+        return np.vstack(parallel.gather_lists([pairs]))
 
     def to_bytes(self) -> bytes:
         """With each file's folder and name, which say little of the machine."""

@@ -15,6 +15,7 @@ from bvwc_jax.configs.sections import Choose, SvmSettings
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.heads.classifier import FittedClassifier
+from bvwc_jax.heads.rarity import raised
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
@@ -22,7 +23,7 @@ from bvwc_jax.runtime.features import Features, holding
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model
-from bvwc_jax.training import balance, inputs, scoring
+from bvwc_jax.training import inputs, scoring
 from bvwc_jax.training.folds import Folds, learnable
 from bvwc_jax.training.head import ROUGH_TOLERANCE, head_folds, train_classifier
 from bvwc_jax.training.learn import Trained, learn_encoder
@@ -33,9 +34,9 @@ from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.trials import pooled, trials
 
 _WORST_FITS = 24
-_DECIDING = "recall precision false_alarms positive negative calibrate balance"
+_DECIDING = "recall precision false_alarms positive negative calibrate"
 _SCORES_ALONE = {f"classifier.{x}": getattr(SvmSettings, x) for x in _DECIDING.split()}
-_SCORES_ALONE["keep.novelty"] = False
+_SCORES_ALONE |= {"classifier.balance": False, "keep.novelty": False}
 
 
 def train_model(
@@ -142,7 +143,7 @@ def _hold_out(
     c, gains = diagnostics["c"], np.float32(diagnostics.get("class_gains", 1))
     margins = solver.held_out(dataset.targets, c, folds.assigned, ROUGH_TOLERANCE)
     offsets = 0 if head.offsets is None else head.offsets
-    return folds, sampled, balance.raised(margins, gains) + offsets
+    return folds, sampled, raised(margins, gains) + offsets
 
 
 def _suspect_labels(folds: Folds, margins: np.ndarray) -> list[tuple[int, int]]:

@@ -27,10 +27,16 @@ from bvwc_jax.training.solvers import uses_dual
 
 _KEEP = {"keep.novelty": False, "keep.signatures": False}
 # These need folds, classes' names or float64, unless they have their default.
-_OF_THE_HOST = "loss c_grid calibrate class_weights balance recall precision"
+_OF_THE_HOST = "loss c_grid calibrate class_weights recall precision"
 _OF_THE_HOST += " false_alarms positive negative"
 _HOST_KEYS = [f"classifier.{name}" for name in _OF_THE_HOST.split()]
-_HOST_KEYS += ["choose.positions", "choose.views", "choose.weights", "finetune.epochs"]
+_HOST_KEYS += [
+    "choose.positions",
+    "choose.views",
+    "choose.weights",
+    "choose.scale",
+    "finetune.epochs",
+]
 
 
 def train(
@@ -137,6 +143,7 @@ def _train(
         batch_size=device_batch(recipe.runtime),
         in_dual=uses_dual(settings, recipe.runtime, count, recipe.width),
         kernel=settings.kernel,
+        balance=settings.balance,
         c=settings.c,
         tolerance=settings.tolerance,
         max_iterations=settings.max_iterations,

@@ -18,6 +18,7 @@ from bvwc_jax.runtime.scan import Inspection, Scan
 from bvwc_jax.storage.record import Record
 from bvwc_jax.training import inputs
 from bvwc_jax.training.sampling import Sample
+from bvwc_jax.training.suiting import suited_framing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,12 +83,18 @@ def prepare(
     framing: Framing | None = None,
 ) -> TrainingSet:
     """Reads and checks the images. `framing` is that of an encoder that is ready."""
-    framing, runtime = framing or recipe.framing, recipe.runtime
+    ready, runtime = framing is not None, recipe.runtime
+    framing = framing or recipe.framing._replace(colorful=False)
     # What the features leave of the budget saves decoding each image twice more.
     budget = 1e9 * runtime.memory_gb
     spare = min(budget - 4 * len(listed) * recipe.width, budget / 2)
     inspection = Inspection(listed.images, framing, runtime, hashed=True)
-    scan = inspection.finish(skip_unreadable, across_hosts=True, spare_bytes=spare)
+    scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
+    if not ready and framing != (suited := suited_framing(recipe, scan)):
+        del scan  # It holds decoded images.
+        inspection = Inspection(listed.images, framing := suited, runtime, hashed=True)
+        scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
+    inspection.report()
     readable = listed.select(scan.rows)
     inputs.warn_of_lone_groups(readable)
     inputs.warn_of_conflicts(readable, scan.hashes)

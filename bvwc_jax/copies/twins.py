@@ -1,0 +1,114 @@
+"""Finds images' near-duplicates in a set: candidates by signature, proof by print."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.copies import nearest
+from bvwc_jax.data import prints
+from bvwc_jax.data.inputs import read_input
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.runtime import parallel
+
+_CROWD, _LEAST_LEAD, _SURE_COSINE = 20, 0.33, 0.8
+# A pattern fits others of its kind about as well as its own turned and mirrored views.
+# So a fit must lead those, within these limits.
+_LEAD, _ABOVE_CHANCE, _ABOVE_PATTERNS = 1.5, 0.15, 0.27
+# Small images of one kind agree in outline, and have little else.
+_SMALL_CANDIDATE, _SMALL_SURE = 0.4, 0.3
+_MOST_EDITED, _POOLED = 4, 3
+
+
+class Queries(NamedTuple):
+    """Images whose near-duplicates are wanted.
+
+    Attributes:
+      images: As `framing` reads them.
+      prints: Theirs.
+      blank: Which have no contrast, and so no near-duplicate.
+      views: Their signatures in eight views. None for small images.
+    """
+
+    images: Sequence[Any]
+    framing: Framing
+    runtime: Runtime
+    prints: np.ndarray
+    blank: np.ndarray
+    views: np.ndarray | None
+
+    def select(self, rows: np.ndarray) -> "Queries":
+        """Those at these indices."""
+        views = None if self.views is None else self.views[rows]
+        own = self.prints[rows], self.blank[rows], views
+        return Queries([self.images[i] for i in rows], self.framing, self.runtime, *own)
+
+
+def near_pairs(queries: Queries, signatures: Any, known_prints: Any) -> np.ndarray:
+    """[m, 3] a query, a near-duplicate among the known images, and their likeness.
+
+    Models of format 2 have no prints, so their candidates go unproved.
+    """
+    if not len(queries.images):
+        return np.empty((0, 3))
+    if queries.views is None:
+        others, cosines, near = _by_print(queries.prints, known_prints)
+    else:
+        others, cosines, near = _by_signature(queries.views, signatures)
+    near[queries.blank] = False
+    pairs = np.column_stack([np.nonzero(near)[0], others[near], cosines[near]])
+    pairs = pairs[np.lexsort((-pairs[:, 2], pairs[:, 0]))]
+    pairs = pairs[np.sort(np.unique(pairs[:, :2], axis=0, return_index=True)[1])]
+    if known_prints is None or not len(pairs):
+        return pairs
+
+    def proved(own: np.ndarray) -> np.ndarray:
+        return own[
+            _proved(queries, int(own[0, 0]), known_prints[own[:, 1].astype(int)])
+        ]
+
+    each = np.split(pairs, np.flatnonzero(np.diff(pairs[:, 0])) + 1)
+    return np.vstack(list(parallel.thread_map(proved, each, queries.runtime.threads)))
+
+
+def _by_signature(views: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    count = min(min(_CROWD, (len(rows) + 1) // 2) + 1, len(rows))
+    others, distances = nearest.in_each_view(views, rows, count, nearest.by_bits)
+    bits = 8 * rows.shape[1]
+    return others, *nearest.standing_out(distances, bits, _SURE_COSINE, _LEAST_LEAD)
+
+
+def _by_print(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Small images have too few patches for a signature."""
+
+    def coarse(own: np.ndarray) -> np.ndarray:
+        side, blocks = prints.SIDE // _POOLED, np.array_split(own, -(-len(own) // 1024))
+        cells = (
+            prints.signs_of(x).reshape(-1, side, _POOLED, side, _POOLED) for x in blocks
+        )
+        sums = np.concatenate([each.sum((2, 4)) for each in cells])
+        return sums / np.linalg.norm(sums, axis=(1, 2), keepdims=True)
+
+    views, rows = prints.eight_views(coarse(ours)), coarse(theirs)
+    count, flat = min(_MOST_EDITED, len(rows)), rows.reshape(len(rows), -1)
+    others, distances = nearest.in_each_view(views, flat, count, nearest.by_product)
+    return others, -distances, -distances > _SMALL_CANDIDATE
+
+
+def _proved(queries: Queries, row: int, candidates: np.ndarray) -> np.ndarray:
+    """Which of a query's candidates, the likeliest first, have its fine detail."""
+    own = queries.prints[row]
+    sure = (candidates == own).all(1)  # Such as the query itself.
+    if sure.all():
+        return sure
+    pixels = read_input(queries.images[row], queries.framing, queries.runtime).pixels
+    itself, *others = prints.fits(pixels, np.vstack([own, candidates]), edited=False)
+    if queries.views is None:
+        return sure | (np.max(others, 1) > _SMALL_SURE)
+    least = np.clip(_LEAD * itself[1:].max(), _ABOVE_CHANCE, _ABOVE_PATTERNS)
+    sure |= np.max(others, 1) > least
+    if len(doubtful := np.flatnonzero(~sure)[:_MOST_EDITED]):
+        fits = prints.fits(pixels, candidates[doubtful], edited=True)
+        sure[doubtful] = fits.max(1) > least
+    return sure

@@ -1,0 +1,93 @@
+"""The labels in a manifest's cells: lists of names, or a column for each class."""
+
+import ast
+import collections
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from bvwc_jax.core.errors import InputError, plural, require, some
+from bvwc_jax.data.table import Row
+from bvwc_jax.host.progress import log
+
+_MARKS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+# Roboflow marks its images without a label in a column of their own.
+_UNLABELLED = ("unlabeled", "unlabelled")
+
+
+def cell(cells: Sequence[str], column: int) -> str:
+    """A row may end before its empty cells."""
+    return "".join(cells[column : column + 1])
+
+
+def mark(text: str) -> float | None:
+    """1, 0 or -1, if a cell says one of those. A blank says 0."""
+    try:
+        value = float(text.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return _MARKS.get(text.lower())
+    return value if value in (1, 0, -1) else None
+
+
+def class_columns(
+    path: Path, header: list[str], rows: list[Row], taken: Collection[int]
+) -> dict[int, str]:
+    """With no column of labels, each of the others may mark one class."""
+    columns = {i: name for i, name in enumerate(header) if name and i not in taken}
+    advice = (
+        f"{path} needs a header with the column label, or a column of 0 and 1 for each "
+        f"class. To take one of {some(columns.values(), 8)}, give --columns=label=NAME."
+    )
+    require(len(columns) > 1, advice)
+    lines = dict[float | None, int]()
+    for line, cells in rows:
+        for i, name in columns.items():
+            if (value := mark(text := cell(cells, i))) is None:
+                raise InputError(f"{advice} Line {line} has {text!r} as {name}.")
+            lines |= {value: line} if text and value not in lines else {}
+    require(1 in lines, advice)
+    require(
+        not {0, -1} <= lines.keys(),
+        f"{path} has both 0 (line {lines.get(0)}) and -1 (line {lines.get(-1)}). Data "
+        "sets differ in which of them means no, and which means unsure. Write 1 for "
+        "yes and 0 for no.",
+    )
+    classes = {i: x for i, x in columns.items() if x.lower() not in _UNLABELLED}
+    log.info("Each of %s marks a class", plural(len(classes), "column"))
+    return classes
+
+
+def listed_tags(text: str) -> list[str] | None:
+    """Those of a cell that holds a list, as JSON, pandas or Label Studio write it."""
+    try:
+        if text.startswith('{"choices"'):
+            return list(map(str, json.loads(text)["choices"]))
+        if text.startswith("["):
+            read = json.loads if text.startswith('["') else ast.literal_eval
+            if all(isinstance(tag, str | int | float) for tag in read(text)):
+                return list(map(str, read(text)))
+    except (ValueError, SyntaxError, RecursionError):
+        pass  # It is a name in brackets.
+    return None
+
+
+def warn_of_joined_tags(labels: set[str]) -> None:
+    """Names the classes that look like several."""
+    for separator in "|;, ":
+        parts = {x: {part.strip() for part in x.split(separator)} for x in labels}
+        uses = collections.Counter(part for each in parts.values() for part in each)
+        joined = [
+            repr(label)
+            for label, each in sorted(parts.items())
+            # Names have spaces too, so there every word must also occur elsewhere.
+            if len(each) > 1
+            and (all if separator == " " else any)(uses[part] > 1 for part in each)
+        ]
+        if joined:
+            log.warning(
+                "Each of these is one class, but looks like several tags: %s. To part "
+                "them, give --separator='%s'.",
+                some(joined),
+                separator,
+            )
+            return

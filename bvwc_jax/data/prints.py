@@ -1,0 +1,63 @@
+"""A picture's fine detail in a few bits, and how well another picture fits that.
+
+All frequencies count alike, so a regular pattern, which has few, proves little.
+"""
+
+import numpy as np
+from PIL import Image
+
+SIDE = 48
+
+_WINDOW = np.outer(*[np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE) ** 0.5] * 2)
+# The zooms of a crop, and the angles of a tilt.
+_EDITS = [(1.04**step, 0.0) for step in range(-8, 9) if step]
+_EDITS += [(1.0, step / 20) for step in range(-5, 6) if step]
+
+
+def print_of(pixels: np.ndarray) -> np.ndarray:
+    """[SIDE² / 8] bytes: the signs of its whitened thumbnail."""
+    return np.packbits(_whitened(np.asarray(_square(pixels).reduce(2))) > 0)
+
+
+def signs_of(prints: np.ndarray) -> np.ndarray:
+    """[n, SIDE, SIDE] of ±1."""
+    bits = np.unpackbits(prints, axis=1).reshape(-1, SIDE, SIDE)
+    return bits * np.float32(2) - 1
+
+
+def eight_views(squares: np.ndarray) -> np.ndarray:
+    """[n, 8, side, side] of [n, side, side]: as they are, then turned and mirrored."""
+    sides = squares, squares.mT
+    return np.stack([np.rot90(x, k, (1, 2)) for x in sides for k in range(4)], 1)
+
+
+def fits(pixels: np.ndarray, prints: np.ndarray, *, edited: bool) -> np.ndarray:
+    """[prints, 8] the best correlation in each view, at any shift. A copy's is 0.75.
+
+    With `edited`, crops and tilts are tried in place of the picture as it is.
+    """
+    from scipy import fft  # Slow to import, and not needed to predict.
+
+    square, fill = _square(pixels), float(pixels.mean())
+    forms = [_moved(square, *edit, fill) for edit in _EDITS] if edited else [square]
+    small = np.array([np.asarray(each.reduce(2)) for each in forms])
+    ours = fft.rfft2(eight_views(_whitened(small))) / SIDE
+    theirs = fft.rfft2(signs_of(prints)).conj()
+    return np.array([fft.irfft2(ours * each).max((0, 2, 3)) for each in theirs])
+
+
+def _square(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels).resize((2 * SIDE,) * 2, Image.Resampling.BILINEAR)
+
+
+def _moved(square: Image.Image, zoom: float, angle: float, fill: float) -> Image.Image:
+    cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
+    matrix = cos, sin, SIDE * (1 - cos - sin), -sin, cos, SIDE * (1 + sin - cos)
+    how = Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR
+    return square.transform(square.size, *how, fillcolor=fill)
+
+
+def _whitened(squares: np.ndarray) -> np.ndarray:
+    centred = squares - squares.mean((-2, -1), keepdims=True)
+    spectrum = np.fft.rfft2(centred * _WINDOW.astype(np.float32))
+    return np.fft.irfft2(spectrum / (np.abs(spectrum) + 1e-5))

@@ -1,0 +1,32 @@
+"""Raises the scores of rare classes.
+
+With more features than images, a classifier fits every training image whatever its
+weight, and a class's score on new images grows with its number of examples.
+"""
+
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.core.numerics import as_float
+
+# Classes whose sizes differ by a smaller factor count as even.
+UNEVEN = 1.2
+USUAL_POWER = 0.5
+
+
+@jax.jit
+def gains_of(sizes: Array, power: float) -> Array:
+    """[classes] their rarity to this power. For even classes, exactly 1."""
+    chex.assert_rank(sizes, 1)
+    sizes = as_float(jnp.maximum(sizes, 1))
+    gains = jnp.exp(power * (jnp.log(sizes).mean() - jnp.log(sizes)))
+    return jnp.where(sizes.max() >= UNEVEN * sizes.min(), gains, 1)
+
+
+def raised(scores: Any, gains: Any) -> Any:
+    """Multiplies how far each score lies above a clear no, which is -1."""
+    return scores * gains + (gains - 1)

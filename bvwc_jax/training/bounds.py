@@ -1,0 +1,43 @@
+"""Thresholds that nine in ten samples of held-out scores would set safely."""
+
+import math
+
+import numpy as np
+
+CONFIDENCE = 0.9
+
+# The spread of fewer values is too unsure to build on.
+_LEAST_FOR_SPREAD = 8
+
+
+def needed_for(share: float) -> int:
+    """How many independent values it takes for their largest to be such a bound."""
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-share))
+
+
+def upper_bound(values: np.ndarray, trials: float, share: float) -> float:
+    """What at most this share of new values exceeds. They are worth so many `trials`.
+
+    It is one of the values (Wilks, 1941). Where they are too few for that, it lies
+    beyond them all, as far as it would if they were normal.
+    """
+    from scipy import special  # Slow to import, and not needed to predict.
+
+    falling = np.sort(values)[::-1]
+    ranks = np.arange(1, len(values) + 1) * trials / len(values)
+    sure = special.betainc(ranks, trials - ranks + 1, share) >= CONFIDENCE
+    if trials >= needed_for(share) and sure.any():
+        return float(falling[sure][-1])
+    count = max(trials, _LEAST_FOR_SPREAD)
+    shift = -special.ndtri(share) * count**0.5
+    factor = special.nctdtrit(count - 1, shift, CONFIDENCE) / count**0.5
+    spread = falling.std(ddof=1) if len(falling) > 1 else 0
+    return float(max(falling[0], falling.mean() + factor * spread))
+
+
+def least_share(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """Clopper and Pearson's lower bound on the share of hits."""
+    from scipy import special
+
+    lower = special.betaincinv(hits.clip(1e-9), trials - hits + 1, 1 - CONFIDENCE)
+    return np.where(hits > 0, lower, 0)
