@@ -273,7 +273,7 @@ class Contests:
             return bvwc_jax.compute_metrics(scores, test)["mean_class_accuracy"]
 
         def ours() -> np.ndarray:
-            return bvwc_jax.fit(train, seed=_SEED).scores(test.images)
+            return bvwc_jax.fit(train, config="bvwc", seed=_SEED).scores(test.images)
 
         return Contest(
             ours,

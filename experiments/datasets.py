@@ -1,5 +1,6 @@
 """An experiment's images, and their splits."""
 
+import gzip
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,3 +120,13 @@ def _with_test_split(root: str) -> tuple[Dataset, int]:
     return Dataset([*train.images, *test.images], train.classes, targets, groups), len(
         test
     )
+
+
+def read_fashion(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
+    """The images and labels of Fashion-MNIST's part "train" or "t10k"."""
+
+    def read(kind: str, offset: int) -> np.ndarray:
+        raw = gzip.decompress((folder / f"{part}-{kind}-ubyte.gz").read_bytes())
+        return np.frombuffer(raw, np.uint8, offset=offset)
+
+    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)

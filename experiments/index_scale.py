@@ -48,7 +48,7 @@ def _speed(folder: Path) -> dict[str, Any]:
     dataset = bvwc_jax.read_dataset(photos)
     few = dataset.select(np.flatnonzero(dataset.labels < 4)[::10])
     folder.mkdir(parents=True, exist_ok=True)
-    bvwc_jax.fit(bvwc_jax.Dataset.from_labels(few.images, few.labels)).save(model)
+    bvwc_jax.fit(few.images, few.labels, config="bvwc").save(model)
     row: dict[str, Any] = {"images": len(dataset)}
     row["encode"] = _command(
         "encode", f"--model={model}", photos, f"--output={folder}/f.npz"

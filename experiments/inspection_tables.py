@@ -11,7 +11,7 @@ from experiments.tables import Results, markdown
 _BANKS = {"bank_maximum": "by the maximum", "bank_pooled": "pooled as ours"}
 
 
-def _mean(shares: Iterable[float]) -> str:
+def mean_percent(shares: Iterable[float]) -> str:
     """In percent, with its 95% t-interval if there are several."""
     values = 100 * np.array(list(shares))
     noise = f" ± {verdicts.half_interval(values):.1f}" if len(values) > 1 else ""
@@ -21,7 +21,7 @@ def _mean(shares: Iterable[float]) -> str:
 def _means(part: Results, columns: dict[str, str]) -> str:
     rows = [
         [f"`{name}`", str(len(runs))]
-        + [_mean(run[key] for run in runs.values()) for key in columns]
+        + [mean_percent(run[key] for run in runs.values()) for key in columns]
         for name, runs in part.items()
     ]
     return markdown(["", "Seeds", *columns.values()], rows)
@@ -70,11 +70,14 @@ def _threshold(part: Results) -> str:
             f"`{name}`",
             seed,
             "{} ({} to {})".format(
-                *(_mean([x]) for x in (stated["recall"], *stated["recall_interval"]))
+                *(
+                    mean_percent([x])
+                    for x in (stated["recall"], *stated["recall_interval"])
+                )
             ),
-            _mean([unseen["recall"]]),
-            _mean([stated["false_alarms"]]),
-            _mean([unseen["false_alarms"]]),
+            mean_percent([unseen["recall"]]),
+            mean_percent([stated["false_alarms"]]),
+            mean_percent([unseen["false_alarms"]]),
         ]
         for name, runs in part.items()
         for seed, run in runs.items()
@@ -92,10 +95,12 @@ def _novelty(part: Results) -> str:
         for known in sets:
             own = [run[known] for run in runs.values()]
             areas = [
-                "" if other == known else _mean(x["auc"][other] for x in own)
+                "" if other == known else mean_percent(x["auc"][other] for x in own)
                 for other in sets
             ]
-            rates = [_mean(x[key] for x in own) for key in ("false_alarms", "junk")]
+            rates = [
+                mean_percent(x[key] for x in own) for key in ("false_alarms", "junk")
+            ]
             rows.append([f"`{name}` on {known}", str(len(runs)), *areas, *rates])
     header = ["", "Seeds", *sets, "False alarms", "Blank and noise: unknown"]
     return markdown(header, rows)

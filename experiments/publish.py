@@ -12,7 +12,14 @@ from absl import flags
 
 from bvwc_jax import mains
 from bvwc_jax.mains import write_text
-from experiments import claims, inspection_tables, plots, tables, verdicts
+from experiments import (
+    claims,
+    defaults_tables,
+    inspection_tables,
+    plots,
+    tables,
+    verdicts,
+)
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,6 +40,7 @@ _JOINED = {
     "pretrained": tables.pretrained_table,
     "token_coding": tables.token_coding_table,
 }
+_IN_PARTS = {"inspection": inspection_tables.TABLES, "defaults": defaults_tables.TABLES}
 
 
 def read_all() -> dict[str, Any]:
@@ -49,9 +57,9 @@ def refreshed(page: str, results: dict[str, Any]) -> str:
             return verdicts.table(judged.claims, results, judged.title, judged.sides)
         if name in _JOINED:
             return _JOINED[name](results)
-        part = name.removeprefix("inspection_")
-        if part in results.get("inspection", ()):
-            return inspection_tables.TABLES[part](results["inspection"][part])
+        file, _, part = name.partition("_")
+        if file in _IN_PARTS:
+            return _IN_PARTS[file][part](results[file][part])
         if name not in results:
             return "Not run."
         return _MAKERS.get(name, tables.accuracy_table)(results[name])

@@ -6,14 +6,12 @@ Trains on all 60,000 images, whose 10 GB of features go to DIR. Then runs predic
 evaluate on 1,000 and on 10,000 images, and predict on one. Run it on an idle machine.
 """
 
-import gzip
 import json
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from absl import flags
 from PIL import Image
 from tqdm import tqdm
@@ -22,6 +20,7 @@ import bvwc_jax
 from bvwc_jax import mains
 from bvwc_jax.mains import write_json
 from experiments import machine, tables
+from experiments.datasets import read_fashion
 
 FLAGS = flags.FlagValues()
 _DATA = flags.DEFINE_string("data", None, "The folder of the *-ubyte.gz files.", FLAGS)
@@ -30,6 +29,7 @@ _WORKDIR = flags.DEFINE_string("workdir", None, "For images, features, results."
 # Images are enlarged from 28 to 56 pixels. A gap of 1% is plenty for accuracy, and
 # every step of the SVM reads the features twice.
 _SETTINGS = [
+    "--config=bvwc",
     "--config.image.min_side=56",
     "--config.image.max_side=56",
     "--config.descriptor.patch_sizes=12,16,24",
@@ -42,14 +42,10 @@ _SETTINGS = [
 def _write_images(
     data: Path, part: str, folder: Path, limit: int | None = None
 ) -> Path:
-    def read(kind: str, offset: int) -> np.ndarray:
-        raw = gzip.decompress((data / f"{part}-{kind}-ubyte.gz").read_bytes())
-        return np.frombuffer(raw, np.uint8, offset=offset)
-
     if not folder.exists():
         staging = folder.with_suffix(".partial")
-        images = read("images-idx3", 16).reshape(-1, 28, 28)
-        for index, label in enumerate(tqdm(read("labels-idx1", 8)[:limit], "Writing")):
+        images, labels = read_fashion(data, part)
+        for index, label in enumerate(tqdm(labels[:limit], "Writing")):
             (staging / str(label)).mkdir(parents=True, exist_ok=True)
             Image.fromarray(images[index]).save(staging / str(label) / f"{index}.png")
         staging.rename(folder)

@@ -119,7 +119,8 @@ _AUTO = {
             **_BESIDE_BVWC,
             **_FISHER,
             "transform.position": 0.7,
-            "codebook.size": 128,
+            "transform.whiten_dim": 46,
+            "codebook.size": 96,
             "codebook.mixture_steps": 5,
         },
         "shape": {

@@ -1,6 +1,7 @@
 """Signatures, by which an image's near-duplicates are recognised."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.storage import model_file
 from bvwc_jax.storage.encoder import Encoder, encoder_from_bytes
+
+_SIGNED_AT_ONCE = 16
 
 
 @dataclasses.dataclass
@@ -67,8 +70,10 @@ class Signing(NamedTuple):
 
     def _signed(self, features: Any) -> np.ndarray:
         with parallel.one_blas_thread():
-            rows = np.array([self.signer(feature) for feature in features], np.uint8)
-        return rows.reshape(-1, len(self.signer.kept) // 8)
+            rows = [np.empty((0, len(self.signer.kept) // 8), np.uint8)]
+            while some := list(itertools.islice(features, _SIGNED_AT_ONCE)):
+                rows.append(self.signer(np.stack(some)))
+        return np.vstack(rows)
 
 
 def _eight_features(encoder: PureEncoder, image: Any, run: Runner) -> list[Any]:

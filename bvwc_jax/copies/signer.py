@@ -46,17 +46,18 @@ class Signer(NamedTuple):
         """An .npz file's content."""
         return npz_bytes(self._asdict())
 
-    def turned(self, feature: np.ndarray) -> np.ndarray:
-        """The [bits] values whose signs are the signature."""
+    def turned(self, features: np.ndarray) -> np.ndarray:
+        """Of [..., width] features, the [..., bits] values whose signs are kept."""
         import scipy.fft  # Slow to import, and not needed to predict.
 
-        centred = feature - self.mean
-        flipped = (centred - self.common @ centred @ self.common) * self.flips
-        return scipy.fft.dct(flipped, norm="ortho").ravel()[self.kept]
+        centred = features - self.mean.astype(np.float32)
+        damped = centred - centred @ self.common.T @ self.common
+        turned = scipy.fft.dct(damped[..., None, :] * self.flips, norm="ortho")
+        return turned.reshape(*features.shape[:-1], -1)[..., self.kept]
 
-    def __call__(self, feature: np.ndarray) -> np.ndarray:
-        """The [bits / 8] signature."""
-        return np.packbits(self.turned(feature) > 0)
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        """The [..., bits / 8] signatures."""
+        return np.packbits(self.turned(features) > 0, axis=-1)
 
 
 def signs(signatures: np.ndarray) -> np.ndarray:

@@ -7,19 +7,22 @@ from bvwc_jax.host.progress import log
 
 # The norms, and their values, that histograms, HOG and SIFT are scaled to.
 _DESCRIPTOR_LENGTHS = ((1, 1), (2, 1), (2, 512))
+_LEAST_ROWS = 5
 
 
 def check_not_descriptors(array: np.ndarray) -> None:
     """Refuses a table of many different, full rows of a descriptor's length."""
-    if array.ndim != 2 or array.dtype.kind not in "iuf" or not array.size:
+    if array.ndim != 2 or array.dtype.kind not in "iuf" or len(array) < _LEAST_ROWS:
         return
     rows = array[:: -(-len(array) // 256)].astype(np.float64)
+    norms = {1: np.abs(rows).sum(1), 2: np.sqrt(np.einsum("nd,nd->n", rows, rows))}
     for order, length in _DESCRIPTOR_LENGTHS if array.shape[1] >= 32 else ():
-        lengths = np.linalg.norm(rows, order, axis=1)
+        lengths = norms[order]
+        if not 0.995 * length < lengths.max() <= 1.01 * length:
+            continue
         scaled = rows[np.abs(lengths / length - 1) < 0.005]
         require(
-            lengths.max() > 1.01 * length
-            or len(np.unique(scaled, axis=0)) <= max(len(rows) // 3, 4)
+            len(np.unique(scaled, axis=0)) <= max(len(rows) // 3, 4)
             or np.count_nonzero(scaled) < scaled.size / 4
             or scaled.std() < np.abs(scaled).mean() / 2,
             f"its {len(array):,} rows have the length {length}, so they are "

@@ -11,10 +11,13 @@ from bvwc_jax.core.errors import InputError
 from bvwc_jax.data import jpeg, pillow, tiff
 from bvwc_jax.data.deep_color import deep_color
 from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
-from bvwc_jax.data.profiles import samples_to_srgb
+from bvwc_jax.data.profiles import samples_to_srgb, transform_for
+from bvwc_jax.encoder.framing import Framing
 
 # An image that a user hands in may be listed twice, and loading changes it.
 _ONE_USERS_IMAGE_AT_A_TIME = threading.Lock()
+# Luma is rounded otherwise than RGB. Shrinking by this much averages that away.
+_QUICK_FROM = 3
 
 
 def decode_file(file: IO[bytes], reading: Reading) -> Picture:
@@ -78,12 +81,8 @@ def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
     framing, full_size, extent = reading.framing, image.size, None
     reading.check_size(image.height, image.width)
     more_pages = getattr(image, "is_animated", False) and image.format != "MPO"
-    wanted = [4 * side for side in framing.shape(image.height, image.width)]
-    shrinks = math.prod(wanted) < math.prod(full_size)
-    if shrinks and image.format in ("JPEG", "MPO") and not jpeg.is_lossless(file):
-        # A JPEG can be decoded at a half, a quarter or an eighth of its size.
-        box = image.draft(None, (wanted[1], wanted[0]))[1]
-        extent = box[2:] if image.size != full_size else None
+    if image.format in ("JPEG", "MPO") and not jpeg.is_lossless(file):
+        extent = _draft(image, framing)
     held = full_size if image.info.get("progressive") else image.size
     with reading.admitted(held[1], held[0]):
         if (values := deep_color(image, file)) is not None:
@@ -103,6 +102,21 @@ def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
     if extent:
         picture = picture._replace(size=full_size[::-1])
     return upright(picture, orientation).noting(more_pages=more_pages)
+
+
+def _draft(image: Any, framing: Framing) -> tuple[float, float] | None:
+    """Asks a large JPEG for its luma alone, and for the least scale that will do.
+
+    Gives its true size, which may be a fraction, if it is then smaller.
+    """
+    full_size = image.size
+    quick = framing.quick and max(full_size) >= _QUICK_FROM * framing.max_side
+    height, width = ((1 if quick else 4) * x for x in framing.shape(*full_size[::-1]))
+    profile = image.info.get("icc_profile") if framing.profiles else None
+    luma = quick and not (framing.color or transform_for(profile, image.mode))
+    size = (width, height) if height * width < math.prod(full_size) else full_size
+    box = image.draft("L" if luma else None, size)[1]
+    return box[2:] if image.size != full_size else None
 
 
 def _cause(file: IO[bytes], prefix: bytes, error: Exception) -> str:

@@ -94,6 +94,9 @@ def from_pillow(
     negative = image.mode == "CMYK" and image.format == "JPEG"
     negative = negative and "adobe" not in image.info
     profile = image.info.get("icc_profile") if framing.profiles else None
+    plain = image.mode == "L" and not (profile or extent or image.has_transparency_data)
+    if plain and framing.shape(image.height, image.width) == image.size[::-1]:
+        return pixels.from_array(np.asarray(image), framing)
 
     def strip(top: int, bottom: int) -> Strip:
         part = image
@@ -112,7 +115,9 @@ def from_pillow(
             part = part.convert("RGB")
         grey = np.asarray(part.convert("F"))
         wanted = framing.color and part.mode == "RGB"
-        chroma = pixels.chroma_planes(np.asarray(part) if wanted else None)
+        chroma = (
+            pixels.chroma_planes(list(map(np.asarray, part.split()))) if wanted else []
+        )
         return Strip([grey, *chroma], None, None)
 
     strips = (strip(*rows) for rows in pixels.row_ranges(image.height, image.width))

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +61,8 @@ class Picture(NamedTuple):
 
     def noting(self, **facts: Any) -> "Picture":
         """With the names of the facts that hold among its notes."""
-        return self._replace(notes=(*self.notes, *filter(facts.get, facts)))
+        holding = tuple(filter(facts.get, facts))
+        return self._replace(notes=self.notes + holding) if holding else self
 
     def shown(self) -> np.ndarray:
         """The grey pixels, or with chroma [height, width, 3] RGB."""
@@ -81,6 +82,9 @@ class Strip(NamedTuple):
 
 def upright(picture: Picture, orientation: Any) -> Picture:
     """Applies an EXIF orientation. After shrinking, that needs no large copy."""
+
+    if orientation in (None, 1):
+        return picture
 
     def turn(pixels: Any) -> Any:
         if pixels is None:
@@ -116,6 +120,8 @@ def from_array(
     """Frames decoded pixels. `premultiplied` ones have been multiplied by alpha."""
     check_array(array)
     height, width = array.shape[:2]
+    if array.dtype == np.uint8 and array.shape == framing.shape(height, width):
+        return Picture(array / np.float32(255), size=array.shape)  # As below, at once.
     has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
     opaque = None
     if has_alpha and array.dtype not in (bool, np.uint8):
@@ -133,11 +139,9 @@ def row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
     return ((top, min(top + step, height)) for top in range(0, height, step))
 
 
-def chroma_planes(rgb: np.ndarray | None) -> list[np.ndarray]:
+def chroma_planes(bands: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Red - grey and blue - grey, from differences, so that grey gives exactly 0."""
-    if rgb is None:
-        return []
-    red, blue = (rgb[..., band].astype(np.float32) - rgb[..., 1] for band in (0, 2))
+    red, blue = (bands[band].astype(np.float32) - bands[1] for band in (0, 2))
     grey = float(LUMA[0]) * red + float(LUMA[2]) * blue
     return [(band - grey).astype(np.float32, copy=False) for band in (red, blue)]
 
@@ -161,16 +165,14 @@ def array_strip(
     grey = values @ LUMA if values.shape[2] == 3 else values[..., 0]
     extent = None
     if values.dtype != np.uint8 and visible.size:
-        some = visible.ravel()[:: visible.size // _SAMPLED | 1]
-        ends = (
-            visible.min(),
-            visible.max(),
-            *np.quantile(some, (_STRAY, 1 - _STRAY), method="nearest"),
-        )
+        some = np.sort(visible.ravel()[:: visible.size // _SAMPLED | 1])
+        strays = int(_STRAY * len(some))
+        ends = visible.min(), visible.max(), some[strays], some[-1 - strays]
         extent = Extent._make([*map(float, ends), values.dtype.kind == "f"])
         if max(-extent.low, extent.high) > 1e30:
             raise InputError("the image has pixels beyond 1e30, perhaps for no data")
-    chroma = chroma_planes(values if framing.color and values.shape[2] == 3 else None)
+    wanted = framing.color and values.shape[2] == 3
+    chroma = chroma_planes(list(np.moveaxis(values, 2, 0))) if wanted else []
     planes = [grey.astype(np.float32), *chroma]
     if alpha is not None and not premultiplied:
         planes = [plane * alpha for plane in planes]
@@ -230,5 +232,6 @@ def assemble(
     np.clip(pixels, 0, 1, out=pixels)
     if not any(plane.any() for plane in chroma):
         return picture
-    tints = np.dstack(chroma) / np.float32(white - black)
-    return picture._replace(chroma=tints.clip(-1, 1))
+    tints = np.stack(chroma, -1)
+    tints /= np.float32(white - black)
+    return picture._replace(chroma=tints.clip(-1, 1, out=tints))

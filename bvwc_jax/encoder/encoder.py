@@ -71,9 +71,9 @@ class PureEncoder:
         return on_one_device(_feature, self.pure, self.checked(pixels))
 
     def reading(self, novelty: bool = False) -> Framing:
-        """Its framing, with colour only if the feature or the novelty reads that."""
-        color = self.framing.color and (self.needs_color or novelty)
-        return self.framing._replace(color=color)
+        """Its framing, `colorful` only if the feature or the novelty reads colour."""
+        colorful = self.framing.colorful and (self.needs_color or novelty)
+        return self.framing._replace(colorful=colorful)
 
     def checked(self, pixels: Any, novelty: bool = False) -> Any:
         """What it is called on, as floats."""
@@ -105,6 +105,13 @@ class PureEncoder:
     def needs_color(self) -> bool:
         """Whether any channel reads colour."""
         return any(channel.descriptor.needs_color for _, channel in self.structure)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether encoding an image takes many times as long as reading it."""
+        channels = [channel for _, channel in self.structure]
+        costly = any(x.descriptor.trunk or len(x.moves) > 2 for x in channels)
+        return costly or not channels[0].coder.nearest
 
     @property
     def widths(self) -> list[int]:

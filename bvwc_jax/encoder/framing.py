@@ -34,6 +34,7 @@ class Framing(NamedTuple):
       range_learned: Whether that range is the training images', not the user's.
       profiles: Whether colour profiles are applied.
       colorful: Whether the training images had colour, and it was read.
+      quick: Whether a large JPEG is decoded no further than is needed.
     """
 
     max_side: int
@@ -45,6 +46,7 @@ class Framing(NamedTuple):
     range_learned: bool = False
     profiles: bool = True
     colorful: bool = False
+    quick: bool = True
 
     def resized(self, max_side: int, min_side: int, color: bool) -> "Framing":
         """Reads values in the same way, at another size."""

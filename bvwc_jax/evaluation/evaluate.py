@@ -70,7 +70,7 @@ def evaluate(
     relatives = Relatives(dataset, scanned.identities, scanned.thumbnails, near)
     with quietly():  # Only a threshold's intervals count related images once.
         units = relatives.units if head.flagged else None
-    seen = np.array([digest in model.training_hashes for digest in scanned.hashes])
+    seen = leaks.trained_on(model, dataset, scanned)
     groups = model.record.training.get("groups", ())
     metrics = assess(scores, dataset, head, units, twins, seen, groups)
     metrics |= {"unknown_classes": unknown, "skipped": scanned.skipped}

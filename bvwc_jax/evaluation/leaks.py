@@ -13,11 +13,21 @@ from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import name_of
 from bvwc_jax.host.files import read_arrays
 from bvwc_jax.host.progress import log
-from bvwc_jax.runtime.scan import Scan
+from bvwc_jax.runtime.scan import Inspection, Scan
 from bvwc_jax.storage.model import Model
 
 # For each image that has one, its near-duplicate's name. None: that cannot be told.
 Twins = dict[int, str] | None
+
+
+def trained_on(model: Model, dataset: Dataset, scanned: Scan) -> np.ndarray:
+    """[n] whether each of the scanned images was among the training images."""
+    each, encoder = [scanned.hashes], model.encoder
+    if model.record.hashed_in_full:
+        framing = encoder.framing._replace(quick=False)
+        again = Inspection(dataset.images, framing, encoder.runtime, hashed=True)
+        each.append(again.survey(skip_unreadable=False).hashes)
+    return np.array([[x in model.training_hashes for x in own] for own in each]).any(0)
 
 
 def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:

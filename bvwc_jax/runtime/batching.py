@@ -1,6 +1,7 @@
 """Streams images of any mix of sizes through a few compiled shapes."""
 
 import collections
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,11 @@ _LEAST_ROWS = 64
 _ACCELERATOR_BATCH = 16
 # A thread takes this many batches' worth of images, so that shapes can be grouped.
 _BATCHES_PER_TASK = 8
+# With fewer images, compiling a further program costs more than it saves.
+MANY_IMAGES = 600
+# On a CPU, a call costs a tenth of what a photo does, and more than a small image.
+_CPU_BATCH = 4
+_SMALL_SIDES, _SMALL_BATCH, _PROBES = (32, 64), 64, 3
 
 
 def few_shapes(size: Sequence[int], max_side: int) -> list[int]:
@@ -43,29 +49,47 @@ def one_shape(size: Sequence[int], max_side: int) -> list[int]:
     return [side, side]
 
 
-def canvas(picture: Picture, framing: Framing, padding: Padding | None) -> Canvas:
-    """A picture in one of the compiled shapes, or else in its own."""
-    size = [max(side, framing.least_side) for side in picture.pixels.shape]
-    shape = padding(size, framing.max_side) if padding else size
-
-    def pad(array: Any, *depth: int) -> np.ndarray:
-        result = aligned_zeros(*shape, *depth)
-        if array is not None:
-            if min(array.shape[:2]) < framing.least_side:
-                missing = np.subtract([*size, *depth], array.shape)
-                array = np.pad(array, [(0, n) for n in missing], mode="edge")
-            result[: size[0], : size[1]] = array
-        return result
-
-    chroma = pad(picture.chroma, 2) if framing.color else None
-    return Canvas(pad(picture.pixels), chroma, np.array(size, np.int32))
+def _size(picture: Picture, framing: Framing) -> tuple[int, int]:
+    (height, width), least = picture.pixels.shape, framing.least_side
+    return max(height, least), max(width, least)
 
 
-def _padded_rows(image: LocalFeatures, *unused: Any) -> LocalFeatures:
-    rows = rounded_rows(max(len(image.descriptors), _LEAST_ROWS))
-    descriptors, mask = parallel.padded(image.descriptors, rows)
-    positions, _ = parallel.padded(image.positions, rows)
-    return LocalFeatures(descriptors, positions, image.size, mask)
+def canvases(
+    pictures: Sequence[Picture], framing: Framing, shape: Sequence[int], length: int
+) -> Canvas:
+    """A batch of this length and shape. Rows past the pictures are blank."""
+    grey = aligned_zeros(length, *shape)
+    chroma = aligned_zeros(length, *shape, 2) if framing.color else None
+    sizes = np.full((length, 2), framing.least_side, np.int32)
+    for row, picture in enumerate(pictures):
+        sizes[row] = height, width = _size(picture, framing)
+        for batch, array in ((grey, picture.pixels), (chroma, picture.chroma)):
+            if batch is not None and array is not None:
+                if array.shape[:2] != (height, width):
+                    missing = np.subtract(
+                        [height, width, *array.shape[2:]], array.shape
+                    )
+                    array = np.pad(array, [(0, n) for n in missing], mode="edge")
+                batch[row, :height, :width] = array
+    return Canvas(grey, chroma, sizes)
+
+
+def canvas(picture: Picture, framing: Framing) -> Canvas:
+    """One picture in its own shape."""
+    return parallel.unstack(
+        canvases([picture], framing, _size(picture, framing), 1), 1
+    )[0]
+
+
+def _padded_rows(
+    images: Sequence[LocalFeatures], _: Framing, shape: Sequence[int], length: int
+) -> LocalFeatures:
+    def padded(image: LocalFeatures) -> LocalFeatures:
+        descriptors, mask = parallel.padded(image.descriptors, shape[0])
+        positions, _ = parallel.padded(image.positions, shape[0])
+        return LocalFeatures(descriptors, positions, image.size, mask)
+
+    return parallel.stack(list(map(padded, images)), length)
 
 
 def device_batch(runtime: Runtime) -> int:
@@ -79,30 +103,65 @@ def map_images(
     framing: Framing,
     runtime: Runtime,
     padding: Padding,
+    joined: bool,
 ) -> Iterator[Any]:
-    """Calls `function` on batches of padded images, and yields image by image."""
-    pad: Any = _padded_rows if framing.precomputed else canvas
+    """Calls `function` on batches of padded images, and yields image by image.
+
+    It is `joined` if it is one program, which then keeps to one image at a time.
+    """
+    pad: Any = _padded_rows if framing.precomputed else canvases
     batch_size = device_batch(runtime) * jax.local_device_count()
     task_size = batch_size * _BATCHES_PER_TASK if batch_size > 1 else 1
 
+    def read(row: int) -> Any:
+        try:
+            return read_input(images[row], framing, runtime)
+        except InputError as error:
+            raise InputError(f"{name_of(images[row], row)}: {error}") from error
+
+    small = 0
+    many = len(images) >= MANY_IMAGES and not (
+        runtime.batch_size or framing.precomputed
+    )
+    if many and batch_size == 1:
+        small = _small_side(read, len(images), framing)
+        batch_size = _CPU_BATCH if joined and framing.max_side <= _ONE_SHAPE_SIDE else 1
+        task_size = _SMALL_BATCH if small else batch_size
+
+    @functools.cache
+    def layout(size: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+        """The shape and the length of the batch for an image of this size."""
+        if max(size) <= small:
+            return (small, small), _SMALL_BATCH
+        return tuple(padding(size, framing.max_side)), batch_size
+
     def run(start: int) -> list[Any]:
-        by_shape = collections.defaultdict(list)
+        groups = collections.defaultdict(list)
         for row in range(start, min(start + task_size, len(images))):
-            try:
-                image = read_input(images[row], framing, runtime)
-                padded = pad(image, framing, padding)
-            except InputError as error:
-                raise InputError(f"{name_of(images[row], row)}: {error}") from error
-            by_shape[jax.tree.leaves(padded)[0].shape].append((row, padded))
+            image = read(row)
+            if framing.precomputed:
+                rows = rounded_rows(max(len(image.descriptors), _LEAST_ROWS))
+                groups[(rows,), batch_size].append((row, image))
+            else:
+                groups[layout(_size(image, framing))].append((row, image))
         results: dict[int, Any] = {}
-        for group in by_shape.values():
-            for first in range(0, len(group), batch_size):
-                rows, items = zip(*group[first : first + batch_size], strict=True)
-                batch = parallel.stack(items, batch_size)
-                outputs = parallel.unstack(function(batch), len(rows))
-                results.update(zip(rows, outputs, strict=True))
+        for (shape, length), group in groups.items():
+            for first in range(0, len(group), length):
+                numbers, items = zip(*group[first : first + length], strict=True)
+                outputs = function(pad(items, framing, shape, length))
+                each = parallel.unstack(outputs, len(items))
+                results.update(zip(numbers, each, strict=True))
         return [results[row] for row in sorted(results)]
 
     starts = range(0, len(images), task_size)
     for results in parallel.thread_map(run, starts, runtime.threads):
         yield from results
+
+
+def _small_side(read: Callable[[int], Picture], count: int, framing: Framing) -> int:
+    """The side of a small square that holds some trial images, or 0."""
+    side = max(framing.min_side, framing.least_side)
+    for row in np.linspace(0, count - 1, _PROBES, dtype=int).tolist():
+        if side <= _SMALL_SIDES[-1]:
+            side = max(side, *read(row).pixels.shape)
+    return next((min(x, framing.max_side) for x in _SMALL_SIDES if side <= x), 0)

@@ -1,7 +1,8 @@
 """A model's judgements of many images."""
 
-import contextlib
-from collections.abc import Generator, Iterator, Sequence
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,52 +11,58 @@ import numpy as np
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.images import ImageSource
-from bvwc_jax.method.model import Judgement, PureModel, decide, judgement, observe
+from bvwc_jax.method.model import (
+    Deciders,
+    Judgement,
+    PureModel,
+    decide,
+    judgement,
+    observe,
+)
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.memory import SCORED_AT_ONCE
 from bvwc_jax.runtime.plan import run_on
 from bvwc_jax.runtime.scan import Inspection, Scan
 
-_decide_many = jax.jit(jax.vmap(decide, (0, 0, None)))
+
+def _transposed(deciders: Deciders) -> Deciders:
+    head, reference = deciders
+    return dataclasses.replace(head, weights=head.weights.T), reference
 
 
-def judgements(
-    model: PureModel, images: Sequence[Any], runtime: Runtime, novelty: bool = False
-) -> Generator[Judgement, None, None]:
-    """Yields `model.judge` of each readable image, with its novelty only if needed."""
-    if not parallel.on_cpu():  # There the features need never leave the device.
-        deciders = jax.device_put(model.deciders(novelty))
-        yield from run_on(images, judgement, model.encoder, runtime, deciders)
-        return
-    for (only,) in judgements_by_each([model], images, runtime, novelty):
-        yield only
+@jax.jit
+def _decide_many(features: Any, summaries: Any, transposed: Deciders) -> Judgement:
+    """XLA's product is a third faster where each class's weights lie together."""
+    return jax.vmap(decide, (0, 0, None))(features, summaries, _transposed(transposed))
 
 
-def judgements_by_each(
-    models: Sequence[PureModel],
-    images: Sequence[Any],
-    runtime: Runtime,
-    novelty: bool = False,
-) -> Iterator[tuple[Judgement, ...]]:
-    """The same for models that share an encoder, which runs once."""
-    encoder, each = (
-        models[0].encoder,
-        jax.device_put([x.deciders(novelty) for x in models]),
-    )
-    summed = any(reference is not None for _, reference in each)
-    # On a CPU, reading a head's weights for each image alone would cost the most.
-    stream = run_on(images, observe, encoder, runtime, summed)
-    features = aligned_zeros(SCORED_AT_ONCE, encoder.width)
+def in_blocks(
+    models: Sequence[PureModel], observed: Iterator[Any], novelty: bool = False
+) -> Iterator[list[Judgement]]:
+    """Each model's stacked judgements of a few images at a time, from `observations`.
+
+    On a CPU, reading a head's weights for each image alone would cost the most.
+    """
+    each = jax.device_put([_transposed(model.deciders(novelty)) for model in models])
+    features = aligned_zeros(SCORED_AT_ONCE, models[0].encoder.width)
     while True:
-        observed = []
-        for row, (feature, summary) in zip(range(len(features)), stream, strict=False):
-            features[row] = feature
-            observed.append(summary)
-        if not observed:
+        summaries = []
+        for feature, summary in itertools.islice(observed, len(features)):
+            features[len(summaries)] = feature
+            summaries.append(summary)
+        if not (count := len(summaries)):
             return
-        summaries = parallel.stack(observed, len(features))
-        batches = [_decide_many(features, summaries, deciders) for deciders in each]
-        yield from parallel.unstack(tuple(batches), len(observed))
+        stacked = summaries[0] and parallel.stack(summaries, len(features))
+        judged = [_decide_many(features, stacked, deciders) for deciders in each]
+        yield jax.tree.map(lambda x: np.array(x)[:count], judged)  # noqa: B023
+
+
+def observations(
+    models: Sequence[PureModel], images: Any, runtime: Runtime, novelty: bool = False
+) -> Iterator[Any]:
+    """What models that share an encoder read of each image."""
+    summed = any(model.deciders(novelty)[1] is not None for model in models)
+    return run_on(images, observe, models[0].encoder, runtime, summed)
 
 
 def judge_images(
@@ -68,21 +75,21 @@ def judge_images(
     hashed: bool = False,
 ) -> tuple[Scan, Judgement]:
     """Checks images, and gives the stacked judgements of the readable ones."""
-    reference = model.deciders(novelty)[1]  # Fails before any image is read.
-    framing = model.encoder.reading(hashed or reference is not None)
-    inspection = Inspection(images, framing, runtime, hashed)
-    (_, channel), *others = model.encoder.structure
-    if others or len(channel.moves) > 1 or not channel.coder.nearest:
-        # Before slow work, a fault must be known at once.
-        scanned = inspection.finish(skip_unreadable)
-        judged = list(judgements(model, scanned.images, runtime, novelty))
-    else:
-        judged = []
-        with contextlib.closing(judgements(model, inspection, runtime, novelty)) as all:
-            for row, each in enumerate(all):
-                if not inspection.results[row].fault:
-                    judged.append(each)
-                elif not skip_unreadable:
-                    break
-        scanned = inspection.finish(skip_unreadable)
-    return scanned, jax.tree.map(lambda *rows: np.stack(rows), *judged)
+    deciders, encoder = model.deciders(novelty), model.encoder  # Fails before reading.
+    inspection = Inspection(
+        images, encoder.reading(deciders[1] is not None), runtime, hashed
+    )
+    blocks: Iterable[Any]
+    if parallel.on_cpu():
+        observed = inspection.through(
+            lambda x: observations([model], x, runtime, novelty),
+            encoder,
+            skip_unreadable,
+        )
+        blocks = (only for (only,) in in_blocks([model], observed, novelty))
+    else:  # There the features need never leave the device.
+        more = judgement, encoder, runtime, jax.device_put(deciders)
+        each = inspection.through(lambda x: run_on(x, *more), encoder, skip_unreadable)
+        blocks = (parallel.stack([one], 1) for one in each)
+    judged = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    return inspection.scan, judged

@@ -5,7 +5,6 @@ import concurrent.futures
 import contextlib
 import functools
 import io
-import operator
 import os
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -181,8 +180,9 @@ def mapper(
 
 def unstack(batch: Any, length: int) -> list[Any]:
     """The first items of a batch, on the host."""
-    arrays = jax.tree.map(np.asarray, batch)
-    return [jax.tree.map(operator.itemgetter(i), arrays) for i in range(length)]
+    leaves, structure = jax.tree.flatten(batch)
+    arrays = list(map(np.asarray, leaves))
+    return [structure.unflatten([x[i] for x in arrays]) for i in range(length)]
 
 
 def host_share(length: int) -> range:

@@ -19,10 +19,16 @@ from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.steps import Rows, Runner
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import memory, parallel
-from bvwc_jax.runtime.batching import device_batch, few_shapes, map_images, one_shape
+from bvwc_jax.runtime.batching import (
+    MANY_IMAGES,
+    device_batch,
+    few_shapes,
+    map_images,
+    one_shape,
+)
 
 IMAGE = 0
-_MOST_JOINED = 5
+_MOST_JOINED, _MOST_JOINED_FOR_MANY = 5, 24
 
 
 class _Numbers(NamedTuple):
@@ -86,8 +92,15 @@ class Plan(Runner):
         whole = parallel.batched(_as_one, (calls, frozen))
         steps = [parallel.batched(call.step, call.static) for call in calls]
 
+        # Views repeat their steps, and a network's are too large to compile twice.
+        lean = len(calls) <= _MOST_JOINED_FOR_MANY and not any(
+            x.trunk for x in self._descriptors
+        )
+        joined = len(calls) <= _MOST_JOINED or (lean and len(images) >= MANY_IMAGES)
+        joined &= self._padding is one_shape
+
         def of_batch(batch: Any) -> Any:
-            if self._padding is one_shape and len(calls) <= _MOST_JOINED:
+            if joined:
                 return whole([batch], arrays)
             return _in_order(steps, calls, frozen, batch, arrays)
 
@@ -101,7 +114,7 @@ class Plan(Runner):
         words = max((len(getattr(x, "words", ())) for x in self._given), default=0)
         batch = 0 if parallel.on_cpu() else device_batch(runtime)
         searched = memory.search_bytes(words, batch)
-        return map_images(of_batch, images, framing, runtime, padding)
+        return map_images(of_batch, images, framing, runtime, padding, joined)
 
 
 def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _Numbers]) -> Any:

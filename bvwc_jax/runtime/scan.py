@@ -1,8 +1,9 @@
 """Reads every image once, so that all faults are known before the long work."""
 
 import collections
+import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from bvwc_jax.data.pixels import Picture
 from bvwc_jax.data.prints import print_of
 from bvwc_jax.data.ranges import Extent, common_range
 from bvwc_jax.descriptors.precomputed import LocalFeatures
+from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.framing import GREY, Framing
 from bvwc_jax.host.progress import log, progress
 from bvwc_jax.runtime import parallel
@@ -125,6 +127,25 @@ class Inspection(Sequence[Any]):
         scanned = self.survey(skip_unreadable, across_hosts, spare_bytes)
         self.report()
         return scanned
+
+    def through(
+        self, work: Callable[[Any], Any], encoder: PureEncoder, skip_unreadable: bool
+    ) -> Iterator[Any]:
+        """What `work(images)` yields for the readable ones. Then `scan` is set.
+
+        Each file is read once, unless the work is so slow that faults must come first.
+        """
+        if encoder.is_slow:
+            self.scan = self.finish(skip_unreadable)
+            yield from work(self.scan.images)
+            return
+        with contextlib.closing(work(self)) as results:
+            for row, result in enumerate(results):
+                if not self.results[row].fault:
+                    yield result
+                elif not skip_unreadable:
+                    break
+        self.scan = self.finish(skip_unreadable)
 
     def report(self) -> None:
         """Warns of what the `survey` has found."""
@@ -235,9 +256,10 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
         return (pixels * 65535 + 0.5).astype(np.uint16)
 
     pixels, chroma, stored, notes, size = picture
-    colorful = chroma is not None and bool(np.abs(chroma).max() > _COLORLESS)
-    extremes = levels(np.array([pixels.min(), pixels.max()]))
-    contrast = 1.0 if colorful else float(np.ptp(extremes)) / 65535
+    colorful = chroma is not None and bool(
+        max(chroma.max(), -chroma.min()) > _COLORLESS
+    )
+    contrast = 1.0 if colorful else round(float(pixels.max() - pixels.min()), 5)
     inspected = _Inspected("", contrast, colorful, stored, notes, size)
     if not hashed:
         return inspected

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import plan
 from bvwc_jax.runtime.features import collect
-from bvwc_jax.runtime.scan import Scan, scan
+from bvwc_jax.runtime.scan import Inspection, Scan, scan
 from bvwc_jax.storage import model_file
 from bvwc_jax.storage.record import Record
 from bvwc_jax.storage.stamps import Outline, stamp_of, stamped
@@ -121,9 +122,12 @@ class Encoder(PureEncoder):
 
     def encode(self, images: Images) -> np.ndarray:
         """Returns the [n, width] features of files, folders or arrays of any size."""
-        readable = scan_for(self, list_images(images)).images
-        features = plan.encode_images(readable, self, self.runtime)
-        return collect(features, len(readable), self.width)
+        listed, runtime = list_images(images), self.runtime
+        work = functools.partial(plan.encode_images, encoder=self, runtime=runtime)
+        features = Inspection(listed, self.reading(), runtime).through(
+            work, self, False
+        )
+        return collect(features, len(listed), self.width)
 
     def save(self, path: PathLike) -> None:
         """Writes one .npz file, whole or not at all."""

@@ -129,6 +129,7 @@ def _write(file: Any, stored: Stored) -> None:
         "config": nested(record.asked),
         "settled": record.settled,
         "diagnostics": record.diagnostics,
+        "hashed_in_full": record.hashed_in_full,
     }
     header |= {"head": head.name} | _fields(head, static=True) if head else {}
     np.savez(file, allow_pickle=False, header=np.array(json.dumps(header)), **arrays)
@@ -167,6 +168,7 @@ def from_parts(header: Named, arrays: Named) -> Stored:
         from_json(header["settled"]),
         diagnostics=header["diagnostics"],
         training_hashes=frozenset(arrays.pop("training_hashes").astype(str).tolist()),
+        hashed_in_full=header["hashed_in_full"],
         provenance={name: x.tobytes() for name, x in take(_KEPT).items()},
     )
     head, novelty = None, take(_NOVELTY)

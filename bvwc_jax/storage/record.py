@@ -32,6 +32,7 @@ class Record:
       settled: The values that training adjusted or chose in place of those.
       diagnostics: Objectives, convergence and skipped images.
       training_hashes: Of the training images' pixels.
+      hashed_in_full: Whether some are of JPEGs that were decoded without `quick`.
       provenance: Of a model, as files' contents: its training images' `signatures`, and
         in `training` their groups and suspect labels.
       runtime: How its holder uses this machine. It is not saved.
@@ -41,6 +42,7 @@ class Record:
     settled: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     diagnostics: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     training_hashes: frozenset[str] = frozenset()
+    hashed_in_full: bool = False
     provenance: dict[str, bytes] = dataclasses.field(
         default_factory=dict, hash=False, repr=False
     )
@@ -123,6 +125,7 @@ class Record:
             asked=joined(self.asked, other.asked),
             settled=joined(self.settled, other.settled),
             training_hashes=self.training_hashes | other.training_hashes,
+            hashed_in_full=self.hashed_in_full or other.hashed_in_full,
         )
 
     def as_kept(self) -> "Record":

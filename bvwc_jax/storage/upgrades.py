@@ -26,8 +26,9 @@ def _from_version_1(header: Named, arrays: Named) -> None:
 def _from_version_2(header: Named, arrays: Named) -> None:
     """There the diagnostics held much of the head, and novelty was a file within.
 
-    Colour profiles were not applied.
+    Colour profiles were not applied, and JPEGs were decoded more fully.
     """
+    header["hashed_in_full"] = True
     header["config"]["image"]["profiles"] = True
     header["settled"] |= {"image.profiles": False}
     header["image"]["profiles"] = False

@@ -67,7 +67,7 @@ class ChannelData:
         order = np.random.default_rng(self._training.seed).permutation(len(images))
         descriptor, runtime = self._descriptor, self._training.runtime
         read = (read_input(images[row], framing, runtime) for row in order)
-        shuffled = (canvas(picture, framing, None) for picture in read)
+        shuffled = (canvas(picture, framing) for picture in read)
         arrays = as_arrays(descriptor.learn(self.key(5), shuffled), descriptor)
         descriptor.check_output(arrays or None, max(2 * descriptor.most_side, 32))
         return arrays

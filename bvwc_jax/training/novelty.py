@@ -75,8 +75,11 @@ def learn_novelty(
 
 def _gaussian(rows: np.ndarray, least_ridge: float = 1e-12) -> Gaussian:
     mean = rows.mean(0)
-    _, sizes, axes = np.linalg.svd(rows - mean, full_matrices=False)
-    variances = sizes**2 / len(rows)
-    ridge = np.asarray(_RIDGE * variances.sum() + least_ridge)
-    damped = (axes * np.sqrt(variances / (variances + ridge))[:, None])[:_AXES]
+    # By the products of the rows, which are far fewer than their columns can be.
+    centred = (rows - mean).astype(np.float64)
+    squares, vectors = np.linalg.eigh(centred @ centred.T)
+    variances = squares[::-1].clip(0) / len(rows)
+    ridge = np.asarray(_RIDGE * variances.sum() + least_ridge, np.float32)
+    gains = (len(rows) * (variances[:_AXES] + ridge)) ** -0.5
+    damped = ((vectors[:, ::-1][:, :_AXES] * gains).T @ centred).astype(np.float32)
     return Gaussian(mean, parallel.padded(damped, _AXES)[0], ridge)

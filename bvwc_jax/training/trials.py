@@ -8,7 +8,7 @@ import numpy as np
 
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.judging import judgements_by_each
+from bvwc_jax.runtime.judging import in_blocks, observations
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.training_set import TrainingSet
 
@@ -38,8 +38,11 @@ def tried(
     """Scores a fold. The models of `learn` share an encoder, and the times."""
     started, rows = time.perf_counter(), np.flatnonzero(held)
     models, trained = learn(), time.perf_counter()
-    judged = judgements_by_each(models, training.share_of(rows), training.runtime)
-    scores = np.array(parallel.gather_lists([x.scores for x in own] for own in judged))
+    observed = observations(models, training.share_of(rows), training.runtime)
+    blocks = (
+        np.stack([x.scores for x in own], 1) for own in in_blocks(models, observed)
+    )
+    scores = np.concatenate(parallel.gather_lists(blocks))
     seconds = trained - started, time.perf_counter() - trained
     return [Trial(rows, x, scores[:, i], *seconds) for i, x in enumerate(models)]
 

@@ -2,7 +2,16 @@
 
 from experiments.settings import Method
 
-_SCORED = ("accurate", "fast", "vlad", "fisher", "llc2010", "spm_kernel", "bvwc")
+_SCORED = (
+    "auto",
+    "accurate",
+    "fast",
+    "vlad",
+    "fisher",
+    "llc2010",
+    "spm_kernel",
+    "bvwc",
+)
 # The papers' tables score these. They are here to be timed beside the others.
 _TIMED = ("lsac", "lsac_bilevel", "llc", "vq", "scspm")
 
