@@ -136,6 +136,7 @@ _AUTO = {
     "choose.scale": True,
     "choose.channels": True,
     "choose.weights": (0.0, 0.25, 0.5, 1.0, 1.5, 2.5),
+    "choose.caution": 1.0,
     "choose.images": 1000,
     "classifier.loss": "least_squares",
     "runtime.memory_gb": 4.0,

@@ -64,6 +64,7 @@ class Choose(Settings):
     scale: bool = False
     channels: bool = False
     weights: tuple[float, ...] = setting((), least=0)
+    caution: float = setting(0.0, least=0)
     images: int = setting(4000, above=0)
 
 

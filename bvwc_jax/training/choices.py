@@ -135,6 +135,7 @@ class Chooser:
         """
         grid, main = self._recipe.choose.weights, encoder.parts[MAIN][0].blend.weight
         before = dict(zip(encoder.parts, encoder.weights, strict=True))
+        toll = self._recipe.choose.caution / len(self._rows)
         matrices: dict[str, np.ndarray] = {}
 
         def compute() -> Arrays:
@@ -142,10 +143,10 @@ class Chooser:
             parts = np.hsplit(self._features([encoder])[0], ends)
             matrices.update(zip(before, parts, strict=True))
             grams = [_gram(matrices[name]) / gain**2 for name, gain in before.items()]
-            weights, best = _best_weights(grams, main, grid, self._judge)
+            weights, best = _best_weights(grams, main, grid, self._judge, toll)
             return {"weights": weights, "quality": best}
 
-        inputs = [self._inputs, self._c, grid, encoder]
+        inputs = [self._inputs, self._c, grid, toll, encoder]
         best = self._training.cache.run("weights", inputs, compute)
         weights = dict(zip(before, best["weights"].tolist(), strict=True))
         listed = ", ".join(f"{name} {weight:g}" for name, weight in weights.items())
@@ -196,8 +197,13 @@ def _best_weights(
     main: float,
     grid: Sequence[float],
     judge: Callable[[np.ndarray], Quality],
+    toll: float,
 ) -> tuple[tuple[float, ...], Quality]:
-    """Moves one further weight at a time along the grid, for as long as that helps."""
+    """Moves one further weight at a time along the grid, for as long as that helps.
+
+    Each step from the grid's middle must lower the loss by the `toll`: words that were
+    fitted to a few images make those images' residuals look worse than new ones' are.
+    """
     values, tried = sorted(set(map(float, grid))), dict[tuple[int, ...], Quality]()
 
     def weights_at(places: tuple[int, ...]) -> tuple[float, ...]:
@@ -207,7 +213,8 @@ def _best_weights(
         if places not in tried:
             squares = np.square(weights_at(places), dtype=np.float32)
             tried[places] = judge(np.tensordot(squares / squares.sum(), stacked, 1))
-        return tried[places].loss
+        steps = sum(abs(place - len(values) // 2) for place in places)
+        return tried[places].loss + toll * steps
 
     stacked = np.stack(grams)
     best, last = (len(values) // 2,) * (len(grams) - 1), None
