@@ -1,5 +1,5 @@
-"""Times each stage against VLFeat, faiss, NumPy, LIBLINEAR and scikit-learn,
-and whole commands against those and against release 559d679.
+"""Times each stage, and the way from files to scores, against Pillow, VLFeat, faiss,
+NumPy, LIBLINEAR and scikit-learn.
 
     python -m experiments.benchmark --data=CALTECH101 --workdir=DIR [--only=hog,svm]
 
@@ -15,8 +15,8 @@ from absl import flags
 from bvwc_jax import InputError, mains
 from bvwc_jax.mains import suggestion, write_json
 from experiments import log, machine, tables, timing
-from experiments.command_contests import CommandContests
 from experiments.contests import Contests
+from experiments.file_contests import FileContests
 from third_party import vlfeat
 
 FLAGS = flags.FlagValues()
@@ -39,7 +39,7 @@ def main(_: mains.Arguments) -> None:
     path = Path(workdir).expanduser() / "benchmark.json"
     results = json.loads(path.read_text("utf-8")) if path.exists() else {}
     stages = Contests(data, workdir)
-    contests = stages.by_name() | CommandContests(stages, workdir).by_name()
+    contests = stages.by_name() | FileContests(stages, workdir).by_name()
     names = _ONLY.value or [name for name in contests if name not in results]
     if unknown := [name for name in names if name not in contests]:
         raise InputError(

@@ -46,6 +46,8 @@ _SUMS = "Sum pooling, L2 norm", "Sum pooling, sum norm"
 _PRESETS = [
     (f"`{better}` beats `{worse}`", better, worse)
     for better, worse in [
+        ("auto", "bvwc"),
+        ("accurate", "auto"),
         ("accurate", "vlad"),
         ("vlad", "bvwc"),
         ("vlad", "fisher"),
@@ -69,12 +71,6 @@ _LOSSES = [
         "uneven",
     ),
 ]
-_BALANCED_SVM = (
-    "Balancing helps the SVM on uneven classes",
-    "SVM, balanced",
-    "SVM",
-    "uneven",
-)
 _PAPERS_TABLES = {"Caltech-101": "bvwc_table1", "15-Scenes": "bvwc_table2"}
 # The better of the two features that need no words.
 _PLAIN_TOKENS = {"Caltech-101": "Class token", "15-Scenes": "Mean of patches"}
@@ -155,7 +151,7 @@ TABLES = {
     ),
     "losses": Table(_on_each(on_both_sets("losses"), _LOSSES)),
     "pretrained_losses": Table(
-        _on_each(on_both_sets("losses_pretrained"), [*_LOSSES[:2], _BALANCED_SVM])
+        _on_each(on_both_sets("losses_pretrained"), _LOSSES[:2])
     ),
     "token_gains": Table(
         [

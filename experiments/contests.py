@@ -74,7 +74,6 @@ class Contests:
             "kmeans": self._kmeans,
             "svm": self._svm,
             "sparse": self._sparse,
-            "hierarchical": self._hierarchical,
             "split": self._split,
         }
 
@@ -243,31 +242,9 @@ class Contests:
             },
         )
 
-    def _hierarchical(self) -> Contest:
-        """The peer here is our own flat search over the same 8 × 1,024 words."""
-        words, _, centers = self.encoder("llc", size=8192, subspaces=8).vocabulary[:3]
-        points = self._descriptors[:_QUERIES]
-
-        def recall(ours: Any, flat: Any) -> dict[str, Any]:
-            own, wanted = (np.concatenate([x.indices for x in r]) for r in (ours, flat))
-            return {
-                "recall": float(np.mean(np.any(wanted[:, :, None] == own[:, None], 2)))
-            }
-
-        return Contest(
-            lambda: _in_parts(
-                lambda x: bvwc_jax.nearest_words_hierarchical(x, centers, words, 5),
-                points,
-                4096,
-            ),
-            lambda: _in_parts(
-                lambda x: bvwc_jax.nearest_words(x, words, 5), points, 4096
-            ),
-            quality=recall,
-        )
-
     def _split(self) -> Contest:
         train, test = self.train, self.test
+        few = train.select(np.arange(0, len(train), 5))
 
         def accuracy(scores: np.ndarray) -> float:
             return bvwc_jax.compute_metrics(scores, test)["mean_class_accuracy"]
@@ -285,7 +262,8 @@ class Contests:
                 0.1,
             ),
             long=True,
-            warm_up=ours,
+            every_path=False,
+            warm_up=lambda: bvwc_jax.fit(few, encoder=self.encoder("bvwc")),
             quality=lambda ours, peer: {
                 "accuracy": accuracy(ours),
                 "peer_accuracy": accuracy(peer),

@@ -1,7 +1,7 @@
 """Compares the SVM with least squares on one preset's features, balanced or not.
 
     python -m experiments.losses --dataset=caltech101 --data=PATH --workdir=DIR \\
-        [--preset=accurate]
+        [--preset=auto]
 
 One pool of images is encoded once, by words from other images, and every split is
 drawn from it. Flags such as --config.codebook.size change the features alone.
@@ -25,18 +25,17 @@ _DATASET = flags.DEFINE_enum(
 )
 _DATA = flags.DEFINE_string("data", None, "The data set's folder.", FLAGS)
 _WORKDIR = flags.DEFINE_string("workdir", None, "For the results.", FLAGS)
-_PRESET = flags.DEFINE_string("preset", "accurate", "Whose features.", FLAGS)
+_PRESET = flags.DEFINE_string("preset", "auto", "Whose features.", FLAGS)
 
 # Of each class: the most that train, and those that test.
 _IMAGES = {"caltech101": (20, 10), "scenes15": (70, 50)}
 _SPLITS, _FEWEST, _FOR_WORDS = 5, 2, 400
-_SQUARES = {"classifier.loss": "least_squares"}
-_BALANCE = {"classifier.balance": True}
+_SQUARES, _PLAIN = {"classifier.loss": "least_squares"}, {"classifier.balance": False}
 METHODS: dict[str, dict[str, Any]] = {
-    "SVM": {},
-    "SVM, balanced": _BALANCE,
-    "Least squares": _SQUARES,
-    "Least squares, balanced": _SQUARES | _BALANCE,
+    "SVM": _PLAIN,
+    "SVM, balanced": {},
+    "Least squares": _SQUARES | _PLAIN,
+    "Least squares, balanced": _SQUARES,
 }
 
 
@@ -83,7 +82,7 @@ def compare(
                 [x[: int(n)] for x, n in zip(orders, sizes, strict=True)]
             )
             for name, changes in METHODS.items():
-                if title == "even" and changes.keys() >= _BALANCE.keys():
+                if title == "even" and name.endswith("balanced"):
                     continue  # It does nothing there.
                 fitted = bvwc_jax.fit_classifier(
                     features[train],

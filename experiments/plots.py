@@ -33,7 +33,7 @@ PRESETS: tuple[str, ...] = (
     "scspm",
     "spm_kernel",
 )
-PRESETS += ("vlad", "fisher", "fast", "accurate", "auto")
+PRESETS += ("vlad", "fisher", "fast", "accurate")
 PRESET_RESULTS = [name for names in _PANELS.values() for name in names]
 
 

@@ -16,12 +16,11 @@ CONTESTS = {
     "kmeans": "k-means",
     "svm": "SVM",
     "split": "One split, files to accuracy",
-    "train": "`train`, 300 images (peer: our 0.1.0)",
-    "accurate": "`predict`, `accurate` (peer: our 0.1.0)",
-    "predict_bvwc": "`predict`, `bvwc`",
-    "predict_llc": "`predict`, `llc`",
+    "scores": "Files to scores",
+    "camera": "The same, 12-megapixel photos",
+    "small": "The same, 32 × 32 images",
+    "auto": "The same, `auto`",
     "sparse": "Sparse coding",
-    "hierarchical": "Hierarchical search (peer: flat)",
 }
 
 

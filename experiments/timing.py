@@ -40,7 +40,7 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def run_contest(contest: Contest, runs: int) -> dict[str, Any]:
-    """Runs the contenders in turns. In a long contest, slower paths get one run."""
+    """Runs the contenders in turns."""
     best, *others = native.available()
     slower = [x for x in _SLOWER_PATHS if x in others and contest.every_path]
     paths = {"ours": best} | dict(zip(slower, slower, strict=True))
@@ -57,8 +57,8 @@ def run_contest(contest: Contest, runs: int) -> dict[str, Any]:
             run(name)
     seconds: dict[str, list[float]] = {name: [] for name in [*paths, "peer"]}
     results = {}
-    for turn in range(runs):
-        for name in ("ours", "peer") if contest.long and turn else seconds:
+    for _ in range(runs):
+        for name in seconds:
             elapsed, results[name] = run(name)
             seconds[name].append(round(elapsed, 5))
     peer = np.median(seconds["peer"])

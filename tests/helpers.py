@@ -49,6 +49,7 @@ SMALL = {
     "keep.signatures": False,
 }
 SMALL_FLAGS = [f"--config.{key}={value}" for key, value in SMALL.items()]
+BVWC_FLAGS = ["--config=bvwc", *SMALL_FLAGS]
 
 
 def code_blocks(name):

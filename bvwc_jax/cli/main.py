@@ -1,6 +1,7 @@
 """Picks the command."""
 
 import atexit
+import ctypes
 import gc
 import importlib
 import os
@@ -25,6 +26,7 @@ COMMANDS = {
     "duplicates": "Lists groups of copies, edited ones too.",
     "selftest": "Checks and times this machine's devices against the CPU.",
 }
+_M_ARENA_MAX = -8
 _TAKE_PATHS = ("predict", "encode", "explain", "index", "search", "duplicates")
 _USAGE = "\n".join(
     ["Usage: bvwc COMMAND [FLAGS]", ""]
@@ -38,6 +40,12 @@ def _interrupted(*_: Any) -> NoReturn:
     """An exception would show a traceback during an import, and wait for threads."""
     os.write(2, b"Interrupted.\n")
     os._exit(128 + signal.SIGINT)
+
+
+def _share_heaps() -> None:
+    """glibc gives each thread a heap, and each grows to fit its largest image."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, max(1, len(os.sched_getaffinity(0)) // 4))
 
 
 def _print_version() -> NoReturn:
@@ -72,6 +80,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         # Collecting among JAX's many objects would be a fifth of a short command.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        _share_heaps()
     from bvwc_jax.cli import common  # Imports JAX, which the usage text can do without.
 
     command = importlib.import_module(f"bvwc_jax.cli.{name}")

@@ -11,7 +11,7 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax.cli.main import COMMANDS
-from tests.helpers import SMALL_FLAGS, run_python
+from tests.helpers import BVWC_FLAGS, SMALL_FLAGS, run_python
 
 
 def table(text):
@@ -22,12 +22,10 @@ def test_demo(bvwc, tmp_path):
     # As a user starts it: in a process of its own, with XLA's default settings.
     out = run_python("-m", "bvwc_jax", "demo", f"--workdir={tmp_path}", XLA_FLAGS="")
     assert "synthetic" in out
-    assert "A leak" not in out
+    metrics = json.loads((tmp_path / "demo_results/metrics.json").read_text())
+    assert metrics["near_duplicates_checked"] and metrics["near_duplicates"] <= 2
     assert "train --data=YOUR_FOLDER" in out.splitlines()[-1]
-    assert (
-        json.loads((tmp_path / "demo_results/metrics.json").read_text())["accuracy"]
-        > 0.85
-    )
+    assert metrics["accuracy"] > 0.85
     (tmp_path / "demo_images/.synthetic").unlink()  # Now the files could be anyone's.
     assert "exists" in bvwc("demo", f"--workdir={tmp_path}").err
 
@@ -37,7 +35,7 @@ def test_train_never_reads_the_test_folder(bvwc, data, model, tmp_path):
     (root / "test/dots/00.png").write_text("broken")
     path = tmp_path / "new" / "model"
     for _ in range(2):  # A model may replace a model.
-        outcome = bvwc("train", "--data", root, f"--model={path}", *SMALL_FLAGS)
+        outcome = bvwc("train", "--data", root, f"--model={path}", *BVWC_FLAGS)
         assert outcome.out == f"Saved {path}: 4 classes, 32 images\n"
     np.testing.assert_array_equal(
         bvwc_jax.load(path).classifier.weights, model.classifier.weights
@@ -236,7 +234,7 @@ def test_an_encoders_file_encodes_and_starts_training(bvwc, data, model, tmp_pat
     flags = ["train", f"--data={data}", f"--model={new}", f"--encoder={path}"]
     for more, calibrated in [
         (["--config.classifier.calibrate"], True),
-        (["--config=bvwc", *SMALL_FLAGS, "--noconfig.classifier.calibrate"], False),
+        ([*BVWC_FLAGS, "--noconfig.classifier.calibrate"], False),
     ]:
         outcome = bvwc(*flags, *more)
         assert (outcome.status, "k-means" in outcome.err) == (0, False), outcome

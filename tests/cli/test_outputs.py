@@ -21,7 +21,7 @@ import bvwc_jax
 from bvwc_jax import InputError
 from bvwc_jax.host import files
 from bvwc_jax.runtime import features, memory
-from tests.helpers import ROOT, SMALL_FLAGS, small_config, start_python
+from tests.helpers import BVWC_FLAGS, ROOT, small_config, start_python
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_what_memory_cannot_hold_is_refused(data, changes, advice, monkeypatch):
 def test_train_saves_when_its_reader_has_left(data, model, tmp_path):
     reader, writer = os.pipe()
     os.close(reader)
-    command = ["train", f"--data={data}", f"--model={tmp_path / 'm'}", *SMALL_FLAGS]
+    command = ["train", f"--data={data}", f"--model={tmp_path / 'm'}", *BVWC_FLAGS]
     subprocess.run(
         [sys.executable, "-m", "bvwc_jax", *command],
         stdout=writer,

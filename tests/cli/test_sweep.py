@@ -6,7 +6,7 @@ from PIL import Image
 
 from bvwc_jax.evaluation import runs, sweeps
 from bvwc_jax.training import clustering, supervised
-from tests.helpers import SMALL_FLAGS
+from tests.helpers import BVWC_FLAGS
 
 GRID = ["--grid=coding.theta=1,10", "--grid=classifier.c=0.01,10"]
 
@@ -15,7 +15,7 @@ GRID = ["--grid=coding.theta=1,10", "--grid=classifier.c=0.01,10"]
 def crossval(bvwc, data, tmp_path):
     def run(*flags, folder="work"):
         where = f"--data={data}", f"--workdir={tmp_path / folder}"
-        return bvwc("crossval", *where, "--folds=2", *SMALL_FLAGS, *flags)
+        return bvwc("crossval", *where, "--folds=2", *BVWC_FLAGS, *flags)
 
     return run
 

@@ -1,4 +1,3 @@
-import re
 import unicodedata
 
 import numpy as np
@@ -192,17 +191,12 @@ def test_labels_and_groups_from_names(tmp_path):
         ("1Seg_2.png", "*Seg_*.*"),
     ],
 )
-def test_masks_are_noticed_and_can_be_excluded(tmp_path, mask, glob, caplog):
+def test_files_can_be_excluded(tmp_path, mask, glob):
     photos = [touch(tmp_path, f"{c}/1.jpg") / c / "1.jpg" for c in "ab"]
     masks = [touch(tmp_path, f"{c}/{mask}") / c / mask for c in "ab"]
     for path in photos + masks:
         Image.fromarray(GREY).save(path)
-    read_dataset(tmp_path)
-    assert "masks of" not in caplog.text
-    for path in masks:
-        Image.fromarray(GREY > 200).save(path)
-    read_dataset(tmp_path)
-    assert re.findall("--exclude='(.*)'", caplog.text) == [glob]
+    assert len(read_dataset(tmp_path)) == 4
     assert read_dataset(tmp_path, exclude=glob).images == photos
     assert list_images(tmp_path, exclude=[glob.upper()]) == photos
 

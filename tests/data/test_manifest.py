@@ -39,7 +39,7 @@ def test_as_spreadsheets_save_it(tmp_path, text):
         ("photo,kind\n1.png,a", "utf-8", "needs a header"),
         ("path,label\n", "utf-8", "lists no images"),
         ("path,label,Label\n1.png,a,b", "utf-8", "label twice"),
-        ("path,label\n1.png,a\n\n2.png,\n", "utf-8", "line 4: the label is empty"),
+        ("path,label\n1.png,a\n\n,b\n", "utf-8", "line 4: the path is empty"),
         ("path,label\n1.png,a,b\n", "utf-8", "line 2: more cells"),
         ("path,label,\n1.png,a,b\n", "utf-8", "line 2: more cells"),
         ('path,label\n1.png,"a\n2.png,b\n', "utf-8", "quotes"),

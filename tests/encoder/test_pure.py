@@ -111,7 +111,7 @@ def test_a_changed_tree_is_a_model_that_saves(model, tmp_path):
 def test_framing_is_that_of_the_files(shape):
     pixels = np.random.default_rng(0).random(shape, np.float32).round(1)
     framing = Framing(100, 60, color=True, least_side=16)
-    wanted = canvas(read_picture(pixels, framing, 1), framing, None)
+    wanted = canvas(read_picture(pixels, framing, 1), framing)
     for ours, theirs in zip(
         jax.jit(frame, static_argnums=1)(pixels, framing), wanted, strict=True
     ):

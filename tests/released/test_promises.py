@@ -34,7 +34,14 @@ UNDOCUMENTED = {
     "Model.tree_unflatten",
     "Model.encoder",
 }
-CHANGED_FLAGS = {"group_duplicates"}  # CHANGELOG.md has the upgrade step.
+# CHANGELOG.md has the upgrade steps. The default preset of these is now auto.
+CHANGED_FLAGS = {"group_duplicates"}
+NOW_AUTO = {
+    "fit",
+    "VisualWordsClassifier",
+    "bvwc_jax.cli.train",
+    "bvwc_jax.cli.crossval",
+}
 IMAGES = released_images()
 # The only values that a preset has changed since. Those of the papers never change.
 RETUNED = {
@@ -111,6 +118,8 @@ def test_every_call_still_binds_as_it_did(version):
         if name not in UNDOCUMENTED:
             value = getattr(value, member) if member else value
             new = parameters(value) if callable(value) else []
+            if name in NOW_AUTO:
+                old = json.loads(json.dumps(old).replace("'bvwc'", "'auto'"))
             assert new[: len(old)] == old, name
             assert all(default is not None for *_, default in new[len(old) :]), name
 
@@ -120,13 +129,16 @@ def test_every_flag_and_config_key_keeps_its_default(version):
     for main, flags in INTERFACES[version]["flags"].items():
         values = importlib.import_module(main).FLAGS
         changed = {name for name in flags if values[name].default != flags[name]}
-        assert changed == CHANGED_FLAGS & flags.keys()
+        assert changed == CHANGED_FLAGS & flags.keys() | (
+            {"config"} if main in NOW_AUTO else set()
+        )
     for preset, old in INTERFACES[version]["configs"].items():
         old = from_json(old)
         today, rebuilt = bvwc_jax.get_config(preset), bvwc_jax.get_config("bvwc", old)
         assert {key: rebuilt[key] for key in old} == old
         changed = {key for key in old if today[key] != old[key]}
-        assert changed == RETUNED.get((version, preset), set())
+        balanced = {key for key in old if key == "classifier.balance" and not old[key]}
+        assert changed == RETUNED.get((version, preset), set()) | balanced
 
 
 @pytest.mark.parametrize(("preset", "side"), [("fast", 28), ("accurate", 32)])

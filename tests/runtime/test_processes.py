@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bvwc_jax
-from tests.helpers import SMALL_FLAGS, run_python, small_config, start_python
+from tests.helpers import BVWC_FLAGS, run_python, small_config, start_python
 
 PRIMAL = {"solver": "primal", "tolerance": 1e-7}
 PRIMAL_FLAGS = [f"--config.classifier.{key}={value}" for key, value in PRIMAL.items()]
@@ -36,7 +36,7 @@ def alone(data):
 
 
 def train(data, path, *flags):
-    return ["train", f"--data={data}", f"--model={path}", *SMALL_FLAGS, *flags]
+    return ["train", f"--data={data}", f"--model={path}", *BVWC_FLAGS, *flags]
 
 
 def assert_same(path, wanted, data):

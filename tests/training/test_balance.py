@@ -41,7 +41,6 @@ def test_rare_classes_gain_and_the_record_says_how(loss):
     ("sizes", "changes"),
     [
         ([8] * 4, {}),
-        ([5, 1, 1], {}),
         (SIZES, {"classifier.calibrate": True}),
         (SIZES, {"classifier.positive": "3", "classifier.recall": 0.5}),
     ],
@@ -50,7 +49,7 @@ def test_it_leaves_even_classes_probabilities_and_thresholds_alone(sizes, change
     features, labels = clouds(sizes, 0)
     plain, balanced = (
         bvwc_jax.fit_classifier(features, labels, config=SQUARES | changes | x)
-        for x in ({}, BALANCE)
+        for x in ({"classifier.balance": False}, {})
     )
     np.testing.assert_array_equal(balanced.scores(features), plain.scores(features))
 
@@ -60,6 +59,11 @@ def test_weights_keep_it_on_and_a_lone_image_gains_no_more_than_the_rarest_class
     fitted = bvwc_jax.fit_classifier(*clouds([*SIZES, 1], 0), config=config)
     gains = fitted.diagnostics["class_gains"]
     assert gains[4] == gains[3] > gains[2]
+
+
+def test_with_nothing_to_hold_out_the_gain_is_the_root_of_rarity():
+    gains = bvwc_jax.fit_classifier(*clouds([9, 1], 0)).diagnostics["class_gains"]
+    assert gains[1] / gains[0] == pytest.approx(3)
 
 
 def test_classes_that_are_told_apart_without_it_get_no_gain():
@@ -77,7 +81,11 @@ def test_a_models_gains_are_in_its_file_and_not_in_a_later_model(tmp_path, monke
     model = bvwc_jax.load(tmp_path / "model.npz")
     gains = model.diagnostics["class_gains"]
     assert max(gains) / min(gains) == pytest.approx((8 / 3) ** 0.5)
-    plain = bvwc_jax.fit(images[5:], labels[5:], config=small_config("vlad"))
+    plain = bvwc_jax.fit(
+        images[5:],
+        labels[5:],
+        config=small_config("vlad", classifier={"balance": False}),
+    )
     np.testing.assert_allclose(
         model.scores(images) + 1, (plain.scores(images) + 1) * gains, atol=1e-4
     )
