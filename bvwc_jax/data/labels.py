@@ -3,6 +3,7 @@
 import ast
 import collections
 import json
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -62,6 +63,8 @@ def listed_tags(text: str) -> list[str] | None:
     try:
         if text.startswith('{"choices"'):
             return list(map(str, json.loads(text)["choices"]))
+        if re.fullmatch(r"\[('[^']*'\s*)+\]", text):  # NumPy writes no commas.
+            return re.findall("'([^']*)'", text)
         if text.startswith("["):
             read = json.loads if text.startswith('["') else ast.literal_eval
             if all(isinstance(tag, str | int | float) for tag in read(text)):

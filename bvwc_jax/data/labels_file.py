@@ -3,13 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.data import table, walk
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.host.progress import quietly
+from bvwc_jax.data.manifest import roles_in
+from bvwc_jax.host.progress import log, quietly
 
 _USUAL = re.compile(
     r"_?(metadata|classes|labels?|annotations?|manifest)", re.IGNORECASE
@@ -17,35 +18,43 @@ _USUAL = re.compile(
 _PREDICTIONS = b"path,label,score"
 
 
-def labels_file(folder: Path, read: Callable[[Path], Dataset]) -> Path | None:
-    """The manifest to read in place of the folders' names, if there is one.
+def labels_file(
+    place: Path, folder: Path, read: Callable[[Path], Dataset], named: Mapping[str, str]
+) -> Path | None:
+    """The manifest in `place` to read instead of the names within `folder`, if any.
 
     Beside subfolders it must have a usual name, and say what their names do not.
     """
     try:
-        entries = walk.entries(folder)
+        entries = walk.entries(place)
     except OSError:
         return None
     tables = [x for x in entries if x.suffix.lower() in table.SUFFIXES and _is_users(x)]
     flat = not any(map(os.path.isdir, entries))
     usual = [each for each in tables if _USUAL.fullmatch(each.stem)]
-    found, faults = {}, []
+    telling, faults = [], []
     for each in usual or (tables if flat else ()):
         try:
+            roles = roles_in(each, named)
+            if not (flat or "label" in roles) and each.stem.lower() == "metadata":
+                continue  # Its columns of yes and no are as likely of the camera.
             with quietly():
                 dataset = read(each)
         except InputError as error:
             # One that names files and labels is meant, so its fault must not pass.
             faults += [error] if ", line " in str(error) or (flat and usual) else []
             continue
-        if any(map(os.path.isfile, dataset.images)):  # type: ignore[arg-type]
-            found[each] = dataset
-    if faults and not found:
+        if not any(os.path.isfile(str(image)) for image in dataset.images):
+            log.warning(
+                "%s is not used: none of the files that it lists is there.", each
+            )
+        elif roles & {"group", "split"} or not _as_folders(dataset, folder):
+            telling.append(each)
+    if faults and not telling:
         raise faults[0]
-    telling = [x for x, dataset in found.items() if not _as_folders(dataset, folder)]
     require(
         len(telling) < 2,
-        f"{folder} has several tables of labels: {some(x.name for x in telling)}. Give "
+        f"{place} has several tables of labels: {some(x.name for x in telling)}. Give "
         "the one to read as the data.",
     )
     return telling[0] if telling else None

@@ -50,15 +50,7 @@ def read_manifest(
         hint = suggestion(role, _NAMES)
         require(role in _NAMES, f"There is no {role} column. {hint}")
     require(not root or root.is_dir(), f"The root {root} is not a folder.")
-    header, rows = read_table(
-        path,
-        [
-            lambda x: _places(x, "path", named) and _places(x, "label", named),
-            lambda x: _places(x, "path", named) and sum(map(bool, x)) > 2,
-        ],
-        f"the columns {named.get('path', 'path')} and {named.get('label', 'label')}; "
-        "--columns=path=NAME,label=NAME takes others",
-    )
+    header, rows = _read(path, named)
     columns = _columns(path, header, named)
     if "label" not in named and _is_a_mark(header, rows, columns):
         del columns["label"]
@@ -73,6 +65,7 @@ def read_manifest(
     groups: dict[Path, str] = {}
     spellings: dict[Path, str] = {}
     blank: set[Path] = set()
+    unmarked: set[Path] = set()
     has_lists = False
 
     def read_row(cells: list[str]) -> None:
@@ -104,6 +97,12 @@ def read_manifest(
             return
         if marks:
             tags = [name for i, name in marks.items() if mark(cell(cells, i)) == 1]
+            # A 0 for every class says no to each, unless "Unlabeled" is marked.
+            said = [
+                mark(x) for i, x in enumerate(cells) if x and i not in columns.values()
+            ]
+            if not tags and (not said or 1 in said):
+                unmarked.add(image)
         elif (listed := listed_tags(row["label"])) is not None:
             tags, has_lists = listed, True
         else:
@@ -121,9 +120,12 @@ def read_manifest(
             raise InputError(f"{path}, line {line}: {error}.") from None
     if marks and not separator and max(map(len, labels.values()), default=0) == 1:
         # As in a single-label export. But where many have none, that is an answer.
-        unmarked = {image for image, own in labels.items() if not own}
         blank |= unmarked if len(unmarked) <= _MOST_STRAYS * len(labels) else set()
         labels = {image: own for image, own in labels.items() if image not in blank}
+    require(
+        not has_lists or any(own != {"0", "1"} for own in labels.values()),
+        f"The lists in {path} are zeros and ones. Give each image its class names.",
+    )
     if unlabelled := sorted(blank - labels.keys()):
         count = plural(len(unlabelled), "row")
         log.warning("Left out %s with no label: %s", count, some(unlabelled))
@@ -146,6 +148,24 @@ def read_manifest(
         warn_of_joined_tags(set().union(*labels.values()))
     grouped = [groups[image] for image in images] if groups else None
     return Dataset.from_labels(images, [labels[image] for image in images], grouped)
+
+
+def roles_in(path: Path, named: Mapping[str, str]) -> set[str]:
+    """Which of path, label, group and split a table has a column for."""
+    header = _read(path, named)[0]
+    return {role for role in _NAMES if _places(header, role, named)}
+
+
+def _read(path: Path, named: Mapping[str, str]) -> tuple[list[str], list[Row]]:
+    return read_table(
+        path,
+        [
+            lambda x: _places(x, "path", named) and _places(x, "label", named),
+            lambda x: _places(x, "path", named) and sum(map(bool, x)) > 2,
+        ],
+        f"the columns {named.get('path', 'path')} and {named.get('label', 'label')}; "
+        "--columns=path=NAME,label=NAME takes others",
+    )
 
 
 def _places(header: list[str], role: str, named: Mapping[str, str]) -> list[int]:

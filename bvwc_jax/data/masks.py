@@ -17,16 +17,23 @@ _SURE = "masks?|gts?|ground[_ -]?truths?"
 # These can be the names of classes too.
 _LIKELY = "labels?|segs?|segmentations?|annotations?|trimaps?"
 _WORD = re.compile(rf"(?<![a-zA-Z])(?i:({_SURE})|{_LIKELY})(?![a-z])")
+_PICTURE = re.compile(
+    r"(?<![a-zA-Z])(?i:imgs?|images?|photos?|rgb|raw|orig|input)(?![a-z])"
+)
 _SEPARATORS = "_ .-"
 _TRIED, _LEAST_ALIKE = 6, 2
-_FEW_LEVELS, _SIDE = 16, 1024
+_FEW_LEVELS, _SIDE, _SAME = 16, 1024, 0.3
 
 
 class _Suspect(NamedTuple):
-    """A file, and the picture that it may mark. None: its name leaves no doubt."""
+    """A file, and the picture that it may mark. None: its name leaves no doubt.
+
+    One in a folder that could be a class is `doubtful`, and must have the same shape.
+    """
 
     file: Path
     picture: Path | None
+    doubtful: bool = False
 
 
 def without_masks(images: Sequence[Path]) -> list[Path]:
@@ -61,9 +68,12 @@ def _suspects(images: Sequence[Path]) -> dict[tuple[str, ...], list[_Suspect]]:
     plain = [image for image in images if not marked[image.parent]]
     by_stem, beside = collections.defaultdict(list), collections.defaultdict(list)
     for image in plain:
-        by_stem[image.stem].append(image)
+        for stem in {image.stem, _PICTURE.sub("", image.stem).strip(_SEPARATORS)}:
+            by_stem[stem].append(image)
         beside[image.parent, image.stem].append(image)
-    by_number = {_numbers(x): x for x in plain} if any(marked.values()) else {}
+    by_number = collections.defaultdict(list)
+    for image in filter(_numbers, plain) if any(marked.values()) else ():
+        by_number[_numbers(image)].append(image)
     found = collections.defaultdict(list)
     for image in images:
         stem, folder = image.stem, marked[image.parent]
@@ -71,9 +81,11 @@ def _suspects(images: Sequence[Path]) -> dict[tuple[str, ...], list[_Suspect]]:
         if bare != stem and bare in by_stem:
             found["word", stem.replace(bare, "", 1)].append(_Suspect(image, None))
         elif folder and plain:
-            namesake = by_stem.get(bare, [by_number.get(_numbers(image))])[0]
-            if namesake or any(_WORD.findall(folder)):
-                found["folder", folder].append(_Suspect(image, namesake or plain[0]))
+            namesakes = by_stem.get(bare) or by_number.get(_numbers(image), [])
+            if any(_WORD.findall(folder)):
+                found["folder", folder].append(_Suspect(image, (namesakes or plain)[0]))
+            elif len(namesakes) == 1:
+                found["folder", folder].append(_Suspect(image, namesakes[0], True))
         elif twins := [x for x in beside.get((image.parent, stem), ()) if x != image]:
             found["type", image.suffix].append(_Suspect(image, twins[0]))
         else:
@@ -92,21 +104,27 @@ def _numbers(image: Path) -> tuple[int, ...]:
 
 
 def _is_mask(suspect: _Suspect) -> bool:
-    """Among drawings, one more drawing is no mask."""
+    """A copy of a scan is no mask, and nor is one more drawing among drawings."""
     try:
-        own, plain = _levels(suspect.file)
-        if not plain or suspect.picture is None:
-            return plain
-        other, plain = _levels(suspect.picture)
+        if not _is_plain(own := _levels(suspect.file)) or suspect.picture is None:
+            return _is_plain(own)
+        other = _levels(suspect.picture)
     except InputError:
         return False  # It will be named later.
-    return not plain or other > 8 * max(own, 2)
+    if own.shape != other.shape:
+        if suspect.doubtful:
+            return False
+    elif np.abs(own - other).mean() < _SAME * np.abs(own - own.mean()).mean():
+        return False
+    own_count, count = (len(np.unique(x)) for x in (own, other))
+    return not _is_plain(other) or count > 8 * max(own_count, 2)
 
 
-def _levels(image: Path) -> tuple[int, bool]:
-    """How many grey levels it has, and whether it is regions of a few of them."""
-    pixels = np.rint(255 * read_image(image, max_side=_SIDE)).astype(int)
-    counts = np.sort(np.bincount(pixels.ravel()))
-    few = counts[-_FEW_LEVELS:].sum() > 0.9 * pixels.size
-    changes = np.count_nonzero(np.diff(pixels))
-    return int(np.count_nonzero(counts)), bool(few and changes < 0.25 * pixels.size)
+def _levels(image: Path) -> np.ndarray:
+    return np.rint(255 * read_image(image, max_side=_SIDE)).astype(np.int16)
+
+
+def _is_plain(levels: np.ndarray) -> bool:
+    """Whether it is regions of a few grey levels."""
+    few = np.sort(np.bincount(levels.ravel()))[-_FEW_LEVELS:].sum() > 0.9 * levels.size
+    return bool(few and np.count_nonzero(np.diff(levels)) < 0.25 * levels.size)

@@ -14,7 +14,7 @@ from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
 
 _STRIP_PIXELS = 1 << 21
-_SAMPLED, _STRAY, _SLACK = 4096, 0.002, 0.005
+_SLACK = 0.005
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
 
@@ -165,9 +165,12 @@ def array_strip(
     grey = values @ LUMA if values.shape[2] == 3 else values[..., 0]
     extent = None
     if values.dtype != np.uint8 and visible.size:
-        some = np.sort(visible.ravel()[:: visible.size // _SAMPLED | 1])
-        strays = int(_STRAY * len(some))
-        ends = visible.min(), visible.max(), some[strays], some[-1 - strays]
+        ends: Any = visible.min(), visible.max()
+        ends += (
+            _without_strays(values)
+            if alpha is None and min(values.shape[:2]) > 1
+            else ends
+        )
         extent = Extent._make([*map(float, ends), values.dtype.kind == "f"])
         if max(-extent.low, extent.high) > 1e30:
             raise InputError("the image has pixels beyond 1e30, perhaps for no data")
@@ -177,6 +180,14 @@ def array_strip(
     if alpha is not None and not premultiplied:
         planes = [plane * alpha for plane in planes]
     return Strip(planes, alpha, extent)
+
+
+def _without_strays(values: np.ndarray) -> tuple[Any, Any]:
+    """The least and the greatest value that two neighbouring pixels both reach."""
+    pairs = (values[1:], values[:-1]), (values[:, 1:], values[:, :-1])
+    low = min(np.maximum(*pair).min() for pair in pairs)
+    high = max(np.minimum(*pair).max() for pair in pairs)
+    return min(low, high), max(low, high)
 
 
 def _resize(

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageCms
 
+from bvwc_jax.data.ranges import range_of
+
 # The modes that a profile can describe, each with the mode that it becomes.
 _RESULTS = {"L": "RGB", "RGB": "RGB", "RGBA": "RGBA", "CMYK": "RGB"}
 _INTENT = ImageCms.Intent.RELATIVE_COLORIMETRIC
@@ -25,11 +27,11 @@ def transform_for(profile: bytes | None, mode: str) -> Any:
     except ImageCms.PyCMSError:
         return None
     trial = Image.frombytes(mode, (32, 32), np.random.default_rng(0).bytes(4096))
-    before, after = trial.convert("RGB"), transform.apply(trial).convert("RGB")
-    # Most profiles are one of the many spellings of sRGB itself.
-    return (
-        transform if np.abs(np.subtract(before, after, dtype=int)).max() > 2 else None
+    before, after = (
+        np.array(x.convert("RGB"), int) for x in (trial, transform.apply(trial))
     )
+    # Most profiles are one of the many spellings of sRGB itself.
+    return transform if np.abs(after - before).max() > 2 else None
 
 
 def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
@@ -55,7 +57,12 @@ def samples_to_srgb(values: np.ndarray, profile: bytes | None) -> np.ndarray:
         return values
     import imagecodecs  # Slow to import. Pillow's transforms are of 8 bits.
 
-    rgb, how = np.ascontiguousarray(values[..., :3]), dict[str, Any](planar=False)
+    # A profile describes the whole range, which 12-bit values in 16 do not fill.
+    rgb, how = values[..., :3].astype(np.float32), dict[str, Any](planar=False)
+    if not np.isfinite(rgb).all():
+        return values  # It will be refused.
+    white = range_of(0, float(rgb.max()), values.dtype.kind == "f")[1]
     how |= {"colorspace": "rgb", "outcolorspace": "rgb", "intent": int(_INTENT)}
-    shown = imagecodecs.cms_transform(rgb, profile, _SRGB.tobytes(), **how)
-    return np.dstack([shown, values[..., 3:]])
+    shown = imagecodecs.cms_transform(rgb / white, profile, _SRGB.tobytes(), **how)
+    shown = shown.clip(0, 1) * white + 0.5 * (values.dtype.kind != "f")
+    return np.dstack([shown.astype(values.dtype), values[..., 3:]])

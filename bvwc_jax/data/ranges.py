@@ -14,7 +14,7 @@ _LEAST_FILLED, _MARGIN = 1 / 8, 0.1
 
 
 class Extent(NamedTuple):
-    """An image's least and greatest value as stored, and the same less stray pixels."""
+    """An image's least and greatest value as stored, and the same less lone pixels."""
 
     low: float
     high: float
@@ -68,7 +68,7 @@ def common_range(images: Sequence[Extent]) -> tuple[float, ...]:
     is_float = all(each.is_float for each in images)
     low, high = min(x.bulk_low for x in images), max(x.bulk_high for x in images)
     whole = range_of(min(x.low for x in images), max(x.high for x in images), is_float)
-    # A hot pixel, or a mark for no data, must not darken every image.
+    # A hot pixel must not darken every image.
     for black, white in (whole, range_of(low, high, is_float)):
         if high - low >= _LEAST_FILLED * (white - black) or high == low:
             return float(black), float(white)

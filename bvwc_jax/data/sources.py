@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
-from bvwc_jax.data.folders import read_folders, split_folder, split_folders
+from bvwc_jax.data.folders import read_folders, split_folder
 from bvwc_jax.data.labels_file import labels_file
 from bvwc_jax.data.manifest import read_manifest
 from bvwc_jax.data.voc import find_voc, read_voc
@@ -63,13 +65,23 @@ def read_dataset(
     else:
         folder = split_folder(path, split, set(map(str, classes)), exclude)
         outer = folder.parents[: len(folder.relative_to(path).parts)]
-        # A table outside a split's folder may list the other splits too.
-        places = [folder, *(() if any(map(split_folders, outer)) else outer)]
-        tables = (labels_file(place, read) for place in places if not pattern)
+
+        def read_within(manifest: Path) -> Dataset:
+            """A table outside a split's folder may list the other splits too."""
+            whole, top = read(manifest), os.path.abspath(folder)
+            if manifest.parent == folder or root:
+                return whole
+            inside = [
+                Path(os.path.abspath(str(x))).is_relative_to(top) for x in whole.images
+            ]
+            return whole.select(np.flatnonzero(inside))
+
+        places = () if pattern else (folder, *outer)
+        tables = (labels_file(x, folder, read_within, columns or {}) for x in places)
         if manifest := next(filter(None, tables), None):
             log.info("Taking the labels from %s", manifest)
-            dataset = read(manifest)
-            _warn_of_unlisted(dataset, manifest, exclude)
+            dataset = read_within(manifest)
+            _warn_of_unlisted(dataset, folder, exclude)
         else:
             require(
                 not (columns or root or separator),
@@ -81,9 +93,9 @@ def read_dataset(
     return dataset
 
 
-def _warn_of_unlisted(dataset: Dataset, manifest: Path, exclude: Globs) -> None:
+def _warn_of_unlisted(dataset: Dataset, folder: Path, exclude: Globs) -> None:
     with quietly():
-        there = {os.path.normpath(x) for x in find_images(manifest.parent, exclude)}
+        there = {os.path.normpath(x) for x in find_images(folder, exclude)}
     if unlisted := sorted(there - set(map(str, dataset.images))):
         count = plural(len(unlisted), "image")
         log.warning(

@@ -71,7 +71,7 @@ def _rows(lines: list[str], start: int, delimiter: str, header: list[str]) -> li
 
 def _json_rows(path: Path, lines: list[str]) -> tuple[list[str], list[Row]]:
     """A list stays JSON, as it does in a cell of a CSV file."""
-    records = {}
+    records: dict[int, dict[str, Any]] = {}
     for number, line in enumerate(lines, 1):
         try:
             records |= {number: dict(json.loads(line).items())} if line.strip() else {}

@@ -27,7 +27,8 @@ def trained_on(model: Model, dataset: Dataset, scanned: Scan) -> np.ndarray:
         framing = encoder.framing._replace(quick=False)
         again = Inspection(dataset.images, framing, encoder.runtime, hashed=True)
         each.append(again.survey(skip_unreadable=False).hashes)
-    return np.array([[x in model.training_hashes for x in own] for own in each]).any(0)
+    unseen = map(model.training_hashes.isdisjoint, zip(*each, strict=True))
+    return ~np.array(list(unseen))
 
 
 def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:

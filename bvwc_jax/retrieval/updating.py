@@ -42,6 +42,7 @@ class Updater:
     def __init__(self, catalogue: Any, base: Path, held: Mapping[bytes, Any]) -> None:
         self._catalogue: Catalogue = catalogue
         self._base, self._held = base, held
+        self._unlisted: tuple[bytes, ...] = ()  # Folders that could not be listed.
 
     def source(self, key: bytes) -> Any:
         """The image of a key."""
@@ -105,6 +106,8 @@ class Updater:
                 if isinstance(result, str):
                     faults.append(f"{name_of_key(key, self._base)}: {result}")
                     failed.append(key)
+                    if isinstance(sources[row], Path) and os.path.isdir(sources[row]):
+                        self._unlisted += (key + b"/",)
                 else:
                     entries.append(Entry(key, stamp, hashes[row], *result))
             counts.update(encoded=len(new) - len(failed))
@@ -124,13 +127,17 @@ class Updater:
         return {digest: entry[3:] for digest, entry in found.items() if entry}
 
     def _drop_the_gone(self) -> tuple[int, int]:
-        """Named arrays stay. Numbered ones go only for another list of arrays."""
+        """Named arrays stay, and the files of a folder that could not be listed.
+
+        Numbered arrays go only for another list of arrays.
+        """
         numbered = any(isinstance(json.loads(key[1:]), int) for key in self._held)
         query = "SELECT key FROM images WHERE key NOT IN (SELECT key FROM seen)"
         with self._catalogue.transaction():
             gone = [
                 key
                 for (key,) in self._catalogue.sql.execute(query)
+                if not key.startswith(self._unlisted)
                 if not key.startswith(HELD) or (numbered and key[1:].isdigit())
             ]
             return self._catalogue.remove(gone), self._catalogue.about["images"]

@@ -136,7 +136,7 @@ def map_images(
         return tuple(padding(size, framing.max_side)), batch_size
 
     def run(start: int) -> list[Any]:
-        groups = collections.defaultdict(list)
+        groups = collections.defaultdict[Any, list[Any]](list)
         for row in range(start, min(start + task_size, len(images))):
             image = read(row)
             if framing.precomputed:

@@ -46,7 +46,7 @@ def in_blocks(
     each = jax.device_put([_transposed(model.deciders(novelty)) for model in models])
     features = aligned_zeros(SCORED_AT_ONCE, models[0].encoder.width)
     while True:
-        summaries = []
+        summaries: list[Any] = []
         for feature, summary in itertools.islice(observed, len(features)):
             features[len(summaries)] = feature
             summaries.append(summary)

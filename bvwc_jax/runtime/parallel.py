@@ -182,7 +182,9 @@ def unstack(batch: Any, length: int) -> list[Any]:
     """The first items of a batch, on the host."""
     leaves, structure = jax.tree.flatten(batch)
     arrays = list(map(np.asarray, leaves))
-    return [structure.unflatten([x[i] for x in arrays]) for i in range(length)]
+    return [
+        jax.tree.unflatten(structure, [x[i] for x in arrays]) for i in range(length)
+    ]
 
 
 def host_share(length: int) -> range:

@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.heads.bounds import expected_bound
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.host.files import PathLike
@@ -190,10 +191,10 @@ def novelty_limit(model: Model, false_alarms: float | None) -> float | None:
         share, f"A rate of false alarms is above 0 and below 1, not {false_alarms}."
     )
     count = len(reference.held_out)
-    if not (allowed := int(false_alarms * (count + 1) + 1e-9)):
+    if false_alarms * (count + 1) + 1e-9 < 1:
         message = "%d held-out images cannot set a rate of false alarms below %.2g"
         log.warning(f"{message}: using that.", count, 1 / (count + 1))
-    return float(reference.held_out[-max(allowed, 1)])
+    return expected_bound(reference.held_out, false_alarms)
 
 
 def opened(stored: model_file.Stored) -> Any:

@@ -8,7 +8,7 @@ from bvwc_jax.heads.rarity import UNEVEN, USUAL_POWER, gains_of, raised
 from bvwc_jax.training.folds import Folds, learnable
 
 _POWERS = tuple(np.arange(8) / 8)
-_SLOPES = 2 ** np.arange(0, 6, 0.25, np.float32)
+_SLOPES = 2 ** np.arange(0, 6, 0.25, dtype=np.float32)
 _DOUBT, _AS_GOOD = 0.02, 1.01
 
 

@@ -8,11 +8,14 @@ import numpy as np
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.heads import bounds
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.host.progress import log
-from bvwc_jax.training import bounds, scoring
+from bvwc_jax.training import scoring
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.inputs import check_classes
+
+_USUAL_GOAL = {"false_alarms": 0.05}
 
 
 def check(dataset: Dataset, settings: SvmSettings) -> None:
@@ -77,11 +80,14 @@ def wanted_classes(dataset: Dataset, settings: SvmSettings) -> list[list[int]]:
 def operating_point(
     scores: np.ndarray, folds: Folds, columns: list[int], settings: SvmSettings
 ) -> dict[str, Any]:
-    """A threshold that nine in ten such models meet, and its held-out rates."""
+    """A threshold that nine in ten such models meet, and its held-out rates.
+
+    With no goal, as a detector may have, it is for the usual false alarms on average.
+    """
     dataset, units = folds.dataset, folds.units[folds.held]
     targets, multilabel = dataset.targets[folds.held], dataset.multilabel
     margins, truth, rows = scoring.decision(scores, targets, columns, multilabel)
-    ((goal, rate),) = settings.goal.items()
+    ((goal, rate),) = (asked := settings.goal or _USUAL_GOAL).items()
     units, flagged = units[rows], None
     if goal == "precision":
         threshold, sure = _for_precision(margins, truth, units, rate)
@@ -99,6 +105,8 @@ def operating_point(
     elif goal == "recall":
         name = f"a recall of {rate:g}"
         threshold = -_exceeded_by(-margins[truth], units[truth], 1 - rate, name)
+    elif not settings.goal:
+        threshold = bounds.expected_bound(margins, rate) + 1e-5
     else:
         name = f"{rate:g} false alarms"
         threshold = _exceeded_by(margins[~truth], units[~truth], rate, name)
@@ -107,7 +115,7 @@ def operating_point(
     if not truth.any():  # Good images alone.
         rates |= {"precision": None, "precision_interval": None}
     classes = [dataset.classes[column] for column in columns]
-    return {"classes": classes, "goal": settings.goal, "threshold": threshold, **rates}
+    return {"classes": classes, "goal": asked, "threshold": threshold, **rates}
 
 
 def _exceeded_by(

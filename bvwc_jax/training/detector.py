@@ -28,7 +28,7 @@ from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.trials import pooled, trials
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
-_LEAST_UNITS, _FALSE_ALARMS = 3, 0.05
+_LEAST_UNITS = 3
 
 
 def good_images(
@@ -98,8 +98,6 @@ def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
         margins = pooled(trials(training, folds, unscaled))
     # Scores are in standard deviations of good images.
     scale, settings = 1 / max(margins[:, 0].std(), 1e-3), recipe.classifier
-    if not settings.goal:
-        settings = dataclasses.replace(settings, false_alarms=_FALSE_ALARMS)
     held = Dataset(dataset.images, CLASSES, np.tile([-1, 1], (len(dataset), 1)))
     judged = folds._replace(dataset=held)
     point = decisions.operating_point(margins * scale, judged, [0], settings)

@@ -1,5 +1,6 @@
 """Learns what held-out training images are like."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -9,9 +10,10 @@ from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.summary import Summary, summary
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Gaussian, Novelty
+from bvwc_jax.method.model import observe
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.cache import Arrays
-from bvwc_jax.runtime.plan import run_on
+from bvwc_jax.runtime.cache import Arrays, fingerprint
+from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.training.folds import LEAST_SAMPLED, SAMPLE, Folds
 from bvwc_jax.training.training_set import TrainingSet
 
@@ -28,6 +30,22 @@ _measures = jax.jit(jax.vmap(Novelty.measures, (None, 0, 0)))
 _join = jax.jit(Novelty.join)
 
 
+def features_with_summaries(
+    training: TrainingSet, encoder: PureEncoder
+) -> Iterator[np.ndarray]:
+    """This host's features. Of few images, most are summarized, so that is done too."""
+    images, runtime = training.share_of(range(len(training.dataset))), training.runtime
+    if len(training.dataset) > 2 * SAMPLE:
+        yield from encode_images(images, encoder, runtime)
+        return
+    kept = []
+    for feature, whole in run_on(images, observe, encoder, runtime, True):
+        kept.append(whole)
+        if len(kept) == len(images):
+            training.summaries[fingerprint(encoder.pure)] = kept
+        yield feature
+
+
 def learn_novelty(
     training: TrainingSet,
     encoder: PureEncoder,
@@ -41,7 +59,12 @@ def learn_novelty(
     rows = np.sort(rng.permutation(np.flatnonzero(sampled))[: 2 * SAMPLE])
 
     def summarize() -> Arrays:
-        own = run_on(training.share_of(rows), summary, encoder, training.runtime)
+        own: Any
+        if kept := training.summaries.pop(fingerprint(encoder.pure), None):
+            share = parallel.host_share(len(training.dataset))
+            own = [kept[row - share.start] for row in rows.tolist() if row in share]
+        else:
+            own = run_on(training.share_of(rows), summary, encoder, training.runtime)
         stacked = parallel.stack(parallel.gather_lists(own), len(rows))
         return {name: x for name, x in stacked._asdict().items() if x is not None}
 

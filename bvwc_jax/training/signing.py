@@ -32,7 +32,7 @@ from bvwc_jax.training.training_set import TrainingSet, prepare
 # Words from fewer images fit those so well that nothing is left to tell them apart.
 LEAST_IMAGES = 40
 _MEAN_IMAGES = 128
-_BITS, _SAMPLE, _DAMPED = 4096, 192, 8
+_BITS, _SAMPLE, _DAMPED, _FEW = 4096, 192, 8, 400
 # Smaller images have too few patches for a signature, and are known by their prints.
 _LEAST_SIDE = 48
 
@@ -92,10 +92,17 @@ class _Signatures:
         gathered = parallel.gather_lists(read)
         sample = [gathered[place] for place in np.argsort(np.argsort(order))]
         signing = learn_signing(sample, self._config, training.seed, _BITS, _DAMPED)
-        rows = parallel.gather_rows(signing.of(self._mine(range(count)), self._runtime))
+        every, views = self._mine(range(count)), {}
+        if count <= _FEW:  # Folds will ask for most of their views.
+            views["views"] = parallel.gather_rows(
+                signing.of_views(every, self._runtime)
+            )
+            rows = views["views"][:, 0].copy()
+        else:
+            rows = parallel.gather_rows(signing.of(every, self._runtime))
         rows[training.scan.blank] = 0
         parts = {k: np.frombuffer(x, np.uint8) for k, x in signing.parts().items()}
-        return parts | {"rows": rows}
+        return parts | views | {"rows": rows}
 
     @functools.cached_property
     def _arrays(self) -> Arrays:
@@ -112,7 +119,9 @@ class _Signatures:
         places = np.flatnonzero(
             np.isin(rows, parallel.host_share(len(training.dataset)))
         )
-        if "rows" in arrays:
+        if "views" in arrays:
+            views = arrays["views"][rows[places]]
+        elif "rows" in arrays:
             views = Signing.from_parts(arrays).of_views(self._mine(rows), self._runtime)
         reading = training.share_of(rows), training.framing, self._runtime
         own = (
@@ -127,4 +136,5 @@ class _Signatures:
     def to_bytes(self) -> bytes:
         """With each file's folder and name, which say little of the machine."""
         names = ["/".join(PurePath(x).parts[-2:]) for x in self._training.scan.names]
-        return npz_bytes(self._arrays | {"names": np.array(names)})
+        kept = {name: x for name, x in self._arrays.items() if name != "views"}
+        return npz_bytes(kept | {"names": np.array(names)})

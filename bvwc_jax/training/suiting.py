@@ -40,7 +40,7 @@ def suited_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
 def suited_framing(recipe: Recipe, scan: Scan) -> Framing:
     """How the images are to be read under those."""
     names = {"range": "value_range"}
-    settings = _image_settings(recipe, scan) | {"colorful": False}
+    settings: Any = _image_settings(recipe, scan) | {"colorful": False}
     return recipe.framing._replace(**{names.get(k, k): x for k, x in settings.items()})
 
 

@@ -27,7 +27,7 @@ from bvwc_jax.training import inputs, scoring
 from bvwc_jax.training.folds import Folds, learnable
 from bvwc_jax.training.head import ROUGH_TOLERANCE, head_folds, train_classifier
 from bvwc_jax.training.learn import Trained, learn_encoder
-from bvwc_jax.training.novelty import learn_novelty
+from bvwc_jax.training.novelty import features_with_summaries, learn_novelty
 from bvwc_jax.training.recording import recorded
 from bvwc_jax.training.solvers import Solver, solver_for
 from bvwc_jax.training.training_set import TrainingSet
@@ -77,7 +77,7 @@ def train_models(
     own = dataset, training.relatives
     each_folds = [head_folds(*own, x.classifier, training.seed) for x in recipes]
     trained = Trained(ready) if ready else learn_encoder(training, configs[0], words)
-    with _training_features(training, trained) as features:
+    with _training_features(training, trained, recipes[0].keep.novelty) as features:
 
         @functools.lru_cache(maxsize=1)  # One Gram matrix serves every C.
         def solver(settings: SvmSettings) -> Solver:
@@ -168,13 +168,17 @@ def _warn_if_seen(ready: Encoder, training: TrainingSet, saw_labels: bool) -> No
 
 
 def _training_features(
-    training: TrainingSet, trained: Trained
+    training: TrainingSet, trained: Trained, novelty: bool
 ) -> AbstractContextManager[Features]:
     """This host's features, kept as a stage if there is a work folder."""
     encoder, runtime = trained.encoder, training.runtime
     share = parallel.host_share(len(training.dataset))
     images = training.share_of(share)
-    stream = trained.features or encode_images(images, encoder, runtime)
+    stream = trained.features or (
+        features_with_summaries(training, encoder)
+        if novelty
+        else encode_images(images, encoder, runtime)
+    )
     content = [training.scan.hashes[share.start : share.stop], encoder.pure]
     path = training.cache.path("features", content, ".f32")
     finite = map(_finite, stream)

@@ -28,6 +28,7 @@ class TrainingSet:
     Attributes:
       near: Finds near-duplicates among them, if they are looked for.
       signatures: Gives what a model keeps, to do so later.
+      summaries: Those that came with an encoder's features, by its fingerprint.
     """
 
     dataset: Dataset
@@ -39,6 +40,7 @@ class TrainingSet:
     near: Finder | None = None
     signatures: Callable[[], bytes] | None = None
     samples: dict[str, list[Sample]] = dataclasses.field(default_factory=dict)
+    summaries: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def content(self) -> str:

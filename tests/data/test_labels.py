@@ -87,12 +87,45 @@ def test_batch_folders_are_no_classes(tmp_path, caplog):
         {"metadata.csv": "file_name,caption\nash/00.png,a tree\n"},
         {"metadata.csv": "file_name,label\nash/00.png,0\nelm/01.png,1\n"},
         {"labels.csv": "path,label,score\nash/00.png,elm,0.1\nelm/01.png,elm,0.2\n"},
+        {"metadata.csv": "file_name,flash,blurry\nash/00.png,yes,no\nelm/01.png,no,no"},
         {"notes.csv": "path,label\nash/00.png,dark\nelm/01.png,dark\n"},
     ],
 )
 def test_class_folders_stay_classes_beside_another_table(tmp_path, beside):
     write(tmp_path, {f"{kind}/{name}": "" for name, kind in WANTED.items()} | beside)
     assert labels_of(read_dataset(tmp_path)) == WANTED
+
+
+def test_a_table_at_the_root_serves_each_split_folder(tmp_path):
+    placed = {
+        f"{['train', 'test'][i // 9]}/batch{i % 2}/{x}": WANTED[x]
+        for i, x in enumerate(NAMES)
+    }
+    text = table("file_name,label", "{},{}".format, placed)
+    write(tmp_path, dict.fromkeys(placed, "") | {"metadata.csv": text})
+    train, test = (labels_of(read_dataset(tmp_path, x)) for x in ("train", "test"))
+    assert (train | test, len(train), len(test)) == (WANTED, 9, 3)
+
+
+def test_a_table_that_repeats_the_folders_still_gives_its_groups(tmp_path):
+    text = "path,label,group\na/1.png,a,x\nb/1.png,b,y"
+    write(tmp_path, {"a/1.png": "", "b/1.png": "", "labels.csv": text})
+    assert read_dataset(tmp_path).groups == ("x", "y")
+
+
+def test_numpys_lists_and_rows_that_say_no_to_every_class(tmp_path):
+    text = table("path,ash,elm,oak", marked("0")) + "x.png,0,0,0"
+    write(tmp_path, {"a.csv": "path,tags\n1.png,['a' 'z']", "b.csv": text})
+    assert read_dataset(tmp_path / "a.csv").classes == ("a", "z")
+    assert read_dataset(tmp_path / "b.csv").targets[-1].tolist() == [-1] * 3
+
+
+@pytest.mark.parametrize("names", [("a{}_img", "a{}_mask"), ("image_{}", "mask_{}")])
+def test_a_photo_may_have_a_word_of_its_own(tmp_path, names):
+    own, marks = (name.format(0) + ".png" for name in names)
+    assert list_images(write(tmp_path, {own: photo(0), marks: mask()})) == [
+        tmp_path / own
+    ]
 
 
 def test_the_root_of_a_roboflow_export(tmp_path, caplog):
@@ -134,6 +167,7 @@ def test_rows_that_disagree_are_named(tmp_path, caplog):
     [
         ("a.csv", "path,a,b\n1.png,1,0\n2.png,-1,1", r"0 \(line 2\) and -1 \(line 3\)"),
         ("a.jsonl", '{"path": "1.png", "label": 1}\n[1]', "line 2: not one JSON"),
+        ("a.jsonl", '{"path": "1.png", "label": [0, 1]}', "zeros and ones"),
         ("a.jsonl", '{"path": "1.png", "text": "a"}', "Its keys are path, text"),
     ],
 )
@@ -176,6 +210,9 @@ def test_masks_are_left_out_and_counted(tmp_path, form, level, caplog):
         {"a/1.png": photo(0), "a/1_bw.png": mask()},
         {"a/1.png": mask(), "a/1.bmp": mask()},
         {"labels/x.png": mask(), "boxes/y.png": photo(0)},
+        {"a/1.png": mask(), "a/1.jpg": mask()},
+        {"label/1.png": mask(), "box/1.png": photo(0), "bag/1.png": photo(1)},
+        {"label/1.png": mask().T, "box/1.png": photo(0)},
         {"masks/a/1.png": mask(), "masks/b/1.png": mask()},
     ],
 )
@@ -220,6 +257,8 @@ def test_a_folder_that_cannot_be_listed_is_unreadable(
     bvwc, model_path, tmp_path, monkeypatch
 ):
     write(tmp_path, {"dots/1.png": photo(0), "dots/shut/2.png": photo(1)})
+    index = tmp_path / ".index"
+    assert len(bvwc_jax.build_index(tmp_path, index, encoder=model_path)) == 2
     for method in ("iterdir", "open"):  # Permissions do not hold for root.
         original = getattr(Path, method)
 
@@ -234,6 +273,8 @@ def test_a_folder_that_cannot_be_listed_is_unreadable(
         stopped, skipped = bvwc(*command), bvwc(*command, "--skip_unreadable")
         assert (stopped.status, skipped.status) == (1, 0)
         assert all("shut: Permission denied" in x.err for x in (stopped, skipped))
+    updated = bvwc_jax.build_index(tmp_path, index)
+    assert (len(updated), len(updated.last_update.unreadable)) == (2, 1)
 
 
 @needs_shared

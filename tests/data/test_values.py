@@ -30,7 +30,15 @@ def in_space(name, pixels):
         imagecodecs.cms_profile("rgb", **how),
         imagecodecs.cms_profile("srgb"),
     )
-    return imagecodecs.cms_transform(pixels, srgb, profile, intent=1), profile
+    return imagecodecs.cms_transform(
+        pixels,
+        srgb,
+        profile,
+        intent=1,
+        colorspace="rgb",
+        outcolorspace="rgb",
+        planar=False,
+    ), profile
 
 
 @pytest.mark.parametrize("space", SPACES)
@@ -48,6 +56,14 @@ def test_a_file_with_a_profile_reads_as_its_twin(space, form, tmp_path):
     for source in (path, Image.open(path)):
         assert np.abs(read_image(source, color=True) - wanted).mean() < 0.005
         assert np.abs(read_image(source) - read_image(PHOTO)).mean() < 0.003
+
+
+@pytest.mark.parametrize(("kind", "white"), [(np.uint16, 4095), (np.float32, 255)])
+def test_a_profile_of_samples_that_do_not_fill_their_type(kind, white, tmp_path):
+    values, profile = in_space("Adobe RGB", PHOTO)
+    path, stored = tmp_path / "photo.tif", kind(values / 255 * white)
+    tifffile.imwrite(path, stored, photometric="rgb", iccprofile=profile)
+    assert np.abs(read_image(path, color=True) - PHOTO / 255).mean() < 0.005
 
 
 @pytest.mark.parametrize("profile", [b"damaged", imagecodecs.cms_profile("srgb")])
@@ -116,6 +132,12 @@ def test_all_images_share_one_range_which_the_model_keeps(tmp_path, caplog):
 )
 def test_the_range_that_is_learned(change, wanted):
     assert trained(list(map(change, textures(2, 0)[0]))).config.image.range == wanted
+
+
+def test_small_bright_spots_are_no_hot_pixels():
+    images = np.random.default_rng(0).integers(95, 105, (4, 128, 128), np.uint16)
+    images[:, 50:53, 60:63] = np.array([600, 3500] * 2)[:, None, None]
+    assert trained(list(images)).config.image.range == (0, 4095)
 
 
 def test_a_narrow_band_is_stretched_and_a_stated_range_is_kept():

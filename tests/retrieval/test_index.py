@@ -210,9 +210,9 @@ def test_the_commands_keep_names_text(photos, bvwc):
     for _ in range(2):
         outcome = bvwc("search", *flags, "--output=r.csv")
         assert outcome.status == 0, outcome
-    header, first, _ = csv.reader(io.StringIO(Path("r.csv").read_text()))
+    header, first, _ = csv.reader(io.StringIO(os.fsdecode(Path("r.csv").read_bytes())))
     assert header == ["query", "rank", "path", "score"]
-    assert first[:3] == ["./=a<script>\\udcff.png", "1", "./=a<script>\\udcff.png"]
+    assert first[:3] == [f"./{name}", "1", f"./{name}"]
     page = Path("r.html").read_text()
     assert "<script>" not in page and "patches match" in page
 

@@ -7,7 +7,7 @@ import pytest
 
 import bvwc_jax
 from bvwc_jax import InputError
-from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime import batching
 from tests.helpers import reconfigured, run_python, small_config
 
 
@@ -74,8 +74,8 @@ def test_an_encoders_config_is_only_a_record(model_path, data, caplog):
 
 
 def test_a_loaded_models_runtime_can_be_set(model_path, data, monkeypatch):
-    model, sizes, stack = bvwc_jax.load(model_path), set(), parallel.stack
-    monkeypatch.setattr(parallel, "stack", lambda x, n: sizes.add(n) or stack(x, n))
+    model, sizes, stack = bvwc_jax.load(model_path), set(), batching.canvases
+    monkeypatch.setattr(batching, "canvases", lambda *x: sizes.add(x[-1]) or stack(*x))
     model.config.runtime.batch_size = 4
     model.encode(data / "test")
     assert sizes == {4}

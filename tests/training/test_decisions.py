@@ -39,11 +39,11 @@ def test_a_threshold_keeps_its_rate_on_new_data(goal, rate):
     flagged = fitted.scores(features).argmax(1) == 0
     unseen = scoring.rates(flagged, labels == "crack", np.arange(len(labels)))[goal]
     low, high = point[f"{goal}_interval"]
-    assert point[goal] == pytest.approx(rate, abs=0.02)
+    assert unseen <= rate if goal == "false_alarms" else unseen >= rate
     assert low <= unseen <= high and high - low < 0.25
 
 
-def test_the_expected_recall_is_at_least_that_asked_for_with_few_defects():
+def test_nine_in_ten_recalls_are_at_least_that_asked_for_with_few_defects():
     rng, settings = np.random.default_rng(0), SvmSettings(recall=0.9)
     dataset = Dataset.from_labels(["x"] * 40, ["bad"] * 25 + ["good"] * 15)
     recalls = []
@@ -52,7 +52,7 @@ def test_the_expected_recall_is_at_least_that_asked_for_with_few_defects():
         folds = Folds(dataset, np.arange(40), np.arange(40))
         point = decisions.operating_point(scores, folds, [0], settings)
         recalls.append(1 - point["threshold"])
-    assert 0.9 <= np.mean(recalls) < 0.94
+    assert 0.9 <= np.mean(np.array(recalls) >= 0.9) < 0.96
 
 
 def test_shots_of_one_unit_count_once_in_an_interval():
@@ -114,8 +114,8 @@ def test_the_threshold_is_saved_and_is_part_of_the_pure_function(
         "--config.classifier.false_alarms=0.5",
         "--config.classifier.positive=dots",
     )
-    # With 11 of 24 above it, a new image is above it with a chance of 12 in 25.
-    assert "False alarms: 45.8% (95% interval" in outcome.out
+    # Nine in ten draws of 24 have 9 or more above their median, and 8 pass the ninth.
+    assert "False alarms: 33.3% (95% interval" in outcome.out
     assert "codebook saw these images' labels" in outcome.err
     eager, images = (
         bvwc_jax.load(tmp_path / "m.npz"),

@@ -35,6 +35,11 @@ def upper_bound(values: np.ndarray, trials: float, share: float) -> float:
     return float(max(falling[0], falling.mean() + factor * spread))
 
 
+def expected_bound(values: np.ndarray, share: float) -> float:
+    """What a new value exceeds with this probability, or else the largest."""
+    return float(np.sort(values)[-max(int(share * (len(values) + 1) + 1e-9), 1)])
+
+
 def least_share(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:
     """Clopper and Pearson's lower bound on the share of hits."""
     from scipy import special
