@@ -34,7 +34,11 @@ _PARTS = flags.DEFINE_list("parts", list(defaults_tables.TABLES), "Which.", FLAG
 _FIRST_SEED = flags.DEFINE_integer("first_seed", 0, "100 to develop.", 0, None, FLAGS)
 
 _GOALS = {"recall": 0.9, "false_alarms": 0.1, "precision": 0.9}
-_COLORFUL = ("sunflower", "strawberry", "Leopards", "Faces")
+_VIVID = ("sunflower", "strawberry")
+_COLORFUL = {
+    "two vivid classes": _VIVID,
+    "with two dull ones": (*_VIVID, "Leopards", "Faces"),
+}
 
 
 def _path(name: str) -> Path:
@@ -114,18 +118,20 @@ def _threshold(seed: int) -> dict[str, Any]:
 
 
 def _color(seed: int) -> dict[str, float]:
+    return {f"auto, {title}": _swapped(x, seed) for title, x in _COLORFUL.items()}
+
+
+def _swapped(classes: tuple[str, ...], seed: int) -> float:
     """Novelty's AUC for test photos against the same with red and blue swapped."""
     caltech = bvwc_jax.read_benchmark("caltech101", _path("caltech"))
     names = np.array(caltech.classes)[caltech.labels]
-    rows = np.flatnonzero(np.isin(names, _COLORFUL))
+    rows = np.flatnonzero(np.isin(names, classes))
     known = Dataset.from_labels(caltech.select(rows).images, names[rows])
     train, test = map(known.select, bvwc_jax.per_class_split(known, [20], 15, seed)[20])
     usual = [bvwc_jax.read_image(image, color=True) for image in test.images]
-    both, result = usual + [image[..., ::-1] for image in usual], {}
-    for name in ("auto", "bvwc"):
-        novelty = bvwc_jax.fit(train, config=name, seed=seed).novelty(both)
-        result[name] = roc_auc_score(np.arange(len(both)) >= len(usual), novelty)
-    return result
+    both = usual + [image[..., ::-1] for image in usual]
+    novelty = bvwc_jax.fit(train, seed=seed).novelty(both)
+    return roc_auc_score(np.arange(len(both)) >= len(usual), novelty)
 
 
 _RUNS = {"small": (_small, 5), "rare": (_rare, 10), "threshold": (_threshold, 50)}

@@ -14,9 +14,15 @@ def check_not_descriptors(array: np.ndarray) -> None:
     """Refuses a table of many different, full rows of a descriptor's length."""
     if array.ndim != 2 or array.dtype.kind not in "iuf" or len(array) < _LEAST_ROWS:
         return
+    if array.shape[1] < 32:
+        return
     rows = array[:: -(-len(array) // 256)].astype(np.float64)
-    norms = {1: np.abs(rows).sum(1), 2: np.sqrt(np.einsum("nd,nd->n", rows, rows))}
-    for order, length in _DESCRIPTOR_LENGTHS if array.shape[1] >= 32 else ():
+    squares = np.einsum("nd,nd->n", rows, rows)
+    # The rows of an image are seldom as short as 1, or just 512 long.
+    if (longest := squares.max()) > 1.03 and not 0.99 < longest / 512**2 < 1.03:
+        return
+    norms = {1: np.abs(rows).sum(1), 2: np.sqrt(squares)}
+    for order, length in _DESCRIPTOR_LENGTHS:
         lengths = norms[order]
         if not 0.995 * length < lengths.max() <= 1.01 * length:
             continue

@@ -22,6 +22,7 @@ _QUICK_FROM = 3
 
 def decode_file(file: IO[bytes], reading: Reading) -> Picture:
     """Decodes an open file. An `InputError` gives the cause."""
+    file.seek(0)
     prefix = file.read(8)
     try:
         with pillow.overheard() as complaints:

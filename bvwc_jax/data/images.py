@@ -1,5 +1,6 @@
 """The one image loader: a file or an array in, pixels in [0, 1] out."""
 
+import io
 import os
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.host.files import PathLike, as_path
 
 ImageSource = PathLike | np.ndarray | Image.Image | Picture | LocalFeatures
+
+_SMALL_FILE = 1 << 16
 
 
 def read_image(
@@ -77,7 +80,10 @@ def read_picture(
     try:
         if isinstance(source, str | os.PathLike):
             with as_path(source).open("rb") as file:
-                return decode_file(file, reading)
+                # Decoders make many small reads, and each gives other threads a turn.
+                start = file.read(_SMALL_FILE)
+                whole = io.BytesIO(start) if len(start) < _SMALL_FILE else file
+                return decode_file(whole, reading)
         array = np.asarray(source)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(getattr(error, "strerror", None) or str(error)) from error

@@ -131,6 +131,7 @@ def read_manifest(
         log.warning("Left out %s with no label: %s", count, some(unlabelled))
     if not separator:
         labels = _without_strays(path, labels, several_allowed=bool(marks or has_lists))
+    require(labels or not blank, f"No row of {path} has a label.")
     which = f"{split} " if "split" in columns else ""
     require(labels, f"{path} has a header but lists no {which}images.")
     if "split" in columns:

@@ -94,9 +94,11 @@ def from_pillow(
     negative = image.mode == "CMYK" and image.format == "JPEG"
     negative = negative and "adobe" not in image.info
     profile = image.info.get("icc_profile") if framing.profiles else None
-    plain = image.mode == "L" and not (profile or extent or image.has_transparency_data)
-    if plain and framing.shape(image.height, image.width) == image.size[::-1]:
-        return pixels.from_array(np.asarray(image), framing)
+    shape = {"L": image.size, "RGB": (*image.size, 3)}.get(image.mode)
+    plain = not (profile or extent or image.has_transparency_data)
+    if plain and shape and pixels.is_ready(shape, framing):
+        grey = np.asarray(image.convert("F") if shape[2:] else image)
+        return Picture(grey / np.float32(255), size=grey.shape)
 
     def strip(top: int, bottom: int) -> Strip:
         part = image

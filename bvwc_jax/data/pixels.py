@@ -120,8 +120,8 @@ def from_array(
     """Frames decoded pixels. `premultiplied` ones have been multiplied by alpha."""
     check_array(array)
     height, width = array.shape[:2]
-    if array.dtype == np.uint8 and array.shape == framing.shape(height, width):
-        return Picture(array / np.float32(255), size=array.shape)  # As below, at once.
+    if is_ready(array.shape, framing) and (picture := _as_it_is(array, framing)):
+        return picture
     has_alpha = array.ndim == 3 and array.shape[2] in (2, 4)
     opaque = None
     if has_alpha and array.dtype not in (bool, np.uint8):
@@ -132,6 +132,27 @@ def from_array(
         for top, bottom in row_ranges(height, width)
     )
     return assemble(strips, height, width, framing)
+
+
+def is_ready(shape: tuple[int, ...], framing: Framing) -> bool:
+    """Whether an image needs no resizing, and gives one plane."""
+    plain = len(shape) == 2 or (shape[2] == 3 and not framing.color)
+    return plain and framing.min_side <= max(shape[:2]) <= framing.max_side
+
+
+def _as_it_is(array: np.ndarray, framing: Framing) -> Picture | None:
+    """What strips would give for 8 bits, or floats within 0 to 1, in fewer steps."""
+    extent, white = None, np.float32(255)
+    if array.dtype != np.uint8:
+        if array.dtype.kind != "f" or framing.value_range:
+            return None
+        low, high = float(array.min()), float(array.max())
+        if not 0 <= low <= high <= 1:
+            return None
+        extent, white = Extent(low, high, low, high, True), np.float32(1)
+    grey = array @ LUMA if array.ndim == 3 else array
+    pixels = np.divide(grey, white, dtype=np.float32)
+    return Picture(pixels, None, extent, (), pixels.shape)
 
 
 def row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:

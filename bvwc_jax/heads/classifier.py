@@ -28,7 +28,7 @@ class Classifier(Head):
 
     name = "classifier"
     # Light and focus vary harmlessly, so the pixels count only when they are far out.
-    leeway = (0, 0, 0, 0, 1.5, 1.5, 1.5, 0)
+    leeway = (0, 0, 0, 0, 1.5, 1.5, 1.5, 1)
 
     kernel: str = dataclasses.field(default=LINEAR, metadata=STATIC)
     support: Any = None

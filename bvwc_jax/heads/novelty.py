@@ -39,7 +39,8 @@ class Novelty(NamedTuple):
       zeros: For each of the `measures`, the value that counts as 0.
       deviations: And its standard deviation.
       held_out: Their own novelties, in rising order.
-      palette: Where their `palette` lies, if colour is read. That adds a measure.
+      palettes: [n, 81] some of their `palette`s, if colour is read. The distance to
+        the nearest is one more measure.
     """
 
     usage: Gaussian
@@ -47,7 +48,7 @@ class Novelty(NamedTuple):
     zeros: Any = None
     deviations: Any = None
     held_out: Any = None
-    palette: Gaussian | None = None
+    palettes: Any = None
 
     @classmethod
     def named(cls, arrays: Mapping[str, Any]) -> "Novelty":
@@ -71,7 +72,11 @@ class Novelty(NamedTuple):
         words = 1 - matmul(image.usage, usual), self.usage.distance(image.usage)
         blur = -jnp.log(image.texture[1] + 1e-3)
         moments = self.moments.distance(image.moments)
-        colors = [] if self.palette is None else [self.palette.distance(image.palette)]
+        colors = (
+            []
+            if self.palettes is None
+            else [1 - matmul(self.palettes, image.palette).max()]
+        )
         return jnp.hstack([uncertainty, *words, moments, image.texture, blur, *colors])
 
     def join(self, measures: Array) -> Array:

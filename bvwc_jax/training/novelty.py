@@ -20,11 +20,11 @@ from bvwc_jax.training.training_set import TrainingSet
 _AXES, _FOLDS = 32, 5
 # Of a Gaussian's whole variance, this share is added in every direction.
 _RIDGE = 0.01
-# So that, among grey images, a faint tint from compression is not strange.
-_LEAST_PALETTE_RIDGE = 0.01
+# Colours vary widely among photos of known kinds, and would drown the margin.
+_MARGINS_LEAD = 2
 # For each measure the least standard deviation, so that a few similar images do not
 # make all others strange.
-_LEAST_DEVIATIONS = np.array([0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2, 0.2], np.float32)
+_LEAST_DEVIATIONS = np.array([0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2, 0.02], np.float32)
 
 _measures = jax.jit(jax.vmap(Novelty.measures, (None, 0, 0)))
 _join = jax.jit(Novelty.join)
@@ -73,12 +73,14 @@ def learn_novelty(
     sample = Summary(**training.cache.run("summaries", inputs, summarize))
     unsure = head.uncertainty(margins[np.isin(np.flatnonzero(folds.held), rows)])
 
+    kept_palettes = rng.permutation(len(rows))[:LEAST_SAMPLED]
+
     def without(left_out: Any) -> Novelty:
         usage, moments = (_gaussian(x[~left_out]) for x in sample[:2])
         if sample.palette is None:
             return Novelty(usage, moments)
-        palette = _gaussian(sample.palette[~left_out], _LEAST_PALETTE_RIDGE)
-        return Novelty(usage, moments, palette=palette)
+        palettes = (sample.palette * ~left_out[:, None])[kept_palettes]
+        return Novelty(usage, moments, palettes=palettes)
 
     whole = without(np.zeros(len(rows), bool))
     measures = np.array(_measures(whole, sample, unsure))
@@ -87,7 +89,10 @@ def learn_novelty(
         measures[mask] = np.asarray(_measures(without(mask), sample, unsure))[mask]
     used = slice(measures.shape[1])
     deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS[used])
-    zeros = measures.mean(0) + deviations * np.array(head.leeway[used], np.float32)
+    leeway = np.array(head.leeway[used], np.float32)
+    if sample.palette is not None and not head.reads_novelty:
+        leeway[1:] += _MARGINS_LEAD
+    zeros = measures.mean(0) + deviations * leeway
     whole = whole._replace(zeros=zeros, deviations=deviations)
     # As many for any seed, so that models can be stacked.
     count = min(len(rows), LEAST_SAMPLED)
@@ -96,13 +101,13 @@ def learn_novelty(
     return whole._replace(held_out=held_out)
 
 
-def _gaussian(rows: np.ndarray, least_ridge: float = 1e-12) -> Gaussian:
+def _gaussian(rows: np.ndarray) -> Gaussian:
     mean = rows.mean(0)
     # By the products of the rows, which are far fewer than their columns can be.
     centred = (rows - mean).astype(np.float64)
     squares, vectors = np.linalg.eigh(centred @ centred.T)
     variances = squares[::-1].clip(0) / len(rows)
-    ridge = np.asarray(_RIDGE * variances.sum() + least_ridge, np.float32)
+    ridge = np.asarray(_RIDGE * variances.sum() + 1e-12, np.float32)
     gains = (len(rows) * (variances[:_AXES] + ridge)) ** -0.5
     damped = ((vectors[:, ::-1][:, :_AXES] * gains).T @ centred).astype(np.float32)
     return Gaussian(mean, parallel.padded(damped, _AXES)[0], ridge)
