@@ -15,9 +15,9 @@ from typing import Any
 import jax
 import tqdm
 
-from bvwc_jax import native
 from bvwc_jax.host.files import cache_folder
 from bvwc_jax.host.progress import log
+from bvwc_jax.native import loader
 
 _UNREADABLE = "Error reading persistent compilation cache entry for '([^']*)'"
 
@@ -55,7 +55,7 @@ def configure() -> None:
             stream.reconfigure(errors=errors)
     # What the kernels leave to XLA is little, and compiles in half the time this way.
     # XLA aborts on a flag that it does not know, so this is for the tested versions.
-    if jax.__version_info__ < (0, 11) and native.path() != native.JAX:
+    if jax.__version_info__ < (0, 11) and loader.expected():
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     log.addHandler(_HANDLER)
     log.setLevel(logging.INFO)

@@ -68,6 +68,12 @@ def _library(name: str) -> ctypes.CDLL:
     return _open(spec.origin, target_of(name))
 
 
+def expected() -> bool:
+    """Whether kernels are built and wanted. Unlike `path`, this does not start XLA."""
+    built = importlib.util.find_spec(f"{__package__}.kernels._portable")
+    return bool(built) and os.environ.get(VARIABLE) != JAX
+
+
 def _supported() -> list[str]:
     """This processor's instruction sets, best first."""
     count = _library("portable").bvwc_instruction_sets()
