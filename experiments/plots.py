@@ -47,7 +47,7 @@ def benchmark(results: Results, path: Path) -> None:
         axes.barh(row, results[name]["speedup"] - 1, left=1, color="#6ba3dd")
         axes.hlines(row, min(peer) / max(ours), max(peer) / min(ours), "#1c2430", lw=1)
     axes.set_xscale("log")
-    ticks = [1, 2, 3, 5, 10, 20]
+    ticks = [1, 2, 3, 5, 10, 20, 50, 100]
     axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
     axes.minorticks_off()
     axes.set_yticks(

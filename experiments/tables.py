@@ -115,11 +115,14 @@ def losses_table(results: Mapping[str, Results]) -> str:
 
 def benchmark_table(results: Results) -> str:
     """Median seconds and range, and the speed-up on each path."""
-    rows = []
+    titles, rows = {"avx2": "AVX2 alone", "jax": "Pure JAX"}, []
+    paths = [
+        x for x in titles if any(x in row["slower_paths"] for row in results.values())
+    ]
     for name, title in CONTESTS.items():
         if row := results.get(name):
             ours, peer = row["seconds"]["ours"], row["seconds"]["peer"]
-            slower = [row["slower_paths"].get(x) for x in ("avx2", "jax")]
+            slower = [row["slower_paths"].get(x) for x in paths]
             rows.append(
                 [
                     title,
@@ -131,7 +134,7 @@ def benchmark_table(results: Results) -> str:
                 ]
             )
     header = ["Work", "Runs", "Ours, s", "Peer, s", "Speed-up"]
-    return markdown([*header, "AVX2 alone", "Pure JAX"], rows)
+    return markdown(header + [titles[x] for x in paths], rows)
 
 
 def _seconds(times: Sequence[float]) -> str:

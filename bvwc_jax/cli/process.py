@@ -52,7 +52,7 @@ def configure() -> None:
             stream = io.TextIOWrapper(file, "utf-8", newline="", line_buffering=True)
             setattr(sys, name, stream)
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors=errors)
+            stream.reconfigure(errors="backslashreplace" if stream.isatty() else errors)
     # What the kernels leave to XLA is little, and compiles in half the time this way.
     # XLA aborts on a flag that it does not know, so this is for the tested versions.
     if jax.__version_info__ < (0, 11) and loader.expected():
