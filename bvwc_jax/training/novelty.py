@@ -90,7 +90,7 @@ def learn_novelty(
     used = slice(measures.shape[1])
     deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS[used])
     leeway = np.array(head.leeway[used], np.float32)
-    if sample.palette is not None and not head.reads_novelty:
+    if encoder.framing.colorful and not head.reads_novelty:
         leeway[1:] += _MARGINS_LEAD
     zeros = measures.mean(0) + deviations * leeway
     whole = whole._replace(zeros=zeros, deviations=deviations)
