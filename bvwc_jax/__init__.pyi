@@ -71,6 +71,7 @@ from .storage.weights import load_dinov2 as load_dinov2
 from .training.fit import fit as fit
 from .training.fit import fit_encoder as fit_encoder
 from .training.head import fit_classifier as fit_classifier
+from .training.thresholds import move_threshold as move_threshold
 from .training.train import train as train
 
 __version__: str

@@ -1,6 +1,6 @@
-"""Leaks, thresholds, good images alone and unknown images, on real data.
+"""Leaks, thresholds and unknown images, on real data.
 
-Usage: python -m experiments.inspection --tiles=PATH --workdir=DIR [--parts=normal,...]
+Usage: python -m experiments.inspection --tiles=PATH --workdir=DIR [--parts=leak,...]
 
 The part novelty also needs --neu, --scenes and --caltech. Results: docs/inspection.md.
 """
@@ -20,7 +20,6 @@ import bvwc_jax
 from bvwc_jax import Dataset, mains
 from experiments import inspection_tables, machine
 from experiments.tiles import GOOD, read_tiles, split_tiles
-from third_party import memory_bank
 
 FLAGS = flags.FlagValues()
 _PATHS = {
@@ -33,8 +32,8 @@ _PATHS = {
     }.items()
 }
 _WORKDIR = flags.DEFINE_string("workdir", None, "For inspection.json.", FLAGS)
-_PARTS = flags.DEFINE_list("parts", "leak,normal,threshold,novelty", "Which.", FLAGS)
-_CONFIGS = flags.DEFINE_list("config", "bvwc,pretrained", "Presets.", FLAGS)
+_PARTS = flags.DEFINE_list("parts", "leak,threshold,novelty", "Which.", FLAGS)
+_CONFIGS = flags.DEFINE_list("config", "bvwc", "Presets.", FLAGS)
 _FIRST_SEED = flags.DEFINE_integer(
     "first_seed", 0, "100 to develop.", flag_values=FLAGS
 )
@@ -80,21 +79,6 @@ def _leak(config: Any, seed: int) -> dict[str, Any]:
         "plain": plain["score"],
         "corrected": corrected["score"],
         "by_tile": by_tile["score"],
-    }
-
-
-def _normal(config: Any, seed: int) -> dict[str, Any]:
-    train, test = split_tiles(read_tiles(_path("tiles")), seed)
-    good = train.select(np.flatnonzero(train.labels == train.classes.index(GOOD)))
-    model = bvwc_jax.fit(
-        good.images, groups=good.groups, config=config, seed=seed, normal_only=True
-    )
-    metrics = bvwc_jax.evaluate(model, test, normal=GOOD).metrics
-    defective = test.labels != test.classes.index(GOOD)
-    banks = memory_bank.scores(model.encoder, good.images, test.images, seed)
-    return metrics["operating_points"][0] | {
-        f"bank_{name}": roc_auc_score(defective, scores)
-        for name, scores in banks.items()
     }
 
 
@@ -161,7 +145,6 @@ def main(arguments: mains.Arguments) -> None:
     results = json.loads(path.read_text()) if path.exists() else {}
     parts = {
         "leak": _leak,
-        "normal": _normal,
         "threshold": _threshold,
         "novelty": _novelty,
     }

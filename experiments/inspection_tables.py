@@ -1,14 +1,11 @@
-"""Markdown tables of inspection.json. Each part has its runs by preset and seed."""
+"""Markdown tables of inspection.json and defects.json."""
 
-import itertools
 from collections.abc import Iterable
 
 import numpy as np
 
 from experiments import verdicts
 from experiments.tables import Results, markdown
-
-_BANKS = {"bank_maximum": "by the maximum", "bank_pooled": "pooled as ours"}
 
 
 def mean_percent(shares: Iterable[float]) -> str:
@@ -32,36 +29,6 @@ def _leak(part: Results) -> str:
     return _means(
         part, dict(zip(("plain", "corrected", "by_tile"), titles, strict=True))
     )
-
-
-def _normal(part: Results) -> str:
-    columns = {
-        "auc": "AUC",
-        "average_precision": "AP",
-        "recall": "Recall",
-        "false_alarms": "False alarms",
-        **{key: f"Bank's AUC, {title}" for key, title in _BANKS.items()},
-    }
-    return f"{_means(part, columns)}\n\n{_normal_gains(part)}"
-
-
-def _normal_gains(part: Results) -> str:
-    """Each preset's AUC against its banks', and against each earlier preset's."""
-    pairs = [
-        (f"`{name}` with novelty beats its bank, {title}", name, name, key)
-        for name in part
-        for key, title in _BANKS.items()
-    ]
-    pairs += [
-        (f"`{name}` beats `{other}`", name, other, "auc")
-        for other, name in itertools.combinations(part, 2)
-    ]
-    rows = []
-    for text, name, other, key in pairs:
-        seeds = sorted(part[name].keys() & part[other].keys())
-        gains = [part[name][seed]["auc"] - part[other][seed][key] for seed in seeds]
-        rows.append([text, *verdicts.judge(100 * np.array(gains))])
-    return markdown(["In AUC", "Seeds", "Difference", "Verdict"], rows)
 
 
 def _threshold(part: Results) -> str:
@@ -106,9 +73,38 @@ def _novelty(part: Results) -> str:
     return markdown(header, rows)
 
 
+def _defect_scores(part: Results) -> str:
+    columns = {
+        "auc": "Image AUC",
+        "pixel_auc": "Pixel AUC",
+        "aupro": "AUPRO",
+        "recall": "Recall",
+        "false_alarms": "False alarms",
+    }
+    rows = [
+        [f"`{config}`", name, str(len(runs))]
+        + [mean_percent(run[key] for run in runs.values()) for key in columns]
+        for config, sets in part.items()
+        for name, runs in sets.items()
+    ]
+    return markdown(["", "Set", "Seeds", *columns.values()], rows)
+
+
+def _defect_speed(part: Results) -> str:
+    rows = []
+    for name, own in (("`normal`", part["ours"]), ("PatchCore", part["patchcore"])):
+        seconds = f"{own['training_seconds']:.0f}"
+        if (share := own.get("coreset_share", 1)) < 1:
+            whole = own["training_seconds"] + own["coreset_seconds"] * (1 / share - 1)
+            seconds += f" for {share:.0%} of the coreset, so about {whole:,.0f}"
+        figures = f"{own['milliseconds']:.0f}", f"{own['bytes'] / 1e6:.1f}"
+        rows.append([name, seconds, *figures])
+    return markdown(["", "Training, s", "File to map, ms", "Model, MB"], rows)
+
+
+DEFECT_TABLES = {"scores": _defect_scores, "speed": _defect_speed}
 TABLES = {
     "leak": _leak,
-    "normal": _normal,
     "threshold": _threshold,
     "novelty": _novelty,
 }

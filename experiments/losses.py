@@ -47,7 +47,9 @@ def main(arguments: mains.Arguments) -> None:
     rows, rest = bvwc_jax.per_class_split(dataset, [most + tested], 0, 0)[most + tested]
     others = np.random.default_rng(0).permutation(rest)[:_FOR_WORDS]
     config = bvwc_jax.get_config(_PRESET.value, arguments.overrides)
-    encoder = bvwc_jax.fit_encoder(dataset.select(others), config=config)
+    encoder = bvwc_jax.fit_encoder(
+        dataset.select(others).images, dataset.labels[others], config=config
+    )
     pool = dataset.select(rows)
     features = _narrowed(encoder.encode(pool.images))
     results = {

@@ -40,7 +40,11 @@ _JOINED = {
     "pretrained": tables.pretrained_table,
     "token_coding": tables.token_coding_table,
 }
-_IN_PARTS = {"inspection": inspection_tables.TABLES, "defaults": defaults_tables.TABLES}
+_IN_PARTS = {
+    "inspection": inspection_tables.TABLES,
+    "defects": inspection_tables.DEFECT_TABLES,
+    "defaults": defaults_tables.TABLES,
+}
 
 
 def read_all() -> dict[str, Any]:

@@ -98,3 +98,20 @@ def svm_objectives(features, targets, weights, bias, c):
     weights, bias = np.asarray(weights, float), np.asarray(bias, float)
     slack = np.maximum(1 - targets * (features @ weights + bias), 0) * (targets != 0)
     return 0.5 * (weights**2).sum(0) + 0.5 * bias**2 + c * (slack**2).sum(0)
+
+
+def pixel_scores(maps, masks):
+    """Pixel AUC, and AUPRO as the mean of each defect's own ROC curve up to 0.3."""
+    from skimage.measure import label
+    from sklearn.metrics import auc, roc_auc_score, roc_curve
+
+    values, truth = (
+        np.concatenate([x.ravel() for x in each]) for each in (maps, masks)
+    )
+    good, grid, areas = values[~truth], np.linspace(0, 0.3, 30001), []
+    for own, regions in zip(maps, map(label, masks), strict=True):
+        for inside in (own[regions == x] for x in range(1, regions.max() + 1)):
+            kinds = np.r_[np.zeros(len(good)), np.ones(len(inside))]
+            false, found, _ = roc_curve(kinds, np.r_[good, inside])
+            areas.append(auc(grid, np.interp(grid, false, found)) / 0.3)
+    return roc_auc_score(truth, values), np.mean(areas)

@@ -1,6 +1,6 @@
 """Scores a model on labelled images.
 
-Usage: bvwc evaluate --model=FILE --data=PATH [--workdir=DIR]
+Usage: bvwc evaluate --model=FILE --data=PATH [--workdir=DIR] [--masks=DIR]
 
 With --workdir, it also writes metrics.json and report.html there.
 """
@@ -28,6 +28,7 @@ FLAGS = define(
     split=("test", "Which part of divided data: train, val or test."),
     workdir=(str, "For metrics.json and report.html."),
     normal=(str, "The good class, for a model trained with --normal_only."),
+    masks=(str, "Its defects' masks, unless they are beside them or in ground_truth."),
 )
 
 
@@ -39,7 +40,9 @@ def main(arguments: Arguments) -> None:
         check_results(folder)
     model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
     dataset = read_data(FLAGS, FLAGS.split, model.head.expected)
-    evaluation = evaluate(model, dataset, **keywords(FLAGS, "skip_unreadable normal"))
+    evaluation = evaluate(
+        model, dataset, **keywords(FLAGS, "skip_unreadable normal masks")
+    )
     print(summary(evaluation.metrics))
     if folder:
         write_results(model, evaluation, folder)

@@ -1,5 +1,7 @@
 """Lays a class's evidence over an image: red speaks for it, blue against.
 
+For a detector, it is the map of where the defects are.
+
 Usage: bvwc explain --model=FILE IMAGE --output=FILE.png [--label=CLASS]
 """
 

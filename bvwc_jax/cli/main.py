@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "Learns a model from class folders or a CSV manifest.",
     "predict": "Labels images.",
     "evaluate": "Scores a model on labelled images, and writes a report.",
+    "threshold": "Moves a detector's threshold, without training again.",
     "crossval": "Estimates accuracy on held-out folds, and compares presets.",
     "encode": "Writes images' features.",
     "explain": "Lays a class's evidence over an image.",

@@ -15,6 +15,7 @@ from bvwc_jax.host.progress import log
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 _FIGURES = {"score", "probability", "novelty"}
+DEFECT_COLUMNS = ("heat_map", "mask", "left", "top", "width", "height", "area")
 
 
 def check_output(path: str | Path, kind: str, is_kind: Callable[[Path], bool]) -> Path:
@@ -63,7 +64,7 @@ def table_of(header: Sequence[str]) -> Callable[[Path], bool]:
         figures = [i for i, name in enumerate(names) if name in _FIGURES]
         return (
             names[: len(header)] == list(header)
-            and set(names[len(header) :]) <= _FIGURES
+            and set(names[len(header) :]) <= {*_FIGURES, *DEFECT_COLUMNS}
             and all(len(row) == len(names) for row in rows)
             and any(row[-1] for row in rows or [names])
             and all(_is_written(row, figures) for row in rows)

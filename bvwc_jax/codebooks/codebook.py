@@ -41,6 +41,9 @@ class TrainingData(Protocol):
     def points(self) -> Any:
         """Up to `codebook.samples` shuffled, transformed descriptors."""
 
+    def places(self) -> Any:
+        """[n, 4] for each of the `points` its position, and its image's size."""
+
     def points_by_class(self, count: int) -> list[Any]:
         """Up to `count` of them for each class, if the codebook `needs_labels`."""
 

@@ -1,4 +1,4 @@
-"""k-means words, each with how far its descriptors usually lie from it."""
+"""k-means words, each with how far its descriptors lie from it, and where."""
 
 import numpy as np
 
@@ -9,15 +9,23 @@ from bvwc_jax.neighbors.exact import nearest_words
 # A word of few descriptors is drawn towards the mean, as by this many more.
 _PRIOR_POINTS = 5
 _LEAST_SPREAD = 1e-3
+_PLACES = 400
+# Images are aligned if places have at most this share of the words of a shuffle.
+_ALIGNED = 0.88
+_LEAST_POINTS = 10
 
 
 @register("spreads")
 class Spreads(Codebook):
-    """Gives `spreads`, by which a usual descriptor's distance becomes about 1."""
+    """Gives `spreads`, by which a usual descriptor's distance becomes about 1.
+
+    Its [rows, columns, words] `places` are 1 for the words that are used in or beside
+    a part of the image. Unless the images are aligned, all are 1.
+    """
 
     @property
     def gives(self) -> tuple[str, ...]:
-        return ("spreads",)
+        return "spreads", "places"
 
     def learn(self, training: TrainingData) -> Arrays:
         def compute() -> Arrays:
@@ -30,6 +38,31 @@ class Spreads(Codebook):
             totals = np.bincount(owners, distances, len(words)) + _PRIOR_POINTS * mean
             own = totals / (np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS)
             # Halfway to the mean: a word's own spread makes plain areas too touchy.
-            return learned | {"spreads": np.sqrt(own * mean)}
+            places = _places(training.places(), owners, len(words))
+            return learned | {"spreads": np.sqrt(own * mean), "places": places}
 
-        return training.remember("spreads", [self.size], compute)
+        return training.remember("places", [self.size], compute)
+
+
+def _places(where: np.ndarray, owners: np.ndarray, num_words: int) -> np.ndarray:
+    from scipy import ndimage  # Slow to import, and not needed to predict.
+
+    positions, sizes = np.hsplit(where, 2)
+    aspect = np.median(sizes[:, 0] / sizes[:, 1])
+    shape = np.rint(np.sqrt(_PLACES * np.array([aspect, 1 / aspect])))
+    shape = shape.clip(1, _PLACES).astype(int)
+    cells = np.ceil(positions * shape / sizes).astype(int).clip(1, shape) - 1
+
+    def used(words: np.ndarray) -> np.ndarray:
+        table = np.zeros((*shape, num_words), np.uint8)
+        table[cells[:, 0], cells[:, 1], words] = 1
+        return ndimage.maximum_filter(table, (3, 3, 1))
+
+    table, shuffled = used(owners), used(np.random.default_rng(0).permutation(owners))
+    if table.sum() > _ALIGNED * shuffled.sum():
+        return np.ones_like(table)
+    # Patches of another grid can fall where none of these did.
+    seen = ndimage.uniform_filter(
+        np.histogram2d(*cells.T, list(map(np.arange, shape + 1)))[0], 3
+    )
+    return table | (9 * seen < _LEAST_POINTS)[..., None]

@@ -6,9 +6,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
-from bvwc_jax.configs.presets import FOR_NORMAL_ONLY, PRESETS, STRANGENESS
-from bvwc_jax.configs.sections import defaults
+from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY, PRESETS
+from bvwc_jax.configs.sections import MAX_SIDE, defaults
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.pooling.pooling import Pooling
+from bvwc_jax.pooling.strangeness import Strangeness
 
 # What makes a feature for a classifier, and so says nothing of a detector.
 _NOT_TAKEN = ("channels.", "choose.", "finetune.", "pooling.", "coding.", "projection.")
@@ -24,9 +26,15 @@ def detector_config(
     that the config is most like.
     """
     stated, usual = stated_values(config), defaults()
-    values = flatten(whole := get_config(stated, overrides))
-    if values["pooling.method"] == STRANGENESS["pooling.method"]:
-        return whole
+    # Only a detector's channels make tiles valid, and they come below.
+    asked = stated | dict(overrides or {})
+    plain = {"image.tiles": False} if "image.tiles" in asked else {}
+    values = flatten(get_config(stated | plain, dict(overrides or {}) | plain))
+    values |= {key: asked[key] for key in plain}
+    if issubclass(Pooling.registry[values["pooling.method"]], Strangeness):
+        methods = (key for key in values if key.endswith("pooling.method"))
+        own = dict.fromkeys(methods, DISTANCE_MAP["pooling.method"])
+        return get_config(values | own | {"image.longest": MAX_SIDE})
 
     given = usual | {key: values[key] for key in stated if key not in (overrides or ())}
 
@@ -40,6 +48,10 @@ def detector_config(
     classifying = (x for x in PRESETS if x not in FOR_NORMAL_ONLY.values())
     keys = set(stated) if named else min(map(differing, classifying), key=len)
     keys = {k for k in keys if k == "pooling.strangest" or not k.startswith(_NOT_TAKEN)}
-    changed = {key: values[key] for key in keys - {*STRANGENESS, "classifier.kernel"}}
-    preset = FOR_NORMAL_ONLY.get(values["descriptor.kind"], FOR_NORMAL_ONLY["hog"])
-    return get_config(preset, changed | dict(overrides or {}))
+    changed = {key: values[key] for key in keys - {*DISTANCE_MAP, "classifier.kernel"}}
+    if preset := FOR_NORMAL_ONLY.get(values["descriptor.kind"]):
+        return get_config(preset, changed | dict(overrides or {}))
+    alone = {
+        k: x for k, x in PRESETS[FOR_NORMAL_ONLY["hog"]].items() if k != "channels"
+    }
+    return get_config(alone, changed | dict(overrides or {}))

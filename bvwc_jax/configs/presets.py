@@ -230,28 +230,53 @@ NEAR_DUPLICATES = {
     "codebook.iterations": 8,
     "pooling.views": "one",
 }
-STRANGENESS = {
+DISTANCE_MAP = {
     "codebook.method": "spreads",
     "coding.method": "vq",
-    "pooling.method": "strangeness",
+    "pooling.method": "map",
     "pooling.normalization": "none",
 }
-_NORMAL_WORDS = {**STRANGENESS, "codebook.size": 1024, "codebook.samples": 50_000}
+_NORMAL_WORDS = {
+    **DISTANCE_MAP,
+    "image.by_area": True,
+    "image.min_side": 300,
+    "codebook.size": 1024,
+    "codebook.samples": 50_000,
+    "codebook.iterations": 6,
+}
+# HOG normalises contrast away, and these keep it. So they serve in grey too.
+_SHADES = {
+    "descriptor.kind": "color",
+    "descriptor.stride": 8,
+    "transform.whiten_dim": 48,
+    "transform.whiten_strength": 0.5,
+    "transform.normalize": False,
+}
 _NORMAL = {
     **_NORMAL_WORDS,
-    "image.min_side": 300,
-    "descriptor.patch_sizes": (24, 32),
+    "image.max_side": 320,
+    "descriptor.patch_sizes": (24,),
     "descriptor.stride": 6,
     "descriptor.contrast_threshold": 0.1,
+    "channels": {
+        "shape": {**_CURVATURE, "descriptor.patch_sizes": (32,)},
+        "spots": {**_SHADES, "descriptor.patch_sizes": (12,), "descriptor.stride": 6},
+        "color": {**_SHADES, "descriptor.patch_sizes": (48,)},
+    },
 }
 _NORMAL_TOKENS = {
     **_NORMAL_WORDS,
+    "image.max_side": 448,
     "descriptor.kind": "dinov2",
+    "descriptor.patches": 1024,
     "descriptor.depth": 0.85,  # The last layers care more for things than for surfaces.
     "codebook.samples_per_image": 128,
-    "pooling.strangest": 6,
+    "pooling.blur": 2.0,
+    "channels": {
+        "spots": {**_SHADES, "descriptor.patch_sizes": (16,), "pooling.weight": 0.25}
+    },
 }
-# The detector's preset for a descriptor. Any other gets that of the first.
+# The detector's preset for a descriptor. Any other gets the first's main channel.
 FOR_NORMAL_ONLY = {"hog": "normal", "dinov2": "normal_pretrained"}
 
 DEFAULT = "auto"

@@ -102,4 +102,6 @@ class Recipe(NamedTuple):
             range_learned=self.image.range_learned,
             profiles=self.image.profiles,
             colorful=self.image.colorful,
+            longest=self.image.longest if self.image.by_area else 0,
+            tiled=self.image.tiles,
         )

@@ -41,7 +41,10 @@ class Image(Settings):
     range: tuple[float, ...] = ()
     shrink_to_fit: bool = False
     profiles: bool = True
+    by_area: bool = False
+    tiles: bool = False
     # Training sets these.
+    longest: int = setting(MAX_SIDE, least=0, most=MAX_SIDE)
     range_learned: bool = False
     colorful: bool = False
 

@@ -111,8 +111,9 @@ def _draft(image: Any, framing: Framing) -> tuple[float, float] | None:
     Gives its true size, which may be a fraction, if it is then smaller.
     """
     full_size = image.size
-    quick = framing.quick and max(full_size) >= _QUICK_FROM * framing.max_side
-    height, width = ((1 if quick else 4) * x for x in framing.shape(*full_size[::-1]))
+    shape = framing.shape(*full_size[::-1])
+    quick = framing.quick and max(full_size) >= _QUICK_FROM * max(shape)
+    height, width = ((1 if quick else 4) * x for x in shape)
     profile = image.info.get("icc_profile") if framing.profiles else None
     luma = quick and not (framing.color or transform_for(profile, image.mode))
     size = (width, height) if height * width < math.prod(full_size) else full_size

@@ -20,6 +20,8 @@ _WORD = re.compile(rf"(?<![a-zA-Z])(?i:({_SURE})|{_LIKELY})(?![a-z])")
 _PICTURE = re.compile(
     r"(?<![a-zA-Z])(?i:imgs?|images?|photos?|rgb|raw|orig|input)(?![a-z])"
 )
+# What `predict --maps` adds to an image's name.
+MAP_ENDINGS = (".bvwc-heat.png", ".bvwc-mask.png")
 _SEPARATORS = "_ .-"
 _TRIED, _LEAST_ALIKE = 6, 2
 _FEW_LEVELS, _SIDE, _SAME = 16, 1024, 0.3
@@ -49,14 +51,24 @@ def without_masks(images: Sequence[Path]) -> list[Path]:
 
 def find_masks(images: Sequence[Path]) -> set[Path]:
     """Those that are named like another image's mask, and are a few plain regions."""
-    masks = set()
-    for alike in _suspects(images).values():
+    masks = {image for image in images if image.name.endswith(MAP_ENDINGS)}
+    for alike in _suspects([x for x in images if x not in masks]).values():
         tried = list(map(_is_mask, alike[:: -(-len(alike) // _TRIED)]))
         if all(tried):
             masks |= {each.file for each in alike}
         elif any(tried):
             masks |= {each.file for each in alike if _is_mask(each)}
     return masks
+
+
+def bare_name(name: str) -> str:
+    """A file's stem, or a folder's name, without words such as "mask" and "image"."""
+    return _PICTURE.sub("", _WORD.sub("", name)).strip(_SEPARATORS)
+
+
+def is_marked(name: str) -> bool:
+    """Whether a name has a word such as "mask"."""
+    return bool(_WORD.search(name))
 
 
 def _suspects(images: Sequence[Path]) -> dict[tuple[str, ...], list[_Suspect]]:

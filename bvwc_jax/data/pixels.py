@@ -137,7 +137,7 @@ def from_array(
 def is_ready(shape: tuple[int, ...], framing: Framing) -> bool:
     """Whether an image needs no resizing, and gives one plane."""
     plain = len(shape) == 2 or (shape[2] == 3 and not framing.color)
-    return plain and framing.min_side <= max(shape[:2]) <= framing.max_side
+    return plain and framing.shape(*shape[:2]) == shape[:2]
 
 
 def _as_it_is(array: np.ndarray, framing: Framing) -> Picture | None:

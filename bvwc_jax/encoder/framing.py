@@ -1,5 +1,6 @@
 """Brings an array of pixels to the size and planes that descriptors read."""
 
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -35,6 +36,9 @@ class Framing(NamedTuple):
       profiles: Whether colour profiles are applied.
       colorful: Whether the training images had colour, and it was read.
       quick: Whether a large JPEG is decoded no further than is needed.
+      longest: If not 0, `max_side` and `min_side` are those of a square of the same
+        area, and the longer side is at most this.
+      tiled: Whether images keep their size, to be judged in tiles.
     """
 
     max_side: int
@@ -47,17 +51,28 @@ class Framing(NamedTuple):
     profiles: bool = True
     colorful: bool = False
     quick: bool = True
+    longest: int = 0
+    tiled: bool = False
 
     def resized(self, max_side: int, min_side: int, color: bool) -> "Framing":
         """Reads values in the same way, at another size."""
         sizes: Any = {"max_side": max_side, "min_side": min_side, "least_side": 1}
-        return self._replace(color=color, precomputed=0, **sizes)
+        return self._replace(
+            color=color, precomputed=0, longest=0, tiled=False, **sizes
+        )
 
     def shape(self, height: float, width: float) -> tuple[int, int]:
         """The size that an image is resized to."""
         longer = max(height, width)
-        scale = min(max(longer, self.min_side), self.max_side) / longer
+        side = math.sqrt(height * width) if self.longest else longer
+        scale = min(max(side, self.min_side), self.max_side) / side
+        scale = 1 if self.tiled else min(scale, self.widest / longer)
         return max(1, round(height * scale)), max(1, round(width * scale))
+
+    @property
+    def widest(self) -> int:
+        """The longest side that a resized image can have."""
+        return max(self.longest, self.max_side)
 
     def check_kind(self, image: Any) -> None:
         """Raises `InputError` for pixels in place of descriptors, or the reverse."""
@@ -111,8 +126,10 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
     chex.assert_type(image, float)
     planes, sides = _planes(image, framing.color), image.shape[:2]
     shape: Any
+    if framing.tiled:
+        return _as_it_is(planes, framing)
     if any(map(jax.export.is_symbolic_dim, sides)):
-        shape, canvas = _traced_shape(sides, framing), (framing.max_side,) * 2
+        shape, canvas = _traced_shape(sides, framing), (framing.widest,) * 2
     else:
         shape = framing.shape(*sides)
         canvas = (max(shape[0], framing.least_side), max(shape[1], framing.least_side))
@@ -127,6 +144,14 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
         least = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
         # Unlike `clip`, this keeps the whole gradient of pure black and white.
         planes = jnp.where(planes < least, least, jnp.where(planes > 1, 1, planes))
+    return Canvas(planes[..., 0], planes[..., 1:] if framing.color else None, size)
+
+
+def _as_it_is(planes: Array, framing: Framing) -> Canvas:
+    sides = [jax.core.max_dim(side, framing.least_side) for side in planes.shape[:2]]
+    rows, columns = (jnp.arange(side) for side in sides)
+    planes = planes.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    size = jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
     return Canvas(planes[..., 0], planes[..., 1:] if framing.color else None, size)
 
 
@@ -145,6 +170,11 @@ def _traced_shape(sides: Any, framing: Framing) -> Array:
     """`Framing.shape` in integers, halves going to the even side."""
     sides = jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
     longer = sides.max()
+    if framing.longest:
+        side = jnp.sqrt(as_float(sides).prod())
+        scale = side.clip(framing.min_side, framing.max_side) / side
+        scale = jnp.minimum(scale, framing.widest / longer)
+        return jnp.maximum(jnp.rint(sides * scale).astype(jnp.int32), 1)
     wanted = longer.clip(framing.min_side, framing.max_side)
     whole, rest = jnp.divmod(sides * wanted, longer)
     return jnp.maximum(whole + (2 * rest + whole % 2 > longer), 1)

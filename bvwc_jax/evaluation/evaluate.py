@@ -9,10 +9,13 @@ import numpy as np
 from bvwc_jax.copies.relatives import Relatives
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset, Label
+from bvwc_jax.data.truth import masks_of
 from bvwc_jax.data.walk import Images
 from bvwc_jax.evaluation import leaks
 from bvwc_jax.evaluation.metrics import figures
+from bvwc_jax.evaluation.pixels import against_masks
 from bvwc_jax.heads.head import Head
+from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage.model import Model, as_model
@@ -41,6 +44,7 @@ def evaluate(
     split: str = "test",
     skip_unreadable: bool = False,
     normal: Label | None = None,
+    masks: PathLike | None = None,
 ) -> Evaluation:
     """Matches classes by name, and scores with and without what the model has seen.
 
@@ -52,6 +56,8 @@ def evaluate(
       skip_unreadable: Leave out and count unreadable images, in place of failing.
       normal: For a model of good images alone, the good class, unless it has the name
         of the training folder or one such as "good". All others are anomalous.
+      masks: For such a model, the folder of its defects' masks. Without it, they are
+        looked for beside the images, and in folders such as "ground_truth".
 
     Returns:
       The `metrics`, the `dataset` that was scored, and its `scores`.
@@ -61,8 +67,15 @@ def evaluate(
     targets, columns = head.match(given.classes, given.targets, normal)
     rows, unknown = _known(given, targets, columns, head)
     given, targets = given.select(rows), targets[rows]
-    scanned, (scores, *_) = judge_images(
-        model, given.images, runtime, skip_unreadable=skip_unreadable, hashed=True
+    mapped = head.gives_maps or masks is not None
+    masks_of([], masks)  # Fails now if there is no such folder.
+    scanned, (scores, _, _, maps) = judge_images(
+        model,
+        given.images,
+        runtime,
+        skip_unreadable=skip_unreadable,
+        hashed=True,
+        maps=mapped,
     )
     matched = Dataset(given.images, head.classes, targets, given.groups)
     warn_of_lone_groups(dataset := matched.select(scanned.rows))
@@ -75,6 +88,9 @@ def evaluate(
     metrics = assess(scores, dataset, head, units, twins, seen, groups)
     metrics |= {"unknown_classes": unknown, "skipped": scanned.skipped}
     metrics["training_images_known"] = bool(model.training_hashes)
+    if mapped:
+        truth = dataset.targets[:, 0] > 0, masks
+        metrics |= against_masks(dataset.images, scanned.sizes, maps, *truth)
     if head.normal_only:
         log.info("Taking %s as good", some(itertools.compress(given.classes, columns)))
         kinds = zip(given.classes, given.targets[scanned.rows].T > 0, strict=True)

@@ -20,6 +20,8 @@ from bvwc_jax.runtime.plan import run_on
 from bvwc_jax.storage.encoder import scan_for
 from bvwc_jax.storage.model import Model, as_model
 
+_NO_PATCHES = np.zeros((0, 1)), np.zeros((0, 1), int), np.zeros((0, 3), int)
+
 
 class Explanation(NamedTuple):
     """A class's evidence in one image: `contributions.sum() + bias` is `score`.
@@ -36,6 +38,7 @@ class Explanation(NamedTuple):
       whole: The part of `bias` that a detector gives to the image as a whole.
       evidence_for: The class that a higher score speaks for.
       answered: Whether the model gives this image the `label`.
+      map: A detector's, at the size of `pixels`. Above 0 is defect.
     """
 
     label: Label
@@ -48,6 +51,7 @@ class Explanation(NamedTuple):
     whole: float = 0.0
     evidence_for: Label | None = None
     answered: bool = True
+    map: np.ndarray | None = None
 
     @property
     def class_token(self) -> float | None:
@@ -58,6 +62,8 @@ class Explanation(NamedTuple):
     @property
     def summary(self) -> str:
         """The score and its parts, in a line."""
+        if not len(self.contributions):
+            return f"score {self.score:.4f}"
         patches, token = float(self.contributions[self.words >= 0].sum()), ""
         if (own := self.class_token) is not None:
             share = abs(own) / (abs(own) + abs(patches) or 1)
@@ -108,6 +114,8 @@ def explain(
 
 def _explained(encoder: Any, image: Any, run: Runner, deciders: Deciders) -> Any:
     steps = encoder, image, run
+    if encoder.framing.tiled:  # Its patches are too many to list.
+        return judgement(*steps, deciders), None, None
     return judgement(*steps, deciders), feature(*steps), describe(*steps)
 
 
@@ -124,30 +132,46 @@ def explain_each(
         scores, column = judged.scores, label
         if label is None or column is None:
             column = head.scored_by(label := head.answers(scores, 1)[0])
-        weights, margin = jax.device_get(_linear_form(head, pooled, column))
-        whole = float(scores[column] - margin) if head.reads_novelty else 0.0
-        bias, first_word = float(model.head.bias[column]) + whole, 0
-        parts, words, boxes = [], [], []
-        for (channel, arrays), image, own, gain in zip(
-            encoder.parts.values(),
-            described,
-            np.split(weights, np.cumsum(encoder.widths)[:-1]),
-            encoder.weights,
-            strict=True,
-        ):
-            codes, rest = jax.device_get(evidence(image, arrays, own * gain, channel))
-            _, positions, sides, real = image.patches
-            corners = np.rint(positions - (sides[:, None] + 1) / 2).clip(0)
-            parts.append(codes.weights[real])
-            placeless = channel.descriptor.of_whole_image
-            words.append(np.where(placeless, -1, codes.indices[real] + first_word))
-            boxes.append(np.column_stack([corners, sides]).astype(int)[real])
-            bias, first_word = bias + float(rest), first_word + len(arrays.words)
-        stacked = _stack(parts, "constant"), _stack(words, "edge"), np.vstack(boxes)
-        pixels = shown(source, encoder.framing, encoder.runtime)
+        score, pixels = (
+            float(scores[column]),
+            shown(source, encoder.framing, encoder.runtime),
+        )
+        bias, whole, parts = score, 0.0, _NO_PATCHES
+        if described is not None:
+            weights, margin = jax.device_get(_linear_form(head, pooled, column))
+            whole = score - float(margin) if head.reads_novelty else 0.0
+            rest, parts = _by_patches(encoder, described, weights)
+            bias = float(margin - weights @ pooled) + whole + rest
         verdict = round(whole, 4), head.classes[column], label in head.answers(scores)
-        score = float(scores[column])
-        yield Explanation(head.classes[label], score, bias, *stacked, pixels, *verdict)
+        own = judged.map and judged.map.at(pixels.shape[:2])
+        yield Explanation(
+            head.classes[label], score, bias, *parts, pixels, *verdict, own
+        )
+
+
+def _by_patches(encoder: Any, described: Any, weights: np.ndarray) -> tuple[float, Any]:
+    """Of `weights` times the feature: what no patch gives; parts, words and boxes."""
+    parts, words, boxes, unplaced, first_word = [], [], [], 0.0, 0
+    for (channel, arrays), image, own, gain in zip(
+        encoder.parts.values(),
+        described,
+        np.split(weights, np.cumsum(encoder.widths)[:-1]),
+        encoder.weights,
+        strict=True,
+    ):
+        codes, rest = jax.device_get(evidence(image, arrays, own * gain, channel))
+        _, positions, sides, real = image.patches
+        corners = np.rint(positions - (sides[:, None] + 1) / 2).clip(0)
+        parts.append(codes.weights[real])
+        placeless = channel.descriptor.of_whole_image
+        words.append(np.where(placeless, -1, codes.indices[real] + first_word))
+        boxes.append(np.column_stack([corners, sides]).astype(int)[real])
+        unplaced, first_word = unplaced + float(rest), first_word + len(arrays.words)
+    return unplaced, (
+        _stack(parts, "constant"),
+        _stack(words, "edge"),
+        np.vstack(boxes),
+    )
 
 
 @jax.jit

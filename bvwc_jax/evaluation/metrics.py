@@ -112,6 +112,9 @@ def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     lines += [(x, _rate(metrics, key)) for key, x in names.items() if key in metrics]
     for point in metrics.get("operating_points", []):
         lines += point_lines(point)
+    if "pixel_auc" in metrics:
+        auc, overlap = percent(metrics["pixel_auc"]), percent(metrics["aupro"])
+        lines.append(("Maps against masks", f"pixel AUC {auc}, AUPRO {overlap}"))
     return lines
 
 
@@ -133,6 +136,8 @@ def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]
     if shared := metrics["shared_groups"]:
         text = f"A leak: images of the groups {some(shared)} were in training too."
         add("shared_groups", text)
+    if faulty := metrics.get("faulty_masks"):
+        notes.append((f"The maps' scores leave out images: {some(faulty, 5)}.", []))
     if not metrics["near_duplicates_checked"]:
         text = "Near-duplicates were not looked for: there are no signatures."
         notes.append((text, []))

@@ -4,9 +4,11 @@ import warnings
 
 import matplotlib
 import numpy as np
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 
 from bvwc_jax.evaluation.explain import Explanation
+from bvwc_jax.evaluation.heat import COLORS, SCALE, heated
 from bvwc_jax.host.files import PathLike, replacing
 
 CREATOR = "bvwc explain"
@@ -18,7 +20,12 @@ def _placed(explanation: Explanation) -> np.ndarray:
 
 
 def tinted(explanation: Explanation) -> np.ndarray:
-    """The image as RGB, red where it speaks for the class and blue where against."""
+    """The image as RGB, red where it speaks for the class and blue where against.
+
+    A detector's has its map instead.
+    """
+    if explanation.map is not None:
+        return heated(explanation.pixels, explanation.map)
     heat, pixels = _placed(explanation), np.atleast_3d(explanation.pixels)
     heat /= np.abs(heat).max() or 1
     colors = matplotlib.colormaps["bwr"](np.where(heat > 0, 1.0, 0.0))[..., :3]
@@ -27,23 +34,32 @@ def tinted(explanation: Explanation) -> np.ndarray:
 
 
 def save_overlay(explanation: Explanation, path: PathLike) -> None:
-    """Writes a PNG of the image, and beside it the evidence for and against."""
-    pixels, heat = explanation.pixels, _placed(explanation)
+    """Writes a PNG of the image, and beside it the evidence, or the map."""
+    pixels = explanation.pixels
     aspect = np.clip(pixels.shape[0] / pixels.shape[1], 0.4, 1.6)
     figure = Figure((9, 4 * aspect + 0.7), layout="constrained")
     plain, overlaid = figure.subplots(1, 2)
     for axes in (plain, overlaid):
         axes.imshow(pixels, cmap="gray", vmin=0, vmax=1)
         axes.set_axis_off()
-    limit = np.abs(heat).max() or 1
-    shown = overlaid.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, alpha=0.7)
+    shown: ScalarMappable
+    if explanation.map is None:
+        limit = np.abs(heat := _placed(explanation)).max() or 1
+        shown = overlaid.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, alpha=0.7)
+        ticks = {-limit: "against", 0: "0", limit: "for"}
+    else:
+        overlaid.imshow(tinted(explanation))
+        shown, ticks = (
+            ScalarMappable(SCALE, COLORS),
+            {-1: "usual", 0: "0: defect", 2: "2"},
+        )
     bar = figure.colorbar(shown, ax=overlaid, shrink=0.8)
     # A folder's name need not be UTF-8.
     title, side = (
         str(text).encode(errors="backslashreplace").decode()
         for text in (explanation.title, explanation.evidence_for)
     )
-    bar.set_ticks([-limit, 0, limit], labels=["against", "0", "for"])
+    bar.set_ticks(list(ticks), labels=list(ticks.values()))
     bar.set_label(side, parse_math=False)
     figure.suptitle(title, wrap=True, parse_math=False)
     with replacing(path) as file, warnings.catch_warnings():

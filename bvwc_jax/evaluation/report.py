@@ -23,7 +23,7 @@ from bvwc_jax.storage.model import Model
 from bvwc_jax.training import scoring
 from bvwc_jax.training.trials import Trial, pooled
 
-_MISTAKES = 24
+_MISTAKES, _CAUGHT = 24, 12
 _SIDE = 480
 _PAIRS = 10
 _IMAGES_PER_CLASS = 4
@@ -55,6 +55,7 @@ def write_report(
         curves=curves(dataset, scores, probabilities, multilabel, model.head.flagged),
         pairs=_confused_pairs(figures),
         mistakes=_mistakes(done, evaluation, multilabel),
+        caught=_caught(model, evaluation) if model.head.gives_maps else [],
         suspects=_suspects(model, evaluation, multilabel, bool(folds)),
         words=_words_by_class(model, first, done[0].scores),
     )
@@ -91,11 +92,28 @@ def _mistakes(
                 "name": name_of(dataset.images[row], row),
                 "truth": _names(model, np.flatnonzero(dataset.targets[row] > 0)),
                 "guess": _names(model, guess),
-                "url": data_url(why.pixels, side=_SIDE),
-                "evidence": data_url(tinted(why), side=_SIDE),
+                **_pictures(why),
                 "explained": why.label,
             }
     return [cards[row] for row in worst]
+
+
+def _caught(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Of a detector's true alarms, an even choice from the surest to the least sure."""
+    _, dataset, scores = evaluation
+    rows = np.argsort(-scores[:, 0], kind="stable")
+    rows = rows[(scores[rows, 0] > 0) & (dataset.targets[rows, 0] > 0)]
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _CAUGHT), dtype=int)]
+    explained = explain_each(model, dataset.select(rows).images, [0] * len(rows))
+    return [
+        _pictures(why) | {"name": name_of(dataset.images[row], row), "score": why.score}
+        for row, why in zip(rows, explained, strict=True)
+    ]
+
+
+def _pictures(why: Explanation) -> dict[str, Any]:
+    pictures = {"url": why.pixels, "evidence": tinted(why)}
+    return {name: data_url(x, side=_SIDE) for name, x in pictures.items()}
 
 
 def _suspects(

@@ -13,6 +13,7 @@ from jax import Array
 from bvwc_jax.core.errors import require, suggestion
 from bvwc_jax.core.numerics import as_float, matmul
 from bvwc_jax.core.settings import STATIC
+from bvwc_jax.heads.maps import CoarseMap
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -27,6 +28,7 @@ class Head:
       flagged: For each threshold, the columns of the classes that it catches.
       multilabel: Whether an image has all the classes that score above 0.
       normal_only: Whether it learned from good images alone.
+      gives_maps: Whether it has a `field`, which then gives its margins.
       reads_novelty: Whether `scores` needs the image's novelty.
       name: Its kind, in a file.
       leeway: By how many deviations each measure of novelty may stray for free.
@@ -35,6 +37,7 @@ class Head:
     name: ClassVar[str]
     leeway: ClassVar[tuple[float, ...]]
     normal_only: ClassVar[bool] = False
+    gives_maps: ClassVar[bool] = False
     reads_novelty: ClassVar[bool] = False
 
     classes: tuple[Any, ...] = dataclasses.field(metadata=STATIC)
@@ -52,6 +55,16 @@ class Head:
     def margins(self, features: Array) -> Array:
         """The [n, classes] scores that [n, width] features give alone."""
         return matmul(as_float(features), self.weights) + self.bias
+
+    def field(self, feature: Array) -> CoarseMap | None:
+        """How strange each part of one image is, if it `gives_maps`."""
+        return None
+
+    def conclude(
+        self, field: CoarseMap, novelty: Array | None
+    ) -> tuple[Array, CoarseMap]:
+        """The scores and the map of an image with this `field`."""
+        raise NotImplementedError
 
     def element_weights(self, feature: Array, column: int) -> Array:
         """What each element of one feature is multiplied by in a class's margin."""

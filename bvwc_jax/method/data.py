@@ -95,6 +95,9 @@ class StackData:
     def points(self) -> Array:
         return self._points(self._flat)
 
+    def places(self) -> Array:
+        return self._flat[:, -4:]
+
     def points_by_class(self, count: int) -> list[Any]:
         def draw() -> Any:
             drawn = self._draw(self.key(9), self._present, count)

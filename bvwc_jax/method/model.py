@@ -4,17 +4,24 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
+from bvwc_jax.core.arguments import is_known
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.meshes import on_one_device
+from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe, pool
 from bvwc_jax.encoder.steps import Runner
 from bvwc_jax.encoder.summary import Summary, summary
 from bvwc_jax.heads.head import Head
+from bvwc_jax.heads.maps import CoarseMap
 from bvwc_jax.heads.novelty import Novelty
+from bvwc_jax.method.tiles import stitched
 
 Deciders = tuple[Head, Novelty | None]
+
+_ANY_SIZE = (320, 320)
 
 
 class Judgement(NamedTuple):
@@ -24,11 +31,13 @@ class Judgement(NamedTuple):
       scores: [classes], with any thresholds in them.
       probabilities: [classes], if it is calibrated.
       novelty: How unlike the training images it is, if the model can tell.
+      map: A detector's [height, width] values, which are above 0 where a defect is.
     """
 
     scores: Any
     probabilities: Any
     novelty: Any
+    map: Any = None
 
 
 @jax.tree_util.register_dataclass
@@ -47,11 +56,12 @@ class PureModel:
     reference: Novelty | None
 
     def judge(self, pixels: Any) -> Judgement:
-        """Returns one image's `scores`, `probabilities` and `novelty`.
+        """Returns one image's `scores`, `probabilities`, `novelty` and `map`.
 
         `pixels` is as for `Encoder`. What the model cannot tell is None.
         """
-        return self._judge(pixels, self.deciders(self.reference is not None))
+        judged = self._judge(pixels, self.deciders(self.reference is not None))
+        return judged._replace(map=judged.map and judged.map.at(_sides(pixels)))
 
     def __call__(self, pixels: Any) -> Array:
         """Returns `judge(pixels).scores`."""
@@ -83,17 +93,41 @@ def observe(encoder: PureEncoder, image: Any, run: Runner, summed: bool) -> Any:
 def decide(
     feature: Array, whole: Summary | None, deciders: Deciders, _: None = None
 ) -> Judgement:
-    """The last step. The host may take it for many images at once."""
-    (head, reference), novelty = deciders, None
-    margins = head.margins(feature[None])[0]
-    if reference is not None and whole is not None:
-        novelty = reference.join(reference.measures(whole, head.uncertainty(margins)))
-    scores = head.scores(margins, novelty)
+    """The last step, with a `CoarseMap`. The host may take it for many images."""
+    head, novelty = deciders[0], _novelty(feature, whole, deciders)
+    if (field := head.field(feature)) is not None:
+        return _mapped(field, novelty, head)
+    scores = head.scores(head.margins(feature[None])[0], novelty)
     return Judgement(scores, head.probabilities(scores), novelty)
 
 
+def _novelty(feature: Array, whole: Summary | None, deciders: Deciders) -> Array | None:
+    head, reference = deciders
+    if reference is None or whole is None:
+        return None
+    unsure = head.uncertainty(head.margins(feature[None])[0])
+    return reference.join(reference.measures(whole, unsure))
+
+
+def _mapped(field: CoarseMap, novelty: Array | None, head: Head) -> Judgement:
+    scores, shown = head.conclude(field, novelty)
+    return Judgement(scores, None, novelty, shown)
+
+
+def _decide_by_tiles(image: Any, arrays: tuple[PureEncoder, Any], _: None) -> Judgement:
+    encoder, (head, reference) = arrays
+
+    def of_tile(tile: Any) -> tuple[Array, Array | None]:
+        feature, whole = observe(encoder, tile, Runner(), reference is not None)
+        return head.field(feature).values, _novelty(feature, whole, arrays[1])
+
+    return _mapped(*stitched(image, head.base.shape, of_tile), head)
+
+
 def judgement(encoder: PureEncoder, image: Any, run: Runner, deciders: Deciders) -> Any:
-    """The `Judgement` of a framed image."""
+    """What `decide` gives for a framed image."""
+    if encoder.framing.tiled:
+        return run(_decide_by_tiles, [image], (encoder.pure, deciders), None)
     observed = observe(encoder, image, run, deciders[1] is not None)
     return run(decide, observed, deciders, None)
 
@@ -101,3 +135,11 @@ def judgement(encoder: PureEncoder, image: Any, run: Runner, deciders: Deciders)
 @jax.jit
 def _judgement(encoder: PureEncoder, pixels: Any, deciders: Deciders) -> Judgement:
     return judgement(*begin(encoder, pixels), deciders)
+
+
+def _sides(image: Any) -> Any:
+    """Of `LocalFeatures` the size may be traced, and a map's shape cannot be."""
+    if not isinstance(image, LocalFeatures):
+        return image.shape[:2]
+    known = all(map(is_known, jax.tree.leaves(image.size)))
+    return np.ceil(np.asarray(image.size)).astype(int).tolist() if known else _ANY_SIZE

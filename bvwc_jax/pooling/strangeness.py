@@ -44,4 +44,5 @@ class Strangeness(Pooling):
 
     def check(self) -> None:
         raw = self.normalization == "none"
-        require(raw, "pooling.method=strangeness needs pooling.normalization=none.")
+        name = self.registered_name
+        require(raw, f"pooling.method={name} needs pooling.normalization=none.")

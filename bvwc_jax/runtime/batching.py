@@ -23,7 +23,7 @@ from bvwc_jax.runtime import parallel
 Padding = Callable[[Sequence[int], int], list[int]]
 
 _SIDE_STEPS = 5
-_ONE_SHAPE_SIDE = 512
+_ONE_SHAPE_SIDE, _LEAST_STEP = 512, 64
 _LEAST_ROWS = 64
 _ACCELERATOR_BATCH = 16
 # A thread takes this many batches' worth of images, so that shapes can be grouped.
@@ -42,11 +42,18 @@ def few_shapes(size: Sequence[int], max_side: int) -> list[int]:
 
 
 def one_shape(size: Sequence[int], max_side: int) -> list[int]:
-    """One square for all sizes. Past 512 pixels, there is one for each doubling."""
-    side = max_side
-    while side > _ONE_SHAPE_SIDE and side >= 2 * max(size):
-        side = -(-side // 2)
-    return [side, side]
+    """One square for all sizes. Past 512 pixels, a side has one for each doubling."""
+    shape = [max_side, max_side]
+    for axis, needed in enumerate(size):
+        while shape[axis] > _ONE_SHAPE_SIDE and shape[axis] >= 2 * needed:
+            shape[axis] = -(-shape[axis] // 2)
+    return shape
+
+
+def unlimited(size: Sequence[int], max_side: int) -> list[int]:
+    """For images that keep their size: rounds each side up, by at most a quarter."""
+    steps = (max((1 << side.bit_length()) // 8, _LEAST_STEP) for side in size)
+    return [-(-side // step) * step for side, step in zip(size, steps, strict=True)]
 
 
 def _size(picture: Picture, framing: Framing) -> tuple[int, int]:
@@ -110,7 +117,8 @@ def map_images(
     It is `joined` if it is one program, which then keeps to one image at a time.
     """
     pad: Any = _padded_rows if framing.precomputed else canvases
-    batch_size = device_batch(runtime) * jax.local_device_count()
+    each_device = 1 if framing.tiled else device_batch(runtime)
+    batch_size = each_device * jax.local_device_count()
     task_size = batch_size * _BATCHES_PER_TASK if batch_size > 1 else 1
 
     def read(row: int) -> Any:
@@ -121,11 +129,11 @@ def map_images(
 
     small = 0
     many = len(images) >= MANY_IMAGES and not (
-        runtime.batch_size or framing.precomputed
+        runtime.batch_size or framing.precomputed or framing.tiled
     )
     if many and batch_size == 1:
         small = _small_side(read, len(images), framing)
-        batch_size = _CPU_BATCH if joined and framing.max_side <= _ONE_SHAPE_SIDE else 1
+        batch_size = _CPU_BATCH if joined and framing.widest <= _ONE_SHAPE_SIDE else 1
         task_size = _SMALL_BATCH if small else batch_size
 
     @functools.cache
@@ -133,7 +141,7 @@ def map_images(
         """The shape and the length of the batch for an image of this size."""
         if max(size) <= small:
             return (small, small), _SMALL_BATCH
-        return tuple(padding(size, framing.max_side)), batch_size
+        return tuple(padding(size, framing.widest)), batch_size
 
     def run(start: int) -> list[Any]:
         groups = collections.defaultdict[Any, list[Any]](list)

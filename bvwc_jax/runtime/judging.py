@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.method.model import (
@@ -73,23 +74,36 @@ def judge_images(
     novelty: bool = False,
     skip_unreadable: bool = False,
     hashed: bool = False,
+    maps: bool = False,
 ) -> tuple[Scan, Judgement]:
-    """Checks images, and gives the stacked judgements of the readable ones."""
+    """Checks images, and gives the stacked judgements of the readable ones.
+
+    With `maps`, their `map` is a list of `CoarseMap`s.
+    """
+    require(
+        model.head.gives_maps or not maps,
+        "This model gives no maps. They take one that this release has trained on good "
+        "images alone, as by bvwc train --normal_only.",
+    )
     deciders, encoder = model.deciders(novelty), model.encoder  # Fails before reading.
     inspection = Inspection(
         images, encoder.reading(deciders[1] is not None), runtime, hashed
     )
     blocks: Iterable[Any]
-    if parallel.on_cpu():
+    kept = []
+    if parallel.on_cpu() and not model.head.gives_maps:
         observed = inspection.through(
             lambda x: observations([model], x, runtime, novelty),
             encoder,
             skip_unreadable,
         )
         blocks = (only for (only,) in in_blocks([model], observed, novelty))
-    else:  # There the features need never leave the device.
+    else:  # The features need never leave the device, or cost little to decide by.
         more = judgement, encoder, runtime, jax.device_put(deciders)
         each = inspection.through(lambda x: run_on(x, *more), encoder, skip_unreadable)
-        blocks = (parallel.stack([one], 1) for one in each)
+        blocks = []
+        for one in each:
+            kept += [jax.tree.map(np.array, one.map)] if maps else []
+            blocks.append(parallel.stack([one._replace(map=None)], 1))
     judged = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
-    return inspection.scan, judged
+    return inspection.scan, judged._replace(map=kept or None)

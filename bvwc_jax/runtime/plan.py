@@ -16,15 +16,16 @@ from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.views import View
 from bvwc_jax.encoder.encoder import PureEncoder, feature
 from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.encoder.steps import Rows, Runner
+from bvwc_jax.encoder.steps import Rows, Runner, advance, describe
 from bvwc_jax.host.progress import progress
-from bvwc_jax.runtime import memory, parallel
+from bvwc_jax.runtime import memory, parallel, trunks
 from bvwc_jax.runtime.batching import (
     MANY_IMAGES,
     device_batch,
     few_shapes,
     map_images,
     one_shape,
+    unlimited,
 )
 
 IMAGE = 0
@@ -99,14 +100,22 @@ class Plan(Runner):
         joined = len(calls) <= _MOST_JOINED or (lean and len(images) >= MANY_IMAGES)
         joined &= self._padding is one_shape
 
+        if trunks.is_remembering():
+            ends = {x.trunk[-1]: x.trunk for x in self._descriptors if x.trunk}
+            for row, call in enumerate(calls):
+                if call.step is advance and call.static in ends:
+                    steps[row] = trunks.remembered(steps[row], ends[call.static])
+                    joined = False
+
         def of_batch(batch: Any) -> Any:
             if joined:
                 return whole([batch], arrays)
             return _in_order(steps, calls, frozen, batch, arrays)
 
         def padding(size: Sequence[int], max_side: int) -> list[int]:
-            shape = self._padding(size, max_side)
-            memory.check_patches(self._descriptors, shape, at_once, searched)
+            shape = (unlimited if framing.tiled else self._padding)(size, max_side)
+            if any(call.step is describe for call in calls):  # Tiles are small.
+                memory.check_patches(self._descriptors, shape, at_once, searched)
             return shape
 
         threads = min(len(images), parallel.thread_count(runtime.threads))

@@ -57,7 +57,7 @@ class Scan(NamedTuple):
       identities: Equal for copies of one image. Blank images are not copies.
       skipped: "name: cause" for each of the others.
       colorful: How many have colour, if it is read.
-      longer_side: Its median, before resizing.
+      sizes: Each one's (height, width) before resizing.
       thumbnails: Small squares of their grey pixels, if they were hashed.
       prints: Of their fine detail, if they were hashed.
       blank: Whether each has almost no contrast.
@@ -71,11 +71,16 @@ class Scan(NamedTuple):
     identities: list[str | int]
     skipped: list[str]
     colorful: int
-    longer_side: float
+    sizes: list[Sequence[int]]
     thumbnails: list[np.ndarray | None]
     prints: list[Any]
     blank: list[bool]
     value_range: tuple[float, ...]
+
+    @property
+    def longer_side(self) -> float:
+        """Its median, before resizing."""
+        return float(np.median(np.max(self.sizes, 1)))
 
     def select(self, rows: np.ndarray) -> "Scan":
         """Of some of the readable images."""
@@ -182,7 +187,7 @@ class Inspection(Sequence[Any]):
             [each.digest if each.contrast else row for row, each in good.items()],
             skipped,
             sum(each.colorful for each in results),
-            float(np.median([max(each.size, default=0) for each in good.values()])),
+            [each.size for each in good.values()],
             [each.thumbnail for each in good.values()],
             [each.print for each in good.values()],
             [each.contrast < _FLAT for each in good.values()],
@@ -248,7 +253,8 @@ def _digest(first: np.ndarray, *others: np.ndarray) -> str:
 
 
 def _of_features(image: LocalFeatures, hashed: bool) -> _Inspected:
-    return _Inspected(_digest(image.descriptors, image.positions, image.size))
+    digest = _digest(image.descriptors, image.positions, image.size)
+    return _Inspected(digest, size=np.ceil(image.size).astype(int).tolist())
 
 
 def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
@@ -260,7 +266,7 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
         max(chroma.max(), -chroma.min()) > _COLORLESS
     )
     contrast = 1.0 if colorful else round(float(pixels.max() - pixels.min()), 5)
-    inspected = _Inspected("", contrast, colorful, stored, notes, size)
+    inspected = _Inspected("", contrast, colorful, stored, notes, size or pixels.shape)
     if not hashed:
         return inspected
     tints = [] if chroma is None else [np.rint(chroma * 32767).astype(np.int16)]

@@ -1,22 +1,27 @@
 """A model or an encoder as a `jax.export` program that needs none of this package."""
 
 import dataclasses
+import functools
 import json
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.storage.model import Model, as_encoder
+from bvwc_jax.storage.model import Model, as_encoder, as_model
 
 FORMAT = "bvwc_jax program"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
-def serialize(trained: Model | Encoder) -> bytes:
-    """A program for pixels of any size. Its `fun_name` is JSON that describes it."""
+def serialize(trained: Model | Encoder, judge: bool = False) -> bytes:
+    """A program for pixels of any size. Its `fun_name` is JSON that describes it.
+
+    With `judge`, it gives a dict of all that a model can tell.
+    """
     encoder = as_encoder(trained)
     if encoder.framing.precomputed:
         raise InputError(
@@ -25,12 +30,18 @@ def serialize(trained: Model | Encoder) -> bytes:
         )
     color = encoder.needs_color
     shape = jax.export.symbolic_shape("height, width, 3" if color else "height, width")
-    exported = jax.export.export(jax.jit(trained), platforms=_PLATFORMS)(
+    function = functools.partial(_judged, as_model(trained)) if judge else trained
+    exported = jax.export.export(jax.jit(function), platforms=_PLATFORMS)(
         jax.ShapeDtypeStruct(shape, np.float32)
     )
     about = {"format": FORMAT, "version": 1, "color": color, "width": encoder.width}
+    about |= {"jax": jax.__version__, "judge": judge}
     about |= trained.head.about() if isinstance(trained, Model) else {}
     return bytes(dataclasses.replace(exported, fun_name=json.dumps(about)).serialize())
+
+
+def _judged(model: Model, pixels: Any) -> dict[str, Any]:
+    return {k: x for k, x in model.judge(pixels)._asdict().items() if x is not None}
 
 
 def is_exported(path: Path) -> bool:

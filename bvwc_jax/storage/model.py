@@ -14,6 +14,7 @@ from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.heads.bounds import expected_bound
 from bvwc_jax.heads.head import Head
+from bvwc_jax.heads.maps import CoarseMap
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log
@@ -157,7 +158,7 @@ class Model(PureModel):
         those of the known kinds do.
         """
         limit = novelty_limit(self, unknown)
-        scores, _, novelty = self._judged(images, limit is not None)
+        scores, _, novelty, _ = self._judged(images, limit is not None)
         columns = (sorted(self.head.answers(own)) for own in scores)
         names = [[self.classes[c] for c in own] for own in columns]
         labels = names if self.multilabel else [own[0] for own in names]
@@ -167,6 +168,12 @@ class Model(PureModel):
     def novelty(self, images: Images) -> np.ndarray:
         """Returns [n] how unlike the training images each is. Higher is stranger."""
         return self._judged(images, True).novelty
+
+    def maps(self, images: Images) -> list[np.ndarray]:
+        """Returns a detector's map of each image, at its size. Above 0 is defect."""
+        listed, runtime = list_images(images), self.encoder.runtime
+        scanned, judged = judge_images(self, listed, runtime, maps=True)
+        return list(map(CoarseMap.at, judged.map, scanned.sizes))
 
     def predict_proba(self, images: Images) -> np.ndarray:
         """Returns [n, classes] probabilities, if `classifier.calibrate` was set."""

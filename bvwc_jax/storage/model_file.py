@@ -18,6 +18,7 @@ from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
 from bvwc_jax.heads.classifier import Classifier
 from bvwc_jax.heads.detector import Detector
 from bvwc_jax.heads.head import Head
+from bvwc_jax.heads.mapper import Mapper
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.host.files import PathLike, as_path, read_arrays, replacing
 from bvwc_jax.storage.record import Record
@@ -26,7 +27,7 @@ from bvwc_jax.storage.weights import named_weights
 
 MODEL, ENCODER = "bvwc_jax model", "bvwc_jax encoder"
 VERSION = 3
-HEADS: dict[str, type[Head]] = {x.name: x for x in (Classifier, Detector)}
+HEADS: dict[str, type[Head]] = {x.name: x for x in (Classifier, Detector, Mapper)}
 _KEPT, _NOVELTY = "kept.", "novelty."
 
 
@@ -201,6 +202,7 @@ def _faulty_array(stored: Stored) -> str | None:
             "embedding": (first, dim),
             "variances": (words, dim),
             "priors": (words,),
+            "extras.spreads": (words,),
             "whitening_mean": (channel.descriptor.width,),
             "whitening": (channel.descriptor.width, channel.transform.whiten_dim),
         }
@@ -210,6 +212,8 @@ def _faulty_array(stored: Stored) -> str | None:
         expected |= {"weights": (rows, len(head.classes)), "bias": (len(head.classes),)}
         expected |= {"support": (rows, encoder.width), "calibration": (2,)}
         expected |= {"offsets": expected["bias"], "novelty_limit": ()}
+        expected |= {"levels": (len(encoder.structure),), "mask_limit": ()}
+        expected["base"] = getattr(encoder.structure[0][1].pooling, "map_shape", ())
         expected["novelty.usage_mean"] = (len(encoder.vocabulary.words),)
     for name, array in arrays.items():
         fits = array.shape == expected.get(name, array.shape)

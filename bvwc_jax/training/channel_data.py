@@ -105,6 +105,9 @@ class ChannelData:
     def points(self) -> np.ndarray:
         return self._points(self._draw(self._codebook.samples)[0])
 
+    def places(self) -> np.ndarray:
+        return self._draw(self._codebook.samples)[0][1]
+
     def points_by_class(self, count: int) -> list[np.ndarray]:
         require(
             self._codebook.needs_labels, "To read classes, set needs_labels = True."

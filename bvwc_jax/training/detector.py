@@ -13,22 +13,30 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.heads.detector import CLASSES, Detector
+from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.head import columns_of
-from bvwc_jax.host.progress import log, quietly
-from bvwc_jax.method.model import PureModel
+from bvwc_jax.heads.mapper import Mapper
+from bvwc_jax.host.progress import log, progress, quietly
+from bvwc_jax.method.model import judgement
+from bvwc_jax.pooling.maps import CELL
+from bvwc_jax.runtime import parallel, trunks
+from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.storage.model import Model
-from bvwc_jax.training import decisions, inputs
+from bvwc_jax.training import inputs
+from bvwc_jax.training.crops import crops_of
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.learn import learn_encoder
 from bvwc_jax.training.novelty import learn_novelty
 from bvwc_jax.training.recording import recorded
+from bvwc_jax.training.scales import rescaled, scaled_head
 from bvwc_jax.training.suiting import suited_settings
+from bvwc_jax.training.thresholds import held_out, pixel_limit, with_thresholds
 from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.trials import pooled, trials
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
 _LEAST_UNITS = 3
+_MOST_SHRUNK = 4
+_LEAST_LIMIT = 0.3
 
 
 def good_images(
@@ -83,30 +91,70 @@ def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
         len(set(folds.units)) >= _LEAST_UNITS,
         f"Training needs {_LEAST_UNITS} or more different good images, or groups.",
     )
-    first = np.array([1, 0], np.float32)
-    weights, good = np.tile(first, (recipe.width, 1)), dataset.classes
-    head = Detector(
-        classes=CLASSES, weights=weights, bias=0 * first, flagged=((0,),), good=good
-    )
+    _warn_of_shrinking(training)
+    with trunks.remembering(1e9 * recipe.runtime.memory_gb):
+        return _trained(training, asked, folds, sampled)
 
-    suited = get_config(asked, suited_settings(recipe, training.scan))
 
-    def unscaled(rest: TrainingSet) -> PureModel:
-        return PureModel(learn_vocabulary(rest, suited).encoder, head, None)
+def _warn_of_shrinking(training: TrainingSet) -> None:
+    sizes, framing = training.scan.sizes, training.framing
+    factor = np.median([max(x) / max(framing.shape(*x)) for x in sizes])
+    if factor > _MOST_SHRUNK and not framing.precomputed:
+        log.warning(
+            "The images are shrunk %.1f-fold, so a defect under about %d pixels across "
+            "may pass. To score at full resolution, add --config.image.tiles.",
+            *(factor, 6 * factor),
+        )
 
+
+def _trained(
+    training: TrainingSet, asked: ConfigDict, folds: Folds, sampled: np.ndarray
+) -> Model:
+    suited = get_config(asked, suited_settings(Recipe.of(asked), training.scan))
+    recipe, runtime, pooling = Recipe.of(suited), training.runtime, suited.pooling
+    pieces, sources = training, np.arange(len(training.dataset))
+    if recipe.image.tiles:
+        tile = tuple(CELL * cells for cells in pooling.map_shape)
+        pieces, sources = crops_of(training, tile, folds.held)
+    parted = Folds(pieces.dataset, folds.units[sources], folds.assigned[sources])
+
+    encoders, maps = [], []
     with quietly():
-        margins = pooled(trials(training, folds, unscaled))
-    # Scores are in standard deviations of good images.
-    scale, settings = 1 / max(margins[:, 0].std(), 1e-3), recipe.classifier
-    held = Dataset(dataset.images, CLASSES, np.tile([-1, 1], (len(dataset), 1)))
-    judged = folds._replace(dataset=held)
-    point = decisions.operating_point(margins * scale, judged, [0], settings)
-    bias = -point["threshold"] * first
-    head = dataclasses.replace(head, weights=weights * scale, bias=bias)
-    encoder, reference = learn_encoder(training, asked).encoder, None
+        for mask in progress(parted.masks, "Holding images out"):
+            rest = pieces.select(np.flatnonzero(~mask))
+            encoders.append(own := learn_vocabulary(rest, suited).encoder)
+            held = encode_images(pieces.share_of(np.flatnonzero(mask)), own, runtime)
+            features = np.stack(parallel.gather_lists(held))
+            maps.append(features.reshape(len(features), -1, *pooling.map_shape))
+    fields = {"good": training.dataset.classes, "strangest": pooling.strangest}
+
+    def head_without(fold: int | None) -> Mapper:
+        others = [x for number, x in enumerate(maps) if number != fold] or maps
+        return scaled_head(np.concatenate(others), encoders[0].weights, **fields)
+
+    # Neither its words nor its scales have seen an image that sets a threshold.
+    judged, units = [], []
+    for fold, (own, mask) in enumerate(zip(encoders, folds.masks, strict=True)):
+        images, deciders = (
+            training.share_of(np.flatnonzero(mask)),
+            (head_without(fold), None),
+        )
+        each = run_on(images, judgement, own, runtime, deciders)
+        judged += parallel.gather_lists(each)
+        units += folds.units[mask].tolist()
+    scores = [each.scores[0] for each in judged]
+    noted = held_out(scores, units, [each.map for each in judged])
+    # So the map of a good image is about -1, where its threshold is 0.
+    factor = 1 / max(pixel_limit(noted), _LEAST_LIMIT)
+    noted |= {k: [factor * x for x in noted[k]] for k in ("scores", "pixels")}
+    head = rescaled(head_without(None), factor)
+    head, diagnostics = with_thresholds(head, noted, recipe.classifier.goal)
+
+    encoder, reference = learn_encoder(pieces, asked).encoder, None
     if recipe.keep.novelty:
-        margins = margins * scale + bias
-        reference = learn_novelty(training, encoder, head, folds, sampled, margins)
+        margins = np.zeros((parted.held.sum(), len(CLASSES)), np.float32)
+        reference = learn_novelty(
+            pieces, encoder, head, parted, sampled[sources], margins
+        )
         head = dataclasses.replace(head, novelty_limit=reference.far_out)
-    diagnostics = {"operating_points": [point]}
     return recorded(training, asked, encoder, head, reference, diagnostics, {})

@@ -1,11 +1,16 @@
 """Suits a config to its training images: their range, their size and their colour."""
 
+import math
 from typing import Any
 
+import numpy as np
+
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import MAX_SIDE
 from bvwc_jax.descriptors.grid import CELLS, GridDescriptor, count_patches
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.pooling.maps import CELL, DistanceMap
 from bvwc_jax.runtime.scan import Scan
 
 # A stray colour image among grey ones is no reason for a channel.
@@ -13,6 +18,8 @@ _LEAST_COLORFUL = 0.05
 # Smaller images are enlarged, by up to this much, and their patches shrink.
 _SMALL_SIDE, _ENLARGEMENT, _LEAST_SIDE = 160, 1.5, 48
 _PATCH_POWER = 0.5
+# The longest side is rounded up to halves of `max_side`.
+_HALVES = 2
 _OF_THE_GRID = (
     "descriptor.patch_sizes",
     "descriptor.stride",
@@ -23,6 +30,7 @@ _OF_THE_GRID = (
 def suited_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
     """The values, by dotted key, that follow from the images alone."""
     values = {f"image.{name}": x for name, x in _image_settings(recipe, scan).items()}
+    values |= _map_settings(recipe, scan)
     if not (side := values.get("image.max_side")):
         return values
     shrink = (side / _SMALL_SIDE) ** _PATCH_POWER
@@ -35,6 +43,32 @@ def suited_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
             for key, value in zip(_OF_THE_GRID, (*grid, drawn), strict=True):
                 values[channel_key(name, key)] = value
     return values
+
+
+def _map_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
+    """The longest side that these images need, and the shape of their maps."""
+    image, values = recipe.image, dict[str, Any]()
+    if not (image.by_area or _gives_maps(recipe)):
+        return values
+    sizes = np.array([recipe.framing.shape(*size) for size in scan.sizes])
+    usual = np.median(sizes, 0)
+    if image.tiles:  # A tile has the area of a resized image, and lies within these.
+        short = min(usual.min(), image.max_side)
+        usual = np.minimum(usual, min(image.max_side**2 / short, MAX_SIDE))
+        usual[usual.argmin()] = short
+    elif image.by_area:
+        steps = math.ceil(_HALVES * sizes.max() / image.max_side)
+        longest = max(steps, _HALVES) * image.max_side // _HALVES
+        values["image.longest"] = min(longest, MAX_SIDE)
+    least = max(x.channel.descriptor.least_side for x in recipe.channels.values())
+    shape = tuple(math.ceil(max(side, least) / CELL) for side in usual)
+    for name in recipe.channels if _gives_maps(recipe) else ():
+        values[channel_key(name, "pooling.map_shape")] = shape
+    return values
+
+
+def _gives_maps(recipe: Recipe) -> bool:
+    return isinstance(recipe.channels[MAIN].channel.pooling, DistanceMap)
 
 
 def suited_framing(recipe: Recipe, scan: Scan) -> Framing:
@@ -60,6 +94,7 @@ def _image_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
 def idle_channels(recipe: Recipe, scan: Scan) -> dict[str, Any]:
     """A weight of 0 for each further channel of colour, if the images have none."""
     further = {n: x.channel.descriptor for n, x in recipe.used.items() if n != MAIN}
-    grey = scan.colorful < _LEAST_COLORFUL * len(scan.rows)
+    # A map of colour also sees brightness, and a colour that no good image had.
+    grey = scan.colorful < _LEAST_COLORFUL * len(scan.rows) and not _gives_maps(recipe)
     idle = (n for n, x in further.items() if x.needs_color and not x.works_in_grey)
     return {channel_key(name, "pooling.weight"): 0.0 for name in idle if grey}

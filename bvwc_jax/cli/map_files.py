@@ -1,0 +1,83 @@
+"""The files and the columns of `predict --maps`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from bvwc_jax.cli.outputs import DEFECT_COLUMNS, begins_with, check_output, path_text
+from bvwc_jax.data.inputs import shown
+from bvwc_jax.data.masks import MAP_ENDINGS
+from bvwc_jax.evaluation.heat import heated
+from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.host.files import as_path, replacing
+from bvwc_jax.host.progress import log, progress
+from bvwc_jax.runtime import parallel
+from bvwc_jax.storage.encoder import Encoder
+
+_CREATOR = "bvwc predict"
+
+
+def planned(images: Sequence[Any], folder: str) -> list[list[Path]]:
+    """Each image's two files. It fails now if one of them could not be written.
+
+    They keep the image's whole name, and its folders from the one that holds them all.
+    """
+    paths = [Path(os.path.abspath(as_path(image))) for image in images]
+    top = Path(os.path.commonpath([path.parent for path in paths])).parent
+    stems = (as_path(folder) / path.relative_to(top) for path in paths)
+    ours = begins_with(_CREATOR, 200)
+    return [
+        [check_output(f"{stem}{end}", "an earlier map", ours) for end in MAP_ENDINGS]
+        for stem in stems
+    ]
+
+
+def write_maps(
+    encoder: Encoder,
+    images: Sequence[Any],
+    maps: Sequence[CoarseMap],
+    files: Sequence[Any],
+) -> list[list[str]]:
+    """Writes them at the images' own sizes, and gives the cells of `DEFECT_COLUMNS`."""
+    framing, runtime = (
+        encoder.framing._replace(color=False, tiled=True),
+        encoder.runtime,
+    )
+    (stamp := PngImagePlugin.PngInfo()).add_text("Software", _CREATOR)
+
+    def write(row: int) -> list[str]:
+        pixels = shown(images[row], framing, runtime)
+        values = maps[row].at(pixels.shape)
+        for path, picture in zip(
+            files[row], (heated(pixels, values), values > 0), strict=True
+        ):
+            with replacing(path) as file:
+                levels = Image.fromarray((255 * picture + 0.5).astype(np.uint8))
+                levels.save(file, "png", pnginfo=stamp, compress_level=1)
+        return [*map(path_text, files[row]), *_largest_defect(values > 0)]
+
+    written = parallel.thread_map(write, range(len(images)), runtime.threads)
+    cells = list(progress(written, "Writing maps", len(images)))
+    log.info("Wrote a heat map and a mask for each image, as %s", files[0][0])
+    return cells
+
+
+def _largest_defect(mask: np.ndarray) -> list[str]:
+    from scipy import ndimage  # Slow to import, and not needed to predict.
+
+    labels, count = ndimage.label(mask, np.ones((3, 3)))
+    if not count:
+        return [""] * (len(DEFECT_COLUMNS) - len(MAP_ENDINGS) - 1) + ["0"]
+    areas = np.bincount(labels[mask])
+    rows, columns = ndimage.find_objects(labels)[areas.argmax() - 1]
+    box = (
+        columns.start,
+        rows.start,
+        columns.stop - columns.start,
+        rows.stop - rows.start,
+    )
+    return list(map(str, (*box, areas.max())))

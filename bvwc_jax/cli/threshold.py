@@ -1,0 +1,43 @@
+"""Moves a detector's thresholds, without training again.
+
+Usage: bvwc threshold --model=FILE --output=FILE --false_alarms=0.01
+       bvwc threshold --model=FILE --output=FILE --defects=PATH [--recall=0.9]
+
+--output may be the model's own file.
+"""
+
+from bvwc_jax.cli.common import Arguments
+from bvwc_jax.cli.options import define, keywords, open_trained, required
+from bvwc_jax.cli.outputs import check_output
+from bvwc_jax.data.walk import list_images
+from bvwc_jax.evaluation.metrics import point_lines
+from bvwc_jax.storage.model import as_model
+from bvwc_jax.storage.model_file import is_model
+from bvwc_jax.training.thresholds import move_threshold
+
+FLAGS = define(
+    "model config exclude include_masks",
+    output=(str, "The .npz file to write."),
+    false_alarms=(float, "The share of good images that may be stopped."),
+    defects=([], "An image of a defect, or a folder of them. It can be repeated."),
+    recall=(float, "The share of such defects to catch."),
+    good=([], "New good images, in place of those that training held out."),
+    mask_false_alarms=(float, "The share of good pixels that masks may mark."),
+)
+
+
+def main(arguments: Arguments) -> None:
+    """Moves and saves."""
+    path, output = required(FLAGS, "model", "output")
+    check_output(output, "a model", is_model)
+    model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
+    given, selection = (
+        keywords(FLAGS, "defects good"),
+        keywords(FLAGS, "exclude include_masks"),
+    )
+    images = {name: list_images(x, **selection) for name, x in given.items() if x}
+    rates = keywords(FLAGS, "false_alarms recall mask_false_alarms")
+    (moved := move_threshold(model, **images, **rates)).save(output)
+    print(f"Saved {output}. On the images that set its threshold:")
+    for name, text in point_lines(moved.diagnostics["operating_points"][0]):
+        print(f"  {name}: {text}")

@@ -1,0 +1,102 @@
+"""Finds and reads the masks that say where defects truly are."""
+
+import collections
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ImageOps
+
+from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.data import pillow
+from bvwc_jax.data.masks import MAP_ENDINGS, bare_name, find_masks, is_marked
+from bvwc_jax.data.walk import entries, folded, is_image, walk
+from bvwc_jax.host.files import PathLike, as_path
+
+# MVTec's ground_truth lies two folders above a class's.
+_LEVELS_UP = 3
+# A mask with more values than this has soft edges, or is a JPEG.
+_MOST_LABELS = 16
+
+
+def masks_of(
+    images: Sequence[Any], folder: PathLike | None = None
+) -> list[Path | None]:
+    """Each image's mask, from this folder, or else from beside or above the image."""
+    given = None if folder is None else Path(os.path.abspath(as_path(folder)))
+    require(given is None or given.is_dir(), f"There is no folder of masks {folder}.")
+
+    @functools.cache
+    def by_name(root: Path, deep: bool) -> dict[str, list[Path]]:
+        named = collections.defaultdict(list)
+        for file in filter(is_image, walk(root) if deep else _listed(root)):
+            if not file.name.endswith(MAP_ENDINGS):
+                named[folded(bare_name(file.stem))].append(file)
+        return named
+
+    @functools.cache
+    def roots(own: Path) -> list[Path]:
+        above = (x for up in [own, *own.parents][:_LEVELS_UP] for x in _listed(up))
+        return [x for x in above if is_marked(x.name) and x.is_dir()]
+
+    def of(image: Path) -> Path | None:
+        # Some tools add to the whole name, as in 1.jpg.png.
+        names = {folded(bare_name(x)) for x in (image.stem, image.name)}
+        if not given:
+            listed = by_name(image.parent, False)
+            others = [x for name in names for x in listed.get(name, ()) if x != image]
+            if others and (beside := find_masks([image, *others]) - {image}):
+                return min(beside)
+        own = {folded(bare_name(part)) for part in image.parent.parts} | {""}
+        fitting = []
+        for root in [given] if given else roots(image.parent):
+            for file in (
+                x for name in names for x in by_name(root, True).get(name, ())
+            ):
+                # Every class has its 000.png, so a mask's folders must be the image's.
+                parts = {
+                    folded(bare_name(x)) for x in file.relative_to(root).parent.parts
+                }
+                if file != image and parts <= own:
+                    fitting.append((-len(parts), not is_marked(file.stem), file))
+        return min(fitting)[-1] if fitting else None
+
+    files = (
+        Path(os.path.abspath(x)) if isinstance(x, str | os.PathLike) else None
+        for x in images
+    )
+    return [file and of(file) for file in files]
+
+
+def _listed(folder: Path) -> list[Path]:
+    return entries(folder) if os.access(folder, os.R_OK | os.X_OK) else []
+
+
+def read_mask(path: Path, shape: Sequence[int]) -> np.ndarray:
+    """True where it is not black. An `InputError` gives the cause."""
+    try:
+        with path.open("rb") as file, pillow.overheard():
+            image = pillow.open_image(file)
+            fits = sorted(image.size) == sorted(shape)
+            image = ImageOps.exif_transpose(image) if fits else image
+            require(
+                image.size[::-1] == tuple(shape),
+                "it is {} × {}, and its image {} × {}".format(
+                    *image.size, *shape[::-1]
+                ),
+            )
+            # A palette's first entry is the background, whatever its colour.
+            values = np.atleast_3d(np.asarray(image)).astype(np.float32)
+    except InputError:
+        raise
+    except Exception as error:  # Decoders raise many kinds for a bad file.
+        raise InputError(f"it cannot be read ({error})") from error
+    if values.shape[2] in (2, 4):
+        values, alpha = values[..., :-1], values[..., -1:]
+        values = alpha if alpha.min() < alpha.max() and not alpha.min() else values
+    values = values.max(2)
+    soft = len(np.unique(values)) > _MOST_LABELS
+    return values > (values.max() / 2 if soft else 0)

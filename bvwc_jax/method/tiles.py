@@ -1,0 +1,64 @@
+"""Covers a large image with overlapping tiles, and blends what they give."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bvwc_jax.core.meshes import varying
+from bvwc_jax.core.numerics import as_float
+from bvwc_jax.descriptors.canvas import Canvas
+from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.pooling.maps import CELL
+
+# In cells. A patch at a tile's edge sees a false border, so there it hardly counts.
+_OVERLAP, _EDGE = 18, 5
+
+
+def stitched(
+    image: Canvas,
+    shape: tuple[int, int],
+    of_tile: Callable[[Canvas], tuple[Array, Any]],
+) -> tuple[CoarseMap, Any]:
+    """The map of a whole image, and the mean of the second results.
+
+    It holds one tile's patches at a time. `of_tile` gives a map of this `shape`.
+    """
+    tile, extent = np.array(shape), as_float(image.size) / CELL
+    step = np.maximum(tile - _OVERLAP, (tile + 1) // 2)
+    last = jnp.maximum(jnp.ceil(extent).astype(jnp.int32) - tile, 0)
+    counts = -(-last // step) + 1
+    taper = np.outer(*map(_taper, shape))
+
+    def cut(corner: Array) -> Canvas:
+        rows, columns = (
+            jnp.minimum(CELL * corner[i] + np.arange(CELL * n), image.size[i] - 1)
+            for i, n in enumerate(shape)
+        )
+        planes = jax.tree.map(lambda x: x[rows[:, None], columns], image[:2])
+        return Canvas(*planes, jnp.array(CELL * tile, jnp.int32))
+
+    def add(number: Array, sums: Any) -> Any:
+        corner = jnp.minimum(jnp.stack(jnp.divmod(number, counts[1])) * step, last)
+        values, more = of_tile(cut(corner := corner.astype(jnp.int32)))
+        start, own = (jnp.int32(0), *corner), jnp.stack([values * taper, taper])
+        own += lax.dynamic_slice(sums[0], start, own.shape)
+        added = jax.tree.map(jnp.add, sums[1], more)
+        return lax.dynamic_update_slice(sums[0], own, start), added
+
+    sides = zip(image.grey.shape, shape, strict=True)
+    room = [(side + CELL - 1) // CELL + more for side, more in sides]
+    further = jax.eval_shape(lambda: of_tile(cut(last))[1])
+    zeros = jnp.zeros((2, *room), np.float32), jax.tree.map(jnp.zeros_like, further)
+    start = jax.tree.map(lambda x: varying(x, image.grey), zeros)
+    (sums, weights), totals = lax.fori_loop(0, counts.prod(), add, start)
+    means = jax.tree.map(lambda total: total / counts.prod(), totals)
+    return CoarseMap(sums / jnp.where(weights > 0, weights, 1), extent), means
+
+
+def _taper(length: int) -> np.ndarray:
+    inward = np.minimum(np.arange(length), np.arange(length)[::-1]) + 0.5
+    return np.clip((inward - _EDGE) / (_OVERLAP - 2 * _EDGE), 1e-3, 1, dtype=np.float32)

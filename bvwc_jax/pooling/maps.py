@@ -1,0 +1,81 @@
+"""How far each part of an image lies from the words of its place."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from bvwc_jax.coding.codes import Codes
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.core.errors import require
+from bvwc_jax.core.numerics import as_float, map_rows, matmul, safe_sqrt, squared_norm
+from bvwc_jax.core.settings import setting
+from bvwc_jax.core.stages import register
+from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.pooling.cells import cell_of
+from bvwc_jax.pooling.strangeness import Strangeness
+
+# The side of a map's cell, in the pixels that descriptors read.
+CELL = 4
+# Where no patch has more weight than this, a cell counts as usual.
+_LEAST_WEIGHT = 1e-9
+
+
+@register("map")
+class DistanceMap(Strangeness):
+    """Gives a blurred map that spans the image. A usual value is about 1.
+
+    Attributes:
+      map_shape: Its (rows, columns). Training suits it to the images.
+      blur: The standard deviation of a patch's share, in cells.
+    """
+
+    needs = ("spreads", "places")
+
+    map_shape: tuple[int, ...] = setting((80, 80), above=0)
+    blur: float = setting(1.5, above=0)
+
+    def width(self, num_words: int, word_width: int) -> int:
+        return math.prod(self.map_shape)
+
+    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+        points, positions, _, mask = image.patches
+        distances = _distances(points, positions, image, vocabulary)
+        values = jnp.where(mask, distances * codes.weights.sum(1), 0)
+        shares = (positions - 0.5) / as_float(image.size)
+
+        def weights(axis: int) -> Array:
+            length = self.map_shape[axis]
+            apart = shares[:, axis] * length - (jnp.arange(length)[:, None] + 0.5)
+            return jnp.where(mask, jnp.exp(-0.5 * (apart / self.blur) ** 2), 0)
+
+        down, across = weights(0), weights(1).T
+        sums, totals = matmul(down * values, across), matmul(down, across)
+        return ((sums + _LEAST_WEIGHT) / (totals + _LEAST_WEIGHT)).reshape(-1, 1)
+
+    def check(self) -> None:
+        super().check()
+        require(len(self.map_shape) == 2, "pooling.map_shape must be rows,columns.")
+
+
+def _distances(
+    points: Array, positions: Array, image: Described, vocabulary: Vocabulary
+) -> Array:
+    """To the nearest word that good images use about each place, in its spreads."""
+    words, extras = (
+        jnp.asarray(vocabulary.words),
+        dict[str, Any](vocabulary.extras or {}),
+    )
+    rows, columns, _ = (places := jnp.asarray(extras["places"])).shape
+
+    def of(patches: tuple[Array, Array]) -> Array:
+        own, cells = patches
+        squares = squared_norm(words) - 2 * matmul(own, words.T)
+        used = places.reshape(rows * columns, -1).at[cells].get(mode="clip") > 0
+        nearest = jnp.where(used, squares, jnp.inf).argmin(1)
+        apart = safe_sqrt(squared_norm(own - words[nearest]))
+        return apart / jnp.asarray(extras["spreads"])[nearest]
+
+    cells = cell_of(positions, image.size, rows, columns)
+    return map_rows(of, (points, cells), image.count)

@@ -1,0 +1,160 @@
+"""A detector's two thresholds: on an image's score, and on its map."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bvwc_jax.configs.sections import SvmSettings
+from bvwc_jax.core.errors import require
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.heads.detector import CLASSES
+from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.method.model import PureModel
+from bvwc_jax.runtime.judging import judge_images
+from bvwc_jax.storage.encoder import with_record
+from bvwc_jax.storage.model import Model, as_model
+from bvwc_jax.training import decisions, scoring
+from bvwc_jax.training.folds import Folds
+
+# The shares of good pixels for which a model keeps the values that they exceed.
+_SHARES = np.logspace(-8, np.log10(0.5), 40)
+# By default a mask marks this share of good pixels, or in large images so many cells.
+_USUAL_SHARE, _USUAL_CELLS = 0.001, 8
+_FIRST = np.array([1, 0], np.float32)
+
+
+def held_out(scores: Any, units: Any, maps: Sequence[CoarseMap]) -> dict[str, Any]:
+    """What a model keeps of good images' unshifted scores and maps, in JSON."""
+    noted = {"scores": np.float64(scores).tolist(), "units": np.int64(units).tolist()}
+    if not maps:
+        return noted
+    ends = (np.ceil(each.extent).astype(int) for each in maps)
+    cells = [x.values[:h, :w].ravel() for x, (h, w) in zip(maps, ends, strict=True)]
+    values = np.quantile(np.concatenate(cells), 1 - _SHARES).tolist()
+    share = min(_USUAL_SHARE, _USUAL_CELLS / np.mean(list(map(len, cells))))
+    return noted | {"pixels": values, "usual_share": float(share)}
+
+
+def pixel_limit(noted: dict[str, Any], share: float = 0) -> float:
+    """What this share of those maps' pixels exceeded."""
+    share = share or noted["usual_share"]
+    return float(np.interp(np.log(share), np.log(_SHARES), noted["pixels"]))
+
+
+def with_thresholds(
+    head: Any, noted: dict[str, Any], goal: dict[str, float], defects: Any = ()
+) -> tuple[Any, dict[str, Any]]:
+    """The head and its diagnostics. `defects` are unshifted scores of bad images."""
+    good, units = np.array(noted["scores"]), np.array(noted["units"])
+    truth = np.arange(len(good) + len(defects)) >= len(good)
+    scores = np.outer(np.r_[good, defects], _FIRST)
+    units = np.r_[units, units.max() + 1 + np.arange(len(defects))]
+    if len(defects) and not goal:
+        threshold = _between(scores[:, 0], truth)
+        rates = scoring.rates(scores[:, 0] > threshold, truth, units)
+        point = {"classes": [CLASSES[0]], "goal": {}, "threshold": threshold, **rates}
+    else:
+        targets = np.where(truth[:, None], [1, -1], [-1, 1])
+        dataset = Dataset([""] * len(truth), CLASSES, targets)
+        folds, settings = Folds(dataset, units, 0 * units), SvmSettings(**goal)  # type: ignore[arg-type]
+        point = decisions.operating_point(scores, folds, [0], settings)
+    head = dataclasses.replace(head, bias=-np.float32(point["threshold"]) * _FIRST)
+    return _with_mask(head, noted), {"operating_points": [point], "held_out": noted}
+
+
+def _with_mask(head: Any, noted: dict[str, Any]) -> Any:
+    if not head.gives_maps:
+        return head
+    limit = pixel_limit(noted, share := noted.get("mask_false_alarms", 0))
+    # Unless a rate is asked for, an image that is stopped always has a mask.
+    limit = limit if share else min(limit, -head.bias[0])
+    return dataclasses.replace(head, mask_limit=np.array(limit, np.float32))
+
+
+def _between(scores: np.ndarray, truth: np.ndarray) -> float:
+    """Halfway between two scores, where missed defects and false alarms are fewest."""
+    steps, hits, flagged = scoring.sweep(scores, truth)
+    best = int(np.argmax(hits / truth.sum() - (flagged - hits) / (~truth).sum()))
+    return float(steps[best : best + 2].mean()) - 1e-5
+
+
+def move_threshold(
+    model: Model,
+    *,
+    false_alarms: float | None = None,
+    defects: Images | None = None,
+    recall: float | None = None,
+    good: Images | None = None,
+    mask_false_alarms: float | None = None,
+) -> Model:
+    """Returns a detector with other thresholds. Nothing is trained again.
+
+    Args:
+      model: One that learned from good images alone, or its file.
+      false_alarms: The share of good images that may be stopped.
+      defects: Images of defects. Without a rate, the threshold lies where the shares
+        of missed defects and of false alarms add up to the least.
+      recall: The share of such defects to catch.
+      good: New good images, in place of those that training held out.
+      mask_false_alarms: The share of good pixels that masks may mark.
+    """
+    head: Any = (model := as_model(model)).head
+    require(
+        head.normal_only,
+        "Only a detector's threshold can be moved. For a classifier, train again with "
+        "--encoder=MODEL, which is quick, and classifier.recall or false_alarms.",
+    )
+    goal = {"false_alarms": false_alarms, "recall": recall}
+    for name, rate in (goal | {"mask_false_alarms": mask_false_alarms}).items():
+        valid = rate is None or 0 < rate < 1
+        require(valid, f"{name} is a share above 0 and below 1, such as 0.01.")
+    stated = {name: rate for name, rate in goal.items() if rate}
+    require(len(stated) < 2, "Set false_alarms or recall, not both.")
+    require(not recall or defects is not None, "A recall needs images of defects.")
+    moves = stated or defects is not None or good is not None
+    require(moves or mask_false_alarms, "Give false_alarms, defects or another goal.")
+
+    # The whole image's novelty has a limit of its own, which stays.
+    bare = dataclasses.replace(head, bias=0 * _FIRST, novelty_limit=None)
+    bare = (
+        dataclasses.replace(bare, mask_limit=np.float32(0)) if head.gives_maps else bare
+    )
+
+    def judged(images: Images, maps: bool = False) -> Any:
+        own = PureModel(model.encoder, bare, None), list_images(images)
+        return judge_images(*own, model.encoder.runtime, maps=maps, hashed=True)
+
+    noted = model.diagnostics.get("held_out", {})
+    if good is not None:
+        scanned, (scores, _, _, maps) = judged(good, head.gives_maps)
+        seen = len(model.training_hashes.intersection(scanned.hashes))
+        require(
+            not seen,
+            f"The model was trained on {seen} of the good images. Give new ones.",
+        )
+        units = np.unique(list(map(str, scanned.identities)), return_inverse=True)[1]
+        noted = noted | held_out(scores[:, 0], units, maps or ())
+        if not stated and defects is None:  # The same goal, on these images.
+            rate = model.config.classifier.false_alarms
+            stated = {"false_alarms": rate} if rate else {}
+    require(noted, "This detector keeps no scores of good images. Give some as good.")
+    if mask_false_alarms:
+        require(head.gives_maps, "This detector gives no masks. Train it again.")
+        noted = noted | {"mask_false_alarms": mask_false_alarms}
+    if not moves:
+        diagnostics = model.diagnostics | {"held_out": noted}
+        return dataclasses.replace(
+            model, head=_with_mask(head, noted), diagnostics=diagnostics
+        )
+    bad = () if defects is None else judged(defects)[1].scores[:, 0]
+    head, diagnostics = with_thresholds(head, noted, stated, bad)
+    asked = {"classifier.false_alarms": stated.get("false_alarms", 0.0)}
+    record = dataclasses.replace(
+        model.record,
+        asked=model.record.asked | asked,
+        diagnostics=model.diagnostics | diagnostics,
+    )
+    return Model(with_record(model.encoder, record), head, model.reference, record)
