@@ -9,6 +9,7 @@ from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
 from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY, PRESETS
 from bvwc_jax.configs.sections import MAX_SIDE, defaults
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.descriptors.precomputed import Precomputed
 from bvwc_jax.pooling.pooling import Pooling
 from bvwc_jax.pooling.strangeness import Strangeness
 
@@ -26,6 +27,8 @@ def detector_config(
     that the config is most like.
     """
     stated, usual = stated_values(config), defaults()
+    if (overrides or {}).get("descriptor.kind") == Precomputed.registered_name:
+        stated = {k: x for k, x in stated.items() if not k.startswith("channels.")}
     # Only a detector's channels make tiles valid, and they come below.
     asked = stated | dict(overrides or {})
     plain = {"image.tiles": False} if "image.tiles" in asked else {}

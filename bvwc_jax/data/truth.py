@@ -40,7 +40,9 @@ def masks_of(
     @functools.cache
     def roots(own: Path) -> list[Path]:
         above = (x for up in [own, *own.parents][:_LEVELS_UP] for x in _listed(up))
-        return [x for x in above if is_marked(x.name) and x.is_dir()]
+        names = {"", *map(bare_name, own.parts)}  # As in test_masks, beside test.
+        named = (x for x in above if is_marked(x.name) and bare_name(x.name) in names)
+        return [x for x in named if x.is_dir()]
 
     def of(image: Path) -> Path | None:
         # Some tools add to the whole name, as in 1.jpg.png.

@@ -32,5 +32,5 @@ class CoarseMap(NamedTuple):
     @property
     def inside(self) -> Any:
         """Which cells lie in the image."""
-        rows, columns = jnp.indices(self.values.shape, sparse=True)
-        return (rows < self.extent[0]) & (columns < self.extent[1])
+        rows, columns = map(jnp.arange, self.values.shape)
+        return (rows < self.extent[0])[:, None] & (columns < self.extent[1])

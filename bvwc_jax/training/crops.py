@@ -1,7 +1,8 @@
-"""What a model of tiles learns from: pieces of its images, at full resolution."""
+"""Further images for a detector's words: tiles, and shifted copies."""
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.training.training_set import TrainingSet
 
 _CROPS = 320
+_ENOUGH, _MOST_COPIES, _MOST_SHIFT = 96, 8, 4
 
 
 def crops_of(
@@ -32,17 +34,47 @@ def crops_of(
         # Drawn from beyond the border, so that the image's own edges occur too.
         corners = own.integers(0, size, (count, 2)) - np.array(shape) // 2
         corners = corners.clip(0, np.maximum(size - shape, 0))
-        crops = []
-        for corner in corners:
-            lines = zip(corner, shape, size, strict=True)
-            inside = np.ix_(*(np.arange(a, a + n).clip(max=x - 1) for a, n, x in lines))
-            chroma = None if image.chroma is None else image.chroma[inside]
-            crops.append(Picture(image.pixels[inside], chroma))
-        return crops
+        return [_cut(image, corner, shape) for corner in corners]
 
-    read = parallel.thread_map(cut, rows.tolist(), training.runtime.threads)
-    each = list(progress(read, "Cutting tiles", len(rows)))
+    return _of_each(training, rows, cut)
+
+
+def with_shifted(training: TrainingSet) -> TrainingSet:
+    """Few images, each also moved by a few pixels.
+
+    Or an edge that falls between the patches in a new way would look like a defect.
+    """
+    count = len(training.dataset)
+    if (copies := min(_ENOUGH // count, _MOST_COPIES)) < 2:
+        return training
+
+    def moved(row: int) -> list[Picture]:
+        image = read_input(
+            training.dataset.images[row], training.framing, training.runtime
+        )
+        rng = np.random.default_rng([training.seed, row])
+        shifts = rng.integers(-_MOST_SHIFT, _MOST_SHIFT + 1, (copies - 1, 2))
+        return [image, *(_cut(image, shift, image.pixels.shape) for shift in shifts)]
+
+    return _of_each(training, np.arange(count), moved)[0]
+
+
+def _cut(image: Picture, corner: np.ndarray, shape: tuple[int, ...]) -> Picture:
+    """Beyond the image, its edge repeats."""
+    lines = zip(corner, shape, image.pixels.shape, strict=True)
+    inside = np.ix_(*(np.arange(at, at + n).clip(0, side - 1) for at, n, side in lines))
+    return Picture(
+        image.pixels[inside], None if image.chroma is None else image.chroma[inside]
+    )
+
+
+def _of_each(
+    training: TrainingSet, rows: np.ndarray, make: Callable[[int], list[Picture]]
+) -> tuple[TrainingSet, np.ndarray]:
+    made = parallel.thread_map(make, rows.tolist(), training.runtime.threads)
+    each = list(progress(made, "Cutting images", len(rows)))
     pieces = training.select(sources := np.repeat(rows, list(map(len, each))))
-    images = [crop for crops in each for crop in crops]
-    cropped = dataclasses.replace(pieces.dataset, images=images)
-    return dataclasses.replace(pieces, dataset=cropped), sources
+    dataset = dataclasses.replace(
+        pieces.dataset, images=[x for own in each for x in own]
+    )
+    return dataclasses.replace(pieces, dataset=dataset), sources

@@ -82,7 +82,7 @@ def operating_point(
 ) -> dict[str, Any]:
     """A threshold that nine in ten such models meet, and its held-out rates.
 
-    With no goal, as a detector may have, it is for the usual false alarms on average.
+    With no goal, as a detector may have, it is for a little under 5% false alarms.
     """
     dataset, units = folds.dataset, folds.units[folds.held]
     targets, multilabel = dataset.targets[folds.held], dataset.multilabel
@@ -106,7 +106,9 @@ def operating_point(
         name = f"a recall of {rate:g}"
         threshold = -_exceeded_by(-margins[truth], units[truth], 1 - rate, name)
     elif not settings.goal:
-        threshold = bounds.expected_bound(margins, rate) + 1e-5
+        # The final words are not the folds', which moves all scores of few images.
+        leeway = 2 * margins.std() / len(margins) ** 0.5 + 1e-5
+        threshold = bounds.expected_bound(margins, rate) + float(leeway)
     else:
         name = f"{rate:g} false alarms"
         threshold = _exceeded_by(margins[~truth], units[~truth], rate, name)

@@ -13,6 +13,7 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.descriptors.grid import GridDescriptor
 from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.heads.mapper import Mapper
@@ -23,7 +24,7 @@ from bvwc_jax.runtime import parallel, trunks
 from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.storage.model import Model
 from bvwc_jax.training import inputs
-from bvwc_jax.training.crops import crops_of
+from bvwc_jax.training.crops import crops_of, with_shifted
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.learn import learn_encoder
 from bvwc_jax.training.novelty import learn_novelty
@@ -118,10 +119,16 @@ def _trained(
         pieces, sources = crops_of(training, tile, folds.held)
     parted = Folds(pieces.dataset, folds.units[sources], folds.assigned[sources])
 
+    descriptors = [each.channel.descriptor for each in recipe.used.values()]
+    on_grids = all(isinstance(each, GridDescriptor) for each in descriptors)
+
+    def for_words(own: TrainingSet) -> TrainingSet:
+        return with_shifted(own) if on_grids and not recipe.image.tiles else own
+
     encoders, maps = [], []
     with quietly():
         for mask in progress(parted.masks, "Holding images out"):
-            rest = pieces.select(np.flatnonzero(~mask))
+            rest = for_words(pieces.select(np.flatnonzero(~mask)))
             encoders.append(own := learn_vocabulary(rest, suited).encoder)
             held = encode_images(pieces.share_of(np.flatnonzero(mask)), own, runtime)
             features = np.stack(parallel.gather_lists(held))
@@ -150,7 +157,7 @@ def _trained(
     head = rescaled(head_without(None), factor)
     head, diagnostics = with_thresholds(head, noted, recipe.classifier.goal)
 
-    encoder, reference = learn_encoder(pieces, asked).encoder, None
+    encoder, reference = learn_encoder(for_words(pieces), asked).encoder, None
     if recipe.keep.novelty:
         margins = np.zeros((parted.held.sum(), len(CLASSES)), np.float32)
         reference = learn_novelty(

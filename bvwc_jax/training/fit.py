@@ -83,9 +83,9 @@ def fit(
             "Training on good images alone learns its own words, so it takes no "
             "encoder or codebook.",
         )
-        config = detector_config(config)
-        settings = Recipe.of(config).classifier
+        settings = Recipe.of(config := detector_config(config)).classifier
         listed = detector.good_images(images, labels, groups, settings)
+        config = detector_config(config, inputs.settings_for(listed.images))
     else:
         if ready:
             config = inputs.config_after(ready, {} if config is _AUTO else config)

@@ -140,11 +140,16 @@ def labels_on_disk(images: Any) -> Dataset:
 
 def config_for(images: Sequence[ImageSource], config: ConfigLike) -> ConfigDict:
     """The config, with what follows from its weights, or from given `LocalFeatures`."""
+    return with_weights(get_config(config, settings_for(images)))
+
+
+def settings_for(images: Sequence[ImageSource]) -> dict[str, Any]:
+    """What follows from given `LocalFeatures`, by dotted key."""
     if not len(images) or not isinstance(images[0], LocalFeatures):
-        return with_weights(get_config(config))
+        return {}
     shape = np.shape(images[0].descriptors)
     require(len(shape) == 2, f"Descriptors must have the shape [n, d], not {shape}.")
-    return get_config(config, stage_values(Precomputed(width=shape[1])))
+    return stage_values(Precomputed(width=shape[1]))
 
 
 def config_after(encoder: Encoder, config: ConfigLike) -> ConfigDict:

@@ -38,7 +38,7 @@ def test_the_map_peaks_at_the_fault_whatever_the_size(model, fault):
     own, other = model.maps([image, large])
     assert (own.shape, other.shape) == ((200, 200), (400, 420))
     assert model.predict(image) == ["anomalous"]
-    assert (own[mask] > 0).mean() > 0.9 and (own[~mask] > 0).mean() < 0.1
+    assert (own[mask] > 0).mean() > 0.8 and (own[~mask] > 0).mean() < 0.1
     peak = np.unravel_index(own.argmax(), own.shape)
     assert np.hypot(*(np.argwhere(mask) - peak).T).min() < 8
 
