@@ -5,7 +5,9 @@ Usage: python -m experiments.copies PATH... --workdir=DIR [--develop] [--peers]
 A sixth of the photos, by a seeded draw, is for --develop; the others are reported on.
 """
 
+import collections
 import itertools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ import bvwc_jax
 from bvwc_jax import mains
 from experiments import machine, tables
 from experiments.edits import EDITS
+from experiments.lookalikes import plant_lookalikes
 from third_party.hash_peers import PEERS
 
 FLAGS = flags.FlagValues()
@@ -29,6 +32,9 @@ _PHOTOS = flags.DEFINE_integer(
     "photos", 5000, "At most this many.", 2, flag_values=FLAGS
 )
 _COPIES = flags.DEFINE_integer("copies", 100, "Of each kind.", 1, flag_values=FLAGS)
+_ALIKE = flags.DEFINE_integer(
+    "alike", 50, "Bursts, receipts and screenshots.", flag_values=FLAGS
+)
 _PEERS = flags.DEFINE_bool("peers", False, "Run the perceptual hashes too.", FLAGS)
 
 
@@ -42,6 +48,11 @@ def plant(
         with Image.open(photos[row]) as image:
             copy = EDITS[kind](image.convert("RGB"), rng).convert("RGB")
         copy.save(path := folder / f"{kind}_{row}.jpg", quality=90)
+        # Dates would give the originals away, so half of the copies are the older.
+        os.utime(
+            path,
+            (photos[row].stat().st_mtime + 1000 * (-1) ** (row // len(EDITS)),) * 2,
+        )
         copies[path] = kind, row
     return copies
 
@@ -63,6 +74,30 @@ def judge(
     }
 
 
+def judge_verdicts(
+    groups: list[list[Any]],
+    sources: dict[Path, tuple[str, Path]],
+    alike: dict[Path, str],
+) -> dict[str, Any]:
+    """By kind, the percentage that `may_go`, and whose photo comes `first`."""
+    rows = {
+        Path(x.image).resolve(): (number, place, x.keep)
+        for number, group in enumerate(groups)
+        for place, x in enumerate(group)
+    }
+    may_go, first = collections.defaultdict(list), collections.defaultdict(list)
+    for path, kind in ({x: own[0] for x, own in sources.items()} | alike).items():
+        may_go[kind].append(path in rows and not rows[path][2])
+    for path, (kind, photo) in sources.items():
+        if path in rows and photo in rows and rows[path][0] == rows[photo][0]:
+            first[kind].append(rows[photo] < rows[path])
+    parts = {"may_go": may_go, "first": first}
+    return {
+        name: {kind: round(100 * float(np.mean(x)), 1) for kind, x in part.items()}
+        for name, part in parts.items()
+    }
+
+
 def main(arguments: mains.Arguments) -> None:
     """Runs every finder on the same files."""
     folder = Path(mains.require(_WORKDIR)[0]).resolve()
@@ -74,11 +109,17 @@ def main(arguments: mains.Arguments) -> None:
     images, (kinds, rows) = [*photos, *copies], zip(*copies.values(), strict=True)
     places = {image: row for row, image in enumerate(images)}
 
+    others = [Path(listed[row]) for row in part[_PHOTOS.value :][: _ALIKE.value]]
+    alike = dict(plant_lookalikes(others, folder / "alike", 100 * _DEVELOP.value))
+    verdicts: dict[str, Any] = {}
+
     def ours(paths: list[Path]) -> list[list[int]]:
-        groups = bvwc_jax.find_duplicates(paths).groups
-        return [
-            [places[Path(str(x.image)).resolve()] for x in group] for group in groups
-        ]
+        groups = bvwc_jax.find_duplicates([*paths, *alike]).groups
+        sources = {x: (kind, photos[row]) for x, (kind, row) in copies.items()}
+        verdicts.update(judge_verdicts(groups, sources, alike))
+        found = ([Path(str(x.image)).resolve() for x in group] for group in groups)
+        rows = ([places[x] for x in group if x in places] for group in found)
+        return [group for group in rows if len(group) > 1]
 
     finders, results = {"bvwc duplicates": ours} | (PEERS if _PEERS.value else {}), {}
     for name, find in finders.items():
@@ -91,6 +132,7 @@ def main(arguments: mains.Arguments) -> None:
         whole = {
             "photos": len(photos),
             "finders": results,
+            "verdicts": verdicts,
             "machine": machine.describe(),
         }
         mains.write_json(folder / "copies.json", whole)

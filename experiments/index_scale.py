@@ -30,10 +30,13 @@ _WORKDIR = flags.DEFINE_string(
     "workdir", None, "For indexes, and index_scale.json.", FLAGS
 )
 _COUNT = flags.DEFINE_integer("signatures", 1_000_000, "To search.", flag_values=FLAGS)
-_PARTS = flags.DEFINE_list("parts", "speed,memory,build,search", "Which to run.", FLAGS)
+_PARTS = flags.DEFINE_list(
+    "parts", "speed,memory,build,search,duplicates", "Which to run.", FLAGS
+)
 
 _QUERIES = 100
 _BLOCK = 10_000
+_FOR_DUPLICATES = 40_000
 
 
 def _command(*words: object) -> dict[str, float]:
@@ -76,6 +79,18 @@ def _memory(folder: Path) -> dict[str, Any]:
     return row
 
 
+def _duplicates(folder: Path) -> dict[str, Any]:
+    """The photos, and as many small images as make 40,000."""
+    photos = bvwc_jax.list_images(str(_PHOTOS.value))
+    images = [*photos, *bvwc_jax.list_images(str(_SMALL.value))][:_FOR_DUPLICATES]
+    shutil.rmtree(own := folder / "duplicates", ignore_errors=True)
+    own.mkdir(parents=True)
+    for number, image in enumerate(images):
+        shutil.copyfile(image, own / f"{number}{image.suffix}")
+    run = _command("duplicates", own, f"--output={folder}/duplicates.csv")
+    return run | {"images": len(images), "photos": len(photos)}
+
+
 def _real(folder: Path) -> np.ndarray:
     rows = [x for _, x in Catalogue(folder / "photos" / FILE).blocks()]
     return np.random.default_rng(0).permutation(np.concatenate(rows))
@@ -86,7 +101,7 @@ def _build(folder: Path) -> dict[str, Any]:
     real, rng = _real(folder)[_QUERIES:], np.random.default_rng(1)
     (folder / FILE).unlink(missing_ok=True)
     catalogue = Catalogue(folder / FILE, create=True)
-    with catalogue.transaction():
+    with catalogue.transaction(writes=True):
         catalogue.note(images=0)
         for start in range(0, _COUNT.value, _BLOCK):
             first, second, third = real[rng.integers(len(real), size=(3, _BLOCK))]
@@ -106,8 +121,10 @@ def _search(folder: Path) -> dict[str, Any]:
     """Real photos that no signature was made of. Run it alone, for its peak memory."""
     queries, catalogue = _real(folder)[:_QUERIES], Catalogue(folder / FILE)
     together, wanted = timed(lambda: search.scan(catalogue, queries, 10))
+    # A query is looked for in four turns.
     exact = [
-        timed(partial(search.scan, catalogue, x[None], 10))[0] for x in queries[:3]
+        timed(partial(search.scan, catalogue, x, 60))[0]
+        for x in np.split(queries[:20], 5)
     ]
     opening, lists = timed(lambda: search.Lists.read(catalogue))
     runs = [timed(partial(lists.search, catalogue, x[None], 10)) for x in queries]
@@ -129,7 +146,7 @@ def _search(folder: Path) -> dict[str, Any]:
     flat = faiss.IndexBinaryFlat(8 * queries.shape[1])
     for _, rows in catalogue.blocks():
         flat.add(rows)
-    held = [timed(partial(flat.search, x[None], 10))[0] for x in queries[:5]]
+    held = [timed(partial(flat.search, x, 60))[0] for x in np.split(queries[:20], 5)]
     return row | {"exact_in_memory_ms": round(1000 * float(np.median(held)))}
 
 
@@ -137,7 +154,13 @@ def main(_: mains.Arguments) -> None:
     """Runs the parts, and adds them to the results."""
     folder = Path(mains.require(_WORKDIR)[0]).resolve()
     path = folder / "index_scale.json"
-    parts = {"speed": _speed, "memory": _memory, "build": _build, "search": _search}
+    parts = {
+        "speed": _speed,
+        "memory": _memory,
+        "build": _build,
+        "search": _search,
+        "duplicates": _duplicates,
+    }
     for name in _PARTS.value:
         row = parts[name](folder)
         results = json.loads(path.read_text()) if path.exists() else {}

@@ -190,7 +190,16 @@ def copies_table(results: Results) -> str:
             *(str(len(x["mixed"])) for x in finders),
         ],
     ]
-    return markdown(["", *results["finders"]], rows)
+    verdicts = results["verdicts"]
+    advice = [
+        [kind.capitalize(), f"{share:g}", f"{verdicts['first'].get(kind, '')}"]
+        for kind, share in verdicts["may_go"].items()
+    ]
+    advice.append(
+        ["All copies", "", f"{np.mean(list(verdicts['first'].values())):.1f}"]
+    )
+    header = ["", "Marked to go", "After its original"]
+    return f"{markdown(['', *results['finders']], rows)}\n\n{markdown(header, advice)}"
 
 
 def index_table(results: Results) -> str:
@@ -206,6 +215,9 @@ def index_table(results: Results) -> str:
     for count, run in results.get("memory", {}).items():
         title = f"Peak memory, indexing {int(count):,} images of 28 pixels"
         rows.append([title, f"{run['peak_gb']:.2f} GB"])
+    if run := results.get("duplicates"):
+        title = f"`bvwc duplicates` on {run['images']:,} images, {run['photos']:,} of them photos"
+        rows.append([title, f"{run['seconds']:.0f} s, in {run['peak_gb']:.2f} GB"])
     if found := results.get("search"):
         rows += [
             [

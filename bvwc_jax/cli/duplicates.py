@@ -1,14 +1,20 @@
-"""Lists groups of copies as CSV, the best copy of each first. It deletes nothing.
+"""Lists groups of copies as CSV, the original of each first. It deletes nothing.
 
 Usage: bvwc duplicates PATH... [--against=PATH] [--output=FILE.csv] [--report=FILE.html]
 
 A copy may be resized, recompressed, converted, recoloured, blurred, captioned, framed,
-cropped, mirrored or turned.
+cropped, mirrored or turned. keep is no only for a file that has nothing in it that a
+kept one lacks.
 """
 
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.options import define, keywords
-from bvwc_jax.cli.outputs import check_table_and_page, path_text, write_table
+from bvwc_jax.cli.outputs import (
+    COPY_COLUMNS,
+    check_table_and_page,
+    path_text,
+    write_table,
+)
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.duplicates import find_duplicates
@@ -31,14 +37,25 @@ def main(arguments: Arguments) -> None:
         keywords(FLAGS, "against exclude include_masks seed"),
     )
     found = find_duplicates(paths, config=arguments.overrides, **given)
-    counts = plural(len(found.groups), "group"), plural(found.images, "image")
-    log.info("%s of copies among %s; %d unreadable", *counts, len(found.unreadable))
-    rows = [_HEADER]
+    rows = [[*_HEADER, *COPY_COLUMNS]]
     for number, group in enumerate(found.groups, 1):
-        for image, *sizes, score, identical, against in group:
-            marks = ("yes" if x else "no" for x in (identical, against))
-            start = str(number), path_text(image), *map(str, sizes)
-            rows.append([*start, *marks, f"{score:.6f}"])
+        for copy in group:
+            sizes = map(str, (copy.width, copy.height, copy.size))
+            marks = [
+                "yes" if x else "no" for x in (copy.identical, copy.against, copy.keep)
+            ]
+            start = str(number), path_text(copy.image), *sizes, *marks[:2]
+            original = "" if copy.keep else path_text(copy.original)
+            rows.append([*start, f"{copy.score:.6f}", copy.kind, marks[2], original])
     write_table(rows, FLAGS.output)
     if FLAGS.report:
         write_duplicates_report(found, arguments.overrides, FLAGS.report)
+    log.info(
+        "%s among %s; %d unreadable. %s may go, which frees %s.",
+        *(plural(len(found.groups), "group"), plural(found.images, "image")),
+        *(
+            len(found.unreadable),
+            plural(found.removable, "file"),
+            plural(found.freed, "byte"),
+        ),
+    )

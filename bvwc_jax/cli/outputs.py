@@ -15,6 +15,7 @@ from bvwc_jax.host.progress import log
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 _FIGURES = {"score", "probability", "novelty"}
+COPY_COLUMNS = ("kind", "keep", "original")
 DEFECT_COLUMNS = ("heat_map", "mask", "left", "top", "width", "height", "area")
 
 
@@ -64,9 +65,9 @@ def table_of(header: Sequence[str]) -> Callable[[Path], bool]:
         figures = [i for i, name in enumerate(names) if name in _FIGURES]
         return (
             names[: len(header)] == list(header)
-            and set(names[len(header) :]) <= {*_FIGURES, *DEFECT_COLUMNS}
+            and set(names[len(header) :]) <= {*_FIGURES, *DEFECT_COLUMNS, *COPY_COLUMNS}
             and all(len(row) == len(names) for row in rows)
-            and any(row[-1] for row in rows or [names])
+            and any(row[-1] or names[-1] == COPY_COLUMNS[-1] for row in rows or [names])
             and all(_is_written(row, figures) for row in rows)
             and as_csv([names, *rows]) == text
         )

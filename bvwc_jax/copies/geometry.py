@@ -1,10 +1,11 @@
 """Whether two pictures show the same thing: by keypoints, and by their pixels."""
 
 import functools
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from bvwc_jax.host.extras import opencv
 
 _KEYPOINTS = 500
 _RATIO = 0.85
@@ -16,12 +17,6 @@ _COMPARED_SIDE = 144
 _WINDOW = 11
 # Where a descriptor's elements come from in the mirrored picture.
 _MIRRORED = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
-
-
-def _opencv() -> Any:
-    import cv2  # Slow to import, and only retrieval needs it.
-
-    return cv2
 
 
 class Scene:
@@ -37,7 +32,7 @@ class Scene:
     def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
         """[n, 2] (x, y), and [n, 128] RootSIFT."""
         if self._keypoints is None:
-            sift = _opencv().SIFT_create(_KEYPOINTS, contrastThreshold=0.02)
+            sift = opencv().SIFT_create(_KEYPOINTS, contrastThreshold=0.02)
             found, rows = sift.detectAndCompute(self.pixels, None)
             rows = np.zeros((0, 128), np.float32) if rows is None else rows
             points = np.array([each.pt for each in found], np.float32).reshape(-1, 2)
@@ -45,29 +40,10 @@ class Scene:
             self._keypoints = points, roots
         return self._keypoints
 
-    @property
-    def unframed(self) -> float:
-        """The share of its area that is left without plain borders and corners."""
-        inner, before = self.pixels, None
-        while inner.shape != before and min(inner.shape) > 2:
-            before = inner.shape
-            rows, columns = (np.flatnonzero(inner.std(axis) > 3) for axis in (1, 0))
-            if len(rows) and len(columns) and rows[0] + columns[0]:
-                # The edge of a frame is blended with the picture.
-                inner = inner[rows[0] + 1 : rows[-1], columns[0] + 1 : columns[-1]]
-        corners = list(itertools.product(*((0, n - 1) for n in inner.shape[::-1])))
-        mask = np.zeros(np.add(inner.shape, 2), np.uint8)
-        if inner.size and np.ptp([inner[y, x] for x, y in corners]) <= 3:
-            cv2 = _opencv()  # A tilted copy has such corners.
-            flags = cv2.FLOODFILL_MASK_ONLY | cv2.FLOODFILL_FIXED_RANGE
-            for corner in corners:
-                cv2.floodFill(inner.copy(), mask, corner, 0, 6, 6, flags)
-        return np.count_nonzero(mask[1:-1, 1:-1] == 0) / self.pixels.size
-
     @functools.cached_property
     def thumbnail(self) -> np.ndarray:
         """A small square of mean 0 and length 1."""
-        cv2 = _opencv()
+        cv2 = opencv()
         small = cv2.resize(self.pixels, (_THUMBNAIL,) * 2, interpolation=cv2.INTER_AREA)
         small = small - small.mean()
         return small / (np.linalg.norm(small) + 1e-6)
@@ -101,7 +77,7 @@ def align(
     if len(pairs) < _LEAST_INLIERS:
         return None
     ends, limits = pairs.swapaxes(0, 1).copy(), {"ransacReprojThreshold": tolerance}
-    matrix, inliers = _opencv().estimateAffine2D(*ends, maxIters=500, **limits)
+    matrix, inliers = opencv().estimateAffine2D(*ends, maxIters=500, **limits)
     found = matrix is not None and np.isfinite(matrix).all()
     if not found or inliers.sum() < _LEAST_INLIERS:
         return None
@@ -126,6 +102,11 @@ def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
             centre = sides - 1 - linear @ [width - 1, height - 1]
             best = np.column_stack([linear, centre / 2]), fit
     return best
+
+
+def to_pixels(shape: tuple[int, ...]) -> np.ndarray:
+    """[3, 3] from shares of an image's sides to the (x, y) of its pixels' centres."""
+    return np.array([[shape[1], 0, -0.5], [0, shape[0], -0.5], [0, 0, 1]])
 
 
 def is_square_on(matrix: np.ndarray) -> bool:
@@ -162,7 +143,7 @@ class Agreement(NamedTuple):
 
 def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
     """Correlates the pictures' edges and spots, window by window."""
-    cv2, area = _opencv(), abs(np.linalg.det(matrix[:, :2]))
+    cv2, area = opencv(), abs(np.linalg.det(matrix[:, :2]))
     if area * first.pixels.size > second.pixels.size:  # Work in the smaller view.
         first, second, area = second, first, 1 / area
         matrix = cv2.invertAffineTransform(matrix)

@@ -1,14 +1,40 @@
 """The strict test: tells an edited copy from another picture of the same thing."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from bvwc_jax.copies import geometry
 from bvwc_jax.copies.geometry import Agreement, Scene
 
+_PAPER, _SAME_LAYOUT, _LEAST_PAIRS = 190, 0.85, 10
 
-def likeness(first: Scene, second: Scene) -> float:
-    """The share of their detail that agrees if one is a copy of the other, or 0."""
-    matrix, fit = geometry.frame_to_frame(first, second)
-    if fit > 0.5 and _agrees(found := geometry.agreement(first, second, matrix), 0.75):
-        return found.overall
+
+class Likeness(NamedTuple):
+    """The share of two pictures' detail that agrees, and how they lie on each other.
+
+    Attributes:
+      score: That share.
+      matrix: [3, 3] from the first's (x, y) to the second's, as shares of their sides.
+      whole: Whether it lays frame on frame.
+    """
+
+    score: float
+    matrix: np.ndarray
+    whole: bool = False
+
+
+def likeness(first: Scene, second: Scene) -> Likeness | None:
+    """None unless they show the same picture, or nearly."""
+
+    def result(found: Agreement, matrix: np.ndarray, whole: bool = False) -> Likeness:
+        ours, theirs = (geometry.to_pixels(x.pixels.shape) for x in (first, second))
+        shares = np.linalg.inv(theirs) @ np.vstack([matrix, [0, 0, 1]]) @ ours
+        return Likeness(found.overall, shares, whole)
+
+    frames, fit = geometry.frame_to_frame(first, second)
+    if fit > 0.5 and _agrees(found := geometry.agreement(first, second, frames), 0.75):
+        return result(found, frames, True)
     for mirrored in (False, True):
         if aligned := geometry.align(first, second, mirrored=mirrored):
             found = geometry.agreement(first, second, aligned.matrix)
@@ -21,8 +47,25 @@ def likeness(first: Scene, second: Scene) -> float:
             )
             # The map was fitted to these very pictures, so more must agree.
             if edited and _agrees(found, 0.9):
-                return found.overall
-    return 0
+                return result(found, aligned.matrix)
+    return None
+
+
+def may_be_pages(first: Scene, second: Scene) -> bool:
+    """Whether both are paper, in one layout. Print is too fine for `likeness`."""
+    paper = all(np.median(x.pixels) > _PAPER for x in (first, second))
+    return paper and geometry.frame_to_frame(first, second)[1] > _SAME_LAYOUT
+
+
+def page_likeness(first: Scene, second: Scene) -> float:
+    """Of larger scenes: above 0 if keypoints agree all over, as in a second scan."""
+    aligned = geometry.align(first, second)
+    if not aligned or len(aligned.pairs) < _LEAST_PAIRS:
+        return 0
+    spread = aligned.pairs[:, 0].std(0) / first.keypoints[0].std(0)
+    found = geometry.agreement(first, second, aligned.matrix)
+    whole = spread.min() > 0.7 and min(found.inside, found.covered) > 0.85
+    return found.overall if whole and found.tightness > 0.68 else 0
 
 
 def _agrees(found: Agreement, in_the_middle: float) -> bool:

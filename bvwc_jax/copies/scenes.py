@@ -10,7 +10,7 @@ from bvwc_jax.core.errors import InputError
 from bvwc_jax.data.images import read_picture
 from bvwc_jax.encoder.framing import Framing
 
-_KEPT = 1024
+_KEPT_PIXELS = 1 << 26
 
 
 def read_scene(source: Any, side: int, like: Framing, runtime: Runtime) -> Scene | None:
@@ -26,6 +26,6 @@ def scene_reader(
     source_of: Callable[[Any], Any], side: int, like: Framing, runtime: Runtime
 ) -> Callable[[Hashable], Scene | None]:
     """`read_scene` by key, with a cache."""
-    return functools.lru_cache(_KEPT)(
+    return functools.lru_cache(_KEPT_PIXELS // side**2)(
         lambda key: read_scene(source_of(key), side, like, runtime)
     )

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -104,19 +104,25 @@ def find_images(
     exclude: Globs = (),
     top: Path | None = None,
     include_masks: bool = False,
+    also: Collection[str] = (),
 ) -> list[Path]:
-    """Every image under a folder. Globs match below `top`, or else below it."""
+    """Every image under a folder. Globs match below `top`, or else below it.
+
+    Files with the suffixes of `also` come after them.
+    """
     files = list(walk(folder))
     if exclude:
         base = top or folder
         kept = [x for x in files if not is_excluded(x.relative_to(base), exclude)]
         log.info("Excluded %s in %s", plural(len(files) - len(kept), "file"), folder)
         files = kept
+    further = [file for file in files if file.suffix.lower() in also]
+    files = [file for file in files if file.suffix.lower() not in also]
     if others := [file for file in files if not may_hold_image(file)]:
         count = plural(len(others), "non-image file")
         log.warning("Ignored %s: %s", count, some(others))
     images = list(filter(may_hold_image, files))
-    return images if include_masks else without_masks(images)
+    return (images if include_masks else without_masks(images)) + further
 
 
 def list_images(

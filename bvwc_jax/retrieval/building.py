@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,16 +15,22 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime, defaults
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.copies.signatures import Signing
-from bvwc_jax.core.errors import InputError, plural, require, some
+from bvwc_jax.core.errors import InputError, plural, require
 from bvwc_jax.core.numerics import same_arrays
 from bvwc_jax.core.settings import read, values_of
 from bvwc_jax.data.walk import Globs
+from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import PathLike, as_path, check_writable, real_path
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue
-from bvwc_jax.retrieval.collection import Collection, Given, key_of, name_of_key
-from bvwc_jax.retrieval.index import Index, base_of, read_signing
+from bvwc_jax.retrieval.collection import (
+    Collection,
+    Given,
+    path_of,
+)
+from bvwc_jax.retrieval.index import Index, read_signing
 from bvwc_jax.retrieval.lists import update_lists
+from bvwc_jax.retrieval.roots import Roots, base_of
 from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
@@ -65,11 +72,15 @@ def build_index(
     relearn: bool = False,
     seed: int = 0,
     include_masks: bool = False,
+    prune: bool = False,
+    clear_exclude: bool = False,
 ) -> Any:
     """Makes an index, or encodes what is new or changed and drops what is gone.
 
     An index remembers its files and folders, and every update looks at them all.
-    Unreadable images are named and left out. After `jax.distributed.initialize`,
+    The images of a missing or empty folder are kept, with a warning. A vocabulary that
+    the collection has outgrown is learned again. Unreadable images are named and left
+    out. After `jax.distributed.initialize`,
     every host must make the same call.
 
     Args:
@@ -79,14 +90,18 @@ def build_index(
       config: What `get_config` takes; at first, the preset `search`. A plain dict
         changes only what it names.
       encoder: In place of learning one: an encoder, a model, or its file.
-      exclude: Globs for files and folders to leave out of those given now.
+      exclude: Globs for files and folders to leave out of those given now, or with none
+        given, of all. They add to the earlier ones.
       relearn: Learn the vocabulary again, and encode everything.
       seed: Fixes the result.
       include_masks: From now on, keep the files that are masks of other images.
+      prune: Forget the folders that are missing or empty, and their images.
+      clear_exclude: Forget all earlier globs.
 
     Returns:
       The `Index`, with its `last_update`. On any host but the first, None.
     """
+    require_search()
     check_seed(seed)
     given, wish = Given.of(images), _wish(config, encoder, seed)
     globs = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -94,31 +109,35 @@ def build_index(
     with contextlib.ExitStack() as stack:
         catalogue: Any = None
 
-        def begin() -> tuple[Path, dict[str, Any]] | InputError:
+        def begin() -> Roots | InputError:
             nonlocal catalogue
             try:
                 catalogue = stack.enter_context(_writer(path))
                 with catalogue.transaction():
-                    return _roots(catalogue, folder, given, globs)
+                    return _roots(catalogue, folder, given, globs, prune, clear_exclude)
             except InputError as error:
                 return error  # Every host raises it.
 
         if isinstance(begun := from_first_host(begin), InputError):
             raise begun
-        base, roots = begun
         # An index from before masks were left out keeps them.
         about = from_first_host(lambda: catalogue.about)
         include_masks |= about.get("include_masks", bool(about))
         given = given._replace(include_masks=include_masks)
+        updater = Updater(catalogue, begun, given)
+        if about and not relearn:
+            _check_same(from_first_host(lambda: read_signing(catalogue)).encoder, wish)
+            if relearn := from_first_host(
+                lambda: _is_due(updater, prune, path and folder)
+            ):
+                wish = wish._replace(config=None, encoder=None, changes={})
         if relearn and about:
-            place = folder if path else None
-            done = _relearn(catalogue, place, base, roots, given, wish)
+            done = _relearn(updater, folder if path else None, wish, prune)
         else:
-            done = fill(catalogue, base, roots, given, wish)
+            done = fill(updater, wish, prune)
         if not catalogue:
             return None
         update_lists(catalogue, APPROXIMATE_FROM)
-        _warn_if_outgrown(catalogue.about)
     index = Index(catalogue, folder, given.held, done)
     index.encoder.config.update_from_flattened_dict(values_of(wish.runtime))
     return index
@@ -166,48 +185,40 @@ def _writer(path: PathLike | None) -> Iterator[Catalogue]:
 
 
 def _roots(
-    catalogue: Catalogue, folder: Path, given: Given, globs: list[str]
-) -> tuple[Path, dict[str, Any]]:
-    """Where keys lead from, and every file and folder to look at, with its globs."""
-    base, roots = base_of(catalogue, folder), dict(catalogue.about.get("roots", {}))
-    names = {root: name_of_key(os.fsencode(root), base) for root in roots}
-    gone = [root for root, name in names.items() if not os.path.exists(str(name))]
-    require(
-        given.paths or not roots or len(gone) < len(roots),
-        f"The index's images are gone, as {some(names[root] for root in gone)}. If "
-        "they have moved, give their new place: what is unchanged is not encoded "
-        "again.",
+    catalogue: Catalogue,
+    folder: Path,
+    given: Given,
+    globs: list[str],
+    prune: bool,
+    clear: bool,
+) -> Roots:
+    """Every file and folder to look at."""
+    before = catalogue.about.get("roots", {})
+    roots = Roots(
+        base_of(catalogue, folder), {x: [] for x in before} if clear else before
     )
-    if gone:
-        later = "give it again" if given.paths else "update again"
-        missing = some(names[root] for root in gone)
-        log.warning("Not found, so dropped: %s. If it returns, %s.", missing, later)
-    if given.paths:  # They may be the new place of what is gone.
-        roots = {root: own for root, own in roots.items() if root not in gone}
-    if globs and not given.paths:
-        roots = dict.fromkeys(roots, globs)
-    for path in given.paths:
-        root = os.fsdecode(key_of(path, base))
-        roots[root] = globs or roots.get(root, [])
-    return base, roots
+    roots.add(given.paths, globs)
+    gone = (
+        [x for x in roots.vacant if not path_of(x, roots.base).exists()]
+        if prune
+        else []
+    )
+    return Roots(
+        roots.base, {x: own for x, own in roots.globs.items() if x not in gone}
+    )
 
 
-def fill(
-    catalogue: Any, base: Path, roots: dict[str, Any], given: Given, wish: Wish
-) -> Update:
+def fill(updater: Updater, wish: Wish, prune: bool = False) -> Update:
     """Updates a catalogue, first learning its encoder if it has none."""
-    updater = Updater(catalogue, base, given.held)
-    count = from_first_host(lambda: updater.list_images(roots, given.include_masks))
-    about = from_first_host(lambda: catalogue.about)
-    if about:
+    catalogue, count = updater.catalogue, updater.count
+    if about := from_first_host(lambda: catalogue.about):
         signing = from_first_host(lambda: read_signing(catalogue))
-        _check_same(signing.encoder, wish)
     else:
         require(count, "There are no images to index.")
         keys = from_first_host(lambda: updater.sample(_SAMPLE, wish.seed))
         signing = _learn(list(map(updater.source, keys)), wish)
     if catalogue:
-        with catalogue.transaction():
+        with catalogue.transaction(writes=True):
             if not about:
                 digest = hashlib.sha256(b"".join((parts := signing.parts()).values()))
                 learned_at = 0 if wish.encoder else count
@@ -215,9 +226,16 @@ def fill(
                 catalogue.note(images=0)
                 for name, content in parts.items():
                     catalogue.set_part(name, content)
-            catalogue.note(roots=roots, base=str(base))
-            catalogue.note(include_masks=given.include_masks)
-    return updater.run(signing, wish.runtime)
+            _note_roots(updater)
+    return updater.run(signing, wish.runtime, prune)
+
+
+def _note_roots(updater: Updater) -> None:
+    catalogue, roots = updater.catalogue, updater.roots
+    if "settled" not in catalogue.about:  # Images with higher numbers are newcomers.
+        catalogue.note(settled=catalogue.value("SELECT max(id) FROM images") or 0)
+    catalogue.note(roots=roots.globs, base=str(roots.base))
+    catalogue.note(include_masks=updater.given.include_masks)
 
 
 def _learn(sample: list[Any], wish: Wish) -> Signing:
@@ -252,24 +270,45 @@ def _check_same(encoder: Encoder, wish: Wish) -> None:
         require(same, f"The index has {key}={own}, and the config {value}. {advice}")
 
 
-def _relearn(
-    catalogue: Any,
-    folder: Path | None,
-    base: Path,
-    roots: dict[str, Any],
-    given: Given,
-    wish: Wish,
-) -> Update:
+def _hindrance(updater: Updater, prune: bool) -> str:
+    """What learning again would lose, if anything."""
+    query = "SELECT key FROM images WHERE key < x'01'"
+    if {
+        key for (key,) in updater.catalogue.sql.execute(query)
+    } - updater.given.held.keys():
+        return "give the index's arrays again: it does not hold them"
+    if not prune and (away := set(updater.away().values())):
+        return f"bring back {updater.roots.named(away)}, or add --prune to forget it"
+    return ""
+
+
+def _is_due(updater: Updater, prune: bool, folder: Any) -> bool:
+    """Whether the vocabulary is outgrown, and can be learned again without loss."""
+    about = updater.catalogue.about
+    if not 0 < _OUTGROWN * about["learned_at"] <= updater.count:
+        return False
+    # The new file, and the log through which it is copied in.
+    needed = 3 * updater.count * BITS / 8
+    full = folder and shutil.disk_usage(folder).free < needed
+    start = "The collection has outgrown its vocabulary, which was learned from "
+    start += plural(about["learned_at"], "image")
+    if (
+        hindrance := "free some room on its disk"
+        if full
+        else _hindrance(updater, prune)
+    ):
+        log.warning("%s. To learn it again, %s.", start, hindrance)
+    else:
+        log.info("%s: learning it again. Searching works meanwhile.", start)
+    return not hindrance
+
+
+def _relearn(updater: Updater, folder: Path | None, wish: Wish, prune: bool) -> Update:
     """Fills another file, which a killed run takes up again, and then copies it in."""
-
-    def check() -> Any:
-        query = "SELECT key FROM images WHERE key < x'01'"
-        missing = {key for (key,) in catalogue.sql.execute(query)} - given.held.keys()
-        return missing, read_signing(catalogue)[0]
-
-    missing, old = from_first_host(check)
-    again = "To relearn, give the index's arrays again: it does not hold them."
-    require(not missing, again)
+    catalogue = updater.catalogue
+    hindrance = from_first_host(lambda: _hindrance(updater, prune))
+    require(not hindrance, f"To relearn, {hindrance}.")
+    old = from_first_host(lambda: read_signing(catalogue).encoder)
     if not (wish.config or wish.encoder):
         config = get_config(old.record.asked, wish.changes)
         wish = wish._replace(config=config)
@@ -281,21 +320,49 @@ def _relearn(
     own = wish.config and flatten(wish.config), wish.encoder and wish.encoder.pure
     asked = fingerprint(*own, wish.seed)
     name = f"relearning-{asked}.sqlite"
-    fresh = catalogue and Catalogue(folder and folder / name, create=True)
-    done = fill(fresh, base, roots, given, wish)
+    fresh: Any = None
     if catalogue:
-        update_lists(fresh, APPROXIMATE_FROM)
-        fresh.sql.backup(catalogue.sql)
-        fresh.sql.close()
-        for leftover in folder.glob("relearning-*.sqlite*") if folder else ():
-            leftover.unlink()
+        with catalogue.transaction(writes=True):  # A killed run's paths are not lost.
+            _note_roots(updater)
+        fresh = _resumed(folder and folder / name)
+    try:
+        done = fill(Updater(fresh, updater.roots, updater.given), wish, prune=True)
+        if catalogue:
+            done = _swap(updater, fresh, done, prune)
+    finally:
+        if fresh:
+            fresh.close()
+    for leftover in folder.glob("relearning-*.sqlite*") if folder and catalogue else ():
+        leftover.unlink()
     return done
 
 
-def _warn_if_outgrown(about: dict[str, Any]) -> None:
-    if 0 < _OUTGROWN * about["learned_at"] <= about["images"]:
-        log.warning(
-            "The collection has outgrown its vocabulary, which was learned when it had "
-            "%s. Add --relearn for better results.",
-            plural(about["learned_at"], "image"),
-        )
+def _resumed(path: Path | None) -> Catalogue:
+    """What a killed run left is only a head start, so a faulty one is begun again."""
+    try:
+        (fresh := Catalogue(path, create=True)).check_pages()
+    except InputError:
+        if path:
+            path.unlink(missing_ok=True)
+        return Catalogue(path, create=True)
+    return fresh
+
+
+def _swap(updater: Updater, fresh: Catalogue, done: Update, prune: bool) -> Update:
+    """Copies the new file in, in one transaction."""
+    catalogue, roots, held = (
+        updater.catalogue,
+        updater.roots,
+        "SELECT 1 FROM images WHERE key = ?",
+    )
+    keys = (key for (key,) in catalogue.sql.execute("SELECT key FROM images"))
+    lost = [key for key in keys if not fresh.value(held, key)]
+    roots.look_again()
+    away = set() if prune else {*filter(None, map(roots.away, lost))}
+    require(
+        not away,
+        f"{roots.named(away)} went missing meanwhile. Bring it back, and run again.",
+    )
+    update_lists(fresh, APPROXIMATE_FROM)
+    fresh.sql.backup(catalogue.sql)
+    return done._replace(removed=len(lost))

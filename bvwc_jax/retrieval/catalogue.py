@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ VERSION = 1
 
 _APPLICATION = int.from_bytes(b"bvwc")
 _PIECE_BYTES = 1 << 26
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS, _JOINED_ROWS = 2048, 1024
 _SCHEMA = f"""
 PRAGMA page_size = 32768;
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -34,6 +35,19 @@ CREATE TABLE images (
 CREATE INDEX by_content ON images (sha256);
 COMMIT;
 """
+# Only these say that the file is at fault. The texts are of a schema that is not ours.
+_DAMAGE = ("CORRUPT", "NOTADB")
+_DAMAGE_TEXTS = (
+    *("no such table: parts", "no such table: images", "no such column"),
+    *("unsupported file format", "Could not decode to UTF-8"),
+)
+_ADVICE = {
+    "FULL": "Free some room on its disk, and run the command again.",
+    "BUSY": "Another program holds it. Try again when that is done.",
+    "READONLY": "Allow writing to it, or copy its whole folder to where that is so.",
+}
+_ADVICE["CANTOPEN"], _ADVICE["LOCKED"] = _ADVICE["READONLY"], _ADVICE["BUSY"]
+_WAIT_SECONDS = 60
 _COLUMNS = "id, checksum, key, stamp, sha256, height, width, signature"
 
 
@@ -63,17 +77,40 @@ def _checksum(fields: Sequence[Any]) -> int:
     return zlib.crc32(signature, zlib.crc32(about))
 
 
+def _connect(path: Path | None, create: bool) -> sqlite3.Connection:
+    address = (
+        f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}" if path else ""
+    )
+    if path and not create and _is_stranded(path):
+        address += "&immutable=1"
+    shared: Any = {"isolation_level": None, "check_same_thread": False}
+    return sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True, **shared)
+
+
+def _is_stranded(path: Path) -> bool:
+    """Whether it is whole, and yet marked for a log that cannot be made beside it."""
+    effective = os.access in os.supports_effective_ids
+    if os.access(path.parent, os.W_OK, effective_ids=effective):
+        return False
+    log = Path(f"{path}-wal")
+    with path.open("rb") as file:
+        in_wal = file.read(20)[18:] == b"\2\2"
+    return in_wal and not (
+        log.exists() and (log.stat().st_size or Path(f"{path}-shm").exists())
+    )
+
+
 class Catalogue:
     """A connection. With no path, the file is temporary and has no name."""
 
     def __init__(self, path: Path | None, *, create: bool = False) -> None:
         self._name = path.parent if path else "in the temporary folder"
-        mode = "rwc" if create else "rw"
-        address = f"{path.absolute().as_uri()}?mode={mode}" if path else ""
         with self._named_errors():
-            shared: Any = {"isolation_level": None, "check_same_thread": False}
-            self.sql = sqlite3.connect(address, timeout=60, uri=True, **shared)
-            if (create or not path) and not self.value("PRAGMA page_count"):
+            self.sql = _connect(path, create)
+            if not self.value("PRAGMA page_count"):
+                require(
+                    create or not path, f"The index {self._name} has no images yet."
+                )
                 self.sql.executescript(_SCHEMA)
             self.check(self.value("PRAGMA application_id") == _APPLICATION)
             version = self.value("PRAGMA user_version")
@@ -85,7 +122,20 @@ class Catalogue:
 
     def __del__(self) -> None:
         if hasattr(self, "sql"):
-            self.sql.close()
+            self.close()
+
+    def close(self) -> None:
+        """The last to leave puts the file back as a read-only folder can open it."""
+        self._leave_wal()
+        self.sql.close()
+
+    def _leave_wal(self) -> None:
+        with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
+            if self.value("PRAGMA journal_mode") == "wal":
+                self.sql.execute("PRAGMA busy_timeout = 0")
+                with contextlib.suppress(sqlite3.OperationalError):  # It is in use.
+                    self.sql.execute("PRAGMA journal_mode = DELETE")
+                self.sql.execute(f"PRAGMA busy_timeout = {1000 * _WAIT_SECONDS}")
 
     def check(self, sound: Any, detail: object = "") -> None:
         """Refuses a damaged index by name."""
@@ -101,33 +151,42 @@ class Catalogue:
             yield
         except sqlite3.Error as error:
             kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_")
-            if kind.startswith(("FULL", "BUSY", "READONLY", "CANTOPEN", "IOERR")):
-                message = f"Cannot use the index {self._name}: {error}."
-                raise InputError(message) from error
-            self.check(False, error)
+            self.check(
+                not (kind.startswith(_DAMAGE) or str(error).startswith(_DAMAGE_TEXTS)),
+                error,
+            )
+            advice = _ADVICE.get(kind.partition("_")[0], "It holds what it last saved.")
+            raise InputError(
+                f"Cannot use the index {self._name}: {error}. {advice}"
+            ) from error
         except UnicodeDecodeError as error:  # In SQLite's message on a damaged schema.
             self.check(False, error)
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, writes: bool = False) -> Iterator[None]:
         """All its reads see one state, and its writes happen together or not at all."""
         with self._named_errors(), self.sql:
-            self.sql.execute("BEGIN")
+            # A deferred one that has read does not wait for the lock: it fails at once.
+            self.sql.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield
+
+    def check_pages(self) -> None:
+        """Reads the whole file, and refuses it if its structure is damaged."""
+        with self._named_errors():
+            verdict = self.value("PRAGMA quick_check(1)")
+            self.check(verdict == "ok", verdict)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Lets readers go on during an update, and leaves one plain file after it."""
-        with self._named_errors():
-            verdict = self.value("PRAGMA quick_check(1)")
-            self.check(verdict == "ok", verdict)
-            self.sql.execute("PRAGMA journal_mode = WAL")
-            yield
-            self.sql.executescript("PRAGMA incremental_vacuum")
-            self.sql.execute("PRAGMA busy_timeout = 0")
-            with contextlib.suppress(sqlite3.OperationalError):  # A reader has it open.
-                self.sql.execute("PRAGMA journal_mode = DELETE")
-            self.sql.execute("PRAGMA busy_timeout = 60000")
+        self.check_pages()
+        try:
+            with self._named_errors():
+                self.sql.execute("PRAGMA journal_mode = WAL")
+                yield
+                self.sql.executescript("PRAGMA incremental_vacuum")
+        finally:
+            self._leave_wal()
 
     def value(self, query: str, *arguments: Any) -> Any:
         """The first column of a query's first row, if it has one."""
@@ -171,6 +230,11 @@ class Catalogue:
         )
         self.note(images=self.about["images"] + len(entries))
 
+    def restamp(self, key: bytes, stamp: str, sha256: bytes) -> bool:
+        """Notes a file's new stamp, if its content is what it was."""
+        query = "UPDATE images SET stamp = ? WHERE key = ? AND sha256 = ?"
+        return self.sql.execute(query, [stamp, key, sha256]).rowcount > 0
+
     def remove(self, keys: Iterable[bytes]) -> int:
         """Drops images, and counts those that were there."""
         cursor = self.sql.executemany("DELETE FROM images WHERE key = ?", zip(keys))
@@ -206,6 +270,23 @@ class Catalogue:
             after, count = max(block), count + len(block)
             yield np.array(list(block)), stacked(block.values())
         self.check(not whole or count == self.about["images"], "images are missing")
+
+    def unchecked_blocks(self, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """As `blocks`, many times faster. `entries` checks the rows that are used.
+
+        SQLite joins a block's rows, so Python has no work for each.
+        """
+        query = """SELECT group_concat(id), CAST(group_concat(signature, '') AS BLOB)
+            FROM images WHERE id >= ? AND id < ?"""
+        start, count = 0, 0
+        while start := self.value("SELECT min(id) FROM images WHERE id >= ?", start):
+            ends = start, (start := start + _JOINED_ROWS)
+            listed, joined = self.sql.execute(query, ends).fetchone()
+            numbers = np.fromstring(listed or "", int, sep=",")
+            self.check(joined and len(joined) == width * len(numbers), f"row {ends[0]}")
+            count += len(numbers)
+            yield numbers, np.frombuffer(joined, np.uint8).reshape(-1, width)
+        self.check(count == self.about["images"], "images are missing")
 
 
 def stacked(entries: Iterable[Entry]) -> np.ndarray:

@@ -28,11 +28,19 @@ HELD = b"\0"
 
 
 class Given(NamedTuple):
-    """Files and folders, the images that are held in memory by key, and a flag."""
+    """What is to be listed.
+
+    Attributes:
+      paths: Files and folders.
+      held: The images that are in memory, by key.
+      include_masks: Whether other images' masks count.
+      opaque: The suffixes of files that are listed, but never decoded.
+    """
 
     paths: list[Path]
     held: dict[bytes, Any]
     include_masks: bool = False
+    opaque: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, images: Collection) -> "Given":
@@ -67,11 +75,16 @@ def key_of(path: Path, base: Path) -> bytes:
     return os.fsencode(real.as_posix())
 
 
+def path_of(key: bytes | str, base: Path) -> Path:
+    """The absolute path of a file's or a folder's key."""
+    return Path(os.path.normpath(base / os.fsdecode(key)))
+
+
 def name_of_key(key: bytes, base: Path) -> Name:
     """An array's name or number, or a file's path: from here, if it lies below."""
     if key.startswith(HELD):
         return json.loads(key[1:])
-    path, here = Path(os.path.normpath(base / os.fsdecode(key))), Path.cwd()
+    path, here = path_of(key, base), Path.cwd()
     return path.relative_to(here) if path.is_relative_to(here) else path
 
 
@@ -81,12 +94,14 @@ def source_of(key: bytes, base: Path, held: Mapping[bytes, Any]) -> Any:
 
 
 def files_under(
-    root: bytes, base: Path, exclude: Globs, include_masks: bool
+    root: bytes, base: Path, exclude: Globs, given: Given
 ) -> Iterator[tuple[bytes, str]]:
     """The key and the stamp of each image at a key."""
-    top = Path(os.path.normpath(base / os.fsdecode(root)))
+    top = path_of(root, base)
     if top.is_dir():
-        for file in walk.find_images(top, exclude, None, include_masks):
+        for file in walk.find_images(
+            top, exclude, None, given.include_masks, given.opaque
+        ):
             yield (
                 os.fsencode(Path(os.path.relpath(file, base)).as_posix()),
                 _stamp(file),
@@ -100,7 +115,8 @@ def _stamp(file: Path) -> str:
         stat = file.stat()
     except OSError:  # A broken link, which reading will name.
         return ""
-    return f"{stat.st_size} {stat.st_mtime_ns}"
+    # Two files can share a size and a date, and swap their names.
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
 
 
 def content_hash(source: Any) -> bytes:

@@ -1,42 +1,85 @@
 """Groups the copies of an image."""
 
 import collections
-import functools
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import COPIES
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
-from bvwc_jax.copies.likeness import likeness
-from bvwc_jax.copies.nearest import standing_out
+from bvwc_jax.copies.closeup import read_closeup
+from bvwc_jax.copies.likeness import likeness, may_be_pages, page_likeness
 from bvwc_jax.copies.scenes import scene_reader
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.walk import Globs
+from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import progress, quietly
-from bvwc_jax.retrieval import collection
-from bvwc_jax.retrieval import lists as search
 from bvwc_jax.retrieval.building import Wish, fill
 from bvwc_jax.retrieval.catalogue import Catalogue
-from bvwc_jax.retrieval.collection import HELD, Collection, Given, Name, key_of
+from bvwc_jax.retrieval.collection import (
+    HELD,
+    Collection,
+    Given,
+    Name,
+    content_hash,
+    files_under,
+    key_of,
+    name_of_key,
+)
+from bvwc_jax.retrieval.grouping import BITS, groups_of
+from bvwc_jax.retrieval.keeping import originals_of
+from bvwc_jax.retrieval.roots import Roots
+from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
 from bvwc_jax.training.inputs import check_seed
 
-BITS = 8192
-APPROXIMATE_FROM = 20_000
-
 _DAMPED = 64
-_SCENE_SIDE = 192
-_NEIGHBOURS, _CANDIDATES = 10, 5
-_FEW_IMAGES = 200
-# A candidate is this alike, or stands out by this much from the last neighbour.
-_SURE_COSINE, _LEAST_LEAD = 0.3, 0.05
-_SHORTLIST = 100
+_SCENE_SIDE, _PAGE_SIDE = 192, 640
+# Images that are not decoded, such as RAW files, can still be identical.
+_OPAQUE = frozenset(
+    f".{suffix}"
+    for suffix in [
+        "3fr",
+        "arw",
+        "cr2",
+        "cr3",
+        "crw",
+        "dcr",
+        "dng",
+        "erf",
+        "iiq",
+        "kdc",
+        "mos",
+        "mrw",
+        "nef",
+        "nrw",
+        "orf",
+        "pef",
+        "raf",
+        "raw",
+        "rw2",
+        "rwl",
+        "sr2",
+        "srf",
+        "srw",
+        "x3f",
+        "dcm",
+        "exr",
+        "fits",
+        "hdr",
+        "ico",
+        "jxl",
+        "psb",
+        "psd",
+        "svg",
+        "tga",
+        "xcf",
+    ]
+)
 
 
 class Copy(NamedTuple):
@@ -44,12 +87,16 @@ class Copy(NamedTuple):
 
     Attributes:
       image: Its path. For an array, its name or its place in its list.
-      width: In pixels.
+      width: In pixels, or 0 if it cannot be decoded.
       height: In pixels.
       size: Its file's bytes, or 0.
       score: The share of its detail that agrees with the group's most typical image.
       identical: Whether another in the group has the same bytes.
       against: Whether it is of the second collection.
+      kind: "identical" to a kept file, byte for byte; a "copy", with nothing that a
+        kept one lacks; or else "similar". A kept one has the kind of its copies.
+      keep: False if it may go.
+      original: The kept image that stands for it, or None if it is kept.
     """
 
     image: Name
@@ -59,14 +106,27 @@ class Copy(NamedTuple):
     score: float
     identical: bool
     against: bool
+    kind: str
+    keep: bool
+    original: Name | None
 
 
 class Duplicates(NamedTuple):
-    """`groups` of copies, best first; how many `images` were read; the `unreadable`."""
+    """What `find_duplicates` gives.
+
+    Attributes:
+      groups: Each a list of `Copy`, the original first.
+      images: How many were read.
+      unreadable: "name: cause" for each of the others.
+      removable: How many files may go.
+      freed: The bytes that this would free.
+    """
 
     groups: list[list[Copy]]
     images: int
     unreadable: list[str]
+    removable: int
+    freed: int
 
 
 def find_duplicates(
@@ -90,8 +150,9 @@ def find_duplicates(
 
     Returns:
       The `groups`, each a list of copies with the best first; the count of `images`;
-      and the `unreadable` ones, which are left out.
+      the `unreadable` ones; how many files are `removable`, and the bytes `freed`.
     """
+    require_search()
     check_seed(seed)
     for key in flatten(config or {}):
         require(
@@ -103,172 +164,168 @@ def find_duplicates(
     first, second = Given.of(images), Given.of(() if against is None else against)
     # JSON allows a space at the end, which keeps the two collections' arrays apart.
     others = {key + b" ": image for key, image in second.held.items()}
-    given = Given(first.paths + second.paths, first.held | others, include_masks)
-    roots = {os.fsdecode(key_of(path, base)): exclude for path in given.paths}
-    wish = Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED)
-    done = fill(catalogue, base, roots, given, wish)
+    given = Given(
+        first.paths + second.paths, first.held | others, include_masks, _OPAQUE
+    )
+    globs = [exclude] if isinstance(exclude, str) else list(exclude)
+    roots = Roots(
+        base, {os.fsdecode(key_of(path, base)): globs for path in given.paths}
+    )
+    updater, done = Updater(catalogue, roots, given), Update(0, 0, 0, [])
+    updater.thumbnails = thumbnails = {}
+    if updater.count or not updater.opaque:
+        done = fill(updater, Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED))
+    theirs = set(others) | _keys_of_second(first, second, base, globs)
 
-    def keys_of(paths: list[Path]) -> set[bytes]:
-        listed = (
-            collection.files_under(key_of(x, base), base, exclude, True) for x in paths
-        )
-        return {key for files in listed for key, _ in files}
+    twins, threads = _by_content(updater), recipe.runtime.threads
+    reading = recipe.framing, recipe.runtime
 
-    theirs = set(others)
-    if second.paths:
-        with quietly():
-            ours, theirs = keys_of(first.paths), theirs | keys_of(second.paths)
-        # Where one collection lies within the other, its files are only its own.
-        theirs -= ours if ours < theirs else set()
+    def source_of(number: int) -> Any:
+        return updater.source(twins[number][0].key)
 
-    source_of = functools.partial(collection.source_of, base=base, held=given.held)
-    twins, reading = _by_content(catalogue, source_of), (recipe.framing, recipe.runtime)
-    scene_of = scene_reader(lambda n: source_of(twins[n][0].key), _SCENE_SIDE, *reading)
+    scene_of = scene_reader(source_of, _SCENE_SIDE, *reading)
+
+    page_of = scene_reader(source_of, _PAGE_SIDE, *reading)
 
     def compare(pair: tuple[int, int]) -> float:
-        scenes = scene_of(pair[0]), scene_of(pair[1])
-        return likeness(scenes[0], scenes[1]) if scenes[0] and scenes[1] else 0
+        ours, other = map(scene_of, pair)
+        if not (ours and other):
+            return 0
+        if like := likeness(ours, other):
+            return like.score
+        sides = (max(twins[n][0].width, twins[n][0].height) for n in pair)
+        if min(sides) > 2 * _SCENE_SIDE and may_be_pages(ours, other):
+            ours, other = map(page_of, pair)
+            return page_likeness(ours, other) if ours and other else 0
+        return 0
 
+    def is_listed(star: dict[int, float]) -> bool:
+        keys = [file.key for number in star for file in twins[number]]
+        return len(keys) > 1 and (
+            against is None or len({x in theirs for x in keys}) == 2
+        )
+
+    def judged(star: dict[int, float]) -> list[tuple[Copy, int]]:
+        numbers = sorted(star, key=lambda n: -twins[n][0].width * twins[n][0].height)
+        kept = originals_of(
+            numbers, scene_of, lambda n: read_closeup(source_of(n), *reading)
+        )
+        return list(_copies(kept, star, twins, theirs, base))
+
+    small = {n: thumbnails[x[0].digest] for n, x in twins.items() if n > 0}
     with parallel.one_blas_thread():
-        stars = _groups(catalogue, twins, compare, recipe.runtime.threads)
-
-    def copy_of(number: int, file: _File, score: float) -> Copy:
-        name, identical = collection.name_of_key(file.key, base), len(twins[number]) > 1
-        return Copy(name, *file[1:], score, identical, file.key in theirs)
-
-    groups = []
-    for star in stars:
-        members = [(n, file, score) for n, score in star.items() for file in twins[n]]
-        sides = {file.key in theirs for _, file, _ in members}
-        if len(members) > 1 and (against is None or len(sides) == 2):
-            copies = [copy_of(*member) for member in members]
-            scenes = [len(star) > 1 and scene_of(n) for n, _, _ in members]
-            groups.append(_best_first(copies, [x.unframed if x else 1 for x in scenes]))
-    return Duplicates(groups, done.encoded + done.unchanged, done.unreadable)
+        stars = groups_of(catalogue, small, compare, threads) if small else []
+        stars = list(filter(is_listed, stars + [{n: 1.0} for n in twins if n < 0]))
+        each = parallel.thread_map(judged, stars, threads)
+        groups = list(progress(each, "Looking closely", len(stars)))
+    freed = [size for group in groups for copy, size in group if not copy.keep]
+    return Duplicates(
+        [[copy for copy, _ in group] for group in groups],
+        done.encoded + done.unchanged + len(updater.opaque),
+        done.unreadable,
+        len(freed),
+        sum(freed),
+    )
 
 
-def _best_first(copies: list[Copy], unframed: list[float]) -> list[Copy]:
-    """By the pixels of the picture itself; among equals, by less border, then bytes."""
-    own = np.multiply([x.width * x.height for x in copies], unframed)
-    levels = np.floor(np.log(max(*own, 1) / np.maximum(own, 1)) / np.log(1.1))
-    keys = [
-        (level, x.width * x.height * (not level), -x.size)
-        for level, x in zip(levels, copies, strict=True)
-    ]
-    return [copies[row] for row in sorted(range(len(copies)), key=keys.__getitem__)]
+def _keys_of_second(
+    first: Given, second: Given, base: Path, globs: list[str]
+) -> set[bytes]:
+    def keys_of(given: Given) -> set[bytes]:
+        every = given._replace(include_masks=True, opaque=_OPAQUE)
+        listed = (files_under(key_of(x, base), base, globs, every) for x in given.paths)
+        return {key for files in listed for key, _ in files}
+
+    with quietly():
+        ours, theirs = keys_of(first) if second.paths else set(), keys_of(second)
+    # Where one collection lies within the other, its files are only its own.
+    return theirs - ours if ours < theirs else theirs
 
 
 class _File(NamedTuple):
+    """`freed` is 0 where deleting it frees nothing, as for a link."""
+
     key: bytes
+    digest: bytes
     width: int
     height: int
-    size: int
+    size: int = 0
+    freed: int = 0
 
 
-def _by_content(
-    catalogue: Catalogue, source_of: Callable[[bytes], Any]
-) -> dict[int, list[_File]]:
-    """Identical files, by the number of the first. Only that stays in the catalogue."""
-    firsts, twins, real = dict[bytes, int](), collections.defaultdict(list), set()
-    query = """SELECT id, sha256, key, width, height, stamp FROM images
-        ORDER BY is_link(key), key"""
-    catalogue.sql.create_function(
-        "is_link", 1, lambda k: not k.startswith(HELD) and source_of(k).is_symlink()
-    )
-    with catalogue.transaction():
-        spare = []
-        for number, digest, key, width, height, stamp in catalogue.sql.execute(query):
-            first = firsts.setdefault(digest, number)
-            spare += [key] * (first != number)
-            # A link is no copy: deleting what it leads to would leave nothing.
-            path = key if key.startswith(HELD) else os.path.realpath(source_of(key))
-            if path not in real:
-                real.add(path)
-                size = int(stamp.partition(" ")[0] or 0)
-                twins[first].append(_File(key, width, height, size))
-        catalogue.remove(spare)
-    return twins
-
-
-def _groups(
-    catalogue: Catalogue,
+def _copies(
+    kept: dict[int, int],
+    scores: dict[int, float],
     twins: dict[int, list[_File]],
-    compare: Callable[[tuple[int, int]], float],
-    threads: int,
-) -> list[dict[int, float]]:
-    """A large group fills its members' candidates, so its centre looks again alone."""
-    verified, hidden = dict[tuple[int, int], float](), set[int]()
-    while True:
-        found = _candidates(catalogue, twins)
-        pairs = [x for x in found if x not in verified and x[::-1] not in verified]
-        scores = parallel.thread_map(compare, pairs, threads)
-        shown = progress(scores, "Comparing", len(pairs))
-        verified.update(zip(pairs, shown, strict=True))
-        stars = _stars(twins, verified, compare)
-        crowd = {n for x in stars if len(x) > _CANDIDATES for n in list(x)[1:]} - hidden
-        if not crowd:
-            return stars
-        hidden |= crowd
-        with catalogue.transaction():
-            catalogue.remove([twins[number][0].key for number in crowd])
+    theirs: set[bytes],
+    base: Path,
+) -> Iterator[tuple[Copy, int]]:
+    """A group's rows, each with the bytes that it would free."""
+    members = collections.Counter(kept.values())
+    for number, original in kept.items():
+        first, identical = twins[original][0], len(twins[number]) > 1
+        kind = "copy" if members[original] > 1 else "similar"
+        kind = "identical" if identical and number == original else kind
+        for file in twins[number]:
+            name, keep = name_of_key(file.key, base), file is first
+            about = scores[number], identical, file.key in theirs, kind, keep
+            stands = None if keep else name_of_key(first.key, base)
+            yield (
+                Copy(name, file.width, file.height, file.size, *about, stands),
+                file.freed,
+            )
 
 
-def _candidates(
-    catalogue: Catalogue, twins: dict[int, list[_File]]
-) -> list[tuple[int, int]]:
-    """Each image with its few nearest, in an order that reads few files twice."""
-    search.update_lists(catalogue, APPROXIMATE_FROM)
-    lists, near = search.Lists.read(catalogue), collections.defaultdict(set)
-    # Among few images all can be afforded, and their vocabulary is less to be trusted.
-    lead = _LEAST_LEAD if len(twins) > _FEW_IMAGES else -1
-    for numbers, rows in progress(catalogue.blocks(), "Finding candidates"):
-        if lists:
-            found = lists.search(catalogue, rows, 1 + _NEIGHBOURS, _SHORTLIST)
-        else:
-            found = search.scan(catalogue, rows, 1 + _NEIGHBOURS)
-        distances = found.distances[:, None]
-        close = standing_out(distances, BITS, _SURE_COSINE, lead)[1][:, 0]
-        close &= (found.numbers >= 0) & (np.arange(1 + _NEIGHBOURS) <= _CANDIDATES)
-        for row, number in enumerate(numbers.tolist()):
-            for other in set(found.numbers[row, close[row]].tolist()) - {number}:
-                near[number].add(other)
-                near[other].add(number)
-    pairs, visited = [], set()
-    for start in sorted(near):
-        waiting = collections.deque([start])
-        while waiting:
-            if (number := waiting.pop()) not in visited:
-                visited.add(number)
-                new = sorted(near[number] - visited)
-                pairs += [(number, other) for other in new]
-                waiting += new
-    return pairs
+def _by_content(updater: Updater) -> dict[int, list[_File]]:
+    """Identical files, the one to keep first, by a number. Only that stays catalogued.
+
+    Those that were not decoded have numbers below 0.
+    """
+    catalogue, numbers, spare = updater.catalogue, dict[bytes, int](), []
+    twins = collections.defaultdict[int, list[_File]](list)
+    with catalogue.transaction(writes=True):
+        for number, *fields in catalogue.sql.execute(
+            "SELECT id, key, sha256, width, height FROM images"
+        ):
+            first = numbers.setdefault((file := _File(*fields)).digest, number)
+            spare += [file.key] * (first != number)
+            twins[first].append(file)
+        undecoded = [key for key in updater.left_out() if not key.startswith(HELD)]
+        if spare:
+            catalogue.remove(spare)
+    # Only files of one size need be read.
+    sizes = {
+        key: os.path.getsize(x)
+        for key in undecoded
+        if os.path.isfile(x := updater.source(key))
+    }
+    counts = collections.Counter(sizes.values())
+    for key in progress(
+        [k for k, x in sizes.items() if x and counts[x] > 1], "Comparing bytes"
+    ):
+        if digest := content_hash(updater.source(key)):
+            twins[numbers.setdefault(digest, -1 - len(numbers))].append(
+                _File(key, digest, 0, 0)
+            )
+    return {
+        n: own for n, files in twins.items() if (own := _without_links(files, updater))
+    }
 
 
-def _stars(
-    twins: dict[int, list[_File]],
-    verified: dict[tuple[int, int], float],
-    compare: Callable[[tuple[int, int]], float],
-) -> list[dict[int, float]]:
-    """Each group is one image and its own copies, so that likeness cannot chain."""
-    linked = collections.defaultdict(list)
-    for (one, other), score in verified.items():
-        if score:
-            linked[one].append(other)
-            linked[other].append(one)
-    stars, taken = [], set[int]()
-    for centre in sorted(twins, key=lambda number: -len(linked[number])):
-        if centre in taken:
+def _without_links(files: list[_File], updater: Updater) -> list[_File]:
+    """A link, hard or symbolic, is no copy. Of the rest, the plainest name is first."""
+    found = collections.defaultdict(list)
+    for file in files:
+        if file.key.startswith(HELD):
+            found[file.key].append((False, 0, 0, file))
             continue
-        star, tried, waiting = {centre: 1.0}, {centre}, list(linked[centre])
-        while waiting:  # A copy's copies are worth comparing with the centre too.
-            if (other := waiting.pop()) in tried or other in taken:
-                continue
-            tried.add(other)
-            known = verified.get((centre, other), verified.get((other, centre)))
-            if score := compare((centre, other)) if known is None else known:
-                star[other] = score
-                waiting += linked[other]
-        taken |= star.keys()
-        stars.append(star)
-    return stars
+        with contextlib.suppress(OSError):  # It has gone meanwhile.
+            stat, link = (path := updater.source(file.key)).stat(), path.is_symlink()
+            freed = 0 if link or stat.st_nlink > 1 else stat.st_size
+            file = file._replace(size=stat.st_size, freed=freed)
+            # Some file systems have no inodes.
+            same = (stat.st_dev, stat.st_ino) if stat.st_ino else path.resolve()
+            found[same].append((link, len(path.parts), len(path.name), file))
+    # Deleting a file that a link leads to would break that.
+    firsts = sorted((len(names) == 1, *min(names)) for names in found.values())
+    return [each[-1] for each in firsts]

@@ -17,11 +17,13 @@ from bvwc_jax.copies.signer import cosines
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import PathLike, as_path, real_path
 from bvwc_jax.host.progress import progress
 from bvwc_jax.retrieval import lists, queries
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
 from bvwc_jax.retrieval.collection import Name, name_of_key, source_of
+from bvwc_jax.retrieval.roots import base_of
 from bvwc_jax.retrieval.updating import Update
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
@@ -89,7 +91,17 @@ class Index:
             self.encoder, self._signer = read_signing(self._catalogue)
         if any(about.get(k) != before.get(k) for k in ("vocabulary", "listed")):
             self._lists = lists.Lists.read(self._catalogue)
-        self._about, self._base = about, base_of(self._catalogue, self._folder)
+        if any(about.get(k) != before.get(k) for k in ("vocabulary", "base")):
+            self._base = base_of(self._catalogue, self._folder)
+        self._about = about
+
+    @property
+    def excluded(self) -> dict[Name, list[str]]:
+        """The globs that it leaves out, by the folder that they were given for."""
+        with self._lock, self._catalogue.transaction():
+            self._refresh()
+        roots = self._about["roots"].items()
+        return {name_of_key(os.fsencode(x), self._base): own for x, own in roots if own}
 
     def source(self, image: Name) -> Any:
         """The file or the array of a result. None for an array that is not at hand."""
@@ -219,22 +231,9 @@ def read_signing(catalogue: Catalogue) -> Signing:
     return Signing.from_parts(parts)
 
 
-def base_of(catalogue: Catalogue, folder: Path) -> Path:
-    """Where keys lead from: the index's folder, or its old one if it moved alone."""
-    if (old := Path(catalogue.about.get("base", folder))) == folder:
-        return folder
-    # By files, since a root such as ".." is found from anywhere.
-    query = "SELECT key FROM images WHERE key >= x'01' ORDER BY id LIMIT 100"
-    keys = [key for (key,) in catalogue.sql.execute(query)]
-
-    def found(base: Path) -> bool:
-        return any(os.path.exists(str(name_of_key(key, base))) for key in keys)
-
-    return max(folder, old, key=found)
-
-
 def open_index(path: PathLike) -> Index:
     """Returns the `Index` in a folder, to search it. It follows any later update."""
+    require_search()
     require(as_path(path).exists(), f"There is no index {path}. bvwc index makes one.")
     file = as_path(path) / FILE
     require(file.is_file(), f"{path} is not an index: it has no {FILE}.")

@@ -19,6 +19,8 @@ _BLOCK_ROWS = 512
 # Of the lists, this share is searched; of those, this many are compared in full.
 _PROBED = 1 / 16
 _SHORTLIST = 400
+# Beyond this, a scan leaves the checksums to the rows that it finds.
+_MOST_CHECKED = 20_000
 
 
 def _faiss() -> Any:
@@ -41,7 +43,11 @@ def _nearest(
 
 def scan(catalogue: Catalogue, queries: np.ndarray, k: int) -> Found:
     """The exact search."""
-    return nearest.scan(catalogue.blocks(), queries, k, _nearest)
+    many = catalogue.about["images"] > _MOST_CHECKED
+    blocks = (
+        catalogue.unchecked_blocks(queries.shape[1]) if many else catalogue.blocks()
+    )
+    return nearest.scan(blocks, queries, k, _nearest)
 
 
 class Lists(NamedTuple):
@@ -90,7 +96,7 @@ class Lists(NamedTuple):
 
 def update_lists(catalogue: Catalogue, least: int) -> None:
     """Lists an index of `least` images or more, anew whenever it has grown fourfold."""
-    with catalogue.transaction():
+    with catalogue.transaction(writes=True):
         about, last = catalogue.about, catalogue.value("SELECT max(id) FROM images")
         if about["images"] < least:
             if about.get("listed"):

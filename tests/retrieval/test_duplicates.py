@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,11 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from bvwc_jax import find_duplicates
-from bvwc_jax.retrieval import duplicates
+from bvwc_jax.core.errors import plural
+from bvwc_jax.retrieval import grouping
 from experiments.edits import EDITS
+from experiments.lookalikes import burst, receipts, screenshots
+from tests.helpers import SHARED, needs_shared
 
 
 def names(found):
@@ -20,7 +24,7 @@ def names(found):
     "approximate", [False, pytest.param(True, marks=pytest.mark.slow)]
 )
 def test_every_kind_of_copy_is_with_its_original(photos, approximate, monkeypatch):
-    monkeypatch.setattr(duplicates, "APPROXIMATE_FROM", 1 if approximate else 999)
+    monkeypatch.setattr(grouping, "APPROXIMATE_FROM", 1 if approximate else 999)
     images, rng = {str(n): x for n, x in enumerate(photos)}, np.random.default_rng(0)
     for number, (kind, edit) in enumerate(EDITS.items()):
         images[kind] = edit(photos[number], rng)
@@ -91,5 +95,131 @@ def test_identical_files_and_two_collections(photos, bvwc, tmp_path, monkeypatch
         ("2", "a/blank.png", "yes", "no"),
         ("2", "b/blank.png", "yes", "yes"),
     ]
+    assert [x["kind"] + " " + x["keep"] for x in rows[2:]] == [
+        "identical yes",
+        "identical no",
+    ]
     assert "a/bad.png" in outcome.err and "1 unreadable" in outcome.err
+    gone = [os.path.getsize(x["path"]) for x in rows if x["keep"] == "no"]
+    claim = f"{plural(len(gone), 'file')} may go, which frees {sum(gone):,} bytes"
+    assert claim in outcome.err.splitlines()[-1] and claim in Path("r.html").read_text()
     assert "&lt;small&gt;.jpg" in Path("r.html").read_text()
+
+
+def verdicts(folder):
+    """For each group, its names in order, each with the name of what stands for it."""
+    found = find_duplicates(folder)
+    assert found.removable == sum(not x.keep for group in found.groups for x in group)
+    return [
+        {x.image.name: x.original and x.original.name for x in y} for y in found.groups
+    ]
+
+
+def to_go(groups):
+    return {name: kept for group in groups for name, kept in group.items() if kept}
+
+
+def test_what_differs_by_a_word_or_a_hand_is_kept(photos, tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = {
+        "shot": burst(ImageOps.scale(photos[0], 2), rng),
+        "receipt": receipts(rng),
+        "screen": screenshots(photos[1], rng),
+    }
+    for kind, images in kinds.items():
+        for number, image in enumerate(images):
+            image.save(
+                tmp_path / f"{kind}{number}.{'jpg' if number else 'png'}",
+                quality=95 - 9 * number,
+            )
+        ImageOps.scale(images[1], 0.7).save(tmp_path / f"{kind}_mailed.jpg", quality=70)
+    shot = photos[2]
+    shot.save(tmp_path / "clip.gif", append_images=[photos[3]], save_all=True)
+    shot.save(tmp_path / "clip2.gif", append_images=[photos[4]], save_all=True)
+    for second in (1, 2):  # Nothing has moved, but they are two photos.
+        (exif := Image.Exif()).get_ifd(0x8769)[0x9003] = f"2024:05:01 10:00:0{second}"
+        photos[5].save(
+            tmp_path / f"still{second}.jpg", exif=exif, quality=80 + 5 * second
+        )
+    groups = verdicts(tmp_path)
+    assert sorted(map(len, groups)) == [2, 2, 4, 4, 4]
+    assert to_go(groups) == {f"{x}_mailed.jpg": f"{x}1.jpg" for x in kinds}
+
+
+def test_the_original_is_first_and_an_edit_with_something_new_is_kept(photos, tmp_path):
+    rng = np.random.default_rng(1)
+    edits = {
+        "enlarged.png": lambda x: ImageOps.scale(x, 2),
+        "grey.png": lambda x: x.convert("L"),
+        "exported.png": lambda x: x,
+        "mirrored.jpg": ImageOps.mirror,
+        "captioned.png": lambda x: EDITS["captioned"](x, rng),
+        "tinted.png": lambda x: Image.merge("RGB", x.split()[::-1]),
+    }
+    for photo, (name, edit) in zip(photos, edits.items(), strict=False):
+        photo.save(original := tmp_path / f"of_{name}.jpg", quality=80)
+        edit(Image.open(original)).save(tmp_path / name, quality=97)
+        os.utime(tmp_path / name, (0, 0))
+    groups = verdicts(tmp_path)
+    assert sorted(list(x) for x in groups if "tinted.png" not in x) == sorted(
+        [f"of_{name}.jpg", name] for name in list(edits)[:-1]
+    )
+    assert set(to_go(groups)) == set(list(edits)[:4])
+
+
+def test_any_identical_files_are_found_and_a_link_is_no_copy(photos, tmp_path):
+    for name in ("a.NEF", "backup/a.NEF", "cut.jpg", "cut 2.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(name[-3:].encode() * 100)
+    (tmp_path / "b.NEF").write_bytes(b"x" * 300)
+    os.link(tmp_path / "b.NEF", tmp_path / "hard.NEF")
+    (group,) = find_duplicates(tmp_path, exclude="*.jpg").groups
+    assert [(x.image.parent == tmp_path, x.keep) for x in group] == [
+        (True, True),
+        (False, False),
+    ]
+    photos[0].save(tmp_path / "photo.png")
+    os.link(tmp_path / "photo.png", tmp_path / "hard.png")
+    assert to_go(verdicts(tmp_path)) == {"a.NEF": "a.NEF", "cut 2.jpg": "cut.jpg"}
+
+
+@pytest.mark.parametrize("count", [12, 210])
+def test_nearly_equal_frames_are_all_listed_however_many(photos, count):
+    rng, frame = np.random.default_rng(0), np.asarray(photos[0].reduce(2))
+    noisy = (frame + rng.normal(0, 2, frame.shape) for _ in range(count))
+    found = find_duplicates([x.clip(0, 255).astype(np.uint8) for x in noisy])
+    assert [len(group) for group in found.groups] == [count] and not found.removable
+
+
+def test_a_second_scan_of_a_page_is_with_it_alone(tmp_path):
+    rng, font = np.random.default_rng(0), ImageFont.load_default(13)
+    for number in range(4):
+        lines = ["".join(rng.choice(list("aeinrstlhdkmpg   "), 75)) for _ in range(40)]
+        ImageDraw.Draw(page := Image.new("L", (600, 850), 250)).text(
+            (50, 50), "\n".join(lines), 20, font
+        )
+        page.save(tmp_path / f"{number}.png")
+    again = page.rotate(-1.4, Image.BICUBIC, translate=(5, -4), fillcolor=250)
+    again.resize((580, 822)).save(tmp_path / "again.jpg")
+    assert [sorted(x) for x in verdicts(tmp_path)] == [["3.png", "again.jpg"]]
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "spare"),
+    [
+        ("plain_background", {"w0_small.jpg": "w0.png"}),
+        ("screenshots", {}),
+        ("tripod_burst", {"shot0_mailed.jpg": "shot0.jpg"}),
+        ("same_first_page", {}),
+        ("rescanned_page", {}),
+        ("best_copy", {"export.jpg": "original.heic"}),
+        ("raw_files", {"shot1.dng": "shot1.dng"}),
+    ],
+)
+def test_the_reported_inputs(name, spare):
+    groups = verdicts(SHARED / "inputs" / name / "files")
+    assert to_go(groups) == spare
+    if name == "rescanned_page":
+        assert [sorted(x) for x in groups] == [["page0.png", "page0_rescan.png"]]

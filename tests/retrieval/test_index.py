@@ -11,7 +11,8 @@ import pytest
 
 from bvwc_jax import InputError, build_index, open_index
 from bvwc_jax.copies.signer import Signer
-from bvwc_jax.retrieval import building, updating
+from bvwc_jax.retrieval import building, lists, updating
+from bvwc_jax.retrieval.index import read_signing
 from experiments.holidays import average_precision
 from tests.runtime.test_processes import start_hosts
 from tests.test_damage import damaged
@@ -102,15 +103,100 @@ def test_an_index_from_inside_its_collection_moves_alone(photos):
     assert build_index([], "other/inner").last_update[:2] == (0, 6)
 
 
-def test_a_folder_that_returns_is_indexed_again(photos, caplog):
-    Path("drive").mkdir()
-    photos[7].save("drive/7.png")
+@pytest.mark.parametrize("place", ["drive", "photos/mount"])
+@pytest.mark.parametrize("leaves_a_folder", [False, True])
+def test_an_unplugged_drive_keeps_its_images(place, leaves_a_folder, photos, caplog):
+    Path(place, "2024").mkdir(parents=True)
+    photos[7].save(f"{place}/2024/7.png")
+    build_index("drive" if place == "drive" else (), "index")
+
+    def unplug():
+        os.rename(place, "unplugged")
+        if leaves_a_folder:
+            os.mkdir(place)
+
+    unplug()
+    for _ in range(2):
+        assert build_index("photos", "index").last_update[:3] == (0, 7, 0)
+    assert f"unplugged drive: {place}. The index keeps 1 image" in caplog.text
+    with pytest.raises(InputError, match=f"bring back {place}, or add --prune"):
+        build_index((), "index", relearn=True)
+    os.rename("unplugged", place)
+    assert build_index((), "index").last_update[:3] == (0, 7, 0)
+    unplug()
+    assert build_index((), "index", prune=True).last_update[:3] == (0, 6, 1)
+
+
+def test_another_folder_of_the_same_name_is_not_taken_for_its_own(photos, built):
+    for number in range(6):
+        photos[6 + number].save(f"photos/{number}.png")
+    assert best(photos[0]) == str(built / "photos/0.png")
+    assert build_index((), "index").last_update[:3] == (0, 6, 0)
+
+
+def test_files_of_one_size_and_date_that_swap_names(photos):
+    for name, photo in zip("ab", photos[6:], strict=False):
+        photo.save(f"photos/{name}.bmp")
+        os.utime(f"photos/{name}.bmp", (9, 9))
+    build_index((), "index")
+    for old, new in ("ac", "ba", "cb"):
+        os.rename(f"photos/{old}.bmp", f"photos/{new}.bmp")
+    assert build_index((), "index").last_update.encoded == 0
+    assert best(photos[6], verify=0) == "photos/b.bmp"
+
+
+def test_globs_add_up_are_shown_and_can_be_cleared(photos, bvwc):
+    Path("photos/2024/private").mkdir(parents=True)
+    photos[6].save("photos/2024/private/6.png")
+    bvwc("index", "--index=index", "--exclude=private")
+    outcome = bvwc("index", "--index=index", "photos", "--exclude=0.png")
+    assert "Leaving out of photos: private, 0.png" in outcome.err
+    assert len(build_index("photos/2024", "index")) == 5
+    os.rename("photos", "elsewhere")
+    assert build_index("elsewhere", "index").last_update[:2] == (0, 5)
+    assert "7 images" in bvwc("index", "--index=index", "--clear_exclude").out
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_any_changes_it_answers_as_a_fresh_index(photos, seed):
+    rng, globs, encoder = np.random.default_rng(seed), [], open_index("index").encoder
+    small, drive = [x.reduce(2) for x in photos], Path("drive")
+    drive.mkdir()
+    small[0].save("drive/first.png")
     build_index("drive", "index")
-    os.rename("drive", "unplugged")
-    assert len(build_index([], "index")) == 6
-    assert "Not found, so dropped: drive" in caplog.text
-    os.rename("unplugged", "drive")
-    assert len(build_index([], "index")) == 7
+    for step in range(12):
+        files = sorted([*Path("photos").rglob("*.png"), *Path("drive").rglob("*.png")])
+        file, other = files[rng.integers(len(files))], files[rng.integers(len(files))]
+        action, new = (
+            rng.choice(["add", "rename", "swap", "folder", "unplug", "exclude"]),
+            [],
+        )
+        if action == "add":
+            (folder := other.parent / f"sub{step % 2}").mkdir(exist_ok=True)
+            small[step].rotate(step).save(folder / f"new{step}.png")
+        elif action == "rename":
+            file.rename(other.parent / f"renamed{step}.png")
+        elif action == "swap" and file != other:
+            file.rename("spare"), other.rename(file), Path("spare").rename(other)
+        elif action == "folder" and len(file.parts) > 2:
+            file.parent.rename(file.parent.with_name(f"moved{step}"))
+        elif action == "unplug" and drive.name == "drive":
+            drive = drive.rename("unplugged")
+        elif action == "exclude":
+            globs += (new := [file.name])
+        build_index((), "index", exclude=new)
+    drive.rename("drive")
+    index = build_index((), "index")
+    signing = read_signing(index._catalogue)
+    with pytest.MonkeyPatch.context() as patch:  # The signer is part of the encoding.
+        patch.setattr(building, "learn_signing", lambda *_: signing)
+        fresh = build_index(["photos", "drive"], encoder=encoder, exclude=globs)
+    for ours, wanted in zip(
+        *(x.search(small[:3], top=99, verify=0) for x in (index, fresh)), strict=True
+    ):
+        assert {x.image: x.score for x in ours} == pytest.approx(
+            {x.image: x.score for x in wanted}, abs=1e-3
+        )
 
 
 def test_a_stopped_update_resumes_and_can_be_searched_meanwhile(photos, monkeypatch):
@@ -135,16 +221,23 @@ def test_a_stopped_update_resumes_and_can_be_searched_meanwhile(photos, monkeypa
 
 def test_outgrowing_and_relearning(photos, model, caplog):
     reader = open_index("index")
+    words = reader.encoder.vocabulary.words
     for number in range(18):
-        shutil.copy("photos/0.png", f"photos/copy{number}.png")
-    build_index((), "index")
-    assert "outgrown its vocabulary" in caplog.text
+        photos[6 + number % 6].rotate(number).save(f"photos/more{number}.png")
+    assert build_index((), "index").last_update[:3] == (24, 0, 0)
+    assert "learning it again" in caplog.text
+    assert best(photos[4], reader, verify=0) == "photos/4.png"
+    assert not np.array_equal(reader.encoder.vocabulary.words, words)
+    assert build_index((), "index").last_update.encoded == 0
     for wish in ({"config": "vlad"}, {"encoder": model}):
         with pytest.raises(InputError, match="add --relearn"):
             build_index((), "index", **wish)
     assert len(build_index((), "index", encoder=model, relearn=True)) == 24
     assert best(photos[4], reader, verify=0) == "photos/4.png"
     assert reader.encoder.width == model.encoder.width
+    for number in range(80):  # An encoder that was given is kept.
+        shutil.copy("photos/0.png", f"photos/copy{number}.png")
+    assert build_index((), "index").last_update[:2] == (0, 104)
 
 
 def test_a_setting_alone_keeps_the_rest_of_the_recipe():
@@ -185,6 +278,16 @@ def test_the_approximate_search_follows_updates(photos, monkeypatch):
     assert [[x[:2] for x in each] for each in found] == [
         [x[:2] for x in each] for each in exact
     ]
+
+
+def test_the_quick_scan_finds_what_the_checked_one_does(photos, monkeypatch):
+    os.remove("photos/2.png")
+    index = build_index((), "index")
+    wanted = index.search(photos[:3], verify=0)
+    monkeypatch.setattr(lists, "_MOST_CHECKED", 0)
+    monkeypatch.setattr("bvwc_jax.retrieval.catalogue._JOINED_ROWS", 2)
+    for found, own in zip(index.search(photos[:3], verify=0), wanted, strict=True):
+        assert [x[:2] for x in found] == [x[:2] for x in own]
 
 
 def test_damage_is_refused_by_name_or_changes_nothing(photos):

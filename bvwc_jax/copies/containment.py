@@ -1,0 +1,156 @@
+"""Whether a picture has nothing in it that another lacks. In doubt, it has."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bvwc_jax.copies.laying import Laid, blurred
+from bvwc_jax.host.extras import opencv
+
+
+class Check(NamedTuple):
+    """How two planes are compared, in levels from 0 to 255.
+
+    Attributes:
+      sigma: Of the blur.
+      least: What noise excuses, at the least.
+      most: And at the most.
+      share: Of the nearby contrast, what resampling and compression may change.
+      mass: The sum of what may lie beyond all that.
+    """
+
+    sigma: float
+    least: float
+    most: float
+    share: float
+    mass: float = 0
+
+
+_STROKES = Check(1, 6, 22, 0.22, 25)
+_AREAS = Check(3, 3, 9, 0.08, 40)
+_COLORS = Check(3, 5, 22, 0.45, 500)
+# A palette moves each colour, wherever it is, by up to this. It is also noisy.
+_MOST_RECOLORED, _LEAST_PALETTE_NOISE, _BIN = 48, 1.0, 16
+_NOISE_PERCENTILE, _NOISE_GAIN = 90, 3.0
+_MOST_TONE_SHIFT = 2.5
+_LEAST_GRAIN, _SHARED_GRAIN = 0.1, 0.2
+# Of the detail in the octave below, this much beyond the other's resolution is real.
+_REAL_DETAIL, _NOISE_ENERGY = 0.1, 1.0
+
+
+def is_contained(laid: Laid, degraded: bool) -> bool:
+    """Whether the other picture can stand for the own one, which may be `degraded`."""
+    if _has_own_facts(laid) or not _is_covered(laid):
+        return False
+    own, other = laid.own, laid.other
+    if abs(laid.fineness - 1) < 0.002 and _are_siblings(laid, degraded):
+        # Saving in the same way changes nothing, so these are two shots.
+        tolerance = 1e-3 if own.colorful == other.colorful else 1
+        planes = [(laid.ours, laid.theirs), *([laid.chromas] if own.colorful else [])]
+        return own.extent == other.extent and all(
+            np.abs(x - y).max() <= tolerance for x, y in planes
+        )
+    if laid.fineness < 0.97 and has_finer_detail(laid):
+        return False
+    if abs(np.mean(laid.ours - laid.theirs)) > _MOST_TONE_SHIFT:
+        return False
+    if not degraded and _has_own_grain(laid):
+        return False
+    ours, theirs = (
+        np.dstack(x) for x in zip((laid.ours, laid.theirs), laid.chromas, strict=True)
+    )
+    if not _differs(ours, theirs, own.colorful):
+        return True
+    noise = np.percentile(np.abs(laid.ours - laid.theirs), _NOISE_PERCENTILE)
+    palette = (
+        own.colorful and abs(laid.fineness - 1) < 0.002 and noise > _LEAST_PALETTE_NOISE
+    )
+    return bool(palette) and not _differs(ours, _recolored(theirs, ours), True)
+
+
+def _has_own_grain(laid: Laid) -> bool:
+    """Whether plain areas are as noisy as the other's, but otherwise: a second shot."""
+    smooth = blurred(laid.theirs, 1.5)
+    slopes = np.hypot(*np.gradient(smooth)) if min(smooth.shape) > 1 else 0 * smooth
+    plain = (slopes := blurred(slopes, 2)) <= np.percentile(slopes, 25)
+    ours, theirs = (
+        (blurred(x, 0.6) - blurred(x, 1.5))[plain] for x in (laid.ours, laid.theirs)
+    )
+    own, other = np.mean(ours**2), np.mean(theirs**2)
+    shared = np.mean(ours * theirs) > _SHARED_GRAIN * np.sqrt(own * other)
+    return bool(other > _LEAST_GRAIN and 0.4 < own / other < 1.6 and not shared)
+
+
+def _differs(ours: np.ndarray, theirs: np.ndarray, colorful: bool) -> bool:
+    parts = [(0, _STROKES), (0, _AREAS), *[(slice(1, 3), _COLORS)] * colorful]
+    return any(excess(ours[..., i], theirs[..., i], x).sum() > x.mass for i, x in parts)
+
+
+def _recolored(planes: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Each colour moved as it mostly is. What has moved in the picture is not."""
+    steps = (planes // _BIN + [0, _BIN, _BIN]).astype(np.int32)
+    bins = (steps @ [1, 4 * _BIN, 16 * _BIN**2]).ravel()
+    apart, counts = (like - planes).reshape(-1, 3), np.bincount(bins).clip(1)
+    means = np.stack([np.bincount(bins, x) / counts for x in apart.T], 1)
+    moves = means.clip(-_MOST_RECOLORED, _MOST_RECOLORED).astype(np.float32)
+    return planes + moves[bins].reshape(planes.shape)
+
+
+def _has_own_facts(laid: Laid) -> bool:
+    """Further pages, colour, transparency, more bits, or another shot's metadata."""
+    own, other = laid.own, laid.other
+    cameras = zip(own.facts.camera, other.facts.camera, strict=True)
+    return bool(
+        own.has_more
+        or (own.colorful and not other.colorful)
+        or (own.transparent and not other.transparent)
+        or (own.facts.format and own.extent and not other.extent)
+        or any(ours is not None and ours != theirs for ours, theirs in cameras)
+    )
+
+
+def _is_covered(laid: Laid) -> bool:
+    return bool(laid.inside[1:-1, 1:-1].all())
+
+
+def _are_siblings(laid: Laid, degraded: bool) -> bool:
+    """Whether the own file is no more lossy than the other, and of the same kind."""
+    ours, theirs = laid.own.facts, laid.other.facts
+    if not ours.lossy:
+        return True
+    alike = ours.format == theirs.format and laid.own.size == laid.other.size
+    return alike and not degraded and np.array_equal(ours.steps, theirs.steps)  # type: ignore[arg-type]
+
+
+def excess(ours: np.ndarray, theirs: np.ndarray, check: Check) -> np.ndarray:
+    """By how much two planes differ beyond what their noise and contrast allow."""
+    sigma, least, most, share, _ = check
+    cv2, side = opencv(), 2 * round(2 * sigma) + 1
+    ours, theirs = blurred(ours, sigma), blurred(theirs, sigma)
+    window = np.ones((side, side), np.uint8)
+    contrast = np.minimum(
+        *(cv2.morphologyEx(x, cv2.MORPH_GRADIENT, window) for x in (ours, theirs))
+    )
+    apart = np.abs(ours - theirs)
+    noise = _NOISE_GAIN * np.percentile(apart[::2, ::2], _NOISE_PERCENTILE)
+    return (apart - np.clip(noise, least, most) - share * contrast).clip(0)
+
+
+def has_finer_detail(laid: Laid) -> bool:
+    """Whether the own picture has detail that is too fine for the other's pixels."""
+    if len(laid.own.grey) < 1.02 * len(laid.ours):  # Both were read smaller.
+        return True
+    beyond, below = band_energies(laid, (1.1, np.inf), (0.5, 1))
+    return bool(beyond > _REAL_DETAIL * below + _NOISE_ENERGY)
+
+
+def band_energies(laid: Laid, *bands: tuple[float, float]) -> list[float]:
+    """The own picture's, in frequencies of which 1 is the finest that both can hold."""
+    import scipy.fft  # Slow to import.
+
+    power = scipy.fft.dctn(laid.own.grey, norm="ortho") ** 2
+    rows, columns = np.indices(power.shape, np.float32, sparse=True)
+    reach = np.maximum(rows / len(laid.ours), columns / laid.ours.shape[1])
+    return [
+        power[(reach > x) & (reach < y)].sum() / power.size + 1e-6 for x, y in bands
+    ]

@@ -1,0 +1,144 @@
+"""Groups the images of a catalogue that show one picture."""
+
+import collections
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from bvwc_jax.copies.nearest import standing_out
+from bvwc_jax.host.progress import progress
+from bvwc_jax.retrieval import lists as search
+from bvwc_jax.retrieval.catalogue import Catalogue, stacked
+from bvwc_jax.runtime import parallel
+
+BITS = 8192
+APPROXIMATE_FROM = 20_000
+
+_NEIGHBOURS, _CANDIDATES = 10, 5
+# A candidate is this alike, or stands out by this much from the last neighbour.
+_SURE_COSINE, _LEAST_LEAD = 0.3, 0.05
+# Signatures lose what all images share, so nearly equal ones go by their thumbnails.
+_SURE_THUMBNAILS = 0.97
+_SHORTLIST, _ASKED_AT_ONCE = 100, 2048
+
+Compare = Callable[[tuple[int, int]], float]
+
+
+def groups_of(
+    catalogue: Catalogue,
+    thumbnails: Mapping[int, np.ndarray],
+    compare: Compare,
+    threads: int,
+) -> list[dict[int, float]]:
+    """Each has its images' numbers, with their likeness to the first.
+
+    A large group fills its members' candidates, so its centre looks again alone.
+    """
+    verified, hidden = dict[tuple[int, int], float](), set[int]()
+    near = _nearest(catalogue, thumbnails, list(thumbnails))
+    while True:
+        found = _in_order(
+            {x: set(own) - hidden for x, own in near.items() if x not in hidden}
+        )
+        pairs = [x for x in found if x not in verified and x[::-1] not in verified]
+        scores = parallel.thread_map(compare, pairs, threads)
+        shown = progress(scores, "Comparing", len(pairs))
+        verified.update(zip(pairs, shown, strict=True))
+        stars = _stars(list(thumbnails), verified, compare)
+        crowd = {n for x in stars if len(x) > _CANDIDATES for n in list(x)[1:]} - hidden
+        if not crowd:
+            return stars
+        hidden |= crowd
+        with catalogue.transaction(writes=True):
+            catalogue.remove([x.key for x in catalogue.entries(crowd).values()])
+        centres = {next(iter(x)) for x in stars if len(x) > _CANDIDATES}
+        again = {x for x, own in near.items() if crowd.intersection(own)} | centres
+        near |= _nearest(catalogue, thumbnails, sorted(again - hidden))
+
+
+def _nearest(
+    catalogue: Catalogue, thumbnails: Mapping[int, np.ndarray], asking: list[int]
+) -> dict[int, list[int]]:
+    """For each of these images, those of its few nearest that may be its copies."""
+    search.update_lists(catalogue, APPROXIMATE_FROM)
+    lists, near = search.Lists.read(catalogue), {}
+
+    def look_alike(*pair: int) -> bool:
+        first, second = (
+            x - x.mean() for x in (thumbnails[n].astype(np.float32) for n in pair)
+        )
+        lengths = np.linalg.norm(first) * np.linalg.norm(second)
+        return bool(np.vdot(first, second) > _SURE_THUMBNAILS * lengths)
+
+    for start in progress(range(0, len(asking), _ASKED_AT_ONCE), "Finding candidates"):
+        entries = catalogue.entries(asking[start : start + _ASKED_AT_ONCE])
+        rows = stacked(entries.values())
+        if lists:
+            found = lists.search(catalogue, rows, 1 + _NEIGHBOURS, _SHORTLIST)
+        else:
+            found = search.scan(catalogue, rows, 1 + _NEIGHBOURS)
+        close = standing_out(found.distances[:, None], BITS, _SURE_COSINE, _LEAST_LEAD)[
+            1
+        ]
+        close[:, 0, :2] = True  # Itself and its nearest, whatever the others are like.
+        for number, others, passed in zip(
+            entries, found.numbers.tolist(), close[:, 0], strict=True
+        ):
+            few = zip(others[: 1 + _CANDIDATES], passed, strict=False)
+            near[number] = [
+                x
+                for x, sure in few
+                if x not in (-1, number) and (sure or look_alike(x, number))
+            ]
+    return near
+
+
+def _in_order(near: Mapping[int, set[int]]) -> list[tuple[int, int]]:
+    """The pairs, in an order that reads few files twice."""
+    linked = collections.defaultdict(set)
+    for number, others in near.items():
+        linked[number] |= others
+        for other in others:
+            linked[other].add(number)
+    pairs, visited = [], set()
+    for start in sorted(linked):
+        waiting = [start]
+        while waiting:
+            if (number := waiting.pop()) not in visited:
+                visited.add(number)
+                new = sorted(linked[number] - visited)
+                pairs += [(number, other) for other in new]
+                waiting += new
+    return pairs
+
+
+def _stars(
+    numbers: list[int],
+    verified: dict[tuple[int, int], float],
+    compare: Compare,
+) -> list[dict[int, float]]:
+    """Each group is one image and its own copies, so that likeness cannot chain."""
+    linked = collections.defaultdict(list)
+    for (one, other), score in verified.items():
+        if score:
+            linked[one].append(other)
+            linked[other].append(one)
+    stars, taken = [], set[int]()
+    for centre in sorted(numbers, key=lambda number: -len(linked[number])):
+        if centre in taken:
+            continue
+        star, tried, waiting = {centre: 1.0}, {centre}, list(linked[centre])
+        while waiting:  # A copy's copies are worth comparing with the centre too.
+            if (other := waiting.pop()) in tried or other in taken:
+                continue
+            tried.add(other)
+            if (
+                score := verified.get((centre, other), verified.get((other, centre)))
+            ) is None:
+                score = verified[centre, other] = compare((centre, other))
+            if score:
+                star[other] = score
+                waiting += linked[other]
+        taken |= star.keys()
+        stars.append(star)
+    return stars
