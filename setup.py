@@ -12,7 +12,16 @@ from setuptools.command.build_ext import build_ext
 
 HERE = Path(__file__).parent
 SKLEARN = ["scikit-learn>=1.6"]
-TEST = [*SKLEARN, "ipykernel", "nbclient", "pytest", "pytest-xdist", "scikit-image"]
+SEARCH = ["faiss-cpu>=1.11", "opencv-python-headless>=4.12.0.88"]
+# pillow-heif writes the tests' HEIC files. Its wheels are GPL, so users do not get it.
+TEST = [
+    "ipykernel",
+    "nbclient",
+    "pillow-heif",
+    "pytest",
+    "pytest-xdist",
+    "scikit-image",
+]
 TARGETS = runpy.run_path(str(HERE / "bvwc_jax/native/targets.py"))
 
 
@@ -74,8 +83,9 @@ setup(
     install_requires=(HERE / "requirements.txt").read_text().split(),
     extras_require={
         "sklearn": SKLEARN,
-        "benchmark": SKLEARN,
-        "dev": [*TEST, "build", "mypy", "ruff", "setuptools"],
+        "search": SEARCH,
+        "benchmark": [*SEARCH, *SKLEARN],
+        "dev": [*SEARCH, *SKLEARN, *TEST, "build", "mypy", "ruff", "setuptools"],
     },
     entry_points={"console_scripts": ["bvwc = bvwc_jax.cli.main:main"]},
 )

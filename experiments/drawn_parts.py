@@ -1,6 +1,6 @@
 """Draws plates with screws, some faulty, and the manual's picture of their maps.
 
-Usage: python -m experiments.drawn_parts --output=docs/maps.png
+Usage: python -m experiments.drawn_parts [--folder=parts] [--picture=docs/maps.png]
 """
 
 from pathlib import Path
@@ -14,7 +14,8 @@ from bvwc_jax import mains
 from bvwc_jax.evaluation.heat import heated
 
 FLAGS = flags.FlagValues()
-_OUTPUT = flags.DEFINE_string("output", None, "The .png file to write.", FLAGS)
+_FOLDER = flags.DEFINE_string("folder", None, "For images in MVTec AD's layout.", FLAGS)
+_PICTURE = flags.DEFINE_string("picture", None, "The .png file to write.", FLAGS)
 
 FAULTS = ("scratch", "stain", "missing")
 _SIDE, _FINE, _GAP = 200, 3, 8
@@ -74,9 +75,9 @@ def write_parts(root: Path, good: int = 20, tested: int = 3, seed: int = 0) -> N
                 Image.fromarray(pixels).save(root / name)
 
 
-def main(_: mains.Arguments) -> None:
+def draw_picture(output: str) -> None:
     """Trains on 20 good plates, and shows four others above their maps."""
-    (output,), rng = mains.require(_OUTPUT), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     model = bvwc_jax.fit([plate(rng)[0] for _ in range(20)], normal_only=True)
     shown = [plate(rng, fault)[0] for fault in ("", *FAULTS)]
     columns = [
@@ -90,6 +91,14 @@ def main(_: mains.Arguments) -> None:
     ]
     picture = Image.fromarray(np.uint8(255 * np.hstack(columns)))
     picture.quantize(128).save(output, optimize=True)
+
+
+def main(_: mains.Arguments) -> None:
+    """Writes what is asked for."""
+    if _PICTURE.value:
+        draw_picture(_PICTURE.value)
+    if _FOLDER.value or not _PICTURE.value:
+        write_parts(Path(mains.require(_FOLDER)[0]))
 
 
 if __name__ == "__main__":

@@ -216,7 +216,8 @@ def index_table(results: Results) -> str:
         title = f"Peak memory, indexing {int(count):,} images of 28 pixels"
         rows.append([title, f"{run['peak_gb']:.2f} GB"])
     if run := results.get("duplicates"):
-        title = f"`bvwc duplicates` on {run['images']:,} images, {run['photos']:,} of them photos"
+        title = "`bvwc duplicates` on {images:,} images, {photos:,} of them photos"
+        title = title.format(**run)
         rows.append([title, f"{run['seconds']:.0f} s, in {run['peak_gb']:.2f} GB"])
     if found := results.get("search"):
         rows += [

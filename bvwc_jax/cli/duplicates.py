@@ -16,6 +16,7 @@ from bvwc_jax.cli.outputs import (
     write_table,
 )
 from bvwc_jax.core.errors import plural, require
+from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.duplicates import find_duplicates
 from bvwc_jax.retrieval.reports import write_duplicates_report
@@ -30,6 +31,7 @@ _HEADER = ["group", "path", "width", "height", "bytes", "identical", "against", 
 
 def main(arguments: Arguments) -> None:
     """Finds the copies."""
+    require_search()
     require(not FLAGS.config, "duplicates has no presets. See --help.")
     check_table_and_page(FLAGS, "duplicates", _HEADER)
     paths, given = (

@@ -13,6 +13,7 @@ from bvwc_jax.cli.options import define, keywords, open_trained, required
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import plural
+from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import as_path
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.building import build_index
@@ -32,6 +33,7 @@ FLAGS = define(
 
 def main(arguments: Arguments) -> None:
     """Indexes."""
+    require_search()
     (path,), overrides = required(FLAGS, "index"), arguments.overrides
     paths = arguments.paths if as_path(path).exists() else arguments.needed_paths()
     name, encoder = FLAGS.config, None

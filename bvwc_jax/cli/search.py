@@ -9,6 +9,7 @@ from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.options import define, given_images, open_trained, required
 from bvwc_jax.cli.outputs import check_table_and_page, path_text, write_table
 from bvwc_jax.configs.values import convert
+from bvwc_jax.host.extras import require_search
 from bvwc_jax.retrieval.index import VERIFIED, open_index
 from bvwc_jax.retrieval.reports import write_search_report
 from bvwc_jax.storage.encoder import scan_for
@@ -26,6 +27,7 @@ _HEADER = ["query", "rank", "path", "score"]
 
 def main(arguments: Arguments) -> None:
     """Searches."""
+    require_search()
     (path,) = required(FLAGS, "index")
     region = FLAGS.region and convert("--region", FLAGS.region, tuple) or None
     check_table_and_page(FLAGS, "search", _HEADER)

@@ -59,7 +59,7 @@ def open_image(file: IO[bytes]) -> Any:
             with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
                 return factory(file, "")
     if prefix[4:8] == b"ftyp":
-        from pillow_heif import HeifImageFile  # Slow to import.
+        from pi_heif import HeifImageFile  # Slow to import.
 
         file.seek(0)
         with contextlib.suppress(SyntaxError):

@@ -1,19 +1,34 @@
 """The libraries that only search and copies need."""
 
 import importlib
-import importlib.util
 from typing import Any
 
-from bvwc_jax.core.errors import require
+from bvwc_jax.core.errors import InputError
+
+_EXTRA = 'pip install ".[search]"'
 
 
 def require_search() -> None:
-    """Fails at once, with the command that helps, unless both are installed."""
-    faiss, cv2 = (importlib.util.find_spec(name) for name in ("faiss", "cv2"))
-    # The extra's OpenCV would overwrite one of another package's name.
-    command = "pip install faiss-cpu" if cv2 else 'pip install ".[search]"'
-    missing = "faiss" if cv2 else "OpenCV" if faiss else "faiss and OpenCV"
-    require(faiss and cv2, f"Search and copies need {missing}. Run: {command}")
+    """Fails at once, with the command that helps, unless both can be imported."""
+    faiss, cv2 = map(_is_there, ("faiss", "cv2"))
+    if not cv2:
+        missing = "OpenCV" if faiss else "faiss and OpenCV"
+        raise InputError(f"This needs {missing}. In bvwc_jax's folder, run: {_EXTRA}")
+    if not faiss:
+        raise InputError(
+            f"This needs faiss. Run: pip install faiss-cpu (not {_EXTRA}, which could "
+            "replace your OpenCV)"
+        )
+
+
+def _is_there(name: str) -> bool:
+    try:
+        importlib.import_module(name)
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError):
+            return False
+        raise InputError(f"{name} is installed, but does not load: {error}") from error
+    return True
 
 
 def opencv() -> Any:

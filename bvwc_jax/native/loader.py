@@ -24,8 +24,17 @@ _chosen = jax.make_user_context(None)
 _loading = threading.RLock()
 
 
+_INSTALL = "pip install --force-reinstall --no-deps --no-cache-dir"
+
+
+def _again(options: str = "") -> str:
+    """The command that builds them anew, in the way that this copy was installed."""
+    editable = (Path(__file__).parents[2] / "setup.py").exists()
+    return f"in bvwc_jax's folder run: {_INSTALL}{options} {'-e ' * editable}."
+
+
 class _UnusableError(Exception):
-    """Why there are no kernels."""
+    """Why there are no kernels, and what helps."""
 
 
 def _is_cut_short(file: str) -> bool:
@@ -44,12 +53,24 @@ def _open(file: str, target: str) -> ctypes.CDLL:
             raise OSError(f"{file} is cut short")
         library = ctypes.CDLL(file)
         library.bvwc_sources.restype = ctypes.c_uint32
-        if library.bvwc_sources() != sources_checksum():
-            raise _UnusableError("were built from other sources")
+    except (OSError, AttributeError) as error:
+        fault = "are damaged, or from another system"
+        raise _UnusableError(
+            f"do not load: they {fault} ({error}). To build them here, {_again()}"
+        ) from error
+    if library.bvwc_sources() != sources_checksum():
+        raise _UnusableError(
+            f"were built from other sources. To renew them, {_again()}"
+        )
+    try:
         jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library.bvwc_run))
-    except (OSError, AttributeError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise _UnusableError(f"do not load ({cause})") from error
+    except RuntimeError as error:
+        # In isolation, pip would build them for the newest jaxlib again.
+        cause, command = str(error).partition("\n")[0], _again(" --no-build-isolation")
+        raise _UnusableError(
+            f"were built for another jaxlib ({cause}). To build them for this one, pip "
+            f"install -U setuptools, and {command}"
+        ) from error
     return library
 
 
@@ -62,7 +83,9 @@ def target_of(name: str) -> str:
 def _library(name: str) -> ctypes.CDLL:
     spec = importlib.util.find_spec(f"{__package__}.kernels._{name}")
     if not spec or not spec.origin:
-        raise _UnusableError("were not built")
+        raise _UnusableError(
+            f"were not built. For their speed, install a C++ compiler, and {_again()}"
+        )
     # With the backend up, XLA refuses an unfit library now, and not when it starts.
     jax.default_backend()
     return _open(spec.origin, target_of(name))
@@ -104,10 +127,7 @@ def _default() -> tuple[str, str]:
     try:
         _library(best := _supported()[0])
     except _UnusableError as error:
-        return available()[0], (
-            f"the fastest kernels {error}. For their speed, install a C++ compiler, "
-            "and then this package again with pip's --no-cache-dir"
-        )
+        return available()[0], f"the fastest kernels {error}"
     return best, ""
 
 
@@ -115,7 +135,7 @@ def _default() -> tuple[str, str]:
 def _announced() -> str:
     name, reason = _default()
     if reason and not os.environ.get(VARIABLE) and jax.default_backend() == "cpu":
-        logging.getLogger("bvwc_jax").warning("Using %s.", describe())
+        logging.getLogger("bvwc_jax").warning("Using %s", describe())
     return name
 
 

@@ -25,8 +25,13 @@ from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
 
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
+_ADVICE = f"Put {_CONFIG} and {_TENSORS} in a folder, and {{}}."
 _MOVED = "BVWC_WEIGHTS"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", re.ASCII)
+
+
+class _DamagedError(InputError):
+    """Files that are no checkpoint at all."""
 
 
 def load_dinov2(weights: PathLike = DEFAULT_WEIGHTS) -> Weights:
@@ -45,15 +50,42 @@ def open_weights(descriptor: Pretrained) -> Weights:
     moved = os.environ.get(_MOVED) if wanted else None
     remedy = f"set {_MOVED}=FOLDER" if wanted else "set descriptor.weights=FOLDER"
     folder = _folder(moved or name, remedy)
-    stat = (folder / _TENSORS).stat()
-    weights = _read(folder, descriptor.arrays_of, stat.st_size, stat.st_mtime_ns)
+    hub = (
+        None if as_path(moved or name).is_dir() else _HUB_NAME.fullmatch(moved or name)
+    )
+    if hub and _is_damaged(folder, descriptor):
+        log.warning(
+            "The cached weights %s are damaged: downloading them again.", hub[0]
+        )
+        # A snapshot's folder is named for its commit, so these are the same weights.
+        folder = _downloaded(hub[1], folder.name, remedy, force_download=True)
+        _read.cache_clear()
+    weights = _opened(folder, descriptor)
     require(
         wanted in ("", weights.sha256),
         f"{folder / _TENSORS} is not the weights {name} that were asked for: its "
-        f"SHA-256 is {weights.sha256}, not {wanted}. If it is damaged, delete it. "
-        f"Otherwise put the earlier weights in a folder and {remedy}, or train again.",
+        f"SHA-256 is {weights.sha256}, not {wanted}. "
+        f"Put the earlier weights in a folder and {remedy}, or train again.",
     )
     return weights
+
+
+def _opened(folder: Path, descriptor: Pretrained) -> Weights:
+    stats = [(folder / name).stat() for name in (_CONFIG, _TENSORS)]
+    return _read(
+        folder, descriptor.arrays_of, *((x.st_size, x.st_mtime_ns) for x in stats)
+    )
+
+
+def _is_damaged(folder: Path, descriptor: Pretrained) -> bool:
+    """The hub checks no file in its cache, but links a large one to its SHA-256."""
+    try:
+        found = _opened(folder, descriptor).sha256
+    except _DamagedError:
+        return True
+    blob = (folder / _TENSORS).resolve().name
+    wanted = blob if re.fullmatch("[0-9a-f]{64}", blob) else descriptor.sha256
+    return wanted not in ("", found)
 
 
 def named_weights(structure: Iterable[tuple[str, Channel]]) -> dict[str, Weights]:
@@ -78,10 +110,9 @@ def with_weights(config: ConfigDict) -> ConfigDict:
 
 
 def _folder(name: str, remedy: str) -> Path:
-    advice = f"Put {_CONFIG} and {_TENSORS} in a folder, and {remedy}."
     if (folder := as_path(name)).is_dir() or not (hub := _HUB_NAME.fullmatch(name)):
         there = all((folder / file).is_file() for file in (_CONFIG, _TENSORS))
-        require(there, f"There are no weights in {folder}. {advice}")
+        require(there, f"There are no weights in {folder}. {_ADVICE.format(remedy)}")
         return folder
     import huggingface_hub  # Slow to import, and seldom needed.
 
@@ -91,21 +122,31 @@ def _folder(name: str, remedy: str) -> Path:
     if all(isinstance(path, str) for path in cached):
         return Path(str(cached[1])).parent
     log.info("Downloading the weights %s, once", name)
+    return _downloaded(repository, revision, remedy)
+
+
+def _downloaded(
+    repository: str, revision: str | None, remedy: str, **options: Any
+) -> Path:
+    import huggingface_hub
+
     try:
         for file in (_CONFIG, _TENSORS):
-            path = huggingface_hub.hf_hub_download(repository, file, revision=revision)
+            path = huggingface_hub.hf_hub_download(
+                repository, file, revision=revision, **options
+            )
     except Exception as error:  # Its HTTP library has changed between versions.
         raise InputError(
-            f"Cannot download the weights {name} ({type(error).__name__}: "
+            f"Cannot download the weights {repository} ({type(error).__name__}: "
             f"{str(error).partition(chr(10))[0]}). Check the name and the connection, "
             f"or fetch them on another machine: hf download {repository} --local-dir "
-            f"FOLDER. {advice}"
+            f"FOLDER. {_ADVICE.format(remedy)}"
         ) from error
     return Path(path).parent
 
 
 @functools.lru_cache(maxsize=2)
-def _read(folder: Path, arrays_of: Any, *stamp: int) -> Weights:
+def _read(folder: Path, arrays_of: Any, *stamps: Any) -> Weights:
     import safetensors.numpy
 
     parallel.on_cpu()  # Fails after a fork.
@@ -115,13 +156,12 @@ def _read(folder: Path, arrays_of: Any, *stamp: int) -> Weights:
         arrays = arrays_of(config, safetensors.numpy.load(content))
     except (KeyError, ValueError, AttributeError, safetensors.SafetensorError) as error:
         cause = error if isinstance(error, InputError) else f"damaged ({error!r})"
-        advice = ""
         if isinstance(error, KeyError) and error.args == ("BF16",):
-            cause = "bfloat16 is not supported: save them as float32 or float16"
-        elif folder.parent.name == "snapshots" and cause is not error:  # The hub's.
-            advice = f" To download them again, delete the folder {folder.parents[1]}"
-        message = f"Cannot use the weights in {folder}: {cause}.{advice}"
-        raise InputError(message) from error
+            cause = InputError(
+                "bfloat16 is not supported: save them as float32 or float16"
+            )
+        kind = InputError if isinstance(cause, InputError) else _DamagedError
+        raise kind(f"Cannot use the weights in {folder}: {cause}.") from error
     with jax.ensure_compile_time_eval():  # The cache must not keep a tracer.
         arrays = jax.device_put(jax.tree.map(np.ascontiguousarray, arrays))
     return Weights(arrays, hashlib.sha256(content).hexdigest())

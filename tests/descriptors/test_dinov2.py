@@ -1,5 +1,7 @@
+import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -196,3 +198,42 @@ def test_with_the_channels_of_accurate_on_grey_images(network, data):
     assert {"tokens", "class_token", "curvature"} <= model.encoder.parts.keys()
     assert "color" not in model.encoder.parts
     assert bvwc_jax.evaluate(model, data).metrics["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("fault", ["cut short", "one bit", "config"])
+def test_damaged_weights_in_the_hubs_cache_are_fetched_again(
+    fault, network, tmp_path, monkeypatch
+):
+    """The cache is laid out as the hub's documentation has it."""
+    repository, commit, fetched = tmp_path / "models--some--net", "c" * 40, []
+    for folder in ("blobs", "refs", f"snapshots/{commit}"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+
+    def download(name, file, revision, force_download=False):
+        content, link = (
+            (Path(network) / file).read_bytes(),
+            repository / "snapshots" / revision / file,
+        )
+        blob = repository / "blobs" / hashlib.sha256(content).hexdigest()
+        if force_download or not blob.exists():
+            blob.write_bytes(content)
+            fetched.append(file)
+        if not link.exists():
+            link.symlink_to(blob)
+        return link
+
+    config, tensors = (
+        download("", x, commit) for x in ("config.json", "model.safetensors")
+    )
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    wanted, content = bvwc_jax.load_dinov2("some/net").sha256, tensors.read_bytes()
+    assert len(fetched) == 2
+    if fault == "config":
+        config.write_text("{")
+    else:
+        tensors.write_bytes(
+            content[:-1] + bytes([content[-1] ^ 1]) * (fault == "one bit")
+        )
+    assert bvwc_jax.load_dinov2("some/net").sha256 == wanted and len(fetched) == 4

@@ -144,7 +144,9 @@ def test_unusable_kernels_give_one_line(
     assert native.path() == native.path() == native.JAX
     (line,) = caplog.text.splitlines()
     assert cause in line
-    assert "compiler" in line
+    assert ("compiler" in line) == (cause == "were not built")
+    assert ("--no-build-isolation" in line) == (cause == "another FFI version")
+    assert line.endswith("-e .")
 
 
 @pytest.mark.skipif(len(instruction_sets()) < 2, reason="It needs two libraries.")
