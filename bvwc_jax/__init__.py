@@ -1,7 +1,7 @@
 """Image classification by visual words, in JAX.
 
 The names in __init__.pyi, `bvwc_jax.mains` and `bvwc_jax.sklearn` are the public API:
-docs/api.md.
+docs/reference/api.md.
 """
 
 import importlib

@@ -3,7 +3,7 @@
 Usage: python -m experiments.defaults --fashion=PATH --scenes=PATH --caltech=PATH \\
     --workdir=DIR [--parts=small,rare,threshold,color]
 
-Results: docs/presets.md and docs/inspection.md.
+Results: docs/measurements/presets.md and docs/measurements/inspection.md.
 """
 
 import functools

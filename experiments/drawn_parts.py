@@ -90,7 +90,7 @@ def draw_picture(output: str) -> None:
         for image, own in zip(shown, model.maps(shown), strict=True)
     ]
     picture = Image.fromarray(np.uint8(255 * np.hstack(columns)))
-    picture.quantize(128).save(output, optimize=True)
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(output, optimize=True)
 
 
 def main(_: mains.Arguments) -> None:

@@ -2,7 +2,8 @@
 
 Usage: python -m experiments.inspection --tiles=PATH --workdir=DIR [--parts=leak,...]
 
-The part novelty also needs --neu, --scenes and --caltech. Results: docs/inspection.md.
+The part novelty also needs --neu, --scenes and --caltech.
+Results: docs/measurements/inspection.md.
 """
 
 import itertools

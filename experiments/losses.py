@@ -5,7 +5,7 @@
 
 One pool of images is encoded once, by words from other images, and every split is
 drawn from it. Flags such as --config.codebook.size change the features alone.
-Writes DIR/losses.json. Results: docs/presets.md.
+Writes DIR/losses.json. Results: docs/measurements/presets.md.
 """
 
 from pathlib import Path

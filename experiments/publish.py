@@ -35,7 +35,6 @@ _MAKERS = {
 }
 # These read several files.
 _JOINED = {
-    "choices": tables.choices_table,
     "loss_scores": tables.losses_table,
     "pretrained": tables.pretrained_table,
     "token_coding": tables.token_coding_table,
@@ -89,9 +88,9 @@ def draw(results: dict[str, Any], folder: Path) -> None:
 def main(_: mains.Arguments) -> None:
     """Rewrites the pages and the plots."""
     results, docs = read_all(), ROOT / "docs"
-    for path in docs.glob("*.md"):
+    for path in docs.rglob("*.md"):
         write_text(path, refreshed(path.read_text("utf-8"), results))
-    draw(results, docs)
+    draw(results, docs / "measurements")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Usage: python -m experiments.pure_training --data=PATH --workdir=DIR
 
-Results: docs/research.md.
+Results: docs/measurements/speed.md.
 """
 
 import json

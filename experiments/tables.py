@@ -72,32 +72,6 @@ def _score(scores: np.ndarray | None, paper: float | None) -> str:
     return text if paper is None else f"{text} ({paper:.2f})"
 
 
-def choices_table(results: Mapping[str, Results]) -> str:
-    """What `accurate` chose in each split."""
-    rows = []
-    for title, name in on_both_sets("presets").items():
-        methods = results.get(name, {}).get("methods", {})
-        for seed, split in methods.get("accurate", {}).get("splits", {}).items():
-            chosen = split["diagnostics"]["chosen"]
-            weights = [
-                f"{key.split('.')[1]} {value:g}"
-                for key, value in chosen.items()
-                if key.startswith("channels.") and value
-            ]
-            rows.append(
-                [
-                    f"{title}, {seed}",
-                    *(f"{score:.2f}" for score in split["scores"].values()),
-                    f"{chosen['transform.position']:g}",
-                    chosen["pooling.views"],
-                    ", ".join(weights),
-                    f"{chosen['classifier.c']:g}",
-                ]
-            )
-    header = ["Split", "Score", "Position", "Views", "Weights", "C"]
-    return markdown(header, rows)
-
-
 def losses_table(results: Mapping[str, Results]) -> str:
     """Each classifier's mean scores, on even and on uneven classes."""
     columns = dict[str, dict[str, str]]()

@@ -21,7 +21,9 @@ from bvwc_jax.data import synthetic
 ROOT = Path(__file__).parent.parent
 RELEASED = ROOT / "tests" / "released" / "v1"
 SHARED = ROOT.parent / "shared"
-PAGES = {p.name: p for p in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {"README.md": ROOT / "README.md"} | {
+    f"{x.parent.name}/{x.name}": x for x in sorted(ROOT.glob("docs/*/*.md"))
+}
 
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="The reference files are not beside the checkout."

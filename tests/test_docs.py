@@ -17,6 +17,7 @@ from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import convert, flatten
 from experiments import inspection_tables, publish, verdicts
+from experiments.drawn_parts import write_parts
 from tests.helpers import PAGES, ROOT, SMALL, code_blocks, small_accurate
 
 RELEASED_CODE = json.loads((ROOT / "tests/released/v2/docs.json").read_text())
@@ -45,12 +46,14 @@ def test_code_runs(name, blocks, bvwc, data, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     small = SMALL
-    if name in ("README.md", "inspection.md"):
+    if name in ("README.md", "inspection.md", "guide/classify.md"):
         small = {key: x for key, x in SMALL.items() if not key.startswith("keep.")}
     for preset, values in (PRESETS | {"accurate": small_accurate()}).items():
         if not preset.startswith("pretrained"):
             monkeypatch.setitem(PRESETS, preset, flatten(values) | small)
     shutil.copytree(data / "train", "photos")
+    if name == "guide/inspect.md":
+        write_parts(tmp_path / "parts", good=5, tested=1)
     if name == "README.md":
         shutil.move("photos/rings", "photos/oak")
     shutil.copytree(data / "test", "held_out")
@@ -92,9 +95,9 @@ def test_every_public_name_preset_and_default_is_documented():
     assert [
         n
         for n in [*bvwc_jax.__all__, *bvwc_jax.mains.__all__]
-        if not re.search(rf"`{n}\b", text("api.md"))
+        if not re.search(rf"`{n}\b", text("reference/api.md"))
     ] == []
-    page, known = text("configuration.md"), defaults()
+    page, known = text("reference/configuration.md"), defaults()
     assert all(f"| `{name}`" in page for name in PRESETS)
     listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| ([^|]*?) ?\|", page, re.MULTILINE))
     assert {k: convert(k, v, type(known[k])) for k, v in listed.items()} == known
@@ -103,8 +106,16 @@ def test_every_public_name_preset_and_default_is_documented():
 @pytest.mark.parametrize("name", PAGES)
 def test_tables_are_current_and_links_lead_somewhere(name):
     assert publish.refreshed(text(name), publish.read_all()) == text(name)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text(name)):
-        assert (PAGES[name].parent / target).exists()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(name)):
+        assert (page := PAGES[name].parent / (target or PAGES[name].name)).exists()
+        if anchor:
+            titles = re.findall(
+                r"^#+ (.*)", page.read_text("utf-8").lower(), re.MULTILINE
+            )
+            assert anchor in [
+                re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles
+            ]
+    assert not name.startswith("guide/") or "<!-- table" not in text(name)
 
 
 @pytest.mark.parametrize(
@@ -151,17 +162,8 @@ def test_a_claim_pairs_the_splits_of_two_experiments():
     assert verdicts.paired_scores(claim, results).tolist() == [[60, 2], [70, 3]]
 
 
-def test_inspection_has_intervals_and_pairs_its_seeds():
-    def runs(*areas):
-        rates = dict.fromkeys(["average_precision", "recall", "false_alarms"], 0)
-        return {
-            str(seed): rates | {"auc": x, "bank_maximum": 0.5, "bank_pooled": x + 0.1}
-            for seed, x in enumerate(areas)
-        }
-
-    part = {"a": runs(0.5, 0.6, 0.7, 0), "b": runs(0.51, 0.62, 0.73)}
-    table = inspection_tables.TABLES["normal"](part)
-    assert "| `b` | 3 | 62.0 ± 27.3 |" in table
-    assert "| `b` beats `a` | 3 | +2.00 ± 2.48 | within noise |" in table
-    title = "`a` with novelty beats its bank, pooled as ours"
-    assert f"| {title} | 4 | -10.00 ± 0.00 |" in table
+def test_inspection_has_intervals():
+    rates = dict.fromkeys(["pixel_auc", "aupro", "recall", "false_alarms"], 0)
+    runs = {str(seed): rates | {"auc": x} for seed, x in enumerate([0.51, 0.62, 0.73])}
+    table = inspection_tables.DEFECT_TABLES["scores"]({"a": {"b": runs}})
+    assert "| `a` | b | 3 | 62.0 ± 27.3 |" in table

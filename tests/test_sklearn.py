@@ -128,7 +128,7 @@ TINY = {
     "pooling.grids": 1,
     "coding.theta": 50,
 }
-# docs/api.md explains why these do not apply to images.
+# docs/reference/api.md explains why these do not apply to images.
 NOT_FOR_IMAGES = {
     "check_dtype_object",
     "check_estimators_empty_data_messages",

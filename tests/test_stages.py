@@ -1,4 +1,4 @@
-"""Stages from outside the package. docs/extending.md has a coder and a descriptor."""
+"""Stages from outside. docs/guide/extend.md has a coder and a descriptor."""
 
 import dataclasses
 import functools

@@ -1,4 +1,6 @@
-"""BVWC with few training images, on caltech101 or scenes15. Results: docs/results.md.
+"""BVWC with few training images, on caltech101 or scenes15.
+
+Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/bvwc_few.py:caltech101 \\
     --data=PATH --workdir=DIR

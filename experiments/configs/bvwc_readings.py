@@ -1,6 +1,6 @@
 """BVWC against soft assignment under other readings of its paper, on Caltech-101.
 
-The LIBSVM rows need scikit-learn. Results: docs/results.md.
+The LIBSVM rows need scikit-learn. Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/bvwc_readings.py \\
     --data=PATH --workdir=DIR

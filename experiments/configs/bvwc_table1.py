@@ -1,4 +1,4 @@
-"""BVWC's Table 1: Caltech-101. Results: docs/results.md.
+"""BVWC's Table 1: Caltech-101. Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/bvwc_table1.py \\
     --data=PATH --workdir=DIR

@@ -1,4 +1,4 @@
-"""BVWC's Table 2: 15-Scenes. Results: docs/results.md.
+"""BVWC's Table 2: 15-Scenes. Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/bvwc_table2.py \\
     --data=PATH --workdir=DIR

@@ -1,7 +1,7 @@
 """What BVWC's open settings are worth on 15-Scenes, without any test image.
 
 Each development split trains on 50 of its 100 training images per class, and
-scores on the other 50. Results: docs/results.md.
+scores on the other 50. Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/bvwc_tuning.py \\
     --data=PATH --workdir=DIR

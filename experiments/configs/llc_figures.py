@@ -1,4 +1,4 @@
-"""LLC's Figures 5 to 8: Caltech-101. Results: docs/results.md.
+"""LLC's Figures 5 to 8: Caltech-101. Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/llc_figures.py \\
     --data=PATH --workdir=DIR --memory_gb=8

@@ -1,6 +1,6 @@
 """LLC's Table 1: Caltech-101, with the codebook of Algorithm 4.1.
 
-Results: docs/results.md.
+Results: docs/measurements/papers.md.
 
 python -m experiments.classify --config=experiments/configs/llc_table1.py \\
     --data=PATH --workdir=DIR

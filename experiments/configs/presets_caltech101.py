@@ -1,4 +1,4 @@
-"""The presets on Caltech-101. Results: docs/presets.md.
+"""The presets on Caltech-101. Results: docs/measurements/presets.md.
 
 python -m experiments.classify --config=experiments/configs/presets_caltech101.py \\
     --data=PATH --workdir=DIR

@@ -1,4 +1,4 @@
-"""The presets on 15-Scenes. Results: docs/presets.md.
+"""The presets on 15-Scenes. Results: docs/measurements/presets.md.
 
 python -m experiments.classify --config=experiments/configs/presets_scenes15.py \\
     --data=PATH --workdir=DIR

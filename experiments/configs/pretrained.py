@@ -1,4 +1,6 @@
-"""The presets on DINOv2, for caltech101 or scenes15. Results: docs/pretrained.md.
+"""The presets on DINOv2, for caltech101 or scenes15.
+
+Results: docs/measurements/pretrained.md.
 
 python -m experiments.classify --config=experiments/configs/pretrained.py:caltech101 \\
     --data=PATH --workdir=DIR

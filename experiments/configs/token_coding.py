@@ -1,4 +1,6 @@
-"""Does coding DINOv2's patch tokens beat its class token? Results: docs/pretrained.md.
+"""Does coding DINOv2's patch tokens beat its class token?
+
+Results: docs/measurements/pretrained.md.
 
 python -m experiments.classify \\
     --config=experiments/configs/token_coding.py:caltech101 \\

@@ -38,7 +38,7 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", watched)
     publish.draw(committed := publish.read_all(), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {
-        path.name for path in publish.ROOT.glob("docs/*.png")
+        path.name for path in publish.ROOT.glob("docs/measurements/*.png")
     }
 
     def mean(experiment, method, size):
