@@ -3,6 +3,9 @@
 Usage: python -m experiments.drawn_parts [--folder=parts] [--picture=docs/maps.png]
 """
 
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,6 @@ from PIL import Image, ImageDraw
 
 import bvwc_jax
 from bvwc_jax import mains
-from bvwc_jax.evaluation.heat import heated
 
 FLAGS = flags.FlagValues()
 _FOLDER = flags.DEFINE_string("folder", None, "For images in MVTec AD's layout.", FLAGS)
@@ -80,16 +82,27 @@ def draw_picture(output: str) -> None:
     rng = np.random.default_rng(0)
     model = bvwc_jax.fit([plate(rng)[0] for _ in range(20)], normal_only=True)
     shown = [plate(rng, fault)[0] for fault in ("", *FAULTS)]
-    columns = [
-        np.vstack(
-            [
-                np.pad(x, [(_GAP // 2,) * 2] * 2 + [(0, 0)], constant_values=1)
-                for x in (image / 255, heated(image / 255, own))
-            ]
-        )
-        for image, own in zip(shown, model.maps(shown), strict=True)
+    with tempfile.TemporaryDirectory() as name:
+        (parts := Path(name, "parts")).mkdir()
+        model.save(Path(name, "model.npz"))
+        for number, image in enumerate(shown):
+            Image.fromarray(image).save(parts / f"{number}.png")
+        words = [
+            "-m",
+            "bvwc_jax",
+            "predict",
+            "--model=model.npz",
+            "--maps=maps",
+            "parts",
+        ]
+        subprocess.run([sys.executable, *words], cwd=name, check=True)
+        files = sorted(Path(name, "maps").rglob("*heat.png"))
+        heat = [np.asarray(Image.open(file)) for file in files]
+    gaps = [(_GAP // 2,) * 2] * 2 + [(0, 0)]
+    rows = [
+        [np.pad(x, gaps, constant_values=255) for x in own] for own in (shown, heat)
     ]
-    picture = Image.fromarray(np.uint8(255 * np.hstack(columns)))
+    picture = Image.fromarray(np.vstack([np.hstack(row) for row in rows]))
     picture.quantize(method=Image.Quantize.FASTOCTREE).save(output, optimize=True)
 
 

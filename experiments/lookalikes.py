@@ -28,8 +28,8 @@ def burst(photo: Image.Image, rng: np.random.Generator) -> list[Image.Image]:
         (shot := photo.copy()).paste(
             part, (left + step * side // 3, top + step), outline
         )
-        noise = rng.normal(0, 2, (*grey.shape, 1))
-        shots.append(Image.fromarray((shot + noise).clip(0, 255).astype(np.uint8)))
+        noisy = np.asarray(shot) + rng.normal(0, 2, (*grey.shape, 1))
+        shots.append(Image.fromarray(noisy.clip(0, 255).astype(np.uint8)))
     return shots
 
 

@@ -64,7 +64,7 @@ def test_imports_point_upward():
 
 
 def test_the_manual_shows_every_folder_in_that_order():
-    page = (ROOT / "docs" / "development.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/development.md").read_text("utf-8")
     listed = re.findall(r"^\| `(\w+)` \|", page.partition("## Layout")[2], re.MULTILINE)
     assert listed == f"{PURE} {HOST}".split()
     assert {name.split(".")[1] for name in MODULES if name.count(".") > 1} == {*listed}

@@ -31,13 +31,11 @@ def main(arguments: Arguments) -> None:
     path, output = required(FLAGS, "model", "output")
     check_output(output, "a model", is_model)
     model = open_trained(as_model, path, FLAGS.config, arguments.overrides)
-    given, selection = (
-        keywords(FLAGS, "defects good"),
-        keywords(FLAGS, "exclude include_masks"),
-    )
-    images = {name: list_images(x, **selection) for name, x in given.items() if x}
-    rates = keywords(FLAGS, "false_alarms recall mask_false_alarms")
-    (moved := move_threshold(model, **images, **rates)).save(output)
+    goals = keywords(FLAGS, "false_alarms recall mask_false_alarms")
+    selection = keywords(FLAGS, "exclude include_masks")
+    for name, paths in keywords(FLAGS, "defects good").items():
+        goals[name] = list_images(paths, **selection) if paths else None
+    (moved := move_threshold(model, **goals)).save(output)
     print(f"Saved {output}. On the images that set its threshold:")
     for name, text in point_lines(moved.diagnostics["operating_points"][0]):
         print(f"  {name}: {text}")

@@ -62,7 +62,6 @@ def _places(where: np.ndarray, owners: np.ndarray, num_words: int) -> np.ndarray
     if table.sum() > _ALIGNED * shuffled.sum():
         return np.ones_like(table)
     # Patches of another grid can fall where none of these did.
-    seen = ndimage.uniform_filter(
-        np.histogram2d(*cells.T, list(map(np.arange, shape + 1)))[0], 3
-    )
+    counts, _ = np.histogramdd(cells, [np.arange(side + 1) for side in shape])
+    seen = ndimage.uniform_filter(counts, 3)
     return table | (9 * seen < _LEAST_POINTS)[..., None]

@@ -8,7 +8,7 @@ from bvwc_jax.copies.laying import Laid, blurred
 from bvwc_jax.host.extras import opencv
 
 
-class Check(NamedTuple):
+class Tolerance(NamedTuple):
     """How two planes are compared, in levels from 0 to 255.
 
     Attributes:
@@ -26,9 +26,9 @@ class Check(NamedTuple):
     mass: float = 0
 
 
-_STROKES = Check(1, 6, 22, 0.22, 25)
-_AREAS = Check(3, 3, 9, 0.08, 40)
-_COLORS = Check(3, 5, 22, 0.45, 500)
+_STROKES = Tolerance(1, 6, 22, 0.22, 25)
+_AREAS = Tolerance(3, 3, 9, 0.08, 40)
+_COLORS = Tolerance(3, 5, 22, 0.45, 500)
 # A palette moves each colour, wherever it is, by up to this. It is also noisy.
 _MOST_RECOLORED, _LEAST_PALETTE_NOISE, _BIN = 48, 1.0, 16
 _NOISE_PERCENTILE, _NOISE_GAIN = 90, 3.0
@@ -82,7 +82,8 @@ def _has_own_grain(laid: Laid) -> bool:
 
 
 def _differs(ours: np.ndarray, theirs: np.ndarray, colorful: bool) -> bool:
-    parts = [(0, _STROKES), (0, _AREAS), *[(slice(1, 3), _COLORS)] * colorful]
+    parts: list[tuple[int | slice, Tolerance]] = [(0, _STROKES), (0, _AREAS)]
+    parts += [(slice(1, 3), _COLORS)] * colorful
     return any(excess(ours[..., i], theirs[..., i], x).sum() > x.mass for i, x in parts)
 
 
@@ -122,9 +123,9 @@ def _are_siblings(laid: Laid, degraded: bool) -> bool:
     return alike and not degraded and np.array_equal(ours.steps, theirs.steps)  # type: ignore[arg-type]
 
 
-def excess(ours: np.ndarray, theirs: np.ndarray, check: Check) -> np.ndarray:
+def excess(ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """By how much two planes differ beyond what their noise and contrast allow."""
-    sigma, least, most, share, _ = check
+    sigma, least, most, share, _ = tolerance
     cv2, side = opencv(), 2 * round(2 * sigma) + 1
     ours, theirs = blurred(ours, sigma), blurred(theirs, sigma)
     window = np.ones((side, side), np.uint8)

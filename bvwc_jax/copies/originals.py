@@ -4,7 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bvwc_jax.copies.containment import Check, band_energies, excess, has_finer_detail
+from bvwc_jax.copies.containment import (
+    Tolerance,
+    band_energies,
+    excess,
+    has_finer_detail,
+)
 from bvwc_jax.copies.laying import Laid, Pair, blurred
 
 # Cameras write these, and exports seldom do. Editors export to the last ones.
@@ -20,7 +25,7 @@ _RANKS = {
     "GIF": -2,
 }
 _PLAIN = 12
-_OUTRIGHT = Check(1, 35, 35, 0.3)
+_OUTRIGHT = Tolerance(1, 35, 35, 0.3)
 
 
 def first_is_better(pair: Pair) -> bool:

@@ -39,7 +39,7 @@ def stitched(
             for i, n in enumerate(shape)
         )
         planes = jax.tree.map(lambda x: x[rows[:, None], columns], image[:2])
-        return Canvas(*planes, jnp.array(CELL * tile, jnp.int32))
+        return Canvas(planes[0], planes[1], jnp.array(CELL * tile, jnp.int32))
 
     def add(number: Array, sums: Any) -> Any:
         corner = jnp.minimum(jnp.stack(jnp.divmod(number, counts[1])) * step, last)

@@ -1,6 +1,6 @@
 """How far an image's strangest patches lie from their words."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -23,7 +23,7 @@ _LEVEL_SHARE, _HIGHEST_LEVEL = 0.5, 1.3
 class Strangeness(Pooling):
     """Gives two values, whose sum is higher for a stranger image."""
 
-    needs = ("spreads",)
+    needs: ClassVar[tuple[str, ...]] = ("spreads",)
     signed = reads_points = True
 
     strangest: int = setting(10, above=0)

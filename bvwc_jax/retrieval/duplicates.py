@@ -172,7 +172,7 @@ def find_duplicates(
         base, {os.fsdecode(key_of(path, base)): globs for path in given.paths}
     )
     updater, done = Updater(catalogue, roots, given), Update(0, 0, 0, [])
-    updater.thumbnails = thumbnails = {}
+    updater.thumbnails = thumbnails = dict[bytes, Any]()
     if updater.count or not updater.opaque:
         done = fill(updater, Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED))
     theirs = set(others) | _keys_of_second(first, second, base, globs)
@@ -314,7 +314,7 @@ def _by_content(updater: Updater) -> dict[int, list[_File]]:
 
 def _without_links(files: list[_File], updater: Updater) -> list[_File]:
     """A link, hard or symbolic, is no copy. Of the rest, the plainest name is first."""
-    found = collections.defaultdict(list)
+    found: dict[Any, list[Any]] = collections.defaultdict(list)
     for file in files:
         if file.key.startswith(HELD):
             found[file.key].append((False, 0, 0, file))

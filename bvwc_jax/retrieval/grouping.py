@@ -77,9 +77,8 @@ def _nearest(
             found = lists.search(catalogue, rows, 1 + _NEIGHBOURS, _SHORTLIST)
         else:
             found = search.scan(catalogue, rows, 1 + _NEIGHBOURS)
-        close = standing_out(found.distances[:, None], BITS, _SURE_COSINE, _LEAST_LEAD)[
-            1
-        ]
+        distances = found.distances[:, None]
+        _, close = standing_out(distances, BITS, _SURE_COSINE, _LEAST_LEAD)
         close[:, 0, :2] = True  # Itself and its nearest, whatever the others are like.
         for number, others, passed in zip(
             entries, found.numbers.tolist(), close[:, 0], strict=True
@@ -95,7 +94,7 @@ def _nearest(
 
 def _in_order(near: Mapping[int, set[int]]) -> list[tuple[int, int]]:
     """The pairs, in an order that reads few files twice."""
-    linked = collections.defaultdict(set)
+    linked: dict[int, set[int]] = collections.defaultdict(set)
     for number, others in near.items():
         linked[number] |= others
         for other in others:
@@ -132,12 +131,11 @@ def _stars(
             if (other := waiting.pop()) in tried or other in taken:
                 continue
             tried.add(other)
-            if (
-                score := verified.get((centre, other), verified.get((other, centre)))
-            ) is None:
-                score = verified[centre, other] = compare((centre, other))
-            if score:
-                star[other] = score
+            likeness = verified.get((centre, other), verified.get((other, centre)))
+            if likeness is None:
+                likeness = verified[centre, other] = compare((centre, other))
+            if likeness:
+                star[other] = likeness
                 waiting += linked[other]
         taken |= star.keys()
         stars.append(star)

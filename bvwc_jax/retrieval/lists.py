@@ -11,6 +11,7 @@ from bvwc_jax.copies.signer import signs
 from bvwc_jax.host.files import read_arrays
 from bvwc_jax.host.progress import log, progress
 from bvwc_jax.retrieval.catalogue import Catalogue, stacked
+from bvwc_jax.runtime.parallel import read_ahead
 
 _AXES = 256
 _TRAINING_ROWS = 40_000
@@ -21,6 +22,8 @@ _PROBED = 1 / 16
 _SHORTLIST = 400
 # Beyond this, a scan leaves the checksums to the rows that it finds.
 _MOST_CHECKED = 20_000
+# For so few, faiss's waiting threads take more from the reader than they give.
+_FEW_QUERIES = 8
 
 
 def _faiss() -> Any:
@@ -32,21 +35,19 @@ def _faiss() -> Any:
 def _nearest(
     queries: np.ndarray, rows: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    if len(queries) > 1:
-        return _faiss().knn_hamming(queries, rows, k)
-    # For one query, waking faiss's threads takes longer than the work.
-    differing = (rows ^ queries).view(np.uint64)
-    distances = np.bitwise_count(differing).sum(1, np.int32)
-    places = np.argsort(distances, kind="stable")[None, :k]
-    return distances[places], places
+    threads = (faiss := _faiss()).omp_get_max_threads()
+    faiss.omp_set_num_threads(threads if len(queries) > _FEW_QUERIES else 1)
+    try:
+        return faiss.knn_hamming(queries, rows, k)
+    finally:
+        faiss.omp_set_num_threads(threads)
 
 
 def scan(catalogue: Catalogue, queries: np.ndarray, k: int) -> Found:
     """The exact search."""
-    many = catalogue.about["images"] > _MOST_CHECKED
-    blocks = (
-        catalogue.unchecked_blocks(queries.shape[1]) if many else catalogue.blocks()
-    )
+    if catalogue.about["images"] <= _MOST_CHECKED:
+        return nearest.scan(catalogue.blocks(), queries, k, _nearest)
+    blocks = read_ahead(catalogue.unchecked_blocks(queries.shape[1]))
     return nearest.scan(blocks, queries, k, _nearest)
 
 
@@ -108,8 +109,8 @@ def update_lists(catalogue: Catalogue, least: int) -> None:
             return
         trained_on = about.get("lists_trained_on", 0)
         lists = Lists.read(catalogue) if about["images"] < 4 * trained_on else None
-        rows = catalogue.sql.execute("SELECT id FROM images")
-        numbers = np.fromiter((number for (number,) in rows), int)
+        listed = catalogue.sql.execute("SELECT id FROM images")
+        numbers = np.fromiter((number for (number,) in listed), int)
         if lists:
             faiss = _faiss()
             kept = faiss.IDSelectorBatch(numbers)

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import functools
 import io
+import itertools
 import os
 import pickle
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -70,6 +71,16 @@ def thread_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes the next item in another thread, while this one is used."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        step = functools.partial(pool.submit, lambda: list(itertools.islice(items, 1)))
+        coming = step()
+        while made := coming.result():
+            coming = step()
+            yield made[0]
 
 
 def thread_count(threads: int) -> int:

@@ -149,7 +149,7 @@ def move_threshold(
         return dataclasses.replace(
             model, head=_with_mask(head, noted), diagnostics=diagnostics
         )
-    bad = () if defects is None else judged(defects)[1].scores[:, 0]
+    bad: Any = () if defects is None else judged(defects)[1].scores[:, 0]
     head, diagnostics = with_thresholds(head, noted, stated, bad)
     asked = {"classifier.false_alarms": stated.get("false_alarms", 0.0)}
     record = dataclasses.replace(

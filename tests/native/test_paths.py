@@ -111,7 +111,9 @@ def test_a_small_image_never_gets_a_huge_canvas():
     sides = {one_shape((side, 1), 4096)[0] for side in range(1, 4097)}
     assert sides == {512, 1024, 2048, 4096}
     for most in (300, 513, 1025):
-        assert all(n <= one_shape((1, n), most)[0] <= most for n in range(1, most + 1))
+        for n in range(1, most + 1):
+            rows, columns = one_shape((1, n), most)
+            assert rows <= 512 and n <= columns <= most
 
 
 def test_the_variable_chooses_and_the_version_tells(reload, monkeypatch, bvwc):

@@ -40,7 +40,7 @@ def test_fit_goes_by_that_config():
     first, second = (
         bvwc_jax.fit(GOOD, config=x, normal_only=True) for x in (named, whole)
     )
-    assert second.config.descriptor.patch_sizes == (24, 32)
+    assert second.config.descriptor.patch_sizes == (24,)
     np.testing.assert_array_equal(first.scores(GOOD), second.scores(GOOD))
 
 
