@@ -18,7 +18,6 @@ from absl import flags
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from bvwc_jax.runtime import trunks
 from experiments import machine
 from experiments.inspection_tables import DEFECT_TABLES
 from experiments.tiles import GOOD, read_tiles, split_tiles
@@ -36,9 +35,6 @@ _CONFIGS = flags.DEFINE_list("config", "normal,pretrained", "Presets.", FLAGS)
 _SEEDS = flags.DEFINE_list("seeds", "0,1,2", "From 100, to develop.", FLAGS)
 _PEER = flags.DEFINE_string("peer_python", sys.executable, "With anomalib.", FLAGS)
 _SHARE = flags.DEFINE_float("coreset_share", 1, "Of the peer's steps.", 0, 1, FLAGS)
-
-# Splits share images, which then pass through the network once.
-_TOKEN_BYTES = 4e9
 
 
 def split(name: str, seed: int) -> tuple[Dataset, Dataset, str]:
@@ -110,13 +106,10 @@ def main(_: mains.Arguments) -> None:
         mains.write_json(path, results := results | {"speed": _speed(path.parent)})
     names = [x for x in _PATHS if _PATHS[x].value and "scores" in _PARTS.value]
     for config, name in itertools.product(_CONFIGS.value, names):
-        done = (
-            results.setdefault("scores", {}).setdefault(config, {}).setdefault(name, {})
-        )
-        with trunks.remembering(_TOKEN_BYTES):
-            for seed in (x for x in _SEEDS.value if x not in done):
-                done[seed] = _scores(name, config, int(seed))
-                mains.write_json(path, results)
+        own = results.setdefault("scores", {}).setdefault(config, {})
+        for seed in (x for x in _SEEDS.value if x not in own.setdefault(name, {})):
+            own[name][seed] = _scores(name, config, int(seed))
+            mains.write_json(path, results)
     for part in _PARTS.value:
         print(DEFECT_TABLES[part](results[part]))
 

@@ -204,3 +204,9 @@ def write_network(folder, seed=0, gated=False):
     (folder / "config.json").write_text(json.dumps(config))
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def blind_to_patches(detector):
+    """Only the image as a whole can be anomalous for it."""
+    head = dataclasses.replace(detector.head, bias=np.float32([-100, 0]))
+    return dataclasses.replace(detector, head=head)

@@ -65,7 +65,8 @@ def test_imports_point_upward():
 
 def test_the_manual_shows_every_folder_in_that_order():
     page = (ROOT / "docs/reference/development.md").read_text("utf-8")
-    listed = re.findall(r"^\| `(\w+)` \|", page.partition("## Layout")[2], re.MULTILINE)
+    sentence = page.partition("those before them:")[2].partition(".")[0]
+    listed = re.findall(r"`(\w+)`", sentence)
     assert listed == f"{PURE} {HOST}".split()
     assert {name.split(".")[1] for name in MODULES if name.count(".") > 1} == {*listed}
 

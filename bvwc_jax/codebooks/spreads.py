@@ -38,7 +38,8 @@ class Spreads(Codebook):
             totals = np.bincount(owners, distances, len(words)) + _PRIOR_POINTS * mean
             own = totals / (np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS)
             # Halfway to the mean: a word's own spread makes plain areas too touchy.
-            places = _places(training.places(), owners, len(words))
+            # Floats, or `grad` would refuse the whole model.
+            places = _places(training.places(), owners, len(words)).astype(np.float16)
             return learned | {"spreads": np.sqrt(own * mean), "places": places}
 
         return training.remember("places", [self.size], compute)

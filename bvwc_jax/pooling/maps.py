@@ -63,16 +63,14 @@ def _distances(
     points: Array, positions: Array, image: Described, vocabulary: Vocabulary
 ) -> Array:
     """To the nearest word that good images use about each place, in its spreads."""
-    words, extras = (
-        jnp.asarray(vocabulary.words),
-        dict[str, Any](vocabulary.extras or {}),
-    )
-    rows, columns, _ = (places := jnp.asarray(extras["places"])).shape
+    words = jnp.asarray(vocabulary.words)
+    extras = dict[str, Any](vocabulary.extras or {})
+    rows, columns, _ = (places := jnp.asarray(extras["places"]) > 0).shape
 
     def of(patches: tuple[Array, Array]) -> Array:
         own, cells = patches
         squares = squared_norm(words) - 2 * matmul(own, words.T)
-        used = places.reshape(rows * columns, -1).at[cells].get(mode="clip") > 0
+        used = places.reshape(rows * columns, -1).at[cells].get(mode="clip")
         nearest = jnp.where(used, squares, jnp.inf).argmin(1)
         apart = safe_sqrt(squared_norm(own - words[nearest]))
         return apart / jnp.asarray(extras["spreads"])[nearest]

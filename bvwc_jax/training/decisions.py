@@ -80,15 +80,27 @@ def wanted_classes(dataset: Dataset, settings: SvmSettings) -> list[list[int]]:
 def operating_point(
     scores: np.ndarray, folds: Folds, columns: list[int], settings: SvmSettings
 ) -> dict[str, Any]:
+    """The threshold that flags these classes, from held-out scores."""
+    dataset, held = folds.dataset, folds.held
+    targets, multilabel = dataset.targets[held], dataset.multilabel
+    margins, truth, rows = scoring.decision(scores, targets, columns, multilabel)
+    units, assigned = folds.units[held][rows], folds.assigned[held][rows]
+    point = threshold_for(settings.goal, margins, truth, units, assigned)
+    return {"classes": [dataset.classes[column] for column in columns], **point}
+
+
+def threshold_for(
+    stated: dict[str, float],
+    margins: np.ndarray,
+    truth: np.ndarray,
+    units: np.ndarray,
+    assigned: np.ndarray,
+) -> dict[str, Any]:
     """A threshold that nine in ten such models meet, and its held-out rates.
 
     With no goal, as a detector may have, it is for a little under 5% false alarms.
     """
-    dataset, units = folds.dataset, folds.units[folds.held]
-    targets, multilabel = dataset.targets[folds.held], dataset.multilabel
-    margins, truth, rows = scoring.decision(scores, targets, columns, multilabel)
-    ((goal, rate),) = (asked := settings.goal or _USUAL_GOAL).items()
-    units, flagged = units[rows], None
+    ((goal, rate),), flagged = (asked := stated or _USUAL_GOAL).items(), None
     if goal == "precision":
         threshold, sure = _for_precision(margins, truth, units, rate)
         if not sure:
@@ -97,7 +109,7 @@ def operating_point(
             )
             log.warning(f"{message}, or they are too few: taking the best.", rate)
         # The threshold is picked for its precision, so that must be judged elsewhere.
-        assigned, flagged = folds.assigned[folds.held][rows], margins > threshold
+        flagged = margins > threshold
         for own in (assigned == fold for fold in np.unique(assigned)):
             if truth[~own].any():
                 others = margins[~own], truth[~own], units[~own]
@@ -105,7 +117,7 @@ def operating_point(
     elif goal == "recall":
         name = f"a recall of {rate:g}"
         threshold = -_exceeded_by(-margins[truth], units[truth], 1 - rate, name)
-    elif not settings.goal:
+    elif not stated:
         # The final words are not the folds', which moves all scores of few images.
         leeway = 2 * margins.std() / len(margins) ** 0.5 + 1e-5
         threshold = bounds.expected_bound(margins, rate) + float(leeway)
@@ -116,8 +128,7 @@ def operating_point(
     rates = scoring.rates(flagged, truth, units)
     if not truth.any():  # Good images alone.
         rates |= {"precision": None, "precision_interval": None}
-    classes = [dataset.classes[column] for column in columns]
-    return {"classes": classes, "goal": asked, "threshold": threshold, **rates}
+    return {"goal": asked, "threshold": threshold, **rates}
 
 
 def _exceeded_by(

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import require
-from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.maps import CoarseMap
@@ -17,7 +15,6 @@ from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage.encoder import with_record
 from bvwc_jax.storage.model import Model, as_model
 from bvwc_jax.training import decisions, scoring
-from bvwc_jax.training.folds import Folds
 
 # The shares of good pixels for which a model keeps the values that they exceed.
 _SHARES = np.logspace(-8, np.log10(0.5), 40)
@@ -50,17 +47,15 @@ def with_thresholds(
     """The head and its diagnostics. `defects` are unshifted scores of bad images."""
     good, units = np.array(noted["scores"]), np.array(noted["units"])
     truth = np.arange(len(good) + len(defects)) >= len(good)
-    scores = np.outer(np.r_[good, defects], _FIRST)
+    scores = np.r_[good, defects]
     units = np.r_[units, units.max() + 1 + np.arange(len(defects))]
     if len(defects) and not goal:
-        threshold = _between(scores[:, 0], truth)
-        rates = scoring.rates(scores[:, 0] > threshold, truth, units)
-        point = {"classes": [CLASSES[0]], "goal": {}, "threshold": threshold, **rates}
+        threshold = _between(scores, truth)
+        rates = scoring.rates(scores > threshold, truth, units)
+        point = {"goal": {}, "threshold": threshold, **rates}
     else:
-        targets = np.where(truth[:, None], [1, -1], [-1, 1])
-        dataset = Dataset([""] * len(truth), CLASSES, targets)
-        folds, settings = Folds(dataset, units, 0 * units), SvmSettings(**goal)  # type: ignore[arg-type]
-        point = decisions.operating_point(scores, folds, [0], settings)
+        point = decisions.threshold_for(goal, scores, truth, units, 0 * units)
+    point = {"classes": [CLASSES[0]], **point}
     head = dataclasses.replace(head, bias=-np.float32(point["threshold"]) * _FIRST)
     return _with_mask(head, noted), {"operating_points": [point], "held_out": noted}
 

@@ -10,7 +10,13 @@ from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
 from bvwc_jax.data.synthetic import dead_leaves
-from tests.helpers import SMALL_FLAGS, released, small_config, textures
+from tests.helpers import (
+    SMALL_FLAGS,
+    blind_to_patches,
+    released,
+    small_config,
+    textures,
+)
 
 KNOWN = ("dots", "stripes")
 JUNK = [
@@ -117,6 +123,9 @@ def test_good_images_alone_find_a_flaw_and_show_it(bvwc, tmp_path):
     assert model.predict(JUNK) == ["anomalous"] * 3
     Image.new("L", (100, 100)).save(black := tmp_path / "black.png")
     shown = bvwc("explain", flag, black, f"--output={tmp_path}/why.png")
+    assert shown.out.startswith("anomalous: score")
+    blind_to_patches(model).save(blind := tmp_path / "blind.npz")
+    shown = bvwc("explain", f"--model={blind}", black, f"--output={tmp_path}/why.png")
     assert shown.out.startswith("anomalous: score") and "the whole image +" in shown.out
     heat = bvwc_jax.explain(model, folders["new/flaw"][0], "anomalous").heatmap()
     assert all(10 <= x < 42 for x in np.unravel_index(heat.argmax(), heat.shape))

@@ -15,7 +15,7 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax.storage.exported import serialize
-from tests.helpers import small_config, textures
+from tests.helpers import blind_to_patches, small_config, textures
 from tests.released.record import trial_images
 
 GOAL = {"recall": 0.9, "negative": "dots", "folds": 2}
@@ -52,8 +52,9 @@ def said(model):
     """The judgements, by the methods that take images."""
     calibrated = model.config.classifier.calibrate
     probabilities = model.predict_proba(IMAGES) if calibrated else None
+    maps = np.stack(model.maps(IMAGES)) if model.normal_only else None
     return bvwc_jax.Judgement(
-        model.scores(IMAGES), probabilities, model.novelty(IMAGES)
+        model.scores(IMAGES), probabilities, model.novelty(IMAGES), maps
     )
 
 
@@ -84,7 +85,9 @@ def test_every_way_to_ask_gives_the_same_answer(head, bvwc, tmp_path):
     assert_same(judge(model, PIXELS), wanted)
 
     program = jax.export.deserialize(bytearray(serialize(model)))
-    assert_same(exported := each(program.call), wanted.scores)
+    colored = program.in_avals[0].ndim == 3
+    exported = each(lambda x: program.call(np.dstack([x] * 3) if colored else x))
+    assert_same(exported, wanted.scores)
     assert labels_of(exported, json.loads(program.fun_name)) == labels
 
     tested = ["good" if model.normal_only else "dots"] * len(IMAGES)
@@ -135,9 +138,10 @@ def test_every_way_to_ask_gives_the_same_answer(head, bvwc, tmp_path):
 def test_a_detector_stops_a_blank_frame_everywhere_and_explains_a_good_one_as_good():
     model, (good, black) = trained("detector"), PIXELS[2:4]
     assert model.predict([good, black]) == ["normal", "anomalous"]
-    patches_alone = float(model.head.margins(model.encoder(black)[None])[0, 0])
-    assert patches_alone < 0 < jax.jit(model)(black)[0]
-    why = bvwc_jax.explain(model, black)
+    blind = blind_to_patches(model)
+    patches_alone = float(blind.head.margins(blind.encoder(black)[None])[0, 0])
+    assert patches_alone < 0 < jax.jit(blind)(black)[0]
+    why = bvwc_jax.explain(blind, black)
     assert why.whole == pytest.approx(why.score - patches_alone, abs=1e-3)
     assert bvwc_jax.explain(model, good).title.startswith("normal: score -")
     assert bvwc_jax.explain(model, good, "anomalous").title.startswith("not anomalous")

@@ -57,6 +57,20 @@ RETUNED = {
         "channels.curvature.codebook.size",
         "classifier.c_grid",
     },
+    ("v2", "normal"): {
+        "codebook.iterations",
+        "descriptor.patch_sizes",
+        "image.max_side",
+        "pooling.method",
+    },
+    ("v2", "normal_pretrained"): {
+        "codebook.iterations",
+        "descriptor.patches",
+        "image.max_side",
+        "image.min_side",
+        "pooling.method",
+        "pooling.strangest",
+    },
 }
 
 

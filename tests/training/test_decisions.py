@@ -33,7 +33,7 @@ def test_class_weights_match_liblinear(solver):
 )
 def test_a_threshold_keeps_its_rate_on_new_data(goal, rate):
     config = {"classifier": {goal: rate, "negative": "good", "c": 0.01}}
-    fitted = bvwc_jax.fit_classifier(*overlapping(0, 1000), config=config)
+    fitted = bvwc_jax.fit_classifier(*overlapping(0, 2000), config=config)
     (point,) = fitted.diagnostics["operating_points"]
     features, labels = overlapping(1, 20_000)
     flagged = fitted.scores(features).argmax(1) == 0
