@@ -109,14 +109,20 @@ def main(arguments: mains.Arguments) -> None:
     images, (kinds, rows) = [*photos, *copies], zip(*copies.values(), strict=True)
     places = {image: row for row, image in enumerate(images)}
 
-    others = [Path(listed[row]) for row in part[_PHOTOS.value :][: _ALIKE.value]]
-    alike = dict(plant_lookalikes(others, folder / "alike", 100 * _DEVELOP.value))
+    others = [Path(listed[row]) for row in part[::-1][: _ALIKE.value]]
+    alike = dict(plant_lookalikes(others, folder / "alike", 1 + 100 * _DEVELOP.value))
     verdicts: dict[str, Any] = {}
 
     def ours(paths: list[Path]) -> list[list[int]]:
         groups = bvwc_jax.find_duplicates([*paths, *alike]).groups
         sources = {x: (kind, photos[row]) for x, (kind, row) in copies.items()}
         verdicts.update(judge_verdicts(groups, sources, alike))
+        gone = (x for group in groups for x in group if not x.keep)
+        verdicts["alike_to_go"] = [
+            ["/".join(Path(str(x)).parts[-2:]) for x in (own.image, own.original)]
+            for own in gone
+            if Path(str(own.image)).resolve() in alike
+        ]
         found = ([Path(str(x.image)).resolve() for x in group] for group in groups)
         rows = ([places[x] for x in group if x in places] for group in found)
         return [group for group in rows if len(group) > 1]

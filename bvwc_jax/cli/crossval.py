@@ -41,7 +41,7 @@ FLAGS = define(
     repeats=(1, "Times to reshuffle.", 1),
     group_duplicates=(True, "If false, near-duplicates cross folds, and are named."),
     workdir=(str, "For the results and the report."),
-    grid=([], "Try each value, as in coding.theta=5,10,20. It can be repeated."),
+    grid=([], "Try each value, as in coding.theta=5,10,20"),
 )
 flags.DEFINE_multi_string(
     "config", DEFAULT, "Presets or FILE.py, separated by commas or repeated.", FLAGS
@@ -144,10 +144,11 @@ def _summary(results: dict[str, Any]) -> str:
     if len(rows) > 1:
         best, chosen = results["best"], results["recommended"]
         reason = f"it is faster than {best}, and within a standard error of it"
-        reason = "it scores best" if best == chosen else reason
+        reason = "none scores better" if best == chosen else reason
         lines.append(f"Use {chosen}: {reason}.")
     if any(row["point"] for row in rows.values()):
         lines.append(
-            "The best of many points flatters a little. Confirm it on new images."
+            "Later points reuse stages, so they train faster than they would alone.\n"
+            "The best of several flatters a little. Confirm it on new images."
         )
     return "\n".join(lines)

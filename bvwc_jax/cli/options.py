@@ -27,7 +27,7 @@ _SHARED: dict[str, Option] = {
     "config": (str, STAGES_HELP),
     "seed": (0, "Fixes the result."),
     "skip_unreadable": (False, "Leave out unreadable images, and count them."),
-    "exclude": ([], "Leave out files and folders, as by '*.png'. It can be repeated."),
+    "exclude": ([], "Leave out files and folders, as by '*.png'"),
     "include_masks": (False, "Keep a folder's files that are masks of its images."),
     "codebook": (str, "Ready words, as .npy or .mat."),
     "output": (str, "Write the table here, not to standard output."),

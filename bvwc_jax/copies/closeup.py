@@ -19,7 +19,9 @@ from bvwc_jax.host.files import as_path
 _SIDE = 2560
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF", "GIF", "JPEG2000")
 _TAGS = ExifTags.Base
+_PLACE = ExifTags.GPS.GPSLatitude, ExifTags.GPS.GPSLongitude
 _GREY = 1.5
+_END_OF_JPEG, _TAIL = b"\xff\xd9", 1 << 16
 
 
 class Facts(NamedTuple):
@@ -30,8 +32,8 @@ class Facts(NamedTuple):
       lossy: Whether saving it may have changed its pixels.
       steps: A JPEG's [8, 8] quantisation of its luma.
       upright: Whether it is stored as it is shown.
-      camera: Its make and model, the time of the shot, and whether it has a place.
-      software: What wrote it, if it says.
+      camera: Its make and model, the time of the shot, and its place.
+      attached: Whether a JPEG carries more, such as a motion photo's clip.
       modified: Its file's date.
     """
 
@@ -40,7 +42,7 @@ class Facts(NamedTuple):
     steps: np.ndarray | None = None
     upright: bool = True
     camera: tuple[Any, ...] = (None,) * 5
-    software: str = ""
+    attached: bool = False
     modified: float = 0
 
 
@@ -52,10 +54,8 @@ class Closeup:
         chroma = picture.chroma
         self.chroma = None if chroma is None else chroma * np.float32(255)
         self.size, self.extent = tuple(picture.size), picture.extent
-        self.has_more = (
-            bool({"more_pages", "more_bands"} & {*picture.notes})
-            or facts.format == "MPO"
-        )
+        more = {"more_pages", "more_bands"} & {*picture.notes}
+        self.has_more = bool(more) or facts.attached
         self.transparent = "transparent" in picture.notes
 
     @functools.cached_property
@@ -93,7 +93,10 @@ def _facts(source: Any) -> Facts:
             pillow.overheard(),
         ):
             facts = _of_image(pillow.open_image(file))
-            return facts._replace(modified=os.fstat(file.fileno()).st_mtime)
+            file.seek(max((stat := os.fstat(file.fileno())).st_size - _TAIL, 0))
+            ends = file.read().rstrip(b"\0\r\n ").endswith(_END_OF_JPEG)
+            attached = facts.attached or (facts.format == "JPEG" and not ends)
+            return facts._replace(attached=attached, modified=stat.st_mtime)
     return Facts()
 
 
@@ -101,16 +104,15 @@ def _of_image(image: Any) -> Facts:
     tables, name = getattr(image, "quantization", None), image.format or ""
     steps = np.reshape(tables[min(tables)], (8, 8)) if tables else None
     facts = Facts(name, name in _LOSSY or image.mode in ("P", "1"), steps)
+    facts = facts._replace(attached="mp" in image.info)
     with contextlib.suppress(Exception):  # Damaged EXIF is no EXIF.
         exif = image.getexif()
         shot, place = map(exif.get_ifd, (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo))
         camera = [exif.get(_TAGS.Make), exif.get(_TAGS.Model)]
         camera += [shot.get(_TAGS.DateTimeOriginal), shot.get(_TAGS.SubsecTimeOriginal)]
+        camera += [tuple(filter(None, map(place.get, _PLACE)))]
         return facts._replace(
             upright=exif.get(_TAGS.Orientation, 1) == 1,
-            camera=tuple(
-                x or None for x in (*camera, ExifTags.GPS.GPSLatitude in place)
-            ),
-            software=str(exif.get(_TAGS.Software, "")),
+            camera=tuple(x or None for x in camera),
         )
     return facts

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bvwc_jax.copies.laying import Laid, blurred
+from bvwc_jax.copies.quantisation import bears_marks
 from bvwc_jax.host.extras import opencv
 
 
@@ -33,6 +34,9 @@ _COLORS = Tolerance(3, 5, 22, 0.45, 500)
 _MOST_RECOLORED, _LEAST_PALETTE_NOISE, _BIN = 48, 1.0, 16
 _NOISE_PERCENTILE, _NOISE_GAIN = 90, 3.0
 _MOST_TONE_SHIFT = 2.5
+# A spot is odd if it differs so much more than the spot of this rank.
+_SPOT, _ODD, _USUAL_RANK = 12, 1.5, 11
+_PLAIN_CONTRAST, _EDGE, _LEAST_ODD = 30, 25, 0.06
 _LEAST_GRAIN, _SHARED_GRAIN = 0.1, 0.2
 # Of the detail in the octave below, this much beyond the other's resolution is real.
 _REAL_DETAIL, _NOISE_ENERGY = 0.1, 1.0
@@ -50,7 +54,11 @@ def is_contained(laid: Laid, degraded: bool) -> bool:
         return own.extent == other.extent and all(
             np.abs(x - y).max() <= tolerance for x, y in planes
         )
-    if laid.fineness < 0.97 and has_finer_detail(laid):
+    if laid.fineness < 0.97 and not _is_enlarged(laid):
+        return False
+    if laid.fineness > 1.03 and _may_be_source(laid):
+        return False
+    if not laid.exact and _has_odd_stroke(laid):
         return False
     if abs(np.mean(laid.ours - laid.theirs)) > _MOST_TONE_SHIFT:
         return False
@@ -66,6 +74,48 @@ def is_contained(laid: Laid, degraded: bool) -> bool:
         own.colorful and abs(laid.fineness - 1) < 0.002 and noise > _LEAST_PALETTE_NOISE
     )
     return bool(palette) and not _differs(ours, _recolored(theirs, ours), True)
+
+
+def _is_enlarged(laid: Laid) -> bool:
+    """A soft photo has no finer detail either, so that alone does not show it."""
+    shown = bears_marks(laid) or (
+        any(laid.other.facts.camera) and not any(laid.own.facts.camera)
+    )
+    return shown and not has_finer_detail(laid)
+
+
+def _may_be_source(laid: Laid) -> bool:
+    """Whether it is the older, and the larger one has no more detail."""
+    older = laid.own.facts.modified < laid.other.facts.modified
+    return older and not has_finer_detail(laid.back)
+
+
+def _has_odd_stroke(laid: Laid) -> bool:
+    """Whether one edge differs far more than others. Resizing treats them all alike."""
+    theirs, (rows, columns) = laid.theirs, (np.array(laid.ours.shape) - 4) // _SPOT
+    if rows * columns < 4 * _USUAL_RANK:
+        return False
+
+    def band(plane: np.ndarray) -> np.ndarray:
+        return (blurred(plane, 0.7) - blurred(plane, 3)).ravel()
+
+    # What another filter, or a shift by part of a pixel, would change.
+    fine = blurred(theirs, 0.7)
+    changes = theirs - fine, fine - blurred(theirs, 1.4), *np.gradient(theirs)
+    known, apart = np.stack(list(map(band, changes))), band(laid.ours - theirs)
+    shares = np.linalg.solve(known @ known.T + np.eye(len(known)), known @ apart)
+    rest = (apart - shares.astype(np.float32) @ known).reshape(theirs.shape)
+    rest, contrast = np.sqrt(blurred(rest**2, 1)), _contrast(blurred(theirs, 1), 9)
+    within = np.s_[2 : 2 + rows * _SPOT, 2 : 2 + columns * _SPOT]
+    odd = (rest / (_PLAIN_CONTRAST + contrast))[within]
+    peaks = np.sort(odd.reshape(rows, _SPOT, columns, _SPOT).max((1, 3)), None)
+    least = max(_ODD * peaks[-_USUAL_RANK], _LEAST_ODD)
+    return bool(np.any((contrast[within] > _EDGE) & (odd > least)))
+
+
+def _contrast(plane: np.ndarray, side: int) -> np.ndarray:
+    cv2, window = opencv(), np.ones((side, side), np.uint8)
+    return cv2.morphologyEx(plane, cv2.MORPH_GRADIENT, window)
 
 
 def _has_own_grain(laid: Laid) -> bool:
@@ -98,13 +148,13 @@ def _recolored(planes: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 
 def _has_own_facts(laid: Laid) -> bool:
-    """Further pages, colour, transparency, more bits, or another shot's metadata."""
+    """More pages, a clip, colour, transparency, more bits, or a camera's metadata."""
     own, other = laid.own, laid.other
     cameras = zip(own.facts.camera, other.facts.camera, strict=True)
     return bool(
         own.has_more
         or (own.colorful and not other.colorful)
-        or (own.transparent and not other.transparent)
+        or own.transparent
         or (own.facts.format and own.extent and not other.extent)
         or any(ours is not None and ours != theirs for ours, theirs in cameras)
     )
@@ -126,12 +176,9 @@ def _are_siblings(laid: Laid, degraded: bool) -> bool:
 def excess(ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """By how much two planes differ beyond what their noise and contrast allow."""
     sigma, least, most, share, _ = tolerance
-    cv2, side = opencv(), 2 * round(2 * sigma) + 1
+    side = 2 * round(2 * sigma) + 1
     ours, theirs = blurred(ours, sigma), blurred(theirs, sigma)
-    window = np.ones((side, side), np.uint8)
-    contrast = np.minimum(
-        *(cv2.morphologyEx(x, cv2.MORPH_GRADIENT, window) for x in (ours, theirs))
-    )
+    contrast = np.minimum(_contrast(ours, side), _contrast(theirs, side))
     apart = np.abs(ours - theirs)
     noise = _NOISE_GAIN * np.percentile(apart[::2, ::2], _NOISE_PERCENTILE)
     return (apart - np.clip(noise, least, most) - share * contrast).clip(0)

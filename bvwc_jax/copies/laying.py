@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from bvwc_jax.copies.closeup import Closeup
 from bvwc_jax.copies.geometry import to_pixels
@@ -20,12 +21,14 @@ def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
 
 def shrunk(pixels: np.ndarray, factors: Any) -> np.ndarray:
     """By these factors (down, across), wherever they are above 1."""
-    cv2, shape = (
-        opencv(),
-        np.rint(pixels.shape[:2] / np.maximum(factors, 1) / np.ones(2)),
-    )
-    size = shape.astype(int).clip(1)[::-1].tolist()
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    shape = np.rint(pixels.shape[:2] / np.maximum(factors, 1) / np.ones(2))
+    size = tuple(shape.astype(int).clip(1)[::-1].tolist())
+    if size == pixels.shape[1::-1]:
+        return pixels
+    # OpenCV's filters alias, which would look like a changed stroke.
+    planes = (Image.fromarray(x) for x in np.moveaxis(np.atleast_3d(pixels), 2, 0))
+    small = np.dstack([x.resize(size, Image.Resampling.BICUBIC) for x in planes])
+    return small if pixels.ndim == 3 else small[..., 0]
 
 
 def _in_pixels(
@@ -74,6 +77,11 @@ class Laid:
         )
 
     @functools.cached_property
+    def back(self) -> "Laid":
+        """The own picture in the other's frame."""
+        return Laid(self.other, self.own, np.linalg.inv(self.matrix))
+
+    @functools.cached_property
     def chromas(self) -> tuple[np.ndarray, np.ndarray]:
         """The own and the other's, in this frame."""
         own, other, none = (
@@ -95,7 +103,7 @@ class Pair(NamedTuple):
 def lay(first: Closeup, second: Closeup, like: Likeness) -> Pair:
     """From how they lay on each other when they were small."""
     matrix = like.matrix if like.whole else _refined(first, second, like.matrix)
-    return Pair(Laid(first, second, matrix), Laid(second, first, np.linalg.inv(matrix)))
+    return Pair(laid := Laid(first, second, matrix), laid.back)
 
 
 def _refined(first: Closeup, second: Closeup, matrix: np.ndarray) -> np.ndarray:

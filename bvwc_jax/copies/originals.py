@@ -11,19 +11,12 @@ from bvwc_jax.copies.containment import (
     has_finer_detail,
 )
 from bvwc_jax.copies.laying import Laid, Pair, blurred
+from bvwc_jax.copies.quantisation import bears_marks, is_saved_from
 
-# Cameras write these, and exports seldom do. Editors export to the last ones.
-_RANKS = {
-    "HEIF": 3,
-    "MPO": 3,
-    "TIFF": 2,
-    "PNG": 1,
-    "BMP": 1,
-    "": 1,
-    "WEBP": -1,
-    "AVIF": -1,
-    "GIF": -2,
-}
+# Cameras write these, and exports seldom do.
+_CAMERA_FORMATS = ("HEIF", "MPO")
+# Against JPEG. Editors export to the last ones.
+_RANKS = {"TIFF": 2, "PNG": 1, "BMP": 1, "": 1, "WEBP": -1, "AVIF": -1, "GIF": -2}
 _PLAIN = 12
 _OUTRIGHT = Tolerance(1, 35, 35, 0.3)
 
@@ -49,43 +42,8 @@ def _holdings(laid: Laid) -> float:
 
 
 def _generation(laid: Laid) -> float:
-    """-1 if it bears the other JPEG's quantisation, and so was made from that.
-
-    It is ½ if that is just what saving it would give.
-    """
-    import scipy.fft  # Slow to import.
-
-    own, other = laid.own, laid.other
-    steps, whole = other.facts.steps, own.is_whole and other.is_whole
-    if steps is None or not (laid.exact and whole and other.facts.upright):
-        return 0
-    back = Laid(other, own, np.linalg.inv(laid.matrix))
-    rows, columns = np.minimum(np.array(back.ours.shape) // 8, 96)
-
-    def blocks(plane: np.ndarray) -> np.ndarray:
-        return (
-            plane[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8).swapaxes(1, 2)
-        )
-
-    inside = blocks(back.inside).all((2, 3))
-    theirs, ours = (
-        scipy.fft.dctn(blocks(x)[inside], axes=(1, 2), norm="ortho")
-        for x in (back.ours, back.theirs)
-    )
-    # Its own quantisation leaves marks too, so only coarser steps can tell.
-    coarser = steps > np.maximum(
-        1.3 * (0 if own.facts.steps is None else own.facts.steps), 2
-    )
-    coarser[0, 0] = False
-    telling = coarser & (np.abs(theirs) > steps / 2)
-    if telling.sum() < 100:
-        return 0
-    gain = np.median(ours[telling] / theirs[telling]) or 1
-    gain = 1 if abs(gain - 1) < 0.05 else gain
-    marks = np.cos(2 * np.pi * (ours / gain / steps)[telling])
-    if marks.mean() > max(0.03, 3 / len(marks) ** 0.5):
-        return -1
-    return 0.5 * float(np.mean((np.abs(ours - theirs) < steps / 2 + 1)[telling]) > 0.98)
+    """Below 0 if it shows that it was made from the other."""
+    return -1 if bears_marks(laid) else -0.5 * is_saved_from(laid)
 
 
 def _beyond(laid: Laid) -> float:
@@ -142,8 +100,17 @@ def _resolution(laid: Laid) -> float:
     return float(laid.fineness < 0.97 and has_finer_detail(laid))
 
 
+def _size(laid: Laid) -> float:
+    """Far more pictures are shrunk than enlarged, and the larger holds the smaller."""
+    return float(laid.fineness < 0.97)
+
+
 def _camera(laid: Laid) -> float:
     return sum(x is not None for x in laid.own.facts.camera)
+
+
+def _of_a_camera(laid: Laid) -> float:
+    return float(laid.own.facts.format in _CAMERA_FORMATS)
 
 
 def _format(laid: Laid) -> float:
@@ -171,7 +138,10 @@ _CUES: list[tuple[Callable[[Laid], float], float]] = [
     (_camera, 0),
     (_blocks, 0.12),
     (_detail, 0.25),
+    (_of_a_camera, 0),
+    (_blocks, 0.05),
     (_range, 0.04),
+    (_size, 0),
     (_format, 0),
     (_detail, 0.05),
     (_age, 0),

@@ -1,6 +1,6 @@
 """Finds images' near-duplicates in a set: candidates by signature, proof by print."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ _LEAD, _ABOVE_CHANCE, _ABOVE_PATTERNS = 1.5, 0.15, 0.27
 # Small images of one kind agree in outline, and have little else.
 _SMALL_CANDIDATE, _SMALL_SURE = 0.4, 0.3
 _MOST_EDITED, _POOLED = 4, 3
+# From the usual fit of so many images, a copy's is this far towards the image's own.
+_USUAL, _OF_A_COPY = 9, 0.75
 
 
 class Queries(NamedTuple):
@@ -68,8 +70,32 @@ def near_pairs(queries: Queries, signatures: Any, known_prints: Any) -> np.ndarr
             _proved(queries, int(own[0, 0]), known_prints[own[:, 1].astype(int)])
         ]
 
+    return _for_each_query(proved, pairs, queries)
+
+
+def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndarray:
+    """Without the pairs that are alike only as all parts before one camera are."""
+    if known is None or not len(pairs):
+        return pairs
+    others = known[:: -(-len(known) // _USUAL)]
+
+    def kept(own: np.ndarray) -> np.ndarray:
+        image, candidates = queries.images[row := int(own[0, 0])], own[:, 1].astype(int)
+        pixels = read_input(image, queries.framing, queries.runtime).pixels
+        compared = np.vstack([queries.prints[row], known[candidates], others])
+        fits = prints.fits(pixels, compared, edited=False).max(1)
+        usual = np.median(fits[1 + len(own) :])
+        least = usual + _OF_A_COPY * (fits[0] - usual)
+        return own[(fits[1 : 1 + len(own)] >= least) | (usual < _ABOVE_CHANCE)]
+
+    return _for_each_query(kept, pairs, queries)
+
+
+def _for_each_query(
+    function: Callable[[np.ndarray], np.ndarray], pairs: np.ndarray, queries: Queries
+) -> np.ndarray:
     each = np.split(pairs, np.flatnonzero(np.diff(pairs[:, 0])) + 1)
-    return np.vstack(list(parallel.thread_map(proved, each, queries.runtime.threads)))
+    return np.vstack(list(parallel.thread_map(function, each, queries.runtime.threads)))
 
 
 def _by_signature(views: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -71,6 +71,14 @@ def is_marked(name: str) -> bool:
     return bool(_WORD.search(name))
 
 
+def looks_like_mask(file: Path) -> bool:
+    """Whether it is a few plain regions. One that cannot be read may be."""
+    try:
+        return _is_plain(_levels(file))
+    except InputError:
+        return True
+
+
 def _suspects(images: Sequence[Path]) -> dict[tuple[str, ...], list[_Suspect]]:
     """By the way in which they are named."""
     folders = {image.parent for image in images}

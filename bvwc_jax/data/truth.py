@@ -12,13 +12,19 @@ from PIL import ImageOps
 
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data import pillow
-from bvwc_jax.data.masks import MAP_ENDINGS, bare_name, find_masks, is_marked
+from bvwc_jax.data.masks import (
+    MAP_ENDINGS,
+    bare_name,
+    find_masks,
+    is_marked,
+    looks_like_mask,
+)
 from bvwc_jax.data.walk import entries, folded, is_image, walk
 from bvwc_jax.host.files import PathLike, as_path
 
 # MVTec's ground_truth lies two folders above a class's.
 _LEVELS_UP = 3
-# A mask with more values than this has soft edges, or is a JPEG.
+# A mask with more values than this has soft edges.
 _MOST_LABELS = 16
 
 
@@ -62,7 +68,8 @@ def masks_of(
                 parts = {
                     folded(bare_name(x)) for x in file.relative_to(root).parent.parts
                 }
-                if file != image and parts <= own:
+                # A folder such as "label" can be a class of photos.
+                if file != image and parts <= own and (given or looks_like_mask(file)):
                     fitting.append((-len(parts), not is_marked(file.stem), file))
         return min(fitting)[-1] if fitting else None
 
@@ -82,6 +89,7 @@ def read_mask(path: Path, shape: Sequence[int]) -> np.ndarray:
     try:
         with path.open("rb") as file, pillow.overheard():
             image = pillow.open_image(file)
+            lossy = image.format == "JPEG"
             fits = sorted(image.size) == sorted(shape)
             image = ImageOps.exif_transpose(image) if fits else image
             require(
@@ -100,5 +108,5 @@ def read_mask(path: Path, shape: Sequence[int]) -> np.ndarray:
         values, alpha = values[..., :-1], values[..., -1:]
         values = alpha if alpha.min() < alpha.max() and not alpha.min() else values
     values = values.max(2)
-    soft = len(np.unique(values)) > _MOST_LABELS
+    soft = lossy or len(np.unique(values)) > _MOST_LABELS
     return values > (values.max() / 2 if soft else 0)

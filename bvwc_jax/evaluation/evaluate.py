@@ -92,7 +92,9 @@ def evaluate(
         truth = dataset.targets[:, 0] > 0, masks
         metrics |= against_masks(dataset.images, scanned.sizes, maps, *truth)
     if head.normal_only:
-        log.info("Taking %s as good", some(itertools.compress(given.classes, columns)))
+        log.info(
+            "The good class is: %s", some(itertools.compress(given.classes, columns))
+        )
         kinds = zip(given.classes, given.targets[scanned.rows].T > 0, strict=True)
         metrics["flagged_by_class"] = [
             {"class": name, "images": len(own), "flagged": float(np.mean(own > 0))}

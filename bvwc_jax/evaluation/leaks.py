@@ -7,7 +7,7 @@ import numpy as np
 
 from bvwc_jax.copies.relatives import Finder
 from bvwc_jax.copies.signatures import Reframed, Signing
-from bvwc_jax.copies.twins import Queries, near_pairs
+from bvwc_jax.copies.twins import Queries, beyond_alignment, near_pairs
 from bvwc_jax.core.errors import plural, some
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import name_of
@@ -44,6 +44,8 @@ def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:
     prints, blank = np.array(scanned.prints), np.array(scanned.blank)
     queries = Queries(scanned.images, framing, runtime, prints, blank, views)
     pairs = near_pairs(queries, arrays.get("rows"), arrays.get("prints"))
+    if model.normal_only:  # Its good parts are meant to look alike.
+        pairs = beyond_alignment(queries, pairs, arrays.get("prints"))
     twins = twins_of(pairs, arrays["names"])
     return twins, lambda rows: near_pairs(queries.select(rows), own, prints)
 

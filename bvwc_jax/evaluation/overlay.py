@@ -39,8 +39,9 @@ def save_overlay(explanation: Explanation, path: PathLike) -> None:
     aspect = np.clip(pixels.shape[0] / pixels.shape[1], 0.4, 1.6)
     figure = Figure((9, 4 * aspect + 0.7), layout="constrained")
     plain, overlaid = figure.subplots(1, 2)
-    for axes in (plain, overlaid):
-        axes.imshow(pixels, cmap="gray", vmin=0, vmax=1)
+    # In grey, so that the image's own red and blue are not taken for evidence.
+    for axes, own in ((plain, pixels), (overlaid, np.atleast_3d(pixels).mean(2))):
+        axes.imshow(own, cmap="gray", vmin=0, vmax=1)
         axes.set_axis_off()
     shown: ScalarMappable
     if explanation.map is None:
@@ -49,10 +50,8 @@ def save_overlay(explanation: Explanation, path: PathLike) -> None:
         ticks = {-limit: "against", 0: "0", limit: "for"}
     else:
         overlaid.imshow(tinted(explanation))
-        shown, ticks = (
-            ScalarMappable(SCALE, COLORS),
-            {-1: "usual", 0: "0: defect", 2: "2"},
-        )
+        shown = ScalarMappable(SCALE, COLORS)
+        ticks = {-1: "usual", 0: "0: defect", 2: "2"}
     bar = figure.colorbar(shown, ax=overlaid, shrink=0.8)
     # A folder's name need not be UTF-8.
     title, side = (

@@ -26,11 +26,11 @@ from bvwc_jax.retrieval.catalogue import FILE, Catalogue
 from bvwc_jax.retrieval.collection import (
     Collection,
     Given,
-    path_of,
 )
 from bvwc_jax.retrieval.index import Index, read_signing
 from bvwc_jax.retrieval.lists import update_lists
-from bvwc_jax.retrieval.roots import Roots, base_of
+from bvwc_jax.retrieval.moving import Whereabouts
+from bvwc_jax.retrieval.roots import Roots
 from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
@@ -113,7 +113,7 @@ def build_index(
             nonlocal catalogue
             try:
                 catalogue = stack.enter_context(_writer(path))
-                with catalogue.transaction():
+                with catalogue.transaction(writes=True):
                     return _roots(catalogue, folder, given, globs, prune, clear_exclude)
             except InputError as error:
                 return error  # Every host raises it.
@@ -193,16 +193,14 @@ def _roots(
     clear: bool,
 ) -> Roots:
     """Every file and folder to look at."""
-    before = catalogue.about.get("roots", {})
-    roots = Roots(
-        base_of(catalogue, folder), {x: [] for x in before} if clear else before
-    )
-    roots.add(given.paths, globs)
-    gone = (
-        [x for x in roots.vacant if not path_of(x, roots.base).exists()]
-        if prune
-        else []
-    )
+    places = Whereabouts(catalogue, folder)
+    before = places.roots()
+    if places.parted:
+        places.settle()
+        places = Whereabouts(catalogue, folder)
+    roots = Roots(places.base, {x: [] for x in before} if clear else before)
+    roots.add(given.paths, globs, places.is_new_place)
+    gone = roots.vacant if prune else []
     return Roots(
         roots.base, {x: own for x, own in roots.globs.items() if x not in gone}
     )
@@ -350,11 +348,8 @@ def _resumed(path: Path | None) -> Catalogue:
 
 def _swap(updater: Updater, fresh: Catalogue, done: Update, prune: bool) -> Update:
     """Copies the new file in, in one transaction."""
-    catalogue, roots, held = (
-        updater.catalogue,
-        updater.roots,
-        "SELECT 1 FROM images WHERE key = ?",
-    )
+    catalogue, roots = updater.catalogue, updater.roots
+    held = "SELECT 1 FROM images WHERE key = ?"
     keys = (key for (key,) in catalogue.sql.execute("SELECT key FROM images"))
     lost = [key for key in keys if not fresh.value(held, key)]
     roots.look_again()

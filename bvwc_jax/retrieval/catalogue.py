@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -234,6 +234,22 @@ class Catalogue:
         """Notes a file's new stamp, if its content is what it was."""
         query = "UPDATE images SET stamp = ? WHERE key = ? AND sha256 = ?"
         return self.sql.execute(query, [stamp, key, sha256]).rowcount > 0
+
+    def rename(self, new_key: Callable[[bytes], bytes]) -> None:
+        """Changes the keys. Of two images that come to share one, one is left."""
+        rows = self.sql.execute("SELECT id, key FROM images").fetchall()
+        changed = {n: new for n, key in rows if (new := new_key(key)) != key}
+        free = "UPDATE images SET key = NULL WHERE id = ?"
+        read = f"SELECT {_COLUMNS} FROM images WHERE id = ?"
+        write = "UPDATE OR REPLACE images SET key = ?, checksum = ? WHERE id = ?"
+        # One's new key may be another's old one, so all are given up first.
+        self.sql.executemany(free, zip(changed))
+        for number, key in (x for x in rows if x[0] in changed):
+            _, checksum, _, *rest = self.sql.execute(read, [number]).fetchone()
+            self.check(_checksum([key, *rest]) == checksum, f"row {number}")
+            new = changed[number]
+            self.sql.execute(write, [new, _checksum([new, *rest]), number])
+        self.note(images=self.value("SELECT count(*) FROM images"))
 
     def remove(self, keys: Iterable[bytes]) -> int:
         """Drops images, and counts those that were there."""

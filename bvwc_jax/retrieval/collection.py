@@ -70,9 +70,14 @@ def _held_key(name: str | int) -> bytes:
 def key_of(path: Path, base: Path) -> bytes:
     """The key of a file or folder. Links on the way to it are followed."""
     real = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    return relative_key(real, base)
+
+
+def relative_key(path: Path, base: Path) -> bytes:
+    """The key of an absolute path, as it is written."""
     with contextlib.suppress(ValueError):  # Another drive of Windows.
-        real = Path(os.path.relpath(real, base))
-    return os.fsencode(real.as_posix())
+        path = Path(os.path.relpath(path, base))
+    return os.fsencode(path.as_posix())
 
 
 def path_of(key: bytes | str, base: Path) -> Path:
@@ -102,10 +107,7 @@ def files_under(
         for file in walk.find_images(
             top, exclude, None, given.include_masks, given.opaque
         ):
-            yield (
-                os.fsencode(Path(os.path.relpath(file, base)).as_posix()),
-                _stamp(file),
-            )
+            yield relative_key(file, base), _stamp(file)
     elif top.exists() and not walk.is_excluded(Path(top.name), exclude):
         yield root, _stamp(top)
 

@@ -14,10 +14,10 @@ from bvwc_jax.configs.values import flatten
 from bvwc_jax.copies.closeup import read_closeup
 from bvwc_jax.copies.likeness import likeness, may_be_pages, page_likeness
 from bvwc_jax.copies.scenes import scene_reader
-from bvwc_jax.core.errors import require
+from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.host.extras import require_search
-from bvwc_jax.host.progress import progress, quietly
+from bvwc_jax.host.progress import log, progress, quietly
 from bvwc_jax.retrieval.building import Wish, fill
 from bvwc_jax.retrieval.catalogue import Catalogue
 from bvwc_jax.retrieval.collection import (
@@ -173,8 +173,14 @@ def find_duplicates(
     )
     updater, done = Updater(catalogue, roots, given), Update(0, 0, 0, [])
     updater.thumbnails = thumbnails = dict[bytes, Any]()
-    if updater.count or not updater.opaque:
+    try:
         done = fill(updater, Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED))
+    except InputError as error:
+        if catalogue.about or not updater.opaque:
+            raise
+        if updater.count:  # None can be decoded, and RAW files need not be.
+            log.warning("%s", error)
+            done = done._replace(unreadable=[str(error)])
     theirs = set(others) | _keys_of_second(first, second, base, globs)
 
     twins, threads = _by_content(updater), recipe.runtime.threads
@@ -328,4 +334,4 @@ def _without_links(files: list[_File], updater: Updater) -> list[_File]:
             found[same].append((link, len(path.parts), len(path.name), file))
     # Deleting a file that a link leads to would break that.
     firsts = sorted((len(names) == 1, *min(names)) for names in found.values())
-    return [each[-1] for each in firsts]
+    return [file for *_, file in firsts]

@@ -23,7 +23,7 @@ from bvwc_jax.host.progress import progress
 from bvwc_jax.retrieval import lists, queries
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
 from bvwc_jax.retrieval.collection import Name, name_of_key, source_of
-from bvwc_jax.retrieval.roots import base_of
+from bvwc_jax.retrieval.moving import Whereabouts
 from bvwc_jax.retrieval.updating import Update
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
@@ -92,7 +92,8 @@ class Index:
         if any(about.get(k) != before.get(k) for k in ("vocabulary", "listed")):
             self._lists = lists.Lists.read(self._catalogue)
         if any(about.get(k) != before.get(k) for k in ("vocabulary", "base")):
-            self._base = base_of(self._catalogue, self._folder)
+            self._places = Whereabouts(self._catalogue, self._folder)
+            self._base = self._places.base
         self._about = about
 
     @property
@@ -100,7 +101,7 @@ class Index:
         """The globs that it leaves out, by the folder that they were given for."""
         with self._lock, self._catalogue.transaction():
             self._refresh()
-        roots = self._about["roots"].items()
+            roots = self._places.roots().items()
         return {name_of_key(os.fsencode(x), self._base): own for x, own in roots if own}
 
     def source(self, image: Name) -> Any:
@@ -195,11 +196,12 @@ class Index:
             scene = count and read_scene(query.source, _SCENE_SIDE, framing, runtime)
             hits = []
             for rank, (entry, score) in enumerate(candidates):
-                other = scene and rank < count and scene_of(entry.key)
+                key = self._places.key(entry.key)
+                other = scene and rank < count and scene_of(key)
                 matches = _matches(scene, other)
                 telling = max(len(matches) - _CHANCE_INLIERS, 0)
                 score += (1 - score) * telling / (telling + _TELLING_INLIERS)
-                hits.append(Hit(name_of_key(entry.key, self._base), score, matches))
+                hits.append(Hit(name_of_key(key, self._base), score, matches))
             return sorted(hits, key=lambda hit: -hit.score)
 
         with parallel.one_blas_thread():

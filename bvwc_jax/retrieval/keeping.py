@@ -73,6 +73,10 @@ def originals_of(
         else:
             kept[new] = copies
     best = functools.reduce(lambda x, y: x if compare(x, y).better else y, kept)
+    for other in kept.keys() - {best}:  # It may have come before the best did.
+        moved = [x for x in kept[other] if all(compare(best, x))]
+        kept[best] += moved
+        kept[other] = [x for x in kept[other] if x not in moved]
     order = [best, *(number for number in kept if number != best)]
     return {x: number for number in order for x in (number, *kept[number])}
 

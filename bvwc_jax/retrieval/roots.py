@@ -2,44 +2,18 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from bvwc_jax.core.errors import some
 from bvwc_jax.data import walk
 from bvwc_jax.host.progress import log
-from bvwc_jax.retrieval.catalogue import Catalogue
 from bvwc_jax.retrieval.collection import (
     HELD,
-    content_hash,
     key_of,
     name_of_key,
     path_of,
 )
-
-_TRIED = 12
-
-
-def base_of(catalogue: Catalogue, folder: Path) -> Path:
-    """Where keys lead from: the index's folder, if its images have come along.
-
-    Another folder can have the same names, so their content decides.
-    """
-    if (old := Path(catalogue.about.get("base", folder))) == folder:
-        return folder
-    last = catalogue.value("SELECT max(id) FROM images") or 0
-    query = "SELECT key, sha256 FROM images WHERE id >= ? AND +key >= x'01' LIMIT 1"
-    starts = np.linspace(0, last, _TRIED, dtype=int).tolist()
-    files = dict(row for at in starts for row in catalogue.sql.execute(query, [at]))
-
-    def evidence(base: Path) -> int:
-        found = ((content_hash(path_of(key, base)), own) for key, own in files.items())
-        return sum(1 if digest == own else -1 for digest, own in found if digest)
-
-    # A copy of both may have changed since, and a stranger may share a few photos.
-    return folder if 3 * evidence(folder) >= max(evidence(old), 1) else old
 
 
 class Roots:
@@ -54,15 +28,21 @@ class Roots:
         self.base, self.globs = base, {root: list(own) for root, own in globs.items()}
         self._vacancies: dict[Path, Path | None] = {}
 
-    def add(self, paths: Sequence[Path], globs: Sequence[str]) -> None:
+    def add(
+        self,
+        paths: Sequence[Path],
+        globs: Sequence[str],
+        is_new_place: Callable[[str, Path], bool],
+    ) -> None:
         """New globs join the earlier ones: of these paths, or with none, of all."""
         given = [os.fsdecode(key_of(path, self.base)) for path in paths]
-        # A new root may be the new place of one that is gone.
-        inherited = [x for root in self.vacant for x in self.globs[root]]
+        gone = [root for root in self.vacant if self.globs[root]]
+        for path, root in zip(paths, given, strict=True):
+            if root not in self.globs:  # A folder that has moved keeps its globs.
+                former = (old for old in gone if is_new_place(old, path))
+                self.globs[root] = [x for old in former for x in self.globs[old]]
         for root in given or list(self.globs):
-            self.globs[root] = list(
-                dict.fromkeys([*self.globs.get(root, inherited), *globs])
-            )
+            self.globs[root] = list(dict.fromkeys([*self.globs[root], *globs]))
         for name in ("_filters", "_paths"):
             vars(self).pop(name, None)
         for path, root in zip(paths, given, strict=True):
@@ -122,8 +102,8 @@ class Roots:
 
 
 def _is_vacant(path: Path) -> bool:
-    """A folder that cannot be listed counts too."""
+    """Whether it holds no image. A mount point may have a marker, or empty folders."""
     try:
-        return not path.is_file() and not walk.entries(path)
+        return not path.is_file() and not any(map(walk.is_image, walk.walk(path)))
     except OSError:
         return True

@@ -75,11 +75,14 @@ def thread_map(
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
     """Makes the next item in another thread, while this one is used."""
+
+    def step() -> list[T]:
+        return list(itertools.islice(items, 1))
+
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        step = functools.partial(pool.submit, lambda: list(itertools.islice(items, 1)))
-        coming = step()
+        coming = pool.submit(step)
         while made := coming.result():
-            coming = step()
+            coming = pool.submit(step)
             yield made[0]
 
 

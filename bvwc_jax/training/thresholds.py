@@ -20,6 +20,7 @@ from bvwc_jax.training import decisions, scoring
 _SHARES = np.logspace(-8, np.log10(0.5), 40)
 # By default a mask marks this share of good pixels, or in large images so many cells.
 _USUAL_SHARE, _USUAL_CELLS = 0.001, 8
+_LEAST_GOOD = 10
 _FIRST = np.array([1, 0], np.float32)
 
 
@@ -131,6 +132,10 @@ def move_threshold(
             f"The model was trained on {seen} of the good images. Give new ones.",
         )
         units = np.unique(list(map(str, scanned.identities)), return_inverse=True)[1]
+        require(
+            units.max() + 1 >= _LEAST_GOOD,
+            f"A threshold needs {_LEAST_GOOD} or more different good images.",
+        )
         noted = noted | held_out(scores[:, 0], units, maps or ())
         if not stated and defects is None:  # The same goal, on these images.
             rate = model.config.classifier.false_alarms
@@ -140,10 +145,8 @@ def move_threshold(
         require(head.gives_maps, "This detector gives no masks. Train it again.")
         noted = noted | {"mask_false_alarms": mask_false_alarms}
     if not moves:
-        diagnostics = model.diagnostics | {"held_out": noted}
-        return dataclasses.replace(
-            model, head=_with_mask(head, noted), diagnostics=diagnostics
-        )
+        changes: Any = {"diagnostics": model.diagnostics | {"held_out": noted}}
+        return dataclasses.replace(model, head=_with_mask(head, noted), **changes)
     bad: Any = () if defects is None else judged(defects)[1].scores[:, 0]
     head, diagnostics = with_thresholds(head, noted, stated, bad)
     asked = {"classifier.false_alarms": stated.get("false_alarms", 0.0)}

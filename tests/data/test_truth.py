@@ -45,11 +45,23 @@ def test_a_mask_is_found_as_tools_name_it(image, mask, other, folder, tmp_path):
             np.uint8(np.where(MASK[..., None], [0, 0, 0, 255], [9, 9, 9, 0])),
         ),
         ("lossy.jpg", MASK * np.uint8(255)),
+        ("fine.jpg", MASK * np.uint8(255)),
     ],
 )
 def test_a_mask_reads_the_same_however_it_is_saved(name, pixels, tmp_path):
-    Image.fromarray(pixels).save(tmp_path / name)
+    Image.fromarray(pixels).save(tmp_path / name, quality=98 if "fine" in name else 75)
     np.testing.assert_array_equal(read_mask(tmp_path / name, MASK.shape), MASK)
+
+
+def test_a_class_named_label_holds_no_masks(tmp_path):
+    rng, files = (
+        np.random.default_rng(0),
+        [tmp_path / x / "0.png" for x in ("cut", "label")],
+    )
+    for file in files:
+        file.parent.mkdir()
+        Image.fromarray(rng.integers(0, 255, MASK.shape, np.uint8)).save(file)
+    assert masks_of(files) == [None, None]
 
 
 @pytest.mark.parametrize("seed", range(4))

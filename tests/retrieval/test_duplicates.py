@@ -167,6 +167,54 @@ def test_the_original_is_first_and_an_edit_with_something_new_is_kept(photos, tm
     assert set(to_go(groups)) == set(list(edits)[:4])
 
 
+@pytest.mark.parametrize(
+    ("scale", "ending", "quality"),
+    [(1, "jpg", x) for x in (35, 50, 60, 70, 85)] + [(0.8, "png", 0), (0.5, "jpg", 90)],
+)
+def test_a_worse_copy_never_stands_for_its_original(
+    photos, scale, ending, quality, tmp_path
+):
+    for number, photo in enumerate(photos[:3]):
+        soft = ImageOps.scale(photo, 1.5) if number else photo
+        soft.save(original := tmp_path / f"{number}.jpg", quality=75)
+        copy = ImageOps.scale(Image.open(original), scale, Image.Resampling.LANCZOS)
+        copy.save(path := tmp_path / f"copy{number}.{ending}", quality=quality)
+        os.utime(path, (0, 0) if scale == 1 else None)
+    assert to_go(verdicts(tmp_path)) == {
+        f"copy{n}.{ending}": f"{n}.jpg" for n in range(3)
+    }
+
+
+def test_a_changed_digit_is_seen_in_a_smaller_and_coarser_file(tmp_path):
+    for number in range(4):
+        first, second, _ = receipts(np.random.default_rng(number))
+        first.save(tmp_path / f"{number}.png")
+        for name, image in (("same", first), ("other", second)):
+            ImageOps.scale(image, 0.5).save(
+                tmp_path / f"{name}{number}.jpg", quality=75
+            )
+    assert to_go(verdicts(tmp_path)) == {f"same{n}.jpg": f"{n}.png" for n in range(4)}
+
+
+def test_a_clip_a_transparent_caption_and_a_place_are_kept(photos, tmp_path):
+    photos[0].save(still := tmp_path / "still.jpg")
+    (tmp_path / "motion.jpg").write_bytes(
+        still.read_bytes() + b"\0\0\0\x18ftypmp42" * 99
+    )
+    framed = ImageOps.expand(photos[1], 20, "white")
+    for name, top in (("cut", 20), ("captioned", 5)):
+        (alpha := Image.new("L", framed.size)).paste(
+            255, (20, top, *np.add(photos[1].size, 20))
+        )
+        framed.putalpha(alpha)
+        framed.save(tmp_path / f"{name}.png")
+    for latitude in (10.0, 48.0):
+        (exif := Image.Exif()).get_ifd(0x8825).update({1: "N", 2: (latitude, 0.0, 0.0)})
+        photos[2].save(tmp_path / f"{latitude}.jpg", exif=exif)
+    groups = verdicts(tmp_path)
+    assert len(groups) == 3 and to_go(groups) == {"still.jpg": "motion.jpg"}
+
+
 def test_any_identical_files_are_found_and_a_link_is_no_copy(photos, tmp_path):
     for name in ("a.NEF", "backup/a.NEF", "cut.jpg", "cut 2.jpg"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -178,6 +226,7 @@ def test_any_identical_files_are_found_and_a_link_is_no_copy(photos, tmp_path):
         (True, True),
         (False, False),
     ]
+    assert find_duplicates(tmp_path).removable == 2  # No image can be decoded.
     photos[0].save(tmp_path / "photo.png")
     os.link(tmp_path / "photo.png", tmp_path / "hard.png")
     assert to_go(verdicts(tmp_path)) == {"a.NEF": "a.NEF", "cut 2.jpg": "cut.jpg"}

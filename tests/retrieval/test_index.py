@@ -104,7 +104,7 @@ def test_an_index_from_inside_its_collection_moves_alone(photos):
 
 
 @pytest.mark.parametrize("place", ["drive", "photos/mount"])
-@pytest.mark.parametrize("leaves_a_folder", [False, True])
+@pytest.mark.parametrize("leaves_a_folder", [False, True, "with a marker"])
 def test_an_unplugged_drive_keeps_its_images(place, leaves_a_folder, photos, caplog):
     Path(place, "2024").mkdir(parents=True)
     photos[7].save(f"{place}/2024/7.png")
@@ -114,6 +114,9 @@ def test_an_unplugged_drive_keeps_its_images(place, leaves_a_folder, photos, cap
         os.rename(place, "unplugged")
         if leaves_a_folder:
             os.mkdir(place)
+        if leaves_a_folder == "with a marker":
+            Path(place, "2024").mkdir()
+            Path(place, "NOT_MOUNTED").touch()
 
     unplug()
     for _ in range(2):
@@ -121,10 +124,29 @@ def test_an_unplugged_drive_keeps_its_images(place, leaves_a_folder, photos, cap
     assert f"unplugged drive: {place}. The index keeps 1 image" in caplog.text
     with pytest.raises(InputError, match=f"bring back {place}, or add --prune"):
         build_index((), "index", relearn=True)
+    shutil.rmtree(place, ignore_errors=True)
     os.rename("unplugged", place)
     assert build_index((), "index").last_update[:3] == (0, 7, 0)
     unplug()
     assert build_index((), "index", prune=True).last_update[:3] == (0, 6, 1)
+    photos[7].save(f"{place}/7.png") if leaves_a_folder else None
+    assert len(build_index((), "index")) == 6 + bool(leaves_a_folder and "/" in place)
+
+
+@pytest.mark.parametrize("stranger", [False, True])
+def test_one_folder_comes_along_and_another_stays(photos, stranger):
+    for number, name in enumerate(["project/own", "nas", "deep/nas"][: 2 + stranger]):
+        Path(name).mkdir(parents=True)
+        photos[number].save(f"{name}/0.png")
+    encoder = open_index("index").encoder
+    build_index(["project/own", "nas"], "project/index", encoder=encoder, exclude="x")
+    Path("deep").mkdir(exist_ok=True)
+    os.rename("project", "deep/project")
+    index, places = open_index("deep/project/index"), ["deep/project/own", "nas"]
+    for _ in range(3):  # Before an update and after it.
+        assert [best(x, index) for x in photos[:2]] == [f"{x}/0.png" for x in places]
+        assert index.excluded == {Path(x): ["x"] for x in places}
+        assert build_index((), "deep/project/index").last_update[:3] == (0, 2, 0)
 
 
 def test_another_folder_of_the_same_name_is_not_taken_for_its_own(photos, built):
@@ -154,7 +176,10 @@ def test_globs_add_up_are_shown_and_can_be_cleared(photos, bvwc):
     assert len(build_index("photos/2024", "index")) == 5
     os.rename("photos", "elsewhere")
     assert build_index("elsewhere", "index").last_update[:2] == (0, 5)
-    assert "7 images" in bvwc("index", "--index=index", "--clear_exclude").out
+    Path("unrelated").mkdir()
+    photos[7].save("unrelated/0.png")
+    assert len(build_index("unrelated", "index")) == 6
+    assert "8 images" in bvwc("index", "--index=index", "--clear_exclude").out
 
 
 @pytest.mark.parametrize("seed", range(3))

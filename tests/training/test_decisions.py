@@ -149,7 +149,7 @@ def test_crossval_recommends_the_preset_that_works(bvwc, data, tmp_path):
     )
     configs = "--config=vq", f"--config={blind}"
     outcome = bvwc("crossval", f"--data={data}", *configs, "--folds=2", *SMALL_FLAGS)
-    assert "Use vq: it scores best" in outcome.out
+    assert "Use vq: none scores better" in outcome.out
 
 
 def test_crossval_leaves_the_figures_of_evaluate(bvwc, data, model_path, tmp_path):

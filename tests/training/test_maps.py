@@ -163,12 +163,22 @@ def test_what_cannot_move_a_threshold_is_refused(
         bvwc_jax.move_threshold(model, **arguments)
 
 
+def test_aligned_parts_are_no_leak_but_a_copy_is(model, parts):
+    seen = Image.open(parts / "train/good/003.png").resize((170, 170))
+    images = [*bvwc_jax.list_images(parts / "test"), seen]
+    labels = [x.parent.name for x in images[:-1]] + ["good"]
+    pairs = bvwc_jax.evaluate(model, images, labels).metrics["near_duplicate_pairs"]
+    assert [twin for _, twin in pairs] == ["good/003.png"]
+
+
 def test_a_released_detector_moves_by_new_good_images():
     old = bvwc_jax.load(ROOT / "tests/released/v2/detector.npz")
     rng = np.random.default_rng(3)
     good = [synthetic.draw("stripes", rng, (100, 100)) for _ in range(20)]
     with pytest.raises(bvwc_jax.InputError, match="keeps no scores"):
         bvwc_jax.move_threshold(old, false_alarms=0.3)
+    with pytest.raises(bvwc_jax.InputError, match="10 or more different good"):
+        bvwc_jax.move_threshold(old, good=good[:3] * 4)
     moved = bvwc_jax.move_threshold(old, false_alarms=0.3, good=good)
     assert 0 < moved.predict(good).count("anomalous") <= 6
 
