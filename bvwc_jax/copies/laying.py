@@ -27,7 +27,9 @@ def shrunk(pixels: np.ndarray, factors: Any) -> np.ndarray:
         return pixels
     # OpenCV's filters alias, which would look like a changed stroke.
     planes = (Image.fromarray(x) for x in np.moveaxis(np.atleast_3d(pixels), 2, 0))
-    small = np.dstack([x.resize(size, Image.Resampling.BICUBIC) for x in planes])
+    small = np.dstack(
+        [np.asarray(x.resize(size, Image.Resampling.BICUBIC)) for x in planes]
+    )
     return small if pixels.ndim == 3 else small[..., 0]
 
 

@@ -30,7 +30,8 @@ def bears_marks(laid: Laid) -> bool:
         usable &= np.indices((8, 8)).max(0) < _STEADY
         gain = (ours * theirs).sum(0) / ((theirs**2).sum(0) + 1e-6)
     else:
-        strong = usable & (np.abs(theirs) > steps / 2)
+        # Rounding changes the small ones by too large a share.
+        strong = usable & (np.abs(theirs) > 2.5 * steps)
         gain = np.median(ours[strong] / theirs[strong]) if strong.any() else 1
         gain = 1 if abs(gain - 1) < 0.05 else gain
     ours = ours / np.maximum(gain, 0.1)

@@ -333,5 +333,5 @@ def _without_links(files: list[_File], updater: Updater) -> list[_File]:
             same = (stat.st_dev, stat.st_ino) if stat.st_ino else path.resolve()
             found[same].append((link, len(path.parts), len(path.name), file))
     # Deleting a file that a link leads to would break that.
-    firsts = sorted((len(names) == 1, *min(names)) for names in found.values())
-    return [file for *_, file in firsts]
+    firsts = sorted((len(names) == 1, min(names)) for names in found.values())
+    return [name[-1] for _, name in firsts]

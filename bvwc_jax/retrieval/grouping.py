@@ -18,7 +18,7 @@ _NEIGHBOURS, _CANDIDATES = 10, 5
 # A candidate is this alike, or stands out by this much from the last neighbour.
 _SURE_COSINE, _LEAST_LEAD = 0.3, 0.05
 # Signatures lose what all images share, so nearly equal ones go by their thumbnails.
-_SURE_THUMBNAILS = 0.97
+_SURE_THUMBNAILS, _FAR_LIKER = 0.97, 0.1
 _SHORTLIST, _ASKED_AT_ONCE = 100, 2048
 
 Compare = Callable[[tuple[int, int]], float]
@@ -117,11 +117,10 @@ def _stars(
     compare: Compare,
 ) -> list[dict[int, float]]:
     """Each group is one image and its own copies, so that likeness cannot chain."""
-    linked = collections.defaultdict(list)
+    linked: dict[int, dict[int, float]] = collections.defaultdict(dict)
     for (one, other), score in verified.items():
         if score:
-            linked[one].append(other)
-            linked[other].append(one)
+            linked[one][other] = linked[other][one] = score
     stars, taken = [], set[int]()
     for centre in sorted(numbers, key=lambda number: -len(linked[number])):
         if centre in taken:
@@ -137,6 +136,12 @@ def _stars(
             if likeness:
                 star[other] = likeness
                 waiting += linked[other]
+        # One form is like another, but is not to be parted from its own copy for that.
+        for member in [x for x in star if x != centre]:
+            likest = max(linked[member], key=linked[member].__getitem__)
+            free = likest not in star and likest not in taken
+            if free and linked[member][likest] > star[member] + _FAR_LIKER:
+                del star[member]
         taken |= star.keys()
         stars.append(star)
     return stars
