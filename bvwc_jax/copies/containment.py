@@ -34,6 +34,7 @@ _COLORS = Tolerance(3, 5, 22, 0.45, 500)
 _MOST_RECOLORED, _LEAST_PALETTE_NOISE, _BIN = 48, 1.0, 16
 _NOISE_PERCENTILE, _NOISE_GAIN = 90, 3.0
 _MOST_TONE_SHIFT = 2.5
+_LEAST_PAGE, _BLANK = 0.1, 0.7
 # A spot is odd if it differs so much more than the spot of this rank.
 _SPOT, _ODD, _USUAL_RANK = 12, 1.5, 11
 _PLAIN_CONTRAST, _EDGE, _LEAST_ODD = 30, 25, 0.06
@@ -44,7 +45,7 @@ _REAL_DETAIL, _NOISE_ENERGY = 0.1, 1.0
 
 def is_contained(laid: Laid, degraded: bool) -> bool:
     """Whether the other picture can stand for the own one, which may be `degraded`."""
-    if _has_own_facts(laid) or not _is_covered(laid):
+    if _has_own_facts(laid) or not _is_covered(laid) or _is_pasted(laid):
         return False
     own, other = laid.own, laid.other
     if abs(laid.fineness - 1) < 0.002 and _are_siblings(laid, degraded):
@@ -162,6 +163,14 @@ def _has_own_facts(laid: Laid) -> bool:
 
 def _is_covered(laid: Laid) -> bool:
     return bool(laid.inside[1:-1, 1:-1].all())
+
+
+def _is_pasted(laid: Laid) -> bool:
+    """Whether the other may be a page or a screen that shows the own picture."""
+    rest = laid.back.ours[~laid.back.inside]
+    if rest.size < _LEAST_PAGE * laid.back.inside.size:
+        return False
+    return bool(np.mean(np.abs(rest - np.median(rest)) < 2) > _BLANK)
 
 
 def _are_siblings(laid: Laid, degraded: bool) -> bool:

@@ -196,6 +196,14 @@ def test_a_changed_digit_is_seen_in_a_smaller_and_coarser_file(tmp_path):
     assert to_go(verdicts(tmp_path)) == {f"same{n}.jpg": f"{n}.png" for n in range(4)}
 
 
+def test_a_photo_does_not_go_for_a_screen_that_shows_it(photos, tmp_path):
+    photo = ImageOps.expand(photos[0], 30, "white").resize((440, 330))
+    photo.save(tmp_path / "photo.png")
+    screenshots(photo, np.random.default_rng(0))[0].save(tmp_path / "screen.png")
+    (group,) = verdicts(tmp_path)
+    assert group == {"photo.png": None, "screen.png": None}
+
+
 def test_a_clip_a_transparent_caption_and_a_place_are_kept(photos, tmp_path):
     photos[0].save(still := tmp_path / "still.jpg")
     (tmp_path / "motion.jpg").write_bytes(
