@@ -152,5 +152,6 @@ def test_scikit_learns_checks(kind):
     assert failed.keys() == NOT_FOR_IMAGES
     assert sum(x["status"] == "passed" for x in results) >= 40
     assert all(
-        f"`{name}`" in (ROOT / "docs" / "api.md").read_text("utf-8") for name in failed
+        f"`{name}`" in (ROOT / "docs/reference/api.md").read_text("utf-8")
+        for name in failed
     )
