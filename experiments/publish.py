@@ -26,7 +26,6 @@ ROOT = Path(__file__).parent.parent
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _MAKERS = {
     "benchmark": tables.benchmark_table,
-    "scale": tables.scale_table,
     "network_speed": tables.network_table,
     "holidays": tables.holidays_table,
     "copies": tables.copies_table,

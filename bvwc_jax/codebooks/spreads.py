@@ -39,7 +39,7 @@ class Spreads(Codebook):
             own = totals / (np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS)
             # Halfway to the mean: a word's own spread makes plain areas too touchy.
             # Floats, or `grad` would refuse the whole model.
-            places = _places(training.places(), owners, len(words)).astype(np.float16)
+            places = _places(training.places(), owners, len(words)).astype(np.float32)
             return learned | {"spreads": np.sqrt(own * mean), "places": places}
 
         return training.remember("places", [self.size], compute)
