@@ -20,7 +20,10 @@ from experiments import inspection_tables, publish, verdicts
 from experiments.drawn_parts import write_parts
 from tests.helpers import PAGES, ROOT, SMALL, code_blocks, small_accurate
 
-RELEASED_CODE = json.loads((ROOT / "tests/released/v2/docs.json").read_text())
+RELEASED_CODE = {
+    version: json.loads((ROOT / "tests/released" / version / "docs.json").read_text())
+    for version in ("v2", "v3")
+}
 
 
 def text(name):
@@ -28,14 +31,13 @@ def text(name):
 
 
 def pages_with_code():
-    """Today's pages, and those of the last release whose code has changed since."""
+    """Today's pages, and those of each release whose code has changed since."""
     today = {name: list(map(list, code_blocks(name))) for name in PAGES}
-    released = {name: x for name, x in RELEASED_CODE.items() if x != today.get(name)}
     return [
-        pytest.param(name, blocks, id=prefix + name)
-        for prefix, pages in [("", today), ("released ", released)]
+        pytest.param(name, blocks, id=f"{version} {name}")
+        for version, pages in {"today": today, **RELEASED_CODE}.items()
         for name, blocks in pages.items()
-        if blocks
+        if blocks and (pages is today or blocks != today.get(name))
     ]
 
 

@@ -11,6 +11,7 @@ import pickle
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 from PIL import Image
 
@@ -19,19 +20,11 @@ import bvwc_jax.sklearn
 from bvwc_jax.cli.main import COMMANDS
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.data.synthetic import dead_leaves
-from tests.helpers import PAGES, SMALL, code_blocks, small_config, textures
+from tests.helpers import PAGES, SMALL, code_blocks, small_config, textures, tinted
 
 MAINS = [f"bvwc_jax.cli.{name}" for name in COMMANDS]
 MAINS += [f"experiments.{name}" for name in ("classify", "benchmark", "scale")]
-NOVELTY = {"keep": {"novelty": True}}
-GOAL = {"recall": 0.8, "negative": "dots", "calibrate": True, "folds": 2}
-MODELS = {
-    "threshold": ("bvwc", {"classifier": GOAL, **NOVELTY}),
-    "signed": ("vq", {"keep": {"novelty": True, "signatures": True}}),
-    "kernel": ("spm_kernel", NOVELTY),
-    "sparse": ("scspm", NOVELTY),
-    "least_squares": ("llc", {"classifier": {"loss": "least_squares", "c_grid": 1}}),
-}
+KEPT = {"keep": {"novelty": True, "signatures": True}}
 
 
 def trial_images():
@@ -50,6 +43,8 @@ def answers(model, images):
     if model.config.keep.novelty:
         said["novelty"] = model.novelty(images).tolist()
         said["known"] = model.predict(images, unknown=0.2)
+    if model.head.gives_maps:
+        said["maps"] = [each[:90:9, :90:9].tolist() for each in model.maps(images)]
     return said
 
 
@@ -87,27 +82,31 @@ def interface():
     }
 
 
+def small_auto(**sections):
+    names = bvwc_jax.get_config("auto").channels
+    sizes = {f"channels.{name}.codebook.size": 8 for name in names}
+    return bvwc_jax.get_config(small_config("auto", **sections), sizes)
+
+
 def trained_models(images, labels):
     groups = [f"part {row // 2}" for row in range(len(images))]
+    config, good = small_config("vq", **KEPT), textures(12, 0, ("stripes",))[0]
     models = {
-        name: bvwc_jax.fit(images, labels, groups=groups, config=small_config(p, **x))
-        for name, (p, x) in MODELS.items()
+        "signed": bvwc_jax.fit(images, labels, groups=groups, config=config),
+        "auto": bvwc_jax.fit(*tinted(6, 0), config=small_auto(keep={"novelty": True})),
     }
-    sets = [[1] if label == "dots" else [2, len(label)] for label in labels]
-    goal = {"false_alarms": 0.2, "calibrate": True, "folds": 2}
-    config = small_config("lsac", classifier=goal, **NOVELTY)
-    models["multilabel"] = bvwc_jax.fit(images, sets, config=config)
-    # The folder's name, and its parent's, were stored.
-    (good := Path("rings", "fine")).mkdir(parents=True)
-    for row, image in enumerate(textures(24, 0, ("stripes",))[0]):
-        Image.fromarray(image).save(good / f"{row}.png")
-    for name, novelty in [("detector", True), ("patch_detector", False)]:
-        config = small_config(
-            "normal", keep={"novelty": novelty}, image={"min_side": 0}
-        )
+    for name, tiles in [("maps", False), ("tiles", True)]:
+        image = {"min_side": 0, "max_side": 96, "tiles": tiles}
+        config = small_config("normal", keep={"novelty": True}, image=image)
         models[name] = bvwc_jax.fit(good, config=config, normal_only=True)
-    for path in [*good.iterdir(), good, good.parent]:
-        path.rmdir() if path.is_dir() else path.unlink()
+    models["trained"] = bvwc_jax.train(
+        jax.random.key(0),
+        np.stack([image[:90, :90] for image in images]),
+        np.unique_inverse(labels)[1],
+        num_classes=3,
+        config=small_config(),
+        overrides={"coding.theta": 3.0, "classifier.c": 0.5},
+    )
     return models
 
 
@@ -135,7 +134,8 @@ def main():
 
     estimators, features = bvwc_jax.sklearn, encoder.encode(images)
     changes = SMALL | {"classifier.calibrate": True, "classifier.folds": 2}
-    classifier = estimators.VisualWordsClassifier(overrides=changes).fit(images, labels)
+    classifier = estimators.VisualWordsClassifier("bvwc", overrides=changes)
+    classifier.fit(images, labels)
     transformer = estimators.VisualWordsTransformer("llc", overrides=SMALL).fit(images)
     fitted = bvwc_jax.fit_classifier(features, labels)
     neighbors = bvwc_jax.nearest_words(np.eye(2), np.eye(2), 1)
@@ -149,6 +149,7 @@ def main():
         "fitted": fitted,
         "fitted_scores": fitted.scores(encoder.encode(new)),
         "neighbors": neighbors._make(map(np.asarray, neighbors)),
+        "model": models["trained"],
         "svm": svm._make(map(np.asarray, svm)),
     }
     Path("estimators.pickle").write_bytes(pickle.dumps(pickled))

@@ -24,7 +24,7 @@ from tests.released.record import parameters
 ANSWERS = json.loads((RELEASED / "answers.json").read_text())
 INTERFACES = {
     version: json.loads((RELEASED.with_name(version) / "interface.json").read_text())
-    for version in ("v1", "v2")
+    for version in ("v1", "v2", "v3")
 }
 # Names that no released manual showed.
 UNDOCUMENTED = {
@@ -132,7 +132,7 @@ def test_every_call_still_binds_as_it_did(version):
         if name not in UNDOCUMENTED:
             value = getattr(value, member) if member else value
             new = parameters(value) if callable(value) else []
-            if name in NOW_AUTO:
+            if name in NOW_AUTO and version != "v3":
                 old = json.loads(json.dumps(old).replace("'bvwc'", "'auto'"))
             assert new[: len(old)] == old, name
             assert all(default is not None for *_, default in new[len(old) :]), name
@@ -143,9 +143,9 @@ def test_every_flag_and_config_key_keeps_its_default(version):
     for main, flags in INTERFACES[version]["flags"].items():
         values = importlib.import_module(main).FLAGS
         changed = {name for name in flags if values[name].default != flags[name]}
-        assert changed == CHANGED_FLAGS & flags.keys() | (
-            {"config"} if main in NOW_AUTO else set()
-        )
+        wanted = CHANGED_FLAGS & flags.keys()
+        wanted |= {"config"} if main in NOW_AUTO else set()
+        assert changed == (set() if version == "v3" else wanted)
     for preset, old in INTERFACES[version]["configs"].items():
         old = from_json(old)
         today, rebuilt = bvwc_jax.get_config(preset), bvwc_jax.get_config("bvwc", old)
