@@ -1,3 +1,5 @@
+from .codebooks.bilevel import bilevel_codebook as bilevel_codebook
+from .codebooks.bilevel_stages import BilevelCodebook as BilevelCodebook
 from .codebooks.codebook import Codebook as Codebook
 from .codebooks.dictionary import learn_dictionary as learn_dictionary
 from .codebooks.kmeans import kmeans as kmeans
@@ -48,6 +50,7 @@ from .heads.dual import Svm as Svm
 from .heads.dual import fit_kernel_svm as fit_kernel_svm
 from .heads.dual import fit_svm_dual as fit_svm_dual
 from .heads.kernels import kernel_matrix as kernel_matrix
+from .heads.least_squares import fit_least_squares as fit_least_squares
 from .heads.primal import fit_svm_primal as fit_svm_primal
 from .method.model import Judgement as Judgement
 from .neighbors.cells import nearest_words_approximate as nearest_words_approximate

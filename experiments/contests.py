@@ -13,15 +13,17 @@ import numpy as np
 import bvwc_jax
 from bvwc_jax import Encoder, native
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core import loops
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.descriptors.hog import Hog
 from bvwc_jax.encoder.encoder import describe
 from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.method.sampling import Request
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.executor import ParallelExecutor
 from bvwc_jax.runtime.plan import run_on
-from bvwc_jax.training import clustering
-from bvwc_jax.training.sampling import draw
+from bvwc_jax.training.sampling import Wanted, draw
 from experiments.timing import Contest
 from third_party import faiss_peer, lars, liblinear, peer_pipeline
 
@@ -86,17 +88,11 @@ class Contests:
     @functools.cached_property
     def _descriptors(self) -> np.ndarray:
         """Of test images, so that no codebook has seen them."""
-        pools = [np.arange(0, len(self.test), 4)]
-        return draw(
-            self.test.images,
-            pools,
-            200_000,
-            least_per_image=self._config.codebook.samples_per_image,
-            described_by=(Hog(), None),
-            framing=Framing(300, least_side=16),
-            runtime=Runtime(),
-            seed=0,
-        )[0][0]
+        request = Request(200_000, self._config.codebook.samples_per_image, False)
+        images = self.test.select(np.arange(0, len(self.test), 4))
+        wanted, framing = [Wanted(Hog(), None, request)], Framing(300, least_side=16)
+        (sample,) = draw(jax.random.PRNGKey(0), images, wanted, framing, Runtime())
+        return sample.descriptors[0]
 
     def _hog(self) -> Contest:
         encoder = self.encoder("bvwc")
@@ -164,12 +160,14 @@ class Contests:
         def objective(words: np.ndarray) -> float:
             return float(faiss_peer.search(points, words, 1)[0].mean())
 
+        def cluster() -> np.ndarray:
+            with loops.run_by(ParallelExecutor()):  # As `fit` runs it.
+                key = jax.random.PRNGKey(0)
+                result = bvwc_jax.kmeans(key, points, _WORDS, iterations=iterations)
+            return np.asarray(result.words)
+
         return Contest(
-            lambda: (
-                clustering.cluster(
-                    jax.random.PRNGKey(0), points, _WORDS, iterations
-                ).words
-            ),
+            cluster,
             lambda: faiss_peer.kmeans(points, _WORDS),
             every_path=False,
             long=True,

@@ -28,9 +28,14 @@ def test_a_small_run(preset, request, tmp_path):
     scores = bvwc_jax.load(tmp_path / "model.npz").scores(new)
     assert model.novelty(0 * new[0])[0] > model.novelty(images).max()
     assert detects or model.predict(images) == labels
-    if preset == "fisher":
-        reason = "It is no better than chance on a few regular textures."
-        request.applymarker(pytest.mark.xfail(reason=reason))
     margins = scores[:, 0] - scores[:, 1]
     assert margins[:3].mean() > margins[3:].mean()
     assert detects or np.mean(np.array(model.predict(new)) == truth) > 0.6
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_fisher_vectors_tell_apart_classes_that_share_no_gaussian(seed):
+    config = {"keep.novelty": False, "keep.signatures": False}
+    model = bvwc_jax.fit(*tinted(5, seed), config="fisher", overrides=config)
+    new, truth = tinted(20, 9)
+    assert np.mean(np.array(model.predict(new)) == truth) >= 0.8

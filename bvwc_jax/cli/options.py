@@ -1,5 +1,6 @@
 """Defines a command's flags, and reads those that several commands share."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,6 @@ from absl import flags
 from bvwc_jax.cli import common
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.configs.config_file import is_config_file, run_config_file
-from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import require, suggestion
@@ -80,6 +80,7 @@ def open_trained(
         require(key in known, f"{fixed}.{key} cannot change. {suggestion(key, known)}")
     stated = flatten(run_config_file(config, required=False)) if config else {}
     usage = {key: x for key, x in (stated | overrides).items() if key in known}
-    trained = load(path)
-    getattr(trained, "encoder", trained).config.runtime = get_config({}, usage).runtime
+    if dataclasses.is_dataclass(trained := load(path)):
+        return dataclasses.replace(trained, config=usage)  # type: ignore[type-var]
+    trained.encoder = dataclasses.replace(trained.encoder, config=usage)  # An index.
     return trained

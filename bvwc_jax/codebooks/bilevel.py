@@ -1,179 +1,158 @@
-"""BVWC's codebooks: words of each class, their clusters, and the way to those."""
+"""Section 3 of "Bilevel Visual Words Coding for Image Classification" (IJCAI 2013)."""
 
-import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
+import chex
+import jax
+from jax import Array
 
-from bvwc_jax.codebooks import projection, spectral
-from bvwc_jax.codebooks.codebook import (
-    POINTS_PER_WORD,
-    Arrays,
-    Codebook,
-    TrainingData,
-    cluster_count,
+from bvwc_jax.codebooks.codebook import cluster_count
+from bvwc_jax.codebooks.kmeans import kmeans
+from bvwc_jax.codebooks.projection import (
+    Step,
+    learn_projection,
+    passive_aggressive_step,
+    regress_projection,
+    rule_words,
 )
-from bvwc_jax.coding.coder import LocalCoder
-from bvwc_jax.core.errors import require
-from bvwc_jax.core.settings import Settings, narrowed, setting
-from bvwc_jax.core.stages import register
+from bvwc_jax.codebooks.spectral import Embedding, spectral_embedding
+from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.definitions import latest
+from bvwc_jax.core.loops import map_each
+from bvwc_jax.core.numerics import Scalar
 
 _TRIPLETS_PER_DESCRIPTOR = 20
-_NOTABLE_SHARE = 0.05
-# The arrays that take a descriptor to the words' space, and whether to refine them.
-_ROUTES = {
-    "passive_aggressive": (("projection",), True),
-    "regression": (("projection",), False),
-    "first_level_search": (("first_level", "embedding"), False),
-}
 
 
-@register("bilevel_kmeans")
-class BilevelKMeans(Codebook):
-    """k-means of the first-level words."""
+class BilevelWords(NamedTuple):
+    """What `bilevel_codebook` learns. The paper's matrices are transposed here.
 
-    needs_labels = True
-    needs_host = None
+    Attributes:
+      words: [m, dₑ] second-level words B₂.
+      projection: [d, dₑ] P.
+      first_level: [classes × h, d] first-level words B₁, class by class.
+      embedding: [classes × h, dₑ] V.
+      diagnostics: Single numbers by name, such as `projection_loss`.
+    """
 
-    words_per_class: int = setting(500, above=0)
-    samples_per_word: int = setting(20, above=0)
-
-    def learn(self, training: TrainingData) -> Arrays:
-        def compute() -> Arrays:
-            return training.cluster(self._first_words(training), self.size)
-
-        inputs = [self._class_inputs(training), self.size]
-        return training.remember("second_level", inputs, compute)
-
-    def _class_words(self, training: TrainingData) -> int:
-        needed = -(-POINTS_PER_WORD * self.size // training.num_classes)
-        return max(self.words_per_class, needed)
-
-    def _class_inputs(self, training: TrainingData) -> list[Any]:
-        return [self._class_words(training), self.samples_per_word]
-
-    def _class_points(self, training: TrainingData) -> list[np.ndarray]:
-        count = self._class_words(training) * self.samples_per_word
-        return training.points_by_class(count)
-
-    def _first_level(self, training: TrainingData) -> Arrays:
-        """Each class's words, [classes, h, d], and which of them have members."""
-
-        def compute() -> Arrays:
-            samples, size = self._class_points(training), self._class_words(training)
-            if size > self.words_per_class:
-                training.note(
-                    f"With {len(samples)} classes, {self.size} words need up to {size} "
-                    "first-level words a class"
-                )
-            size = cluster_count(size, max(map(len, samples)))
-            words, counts = training.cluster_each(training.key(3), samples, size)
-            return {"words": words, "used": counts > 0}
-
-        return training.remember("first_level", self._class_inputs(training), compute)
-
-    def _first_words(self, training: TrainingData) -> Any:
-        """Those that have members, class by class: B₁."""
-        first = self._first_level(training)
-        rows = training.rows_of(first["used"].ravel())
-        return first["words"].reshape(first["used"].size, -1)[rows]
+    words: Array
+    projection: Array
+    first_level: Array
+    embedding: Array
+    diagnostics: dict[str, Array]
 
 
-class Projection(Settings):
-    """How descriptors reach the spectral words."""
+@checked
+def bilevel_codebook(
+    key: Array,
+    descriptors: Array,
+    num_words: int = 2048,
+    *,
+    words_per_class: int = 500,
+    embedding_dim: int = 32,
+    iterations: int = 12,
+    neighbors: int = 5,
+    triplets: int = 2_000_000,
+    margin: Scalar = 0.1,
+    aggressiveness: Scalar = 0.01,
+    hard_negatives: int = 0,
+    average: bool = False,
+    embed: Callable[[Array, int], Embedding | Array] = spectral_embedding,
+    step: Step = passive_aggressive_step,
+) -> BilevelWords:
+    """Learns BVWC's words, and the projection that leads to them.
 
-    section = "projection"
+    A descriptor x is then coded in the words' space (Eq. 5), by Eq. 18:
+    `soft_assignment(x @ projection, words)`. The earlier coders that the paper reviews
+    are `vq` (Eq. 1), `sparse_code` (Eq. 2) and `llc` (Eq. 3).
 
-    method: str = setting("passive_aggressive", choices=_ROUTES)
-    steps: int = setting(2_000_000, above=0)
-    margin: float = setting(0.1, least=0, traced=True)
-    aggressiveness: float = setting(0.01, above=0, traced=True)
-    hard_negatives: int = setting(0, least=0)
-    average: bool = False
-    rule: LocalCoder = LocalCoder()
+    Args:
+      key: Random key.
+      descriptors: [classes, n, d], such as rows of `dense_hog`.
+      num_words: m. It is cut to a third of the first-level words. Static.
+      words_per_class: h. It is cut to a third of n. Static.
+      embedding_dim: dₑ. Static.
+      iterations: Most steps of each k-means. Static.
+      neighbors: k. Static.
+      triplets: How many to learn from, up to 20 for each descriptor. With 0, P is that
+        of the regression. Static.
+      margin: η.
+      aggressiveness: α.
+      hard_negatives: As in `learn_projection`. Static.
+      average: As in `learn_projection`. Static.
+      embed: Takes B₁ and dₑ, and gives V or what `spectral_embedding` gives. Static.
+      step: The update for one triplet, like `passive_aggressive_step`. Static.
+
+    Returns:
+      The [m, dₑ] `words` and the [d, dₑ] `projection`, with the `first_level` words,
+      their `embedding`, and `diagnostics`.
+    """
+    chex.assert_rank(descriptors, 3)
+    classes, count, width = descriptors.shape
+    first_key, second_key, triplet_key = jax.random.split(key, 3)
+
+    # Section 3.1, first level: k-means within each class gives B₁.
+    class_words = first_level_words(first_key, descriptors, words_per_class, iterations)
+    first_level = class_words.reshape(-1, width)
+
+    # Second level: embed B₁ as V (Eq. 4), and k-means of V gives B₂.
+    embedded = latest(embed)(first_level, embedding_dim)
+    embedding = embedded.points if isinstance(embedded, Embedding) else embedded
+    chex.assert_shape(embedding, (len(first_level), embedding_dim))
+    num_words = cluster_count(num_words, len(embedding))
+    second_level = kmeans(second_key, embedding, num_words, iterations=iterations)
+    words, diagnostics = (
+        second_level.words,
+        {"kmeans_objective": second_level.objective},
+    )
+
+    # Section 3.2: regressing V on B₁ gives a first P, for Eq. 5.
+    projection = regress_projection(first_level, embedding)
+    if not triplets or num_words <= neighbors:  # No word would be left for b⁻.
+        return BilevelWords(words, projection, first_level, embedding, diagnostics)
+
+    # The localized rule (Eqs. 6 and 7) names the words that should code a descriptor.
+    class_embedding = embedding.reshape(classes, -1, embedding_dim)
+    rule = map_each(
+        rule_words,
+        descriptors,
+        class_words,
+        class_embedding,
+        words=words,
+        neighbors=neighbors,
+    )
+
+    # Section 3.3: for each triplet (x, b⁺, b⁻), `step` takes the hinge loss (Eqs. 8 to
+    # 10) and solves Eq. 11 by the update of Eq. 17, which Eqs. 12 to 16 derive.
+    learned = learn_projection(
+        triplet_key,
+        projection,
+        descriptors.reshape(-1, width),
+        rule.reshape(-1, neighbors),
+        words,
+        steps=min(triplets, _TRIPLETS_PER_DESCRIPTOR * classes * count),
+        margin=margin,
+        aggressiveness=aggressiveness,
+        hard_negatives=hard_negatives,
+        average=average,
+        step=latest(step),
+    )
+    for name in ("loss", "active_share", "initial_recall", "recall"):
+        diagnostics[f"projection_{name}"] = getattr(learned, name)
+    return BilevelWords(words, learned.projection, first_level, embedding, diagnostics)
 
 
-@register("bilevel_spectral")
-class BilevelSpectral(BilevelKMeans):
-    """Spectral clusters of the first-level words, and the way into their space."""
-
-    embedding_dim: int = setting(32, above=0)
-    scaling: str = setting("mean_square", choices=spectral.SCALINGS)
-    route: Projection = Projection()
-
-    @property
-    def gives(self) -> tuple[str, ...]:
-        return _ROUTES[self.route.method][0]
-
-    def word_width(self, point_width: int) -> int:
-        return narrowed(point_width, self.embedding_dim, "codebook.embedding_dim")
-
-    def check(self) -> None:
-        require(
-            not self.optimize,
-            "codebook.optimize needs words in the descriptors' space: "
-            "try --config=llc.",
-        )
-
-    def learn(self, training: TrainingData) -> Arrays:
-        inputs = [*self._class_inputs(training), self.size]
-        inputs += [self.embedding_dim, self.scaling]
-        second = training.remember("spectral", inputs, lambda: self._cluster(training))
-        lost = (~second["embedding"].any(1)).mean()
-        training.note(
-            "The spectral embedding lost {lost:.0%} of the first-level words: it needs "
-            "descriptors that are neither blank nor signed. For colour or whitened "
-            "ones, take codebook.method=bilevel_kmeans or kmeans.",
-            warning=True,
-            when=lost > _NOTABLE_SHARE,
-            lost=lost,
-        )
-        route, refined = _ROUTES[self.route.method]
-        kept = {name: second[name] for name in ("words", "kmeans_objective", *route)}
-        # With no more words than neighbours, there is no negative to learn from.
-        if refined and len(second["words"]) > self.route.rule.neighbors:
-            refine = functools.partial(self._refine, training, second)
-            kept |= training.remember("projection", [inputs, self.route], refine)
-        return kept
-
-    def _cluster(self, training: TrainingData) -> Arrays:
-        points = self._first_words(training)
-        embedding = spectral.spectral_embedding(
-            points, self.embedding_dim, scaling=self.scaling
-        ).points
-        return training.cluster(embedding, self.size) | {
-            "first_level": points,
-            "embedding": embedding,
-            "projection": projection.regress_projection(points, embedding),
-        }
-
-    def _refine(self, training: TrainingData, second: Arrays) -> Arrays:
-        used, route = self._first_level(training)["used"], self.route
-        samples = self._class_points(training)
-        longest, counts = max(map(len, samples)), used.sum(1)
-        starts, turns = counts.cumsum() - counts, np.arange(used.shape[1])
-
-        def of_class(label: int) -> tuple[Any, ...]:
-            # Repeating a class's words and rows gives all classes one shape.
-            own = starts[label] + turns % counts[label]
-            rows = samples[label][np.arange(longest) % len(samples[label])]
-            return rows, second["first_level"][own], second["embedding"][own]
-
-        def rule_of(own: tuple[Any, ...]) -> Any:
-            neighbors = route.rule.neighbors
-            return projection.rule_words(*own, second["words"], neighbors=neighbors)
-
-        rules = training.map(rule_of, map(of_class, range(len(samples))))
-        rule = training.join([x[: len(y)] for x, y in zip(rules, samples, strict=True)])
-        inputs = second["projection"], training.join(samples), rule, second["words"]
-        steps = min(route.steps, _TRIPLETS_PER_DESCRIPTOR * len(rule))
-        settings = route.without("method", "rule") | {"steps": steps}
-        placed = training.serially((training.key(4), *inputs))
-        result = projection.learn_projection(*placed, **settings)._asdict()
-        learned = {"projection": result.pop("projection")}
-        training.note(
-            "Projection: loss {loss:.4f}, {active_share:.1%} of triplets active, "
-            "recall {recall:.3f} (from {initial_recall:.3f})",
-            **result,
-        )
-        return learned | {f"projection_{name}": x for name, x in result.items()}
+def first_level_words(
+    key: Array, descriptors: Array, words_per_class: int, iterations: int
+) -> Any:
+    """The [classes, h, d] k-means words of [classes, n, d] descriptors."""
+    classes, count, _ = descriptors.shape
+    return map_each(
+        kmeans,
+        jax.random.key_data(jax.random.split(key, classes)),
+        descriptors,
+        num_words=cluster_count(words_per_class, count),
+        iterations=iterations,
+        title="k-means of each class",
+    ).words

@@ -1,10 +1,14 @@
 """What a codebook says about itself, and what training offers it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Protocol
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple
 
+import jax
+import numpy as np
 from jax import Array
 
+from bvwc_jax.codebooks.kmeans import kmeans
 from bvwc_jax.coding.llc_exact import ExactLlc
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.settings import setting
@@ -21,62 +25,70 @@ def cluster_count(wanted: int, points: int) -> int:
     return max(1, min(wanted, points // POINTS_PER_WORD))
 
 
-class TrainingData(Protocol):
-    """One channel's training descriptors, and the means to learn from them.
+def pooled(by_class: Any, limit: int) -> Any:
+    """Up to `limit` rows of a [classes, n, ...] sample, with the classes mixed."""
+    if len(by_class) == 1:
+        return by_class[0]
+    rows = by_class.reshape(-1, *by_class.shape[2:])
+    return rows[np.random.default_rng(0).permutation(len(rows))[:limit]]
 
-    In `fit` its arrays are NumPy's, with threads, a cache and a log behind them. In
-    `train` they are traced.
+
+class Note(NamedTuple):
+    """A line for the training log."""
+
+    text: str
+    is_warning: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainingData:
+    """A view of one channel's sample. Its arrays are traced in `train`.
 
     Attributes:
-      arrays: The descriptor's arrays and the whitening, as a `Vocabulary` has them.
+      by_class: [classes, n, d] shuffled, transformed descriptors. A class that has
+        fewer repeats them. Unless the codebook `needs_labels`, all are one class.
+      places_by_class: [classes, n, 4] each one's position, and its image's size.
+      root_key: The random key of the whole training.
+      codebook: The one that is learned.
     """
 
-    num_classes: int
-    width: int
-    arrays: Arrays
+    by_class: Any
+    places_by_class: Any
+    root_key: Array
+    codebook: "Codebook"
+
+    @property
+    def width(self) -> int:
+        """The length of a descriptor."""
+        return self.by_class.shape[2]
 
     def key(self, purpose: int) -> Array:
-        """The seed's random key for one numbered use."""
+        """A random key for one numbered use."""
+        return jax.random.fold_in(self.root_key, purpose)
 
     def points(self) -> Any:
-        """Up to `codebook.samples` shuffled, transformed descriptors."""
+        """Up to `codebook.samples` shuffled descriptors, [n, d]."""
+        return pooled(self.by_class, self.codebook.samples)
 
     def places(self) -> Any:
         """[n, 4] for each of the `points` its position, and its image's size."""
+        return pooled(self.places_by_class, self.codebook.samples)
 
     def points_by_class(self, count: int) -> list[Any]:
-        """Up to `count` of them for each class, if the codebook `needs_labels`."""
+        """Up to `count` descriptors of each class."""
+        needs_labels = self.codebook.needs_labels
+        require(needs_labels, "To read classes, set needs_labels = True.")
+        return list(self.by_class[:, :count])
 
     def cluster(self, points: Any, size: int) -> Arrays:
         """k-means: up to `size` `words`, and their `kmeans_objective`."""
-
-    def cluster_each(
-        self, key: Array, point_sets: Sequence[Any], size: int
-    ) -> tuple[Any, Any]:
-        """k-means of each set: [sets, size, d] words, and their member counts."""
-
-    def rows_of(self, mask: Any) -> Any:
-        """Where an [n] mask holds. In static shapes, those repeat to fill n rows."""
-
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        """Maps over threads. In `train`, the items must be arrays of one shape."""
-
-    def join(self, parts: Sequence[Any]) -> Any:
-        """Joins arrays of 32-bit rows."""
-
-    def chunks(self, length: int, size: int, title: str) -> Iterable[slice]:
-        """Parts of long work, where its progress can be shown."""
-
-    def serially(self, arrays: Any) -> Any:
-        """The arrays, placed where many tiny steps run fastest."""
+        size, steps = cluster_count(size, len(points)), self.codebook.iterations
+        result = kmeans(self.key(0), points, size, iterations=steps)
+        return {"words": result.words, "kmeans_objective": result.objective}
 
     def remember(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
-        """What `compute` gives, or gave before for these descriptors and inputs."""
-
-    def note(
-        self, message: str, *, warning: bool = False, when: Any = True, **values: Any
-    ) -> None:
-        """Tells the user, where that can be done. `values` fill in the message."""
+        """What `compute` gives. A work folder keeps that, with all that is learned."""
+        return compute()
 
 
 class Codebook(Stage):
@@ -115,6 +127,27 @@ class Codebook(Stage):
     def reach(self, num_words: int) -> int:
         """How many of the words one search covers."""
         return num_words
+
+    def sample_size(self, num_classes: int) -> int:
+        """How many descriptors to draw: of each class, if it `needs_labels`."""
+        return -(-self.samples // num_classes) if self.needs_labels else self.samples
+
+    def notes(self, learned: Arrays) -> Iterator[Note]:
+        """What the log should say of the arrays and diagnostics that were learned."""
+        if (size := len(learned["words"])) < self.size:
+            few = f"The images give too few descriptors for {self.size} words"
+            yield Note(f"{few}: using {size}.", is_warning=True)
+        if (objective := learned.get("kmeans_objective")) is not None:
+            yield Note(f"k-means: {size} words, objective {objective:.4g}")
+        if (most := learned.get("support_95th_percentile")) is not None:
+            yield Note(
+                f"Algorithm 4.1, σ = {learned['optimize_sigma']:.3g}: "
+                f"{learned['support_5th_percentile']:.0f} to {most:.0f} words a "
+                "descriptor"
+            )
+        if most == 0:
+            idle = "Algorithm 4.1 changed almost nothing: lower coding.sigma."
+            yield Note(idle, is_warning=True)
 
     def learn(self, training: TrainingData) -> Arrays:
         """`words` and what it `gives`, by name. Single numbers become diagnostics."""

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
-from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.sparse import Sparse, sparse_code
 from bvwc_jax.core import numerics
 from bvwc_jax.core.arguments import checked
@@ -98,15 +97,10 @@ class SparseDictionary(Codebook):
     coder: Sparse = Sparse()
 
     def learn(self, training: TrainingData) -> Arrays:
-        def compute() -> Arrays:
-            points, start = training.points(), KMeans(size=self.size).learn(training)
-            training.note("Learning the dictionary")
-            own = vars(self.coder) | {"batch_size": min(4096, len(points))}
-            inputs = training.key(2), points, start["words"]
-            words, objectives = learn_dictionary(
-                *inputs, steps=self.dictionary_steps, **own
-            )
-            return {"words": words, "dictionary_objective": objectives[-1]}
-
-        inputs = [self.size, self.dictionary_steps, self.coder]
-        return training.remember("dictionary", inputs, compute)
+        points = training.points()
+        start = training.cluster(points, self.size)["words"]
+        own = vars(self.coder) | {"batch_size": min(4096, len(points))}
+        words, objectives = learn_dictionary(
+            training.key(2), points, start, steps=self.dictionary_steps, **own
+        )
+        return {"words": words, "dictionary_objective": objectives[-1]}

@@ -1,8 +1,12 @@
 """The usual codebook: k-means of one pool of descriptors."""
 
+import jax
 import numpy as np
+from jax import Array
 
 from bvwc_jax.codebooks.codebook import POINTS_PER_WORD, Arrays, Codebook, TrainingData
+from bvwc_jax.codebooks.kmeans import kmeans
+from bvwc_jax.core import loops
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import matmul
 from bvwc_jax.core.settings import narrowed, setting
@@ -45,24 +49,34 @@ class KMeans(Codebook):
         )
 
     def learn(self, training: TrainingData) -> Arrays:
-        def compute() -> Arrays:
-            points, reduced = training.points(), {}
-            if self.pca_dim:
-                reduced["projection"] = principal_axes(points, self.pca_dim)
-                points = matmul(points, reduced["projection"])
-            if self.subspaces > 1:
-                return reduced | self._within_subspaces(training, np.asarray(points))
-            return reduced | training.cluster(points, self.size)
-
-        inputs = [self.size, self.pca_dim, self.subspaces]
-        return training.remember("kmeans", inputs, compute)
+        points, reduced = training.points(), {}
+        if self.pca_dim:
+            reduced["projection"] = principal_axes(points, self.pca_dim)
+            points = matmul(points, reduced["projection"])
+        if self.subspaces > 1:
+            return reduced | self._within_subspaces(training, np.asarray(points))
+        return reduced | training.cluster(points, self.size)
 
     def _within_subspaces(self, training: TrainingData, points: np.ndarray) -> Arrays:
-        centers = training.cluster(points, self.subspaces)["words"]
+        centers = np.asarray(training.cluster(points, self.subspaces)["words"])
         owners = np.asarray(nearest_words(points, centers, 1).indices[:, 0])
-        used = np.unique(owners)
-        size = self.reach(min(self.size, len(points) // POINTS_PER_WORD))
-        words, _ = training.cluster_each(
-            training.key(1), [points[owners == each] for each in used], max(1, size)
+        used, counts = np.unique(owners, return_counts=True)
+        size = max(1, self.reach(min(self.size, len(points) // POINTS_PER_WORD)))
+        rows = np.arange(max(size, counts.max()))
+        members = [np.resize(np.flatnonzero(owners == x), len(rows)) for x in used]
+        words = loops.map_each(
+            _words_of_subspace,
+            jax.random.key_data(jax.random.split(training.key(1), len(used))),
+            points[np.array(members)],
+            rows < counts[:, None],
+            size=size,
+            iterations=self.iterations,
+            title="k-means of each subspace",
         )
         return {"words": words.reshape(-1, points.shape[1]), "centers": centers[used]}
+
+
+def _words_of_subspace(
+    key: Array, points: Array, mask: Array, size: int, iterations: int
+) -> Array:
+    return kmeans(key, points, size, iterations=iterations, mask=mask).words

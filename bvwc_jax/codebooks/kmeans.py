@@ -9,14 +9,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
+from bvwc_jax.core import loops
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.numerics import TINY, Scalar, as_float, squared_norm
+from bvwc_jax.core.numerics import TINY, Scalar, as_float, pad_rows, squared_norm
 from bvwc_jax.core.platforms import sum_by_owner
 from bvwc_jax.neighbors.exact import nearest_words
 
 _SEEDING_ROUNDS = 16
+_SEEDING_POINTS_PER_WORD, _LEAST_SEEDING_POINTS = 16, 4096
 _RESEEDS_PER_STEP = 64
+# Fixed, so that sums are added in the same order on any number of devices.
+_BLOCK = 12_288
 
 # Any factor in (0, 2) lowers the objective at every step, as Lloyd's 1 does.
 # Overshooting the mean gets there in about half the steps.
@@ -52,7 +56,6 @@ class Statistics(NamedTuple):
     outlier_distances: Array
 
 
-@jax.jit(static_argnames="num_words")
 def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult:
     """Seeds by k-means++, drawing a batch of words in each of a few rounds."""
     batch = -(-num_words // _SEEDING_ROUNDS)
@@ -75,7 +78,7 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
     return KMeansResult(words, counts, objective, jnp.int32(0), jnp.array(False))
 
 
-def assign(words: Array, points: Array, mask: Array) -> Statistics:
+def assign(points: Array, mask: Array, words: Array) -> Statistics:
     """Assigns each point of a block to its nearest word."""
     nearest = nearest_words(points, words, 1)
     owner = jnp.where(mask, nearest.indices[:, 0], len(words))
@@ -87,7 +90,6 @@ def assign(words: Array, points: Array, mask: Array) -> Statistics:
     return Statistics(sums, counts, distances.sum(), points[rows], farthest)
 
 
-@jax.jit
 def merge(blocks: Statistics) -> Statistics:
     """Joins the statistics of blocks, stacked along a first axis."""
     *totals, outliers, distances = blocks
@@ -96,7 +98,6 @@ def merge(blocks: Statistics) -> Statistics:
     return Statistics._make([*(x.sum(0) for x in totals), outliers, farthest])
 
 
-@jax.jit
 def update(
     state: KMeansResult,
     assigned: Statistics,
@@ -124,8 +125,36 @@ def update(
     return KMeansResult(words, counts + reseed, objective, steps, converged)
 
 
-@checked
 @jax.jit(static_argnames="num_words")
+def _start(
+    key: Array, points: Array, mask: Array | None, num_words: int
+) -> tuple[KMeansResult, Array, Array]:
+    """The seeds, and the points and their mask in blocks of one length."""
+    points, every = as_float(points), 1
+    if mask is None:
+        enough = max(_SEEDING_POINTS_PER_WORD * num_words, _LEAST_SEEDING_POINTS)
+        mask, every = jnp.ones(len(points), bool), max(1, len(points) // enough)
+    seeds = init(key, points[::every], num_words, mask[::every])
+    count = -(-len(points) // _BLOCK)
+    length = len(points) if count == 1 else -(-len(points) // (16 * count)) * 16
+    blocks = pad_rows(points, count * length).reshape(count, length, -1)
+    return seeds, blocks, pad_rows(mask, count * length).reshape(count, length)
+
+
+@jax.jit
+def _step(
+    state: KMeansResult, blocks: Statistics, iterations: Array, tolerance: Scalar
+) -> KMeansResult:
+    return update(state, merge(blocks), iterations, tolerance)
+
+
+@jax.jit
+def _unfinished(converged: Array, taken: Array, iterations: Array) -> Array:
+    return ~converged & (taken < iterations)
+
+
+@checked
+@loops.jit(static_argnames="num_words")
 def kmeans(
     key: Array,
     points: Array,
@@ -154,12 +183,13 @@ def kmeans(
         1 <= num_words <= len(points),
         f"k-means cannot make {num_words} words of {len(points)} points.",
     )
-    points = as_float(points)
-    real = jnp.ones(len(points), bool) if mask is None else mask
-    return lax.while_loop(
-        lambda state: ~state.converged & (state.iterations < iterations),
-        lambda state: update(
-            state, assign(state.words, points, real), iterations, tolerance
-        ),
-        init(key, points, num_words, real),
-    )
+    start, blocks, masks = _start(key, points, mask, num_words)
+
+    def unfinished(state: KMeansResult) -> Array:
+        return _unfinished(state.converged, state.iterations, iterations)
+
+    def step(state: KMeansResult) -> KMeansResult:
+        assigned = loops.map_each(assign, blocks, masks, words=state.words)
+        return _step(state, assigned, iterations, tolerance)
+
+    return loops.while_loop(unfinished, step, start, "k-means")

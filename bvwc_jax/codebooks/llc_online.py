@@ -1,20 +1,17 @@
 """LLC's incremental codebook optimisation (Algorithm 4.1)."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
+from bvwc_jax.codebooks.codebook import Arrays, Codebook
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.llc_exact import ExactLlc, llc_exact
 from bvwc_jax.core import numerics
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, einsum, same_space
-
-_CHUNK = 1024
 
 
 class OptimizedCodebook(NamedTuple):
@@ -91,28 +88,17 @@ def optimize_codebook(
 
 
 def learn_online(
-    training: TrainingData,
-    words: Any,
-    draw: Callable[[], Any],
-    codebook: Codebook,
-    exact: ExactLlc,
+    words: Array, points: Array, codebook: Codebook, exact: ExactLlc
 ) -> Arrays:
-    """Refines any codebook's words on the descriptors that `draw` gives."""
-    points = draw()[: codebook.optimize_steps]
-    batch, supports = min(codebook.optimize_batch, len(points)), []
-    own = exact.without("support", "max_words") | {"batch_size": batch}
-    chunk = -(-_CHUNK // batch) * batch
-    for rows in training.chunks(len(points), chunk, "Algorithm 4.1"):
-        own["steps_before"] = rows.start
-        words, support = optimize_codebook(points[rows], words, **own)
-        supports.append(support)
-    low, median, high = jnp.percentile(jnp.hstack(supports), jnp.array([5, 50, 95]))
-    sizes = "Algorithm 4.1, σ = {sigma:.3g}: {low:.0f} to {high:.0f} words a descriptor"
-    training.note(sizes, sigma=exact.sigma, low=low, high=high)
-    idle = "Algorithm 4.1 changed almost nothing: lower coding.sigma."
-    training.note(idle, warning=True, when=high == 0)
+    """Refines any codebook's words on these descriptors, and adds diagnostics."""
+    points = points[: codebook.optimize_steps]
+    batch = min(codebook.optimize_batch, len(points))
+    own = exact.without("support", "max_words")
+    words, support = optimize_codebook(points, words, batch_size=batch, **own)
+    low, median, high = jnp.percentile(support, jnp.array([5, 50, 95]))
     return {
         "words": words,
+        "optimize_sigma": as_float(exact.sigma),
         "support_5th_percentile": low,
         "support_median": median,
         "support_95th_percentile": high,

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
-from bvwc_jax.codebooks.flat import KMeans
 from bvwc_jax.coding.posterior import log_joint
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import require
@@ -45,6 +44,7 @@ def fit_mixture(
     *,
     iterations: int | Array = 10,
     variance_floor: Scalar = 0.01,
+    least_spread: Scalar = 0.0,
 ) -> Mixture:
     """Runs EM, starting from the points that lie nearest to each of `means`.
 
@@ -54,6 +54,11 @@ def fit_mixture(
       iterations: Steps of EM.
       variance_floor: This share of the points' mean variance is added to every
         variance, so that no Gaussian collapses onto identical points.
+      least_spread: More is added, until the Gaussians' mean variance is this share of
+        the points'. A Fisher vector is a gradient of the likelihood, so at the best fit
+        the training images' vectors add up to 0. Where clusters are so tight that each
+        belongs to one class, each class's vectors then do, and no linear classifier
+        can tell them apart. Wider Gaussians keep the evidence of which ones occur.
 
     Returns:
       `means`, `variances`, `priors` and the mean `log_likelihood`.
@@ -62,15 +67,19 @@ def fit_mixture(
     chex.assert_shape(points, (None, means.shape[1]))
     centre = as_float(points).mean(0)
     points, start = as_float(points) - centre, as_float(means) - centre
-    floor = variance_floor * jnp.mean(points**2) + 1e-8
+    spread = jnp.mean(points**2)
     powers = jnp.column_stack([points, points**2, jnp.ones(len(points), jnp.float32)])
 
     def maximize(sums: Array, likelihood: Array) -> Mixture:
         counts = sums[:, -1:] + 1e-6
         first, second = jnp.hsplit(sums[:, :-1] / counts, 2)
         means = jnp.where(counts > 1e-3, first, start)
-        variances = jnp.maximum(second - first**2, 0) + floor
-        priors = counts[:, 0] / counts.sum()
+        variances, priors = (
+            jnp.maximum(second - first**2, 0),
+            counts[:, 0] / counts.sum(),
+        )
+        missing = least_spread * spread - jnp.sum(priors * variances.mean(1))
+        variances += jnp.maximum(variance_floor * spread, missing) + 1e-8
         return Mixture(means, variances, priors, likelihood / len(points))
 
     def step(_: int, mixture: Mixture) -> Mixture:
@@ -100,6 +109,8 @@ class GaussianMixture(Codebook):
     needs_host = None
 
     mixture_steps: int = setting(10, above=0)
+    # Photographs' descriptors spread about this much as they are.
+    mixture_spread: float = setting(0.7, least=0, most=1)
 
     def check(self) -> None:
         super().check()
@@ -109,11 +120,13 @@ class GaussianMixture(Codebook):
         )
 
     def learn(self, training: TrainingData) -> Arrays:
-        def compute() -> Arrays:
-            start = KMeans(size=self.size).learn(training)["words"]
-            steps = self.mixture_steps
-            mixture = fit_mixture(training.points(), start, iterations=steps)
-            names = ("words", *self.gives, "mixture_log_likelihood")
-            return dict(zip(names, mixture, strict=True))
-
-        return training.remember("mixture", [self.size, self.mixture_steps], compute)
+        points = training.points()
+        start = training.cluster(points, self.size)["words"]
+        mixture = fit_mixture(
+            points,
+            start,
+            iterations=self.mixture_steps,
+            least_spread=self.mixture_spread,
+        )
+        names = ("words", *self.gives, "mixture_log_likelihood")
+        return dict(zip(names, mixture, strict=True))

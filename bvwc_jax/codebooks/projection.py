@@ -1,5 +1,7 @@
 """BVWC's projection from descriptors to the second-level words."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -7,10 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax import native
+from bvwc_jax.codebooks import fast_triplets
 from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.definitions import latest
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.neighbors.exact import nearest_words
+
+# What `passive_aggressive_step` takes and gives.
+Step = Callable[..., tuple[Array, Array]]
 
 _BLOCK = 1024
 _RECALL_SAMPLES = 20_000
@@ -34,6 +40,7 @@ class ProjectionResult(NamedTuple):
     recall: Array
 
 
+@checked
 @jax.jit
 def regress_projection(first_level: Array, embedding: Array) -> Array:
     """Returns the [d, dₑ] P that minimises ‖V - PᵀB₁‖² (section 3.2)."""
@@ -46,6 +53,7 @@ def regress_projection(first_level: Array, embedding: Array) -> Array:
     return jnp.linalg.solve(gram, matmul(first_level.T, as_float(embedding)))
 
 
+@checked
 @jax.jit(static_argnames="neighbors")
 def rule_words(
     descriptors: Array,
@@ -68,7 +76,9 @@ def rule_words(
       [n, k] indices of the words that should code each descriptor.
     """
     chex.assert_equal_shape_prefix([first_level, embedding], 1)
+    # Eq. 6: the nearest first-level word of the descriptor's own class.
     nearest = nearest_words(descriptors, first_level, 1).indices[:, 0]
+    # Eq. 7: N_k(v), the second-level words nearest to that word's embedding.
     return nearest_words(embedding, words, neighbors).indices[nearest]
 
 
@@ -92,6 +102,9 @@ def passive_aggressive_step(
 ) -> tuple[Array, Array]:
     """Solves Eq. 11 for one triplet, by Eq. 17.
 
+    The loss is that of Eq. 10, which expands Eq. 9: it is 0 where the margin of Eq. 8
+    holds. Eqs. 12 to 16 derive the update from the Lagrangian of Eq. 11.
+
     Args:
       projection: [d, dₑ] P.
       descriptor: [d] x.
@@ -109,20 +122,21 @@ def passive_aggressive_step(
         as_float, (projection, descriptor, positive, negative)
     )
     difference = positive - negative
-    offset = margin + squared_norm(positive) - squared_norm(negative)
+    offset = margin + squared_norm(positive) - squared_norm(negative)  # r of Eq. 10.
     gain = 2 * jnp.sum(matmul(descriptor, projection) * difference)
-    loss = jnp.maximum(0, offset - gain)
+    loss = jnp.maximum(0, offset - gain)  # Eq. 10.
     size = 4 * squared_norm(descriptor) * squared_norm(difference)  # ‖Q‖².
-    beta = jnp.minimum(aggressiveness, loss / (size + TINY))
+    beta = jnp.minimum(aggressiveness, loss / (size + TINY))  # Eqs. 16 and 17.
 
     # Most triplets are passive, and the branch spares them a pass over P.
-    def moved() -> Array:
+    def moved() -> Array:  # Eq. 13: P + βQ, where Q = 2x(b⁺ - b⁻)ᵀ.
         return projection + jnp.outer(2 * beta * descriptor, difference)
 
     return lax.cond(loss > 0, moved, lambda: projection), loss
 
 
 def scan_triplets(
+    step: Step,
     projection: Array,
     descriptors: Array,
     words: Array,
@@ -132,18 +146,18 @@ def scan_triplets(
 ) -> tuple[Array, Array]:
     """A step for each [x, b⁺, b⁻] row of indices. Gives the last P, and the losses."""
 
-    def step(projection: Array, triplet: tuple[Array, ...]) -> tuple[Array, Array]:
-        return passive_aggressive_step(
+    def update(projection: Array, triplet: tuple[Array, ...]) -> tuple[Array, Array]:
+        projection, loss = step(
             projection, *triplet, margin=margin, aggressiveness=aggressiveness
         )
+        return as_float(projection), as_float(loss)
 
     rows, positive, negative = triplets.T
     inputs = descriptors[rows], words[positive], words[negative]
-    return lax.scan(step, projection, inputs)
+    return lax.scan(update, projection, inputs)
 
 
 @checked
-@jax.jit(static_argnames=("steps", "hard_negatives", "average"))
 def learn_projection(
     key: Array,
     projection: Array,
@@ -156,6 +170,7 @@ def learn_projection(
     aggressiveness: Scalar = 0.01,
     hard_negatives: int = 0,
     average: bool = False,
+    step: Step = passive_aggressive_step,
 ) -> ProjectionResult:
     """Runs the passive-aggressive update over random triplets (section 3.3).
 
@@ -171,6 +186,8 @@ def learn_projection(
       hard_negatives: If not 0, b⁻ is drawn from the words outside the rule's
         among this many nearest to Pᵀx, in place of all words. Static.
       average: Return the mean of P over the run, not its last value. Static.
+      step: The update for one triplet, with the arguments and the results of
+        `passive_aggressive_step`. Static.
 
     Returns:
       The [d, dₑ] `projection`, with `loss`, `active_share` and the rule's `recall`.
@@ -178,46 +195,74 @@ def learn_projection(
     chex.assert_shape(projection, (descriptors.shape[1], words.shape[1]))
     chex.assert_shape(rule, (len(descriptors), None))
     chex.assert_type(rule, int)
-    k = rule.shape[1]
-    chex.assert_scalar_in(k, 1, len(words) - 1)
-    projection, descriptors, words = map(as_float, (projection, descriptors, words))
+    chex.assert_scalar_in(rule.shape[1], 1, len(words) - 1)
+    arrays = key, projection, descriptors, rule, words, margin, aggressiveness
+    return _learn_projection(*arrays, steps, hard_negatives, average, latest(step))
 
-    def draw(key: Array, projection: Array) -> Array:
-        # One draw for everything, because each is slow to compile.
-        pool = min(max(hard_negatives, k + 1), len(words)) if hard_negatives else 1
-        bits = jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32)
-        lots = (bits >> 1).astype(jnp.int32)
-        rows = lots[0] % len(descriptors)
-        wanted, each = rule[rows], jnp.arange(_BLOCK)
-        positive = wanted[each, lots[1] % k]
-        if hard_negatives:
-            projected = matmul(descriptors[rows], projection)
-            near = nearest_words(projected, words, pool).indices
-            allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
-            negative = near[each, jnp.where(allowed, lots[2:].T, -1).argmax(1)]
-        else:
-            # Uniform over the other words: count past the rule's that come before it.
-            place = lots[2] % (len(words) - k)
-            others_before = wanted - jnp.sum(wanted[:, None] < wanted[:, :, None], -1)
-            negative = place + jnp.sum(others_before <= place[:, None], 1)
-        return jnp.stack([rows, positive, negative], 1)
+
+@jax.jit(static_argnames=("steps", "hard_negatives", "average", "step"))
+def _learn_projection(
+    key: Array,
+    start: Array,
+    descriptors: Array,
+    rule: Array,
+    words: Array,
+    margin: Scalar,
+    aggressiveness: Scalar,
+    steps: int,
+    hard_negatives: int,
+    average: bool,
+    step: Step,
+) -> ProjectionResult:
+    start, descriptors, words = map(as_float, (start, descriptors, words))
+    scan = functools.partial(scan_triplets, step)
 
     def block(
         state: tuple[Array, Array], key: Array
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        triplets, rates = draw(key, state[0]), map(as_float, (margin, aggressiveness))
-        inputs = [state[0], descriptors, words, triplets, *rates]
-        shapes = native.floats(*projection.shape), native.floats(_BLOCK)
-        last, losses = native.call("passive_aggressive", scan_triplets, inputs, shapes)
-        return (last, state[1] + last), (losses.mean(), jnp.mean(losses > 0))
+        projection, total = state
+        triplets = draw_triplets(
+            key, projection, descriptors, rule, words, hard_negatives
+        )
+        projection, losses = fast_triplets.run(
+            scan, projection, descriptors, words, triplets, margin, aggressiveness
+        )
+        return (projection, total + projection), (losses.mean(), jnp.mean(losses > 0))
 
     blocks = -(-steps // _BLOCK)
-    start = projection, jnp.zeros_like(projection)
     keys = jax.random.split(key, blocks)
-    (last, total), (losses, active) = lax.scan(block, start, keys)
+    (last, total), (losses, active) = lax.scan(block, (start, 0 * start), keys)
     learned = total / blocks if average else last
     every = -(-len(descriptors) // _RECALL_SAMPLES)
     sample = descriptors[::every], words, rule[::every]
-    both = jnp.stack([projection, learned])
-    recalls = lax.map(lambda p: rule_recall(p, *sample), both)
+    recalls = lax.map(lambda p: rule_recall(p, *sample), jnp.stack([start, learned]))
     return ProjectionResult(learned, losses.mean(), active.mean(), *recalls)
+
+
+def draw_triplets(
+    key: Array,
+    projection: Array,
+    descriptors: Array,
+    rule: Array,
+    words: Array,
+    hard_negatives: int,
+) -> Array:
+    """A block of [x, b⁺, b⁻] indices by Eq. 7: b⁺ is of x's rule, and b⁻ is not."""
+    k = rule.shape[1]
+    pool = min(max(hard_negatives, k + 1), len(words)) if hard_negatives else 1
+    # One draw for everything, because each is slow to compile.
+    bits = jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32)
+    lots = (bits >> 1).astype(jnp.int32)
+    rows = lots[0] % len(descriptors)
+    wanted, each = rule[rows], jnp.arange(_BLOCK)
+    positive = wanted[each, lots[1] % k]
+    if hard_negatives:
+        near = nearest_words(matmul(descriptors[rows], projection), words, pool).indices
+        allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
+        negative = near[each, jnp.where(allowed, lots[2:].T, -1).argmax(1)]
+    else:
+        # Uniform over the other words: count past the rule's that come before it.
+        place = lots[2] % (len(words) - k)
+        others_before = wanted - jnp.sum(wanted[:, None] < wanted[:, :, None], -1)
+        negative = place + jnp.sum(others_before <= place[:, None], 1)
+    return jnp.stack([rows, positive, negative], 1)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.codebooks.kmeans import kmeans
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, as_float, matmul, same_space, squared_norm
 from bvwc_jax.neighbors.cells import Shortlists
 from bvwc_jax.neighbors.exact import nearest_words
@@ -19,6 +20,7 @@ _CELL_SHARES = (1.0, 0.25, 0.1)
 _POINTS_PER_CELL = 128
 
 
+@checked
 @jax.jit(static_argnames="size")
 def fit_shortlists(
     key: Array, descriptors: Array, words: Array, size: int

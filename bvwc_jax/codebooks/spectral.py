@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
 from bvwc_jax.core.solvers import leading_eigenpairs
@@ -27,6 +28,7 @@ class Embedding(NamedTuple):
     eigenvalues: Array
 
 
+@checked
 @jax.jit(static_argnames=("dim", "scaling"))
 def spectral_embedding(
     words: Array, dim: int, *, scaling: str = "mean_square"

@@ -28,21 +28,18 @@ class Spreads(Codebook):
         return "spreads", "places"
 
     def learn(self, training: TrainingData) -> Arrays:
-        def compute() -> Arrays:
-            points = training.points()
-            learned = training.cluster(points, self.size)
-            words = np.asarray(learned["words"])
-            owners = np.asarray(nearest_words(points, words, 1).indices[:, 0])
-            distances = np.linalg.norm(points - words[owners], axis=1)
-            mean = max(distances.mean(), _LEAST_SPREAD)
-            totals = np.bincount(owners, distances, len(words)) + _PRIOR_POINTS * mean
-            own = totals / (np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS)
-            # Halfway to the mean: a word's own spread makes plain areas too touchy.
-            # Floats, or `grad` would refuse the whole model.
-            places = _places(training.places(), owners, len(words)).astype(np.float32)
-            return learned | {"spreads": np.sqrt(own * mean), "places": places}
-
-        return training.remember("places", [self.size], compute)
+        points = training.points()
+        learned = training.cluster(points, self.size)
+        words = np.asarray(learned["words"])
+        owners = np.asarray(nearest_words(points, words, 1).indices[:, 0])
+        distances = np.linalg.norm(points - words[owners], axis=1)
+        mean = max(distances.mean(), _LEAST_SPREAD)
+        totals = np.bincount(owners, distances, len(words)) + _PRIOR_POINTS * mean
+        own = totals / (np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS)
+        # Halfway to the mean: a word's own spread makes plain areas too touchy.
+        # Floats, or `grad` would refuse the whole model.
+        places = _places(training.places(), owners, len(words)).astype(np.float32)
+        return learned | {"spreads": np.sqrt(own * mean), "places": places}
 
 
 def _places(where: np.ndarray, owners: np.ndarray, num_words: int) -> np.ndarray:

@@ -5,56 +5,76 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import ConfigLike, get_config, stated_values
-from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY, PRESETS
+from bvwc_jax.configs.loading import (
+    ConfigLike,
+    changed_keys,
+    get_config,
+    opened_config,
+    stated_values,
+)
+from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY
 from bvwc_jax.configs.sections import MAX_SIDE, defaults
-from bvwc_jax.configs.values import flatten
+from bvwc_jax.configs.values import convert, flatten
+from bvwc_jax.core.errors import require, some
 from bvwc_jax.descriptors.precomputed import Precomputed
+from bvwc_jax.encoder.names import main_key
 from bvwc_jax.pooling.pooling import Pooling
 from bvwc_jax.pooling.strangeness import Strangeness
 
-# What makes a feature for a classifier, and so says nothing of a detector.
-_NOT_TAKEN = ("channels.", "choose.", "finetune.", "pooling.", "coding.", "projection.")
+# These make a classifier or its feature, and a detector has no use for them.
+_OF_A_CLASSIFIER = (
+    "classifier.",
+    "choose.",
+    "finetune.",
+    "pooling.grids",
+    "pooling.method",
+)
+# The threshold reads these, or says what it lacks for them.
+_OF_A_THRESHOLD = "false_alarms negative recall precision calibrate"
+_STILL_READ = {f"classifier.{name}" for name in _OF_A_THRESHOLD.split()}
+_STILL_READ |= {"choose.scale", "choose.channels"}
 
 
 def detector_config(
     config: ConfigLike, overrides: Mapping[str, Any] | None = None
 ) -> ConfigDict:
-    """The detector's preset for the main descriptor, with what the user has changed.
+    """The detector's preset for the main descriptor, with the user's own settings.
 
-    It goes by values, so a preset's name and its config give the same. A key counts as
-    changed if an override or a plain dict names it, or if it differs from the preset
-    that the config is most like.
+    A config that is a detector's already stays as it is. A setting that only a
+    classifier could use is refused.
     """
-    stated, usual = stated_values(config), defaults()
-    if (overrides or {}).get("descriptor.kind") == Precomputed.registered_name:
-        stated = {k: x for k, x in stated.items() if not k.startswith("channels.")}
-    # Only a detector's channels make tiles valid, and they come below.
-    asked = stated | dict(overrides or {})
-    plain = {"image.tiles": False} if "image.tiles" in asked else {}
-    values = flatten(get_config(stated | plain, dict(overrides or {}) | plain))
-    values |= {key: asked[key] for key in plain}
-    if issubclass(Pooling.registry[values["pooling.method"]], Strangeness):
-        methods = (key for key in values if key.endswith("pooling.method"))
-        own = dict.fromkeys(methods, DISTANCE_MAP["pooling.method"])
-        return get_config(values | own | {"image.longest": MAX_SIDE})
+    config, overrides = opened_config(config), flatten(overrides or {})
+    stated = stated_values(config)
+    changes = {key: stated[key] for key in changed_keys(config, stated)} | overrides
+    pooling = Pooling.registry.get(stated.get("pooling.method", ""), Pooling)
+    if issubclass(pooling, Strangeness):
+        methods = (key for key in stated if main_key(key) == "pooling.method")
+        start = stated | dict.fromkeys(methods, DISTANCE_MAP["pooling.method"])
+        start["image.longest"] = MAX_SIDE  # Training sets it anew.
+        changes = {k: x for k, x in changes.items() if x == start.get(k)} | overrides
+        kind = overrides.get("descriptor.kind", start.get("descriptor.kind", "hog"))
+        alone = kind == Precomputed.registered_name
+    else:
+        kind = (defaults() | stated | overrides)["descriptor.kind"]
+        start = stated_values(FOR_NORMAL_ONLY.get(kind, FOR_NORMAL_ONLY["hog"]))
+        alone = kind not in FOR_NORMAL_ONLY
+    if alone:  # The further channels are those of another descriptor's preset.
+        start = {k: x for k, x in start.items() if not k.startswith("channels.")}
+    _refuse_unused(changes)
+    return get_config(start, changes)
 
-    given = usual | {key: values[key] for key in stated if key not in (overrides or ())}
 
-    def differing(preset: str) -> set[str]:
-        own = usual | stated_values(preset)
-        return {
-            k for k in given if given[k] != own.get(k) and k not in (overrides or ())
-        }
-
-    named = isinstance(config, Mapping) and usual.keys() - stated
-    classifying = (x for x in PRESETS if x not in FOR_NORMAL_ONLY.values())
-    keys = set(stated) if named else min(map(differing, classifying), key=len)
-    keys = {k for k in keys if k == "pooling.strangest" or not k.startswith(_NOT_TAKEN)}
-    changed = {key: values[key] for key in keys - {*DISTANCE_MAP, "classifier.kernel"}}
-    if preset := FOR_NORMAL_ONLY.get(values["descriptor.kind"]):
-        return get_config(preset, changed | dict(overrides or {}))
-    alone = {
-        k: x for k, x in PRESETS[FOR_NORMAL_ONLY["hog"]].items() if k != "channels"
-    }
-    return get_config(alone, changed | dict(overrides or {}))
+def _refuse_unused(changes: Mapping[str, Any]) -> None:
+    usual = defaults() | DISTANCE_MAP
+    unused = [
+        key
+        for key, value in changes.items()
+        if (name := main_key(key)).startswith(_OF_A_CLASSIFIER)
+        and name in usual.keys() - _STILL_READ
+        and convert(key, value, type(usual[name])) != usual[name]
+    ]
+    require(
+        not unused,
+        f"A detector cannot use {some(sorted(unused), 10)}: it learns from good images "
+        "alone, and has no classifier. Leave that out.",
+    )

@@ -22,6 +22,10 @@ from bvwc_jax.host.files import PathLike
 ConfigLike: TypeAlias = PathLike | ConfigDict | Mapping[str, Any]
 
 _CHANNEL = re.compile(r"(channels\.\w+\.)?")
+# Beside a config's keys, this attribute holds which were named, and its first values.
+_ORIGIN = "_origin"
+_OF_A_WHOLE_CONFIG = {"image.max_side", "codebook.size", "classifier.c", "choose.views"}
+_OF_A_WHOLE_CONFIG |= {"finetune.patience", "coding.support", "transform.normalize"}
 _CHOICES = {
     "classifier.c": "classifier.c_grid",
     "transform.position": "choose.positions",
@@ -45,6 +49,7 @@ def get_config(
       overrides: Values by dotted key, such as `{"codebook.size": 1024}`. A value
         that training would choose is then no longer chosen.
     """
+    config = opened_config(config)
     given, changes = stated_values(config), flatten(overrides or {})
     _check_channel_names(given, changes)
     base = defaults()  # After a file has registered its stages.
@@ -80,17 +85,58 @@ def get_config(
         if not values["choose.channels"]:
             raise
         validate(values := _workable(values, set(map(_prefix, changes))))
-    return ConfigDict(nested(values)).lock()
+    result = ConfigDict(nested(values)).lock()
+    if (earlier := _named_keys(config, given)) is not None:
+        vars(result)[_ORIGIN] = earlier | changes.keys(), values
+    else:
+        vars(result)[_ORIGIN] = set(changes), None
+    return result
+
+
+def changed_keys(config: ConfigLike, given: Mapping[str, Any]) -> set[str]:
+    """Which of a config's `stated_values` are the user's own, and not a preset's.
+
+    They are those that an override or a plain dict named. In a whole config of unknown
+    origin, they are those that differ from the preset that it is most like.
+    """
+    if (named := _named_keys(config, given)) is not None:
+        return named
+    usual = defaults()
+
+    def differing(preset: str) -> set[str]:
+        own = usual | stated_values(preset)
+        return {key for key, value in given.items() if value != own.get(key)}
+
+    overridden, _ = getattr(config, "__dict__", {}).get(_ORIGIN, (set(), None))
+    return (min(map(differing, PRESETS), key=len) | overridden) & given.keys()
+
+
+def _named_keys(config: ConfigLike, given: Mapping[str, Any]) -> set[str] | None:
+    """`changed_keys`, where they are known."""
+    if isinstance(config, str) and config in PRESETS:
+        return set()
+    named, values = getattr(config, "__dict__", {}).get(_ORIGIN, (set(), None))
+    if values is not None:
+        return {k for k, x in given.items() if k in named or x != values.get(k)}
+    return None if given.keys() >= _OF_A_WHOLE_CONFIG else set(given)
 
 
 def stated_values(config: ConfigLike) -> dict[str, Any]:
     """What a preset, file or config sets, by dotted key."""
+    config = opened_config(config)
+    return flatten(PRESETS[config] if isinstance(config, str) else config)
+
+
+def opened_config(config: ConfigLike) -> Any:
+    """What a file gives, or a preset's checked name, or else the config itself."""
     if not isinstance(config, str | os.PathLike):
-        return flatten(config)
+        return config
     name = os.fspath(config)
-    if is_config_file(name):
-        return flatten(run_config_file(name))
-    return flatten(PRESETS[one_of(name, PRESETS, "preset")])
+    return (
+        run_config_file(name)
+        if is_config_file(name)
+        else one_of(name, PRESETS, "preset")
+    )
 
 
 def _workable(values: dict[str, Any], named: set[str]) -> dict[str, Any]:

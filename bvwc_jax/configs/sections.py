@@ -1,7 +1,7 @@
 """The settings that belong to no stage, and the list of all that a config has."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from bvwc_jax.codebooks.codebook import Codebook
@@ -168,11 +168,12 @@ def defaults() -> dict[str, Any]:
     return {key: field.default for key, field in known_fields().items()}
 
 
-def dial_keys() -> set[str]:
-    """The real-valued settings that can be traced, and are leaves of a model."""
+def hyperparameter_keys() -> set[str]:
+    """The real-valued settings that can be traced, and be leaves of a model."""
     return {key for key, x in known_fields().items() if x.metadata.get("traced")}
 
 
-def is_dial(key: str, keys: Collection[str] = ()) -> bool:
-    """Whether a key, perhaps a channel's, is one of the `dial_keys`."""
-    return main_key(key) in (keys or dial_keys())
+def hyperparameters_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a config's values, a channel's included."""
+    keys = hyperparameter_keys()
+    return {key: x for key, x in values.items() if main_key(key) in keys}

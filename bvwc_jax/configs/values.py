@@ -3,7 +3,7 @@
 import ast
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -46,33 +46,6 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
             node = node.setdefault(section, {})
         node[name] = value
     return tree
-
-
-class _Watched(ConfigDict):
-    def __setitem__(self, key: str, value: Any) -> None:
-        report = vars(self).get("_report")
-        if report and isinstance(value, ConfigDict | Mapping):
-            value = _section(value, report)
-        super().__setitem__(key, value)
-        if report:
-            report()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ConfigDict, (self.to_dict(),)  # A copy reports to nobody.
-
-
-def _section(tree: Any, report: Callable[[], None]) -> ConfigDict:
-    node: Any = _Watched()
-    for key, x in tree.items():
-        node[key] = _section(x, report) if isinstance(x, ConfigDict | Mapping) else x
-    vars(node)["_report"] = report
-    return node.lock()
-
-
-def watched(values: Mapping[str, Any], on_change: Callable[[Any], None]) -> ConfigDict:
-    """A locked config of these values, which hands itself over at each assignment."""
-    root: ConfigDict = _section(nested(values), lambda: on_change(root))
-    return root
 
 
 def from_json(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,6 +58,11 @@ class Relatives:
             )
         return units
 
+    @property
+    def given(self) -> np.ndarray:
+        """As `units`, from the user's groups and identical images alone."""
+        return linked_units(len(self._asked), self._links)
+
     def around(self, rows: Any) -> np.ndarray:
         """As `units`, but with only these images' units whole. That costs less."""
         while True:
@@ -87,7 +92,7 @@ class Relatives:
     def _joined(self) -> tuple[np.ndarray, np.ndarray]:
         """The units, and the classes in which looser pairs had to be parted."""
         count, present = len(self._asked), self._dataset.targets > 0
-        given, ends = linked_units(count, self._links), self.pairs[:, :2].astype(int)
+        given, ends = self.given, self.pairs[:, :2].astype(int)
         least, partable = np.zeros(count), ~_crowded(given, present)
         crowded = parted = np.zeros(present.shape[1], bool)
         for likeness in _LIKENESSES:

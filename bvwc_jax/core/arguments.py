@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.errors import require
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Rule = tuple[Callable[[Any, dict[str, Any]], Any], str]
 
-# Resizing or a gradient step can overshoot 1, but not by this much.
-BRIGHTEST = 2
+# Resampling can overshoot black or white, but not by this much.
+OVERSHOOT = 0.4
 
 
 def is_known(value: Any) -> bool:
@@ -22,6 +26,26 @@ def is_known(value: Any) -> bool:
         not isinstance(x, jax.core.Tracer) and getattr(x, "is_fully_addressable", True)
         for x in jax.tree.leaves(value)
     )
+
+
+def are_pixels(values: Any) -> Any:
+    """Whether all of an array of floats lies from 0 to 1, or little beyond."""
+    return (values.min() >= -OVERSHOOT) & (values.max() <= 1 + OVERSHOOT)
+
+
+def nan_unless(valid: Array, results: T) -> T:
+    """A traced value cannot be refused, so it makes the floats that it gave NaN.
+
+    Those that say where something lies in an image stay, since they serve as indices.
+    """
+
+    def spoiled(path: Any, leaf: Any) -> Any:
+        is_place = jax.tree_util.keystr(path).endswith((".positions", ".extent"))
+        if is_place or not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
+            return leaf
+        return leaf * jnp.where(valid, 1, jnp.nan).astype(jnp.result_type(leaf))
+
+    return jax.tree.map_with_path(spoiled, results)
 
 
 def _real(rows: Any, given: dict[str, Any]) -> Any:
@@ -49,9 +73,10 @@ def _are_signs(targets: Any, _: Any) -> Any:
 
 
 _POSITIVE = "c sigma locality support aggressiveness variances image_weights"
-_POSITIVE += " power stride steps batch_size max_words"
+_POSITIVE += " power stride steps words_per_class batch_size max_words"
 _NOT_NEGATIVE = "theta ridge sparsity threshold contrast_threshold tolerance"
 _NOT_NEGATIVE += " priors variance_floor strength block_power iterations steps_before"
+_NOT_NEGATIVE += " least_spread triplets"
 _KERNELS_INPUT: Rule = (
     lambda x, given: given.get("kernel", "linear") == "linear" or x >= 0,
     "0 or more for this kernel",
@@ -64,16 +89,20 @@ _RULES: dict[str, Rule] = {
     "codes": (lambda x, given: _name_words(x.indices, given), "codes of these words"),
     "positions": (_within_image, "(row, column) within the size"),
     "targets": (_are_signs, "1 for present and -1 for absent. 0 leaves an image out"),
-    "image": (lambda x, _: abs(x) <= BRIGHTEST, "floats from 0 to 1"),
+    "image": (lambda x, _: not x.size or are_pixels(x), "floats from 0 to 1"),
 }
 
 
 def checked(function: F) -> F:
-    """Applies to each argument that is not traced the rule for its name."""
+    """Applies to each argument that is not traced the rule for its name.
+
+    A traced `image` that breaks its rule gives NaN.
+    """
     plain = getattr(function, "__wrapped__", function)
 
     @functools.wraps(plain)
     def checking(*values: Any, **named: Any) -> Any:
+        notice_replacements()
         result = function(*values, **named)  # First, since it checks the shapes.
         given = dict(zip(plain.__code__.co_varnames, values, strict=False)) | named
         for name in given.keys() & _RULES.keys():
@@ -82,6 +111,8 @@ def checked(function: F) -> F:
                 value = value if hasattr(value, "indices") else np.asarray(value)
                 message = f"In {function.__name__}, {name} must be {wanted}."
                 require(np.all(holds(value, given)), message)
+        if not is_known(image := given.get("image")):
+            return nan_unless(are_pixels(jnp.asarray(image)), result)
         return result
 
     for name in ("lower", "trace", "eval_shape"):  # As a jitted function has.

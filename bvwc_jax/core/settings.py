@@ -10,6 +10,7 @@ S = TypeVar("S", bound="Settings")
 
 # The metadata of a pytree's field that is not an array.
 STATIC = {"static": True}
+SETTING_TYPES = (bool, int, float, str, tuple)
 
 
 def setting(
@@ -82,6 +83,15 @@ def values_of(group: Settings) -> dict[str, Any]:
         value = getattr(group, field.name)
         values |= values_of(value) if isinstance(value, Settings) else {key: value}
     return values
+
+
+def same_settings(first: Settings, second: Settings) -> bool:
+    """As `==`, for groups that may hold traced values. Those must be one object."""
+    pairs = zip(values_of(first).values(), values_of(second).values(), strict=False)
+    return type(first) is type(second) and all(
+        x is y or (type(x) is type(y) and type(x) in SETTING_TYPES and x == y)
+        for x, y in pairs
+    )
 
 
 def read(group: type[S], values: Mapping[str, Any]) -> S:

@@ -7,11 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from bvwc_jax.core.errors import InputError, require, suggestion
-from bvwc_jax.core.settings import Settings, fields_of, read, values_of
+from bvwc_jax.core.settings import SETTING_TYPES, Settings, fields_of, read, values_of
 
 StageT = TypeVar("StageT", bound="Stage")
-
-_SETTING_TYPES = (bool, int, float, str, tuple)
 
 
 class Stage(Settings):
@@ -64,7 +62,7 @@ def register(name: str) -> Callable[[type[StageT]], type[StageT]]:
             )
         for key, field in fields_of(stage).items():
             require(
-                type(field.default) in _SETTING_TYPES,
+                type(field.default) in SETTING_TYPES,
                 f"The setting {key} of {name} needs a default that is a bool, int, "
                 "float, str or tuple.",
             )

@@ -63,10 +63,16 @@ class Color(GridDescriptor):
 
     needs_color = True
     mirrored = transposed = tuple(range(6))
-    maps = staticmethod(_moment_maps)
-    finish = staticmethod(_statistics)
     native_kernel, constants = "color", _GAINS
 
     @staticmethod
     def planes(image: Canvas) -> Array:
         return jnp.dstack([image.grey, image.chroma])
+
+    @staticmethod
+    def maps(image: Array, size: Array, height: int) -> Array:
+        return _moment_maps(image, size, height)
+
+    @staticmethod
+    def finish(raw: Array, threshold: Scalar) -> Array:
+        return _statistics(raw, threshold)

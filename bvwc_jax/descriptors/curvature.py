@@ -72,6 +72,12 @@ class Curvature(GridDescriptor):
 
     mirrored = (0, 3, 2, 1, 4, 7, 6, 5)
     transposed = (2, 1, 0, 3, 6, 5, 4, 7)
-    maps = staticmethod(_curvature_maps)
-    finish = staticmethod(hog.normalize)
     native_kernel, constants = "curvature", _taps()
+
+    @staticmethod
+    def maps(image: Array, size: Array, height: int) -> Array:
+        return _curvature_maps(image, size, height)
+
+    @staticmethod
+    def finish(raw: Array, threshold: Scalar) -> Array:
+        return hog.normalize(raw, threshold)

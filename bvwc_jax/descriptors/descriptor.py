@@ -58,6 +58,11 @@ class Descriptor(Stage):
         return None
 
     @property
+    def only_for_color(self) -> bool:
+        """Whether a further channel of it is left out where the images are grey."""
+        return self.needs_color and not self.works_in_grey
+
+    @property
     def of_whole_image(self) -> bool:
         """Whether it gives one descriptor, which no part of the image accounts for."""
         return False
@@ -73,7 +78,7 @@ class Descriptor(Stage):
     @property
     def needs_host(self) -> str | None:
         learns = type(self).learn is not Descriptor.learn
-        return self.selector if learns or self.trunk or not self.needs_pixels else None
+        return self.selector if learns else None
 
     def count(self, shape: Sequence[int]) -> int:
         """About how many patches a canvas has, to estimate memory. 0 is unknown."""

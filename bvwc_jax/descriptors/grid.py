@@ -143,13 +143,17 @@ def _leading_rows(
 ) -> Patches:
     def reference(planes: Array, size: Array, *rest: Array) -> Patches:
         planes, threshold = planes.reshape(shape), rest[2]
-        patches = _padded_grid(planes, size, threshold, kind, patch_sizes, stride)
+        patches = _padded_grid(
+            planes, size, threshold, maps, finish, patch_sizes, stride
+        )
         return real_first(patches, length)
 
+    maps, finish = kind.maps, kind.finish
     shape, kernel = image.shape, str(kind.native_kernel)
     planes = as_float(image).reshape(shape[0], math.prod(shape[1:]))
     grid = size[:2].astype(jnp.int32), np.array(patch_sizes), stride
-    inputs = [planes, *grid, as_float(threshold), kind.constants]
+    # It only enters a comparison. Saying so keeps the kernel under a model's gradient.
+    inputs = [planes, *grid, lax.stop_gradient(as_float(threshold)), kind.constants]
     rows = native.floats(length, kind().width), native.floats(length, 2)
     shapes = Patches(*rows, native.integers(length), native.booleans(length))
     return native.call(kernel, reference, inputs, shapes, suits=not jnp.ndim(threshold))
@@ -159,7 +163,8 @@ def _padded_grid(
     image: Array,
     size: Array,
     threshold: Scalar,
-    kind: type[GridDescriptor],
+    make_maps: Callable[[Array, Array, int], Array],
+    normalize: Callable[[Array, Scalar], Array],
     patch_sizes: tuple[int, ...],
     stride: int,
 ) -> Patches:
@@ -170,11 +175,11 @@ def _padded_grid(
     lefts = offsets[1] + stride * np.arange(columns)[:, None]  # [columns, scales]
 
     def finish(sums: Array) -> Array:
-        return kind.finish(sums, threshold)
+        return normalize(sums, threshold)
 
     # Every row of patches reads a band of this height, so pad for the last one.
     band = max(patch_sizes) + (stride - 1) // 2
-    maps = kind.maps(as_float(image), size, stride * (rows - 1) + band)
+    maps = make_maps(as_float(image), size, stride * (rows - 1) + band)
     descriptors = by_platform(
         cpu=lambda: _pool_by_bands(
             maps, offsets[0], lefts, size[0], finish, sides, stride, band, rows

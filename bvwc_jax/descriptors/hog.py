@@ -96,6 +96,12 @@ class Hog(GridDescriptor):
 
     mirrored = (4, 3, 2, 1, 0, 7, 6, 5)
     transposed = (2, 1, 0, 7, 6, 5, 4, 3)
-    maps = staticmethod(_orientation_maps)
-    finish = staticmethod(normalize)
     native_kernel, constants = "hog", _taps()
+
+    @staticmethod
+    def maps(image: Array, size: Array, height: int) -> Array:
+        return _orientation_maps(image, size, height)
+
+    @staticmethod
+    def finish(raw: Array, threshold: Scalar) -> Array:
+        return normalize(raw, threshold)

@@ -28,6 +28,7 @@ class Whitening(NamedTuple):
     matrix: Array
 
 
+@checked
 @jax.jit
 def root_sift(descriptors: Array) -> Array:
     """Returns the signed square roots of [n, d] rows, each at its old length.
@@ -108,6 +109,7 @@ def fit_whitening(descriptors: Array, dim: int, *, strength: Scalar = 1.0) -> Wh
     return Whitening(descriptors.mean(0), axes * gains)
 
 
+@checked
 @jax.jit(static_argnames="normalize")
 def whiten(
     descriptors: Array, whitening: Whitening, *, normalize: bool = True
@@ -164,17 +166,13 @@ class Transform(Settings):
         width = narrowed(descriptor_width, self.whiten_dim, "transform.whiten_dim")
         return width + 2 * bool(self.position)
 
-    def learn(self, descriptors: Array) -> Whitening:
-        """The whitening of these descriptors."""
-        rooted = root_sift(descriptors) if self.root else descriptors
-        return fit_whitening(rooted, self.whiten_dim, strength=self.whiten_strength)
+    def rooted(self, descriptors: Array) -> Array:
+        """[n, d] rows after its first step."""
+        return root_sift(descriptors) if self.root else descriptors
 
-    def __call__(
-        self, descriptors: Array, positions: Array, size: Array, whitening: Whitening
-    ) -> Array:
-        """Transforms [n, d] rows. The other arguments are those of the steps."""
-        rooted = root_sift(descriptors) if self.root else descriptors
-        return self.after_root(rooted, positions, size, whitening)
+    def learn(self, rooted: Array) -> Whitening:
+        """The whitening of these descriptors."""
+        return fit_whitening(rooted, self.whiten_dim, strength=self.whiten_strength)
 
     def after_root(
         self,

@@ -21,7 +21,7 @@ class Blend(Settings):
     section = "pooling"
 
     views: str = setting("one", choices=views.VIEWS)
-    weight: float = setting(1.0, least=0)
+    weight: float = setting(1.0, least=0, traced=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,64 +2,56 @@
 
 import dataclasses
 import functools
-import math
 import warnings
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.arguments import is_known, nan_unless
+from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.meshes import on_one_device
+from bvwc_jax.core.settings import STATIC, same_settings
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
-from bvwc_jax.encoder.dials import (
-    Structure,
-    as_leaves,
-    as_numbers,
-    dials_of,
-    with_dials,
-)
-from bvwc_jax.encoder.framing import GREY, Framing, as_input, frame
+from bvwc_jax.encoder.framing import GREY, Framing, as_input, frame, in_range
+from bvwc_jax.encoder.hyperparameters import Structure, as_number, filled, split
 from bvwc_jax.encoder.names import MAIN
 
+IN_THE_STRUCTURE: Any = object()
+STACKED = (
+    "This is a stack of models, or a traced one. Take one out first, as by "
+    "jax.tree.map(lambda leaf: leaf[0], models)."
+)
 
-@jax.tree_util.register_pytree_with_keys_class
+
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class PureEncoder:
-    """A pytree that can be called: its arrays and real-valued settings are leaves.
+    """A pytree that can be called.
 
     Attributes:
       vocabulary: The main channel's arrays, with the others' in its `channels`.
       structure: Each channel with its name, in the order of the feature.
       framing: How it wants its images.
-      varied: The settings that follow their leaves, and that a gradient reaches.
+      hyperparameters: The channels' real-valued settings, by their keys in a config.
+        Unless they are given, they are moved here from the structure.
     """
 
     vocabulary: Vocabulary
-    structure: Structure
-    framing: Framing
-    varied: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+    structure: Structure = dataclasses.field(metadata=STATIC)
+    framing: Framing = dataclasses.field(metadata=STATIC)
+    hyperparameters: Any = dataclasses.field(default=IN_THE_STRUCTURE, kw_only=True)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
-        dials, named = dials_of(self.structure), jax.tree_util.GetAttrKey
-        leaves = [
-            (named("vocabulary"), self.vocabulary),
-            (named("dials"), as_leaves(dials)),
-        ]
-        outline = with_dials(self.structure, dict.fromkeys(dials))
-        return leaves, (outline, self.framing, self.varied)
-
-    @classmethod
-    def tree_unflatten(cls, static: Any, leaves: Any) -> "PureEncoder":
-        (outline, framing, varied), (vocabulary, dials) = static, leaves
-        numbers = as_numbers(dials) if isinstance(dials, dict) else {}
-        structure = with_dials(outline, numbers)
-        return PureEncoder(vocabulary, structure, framing, varied=varied)
+    def __post_init__(self) -> None:
+        if self.hyperparameters is IN_THE_STRUCTURE:
+            structure, leaves = split(self.structure)
+            vars(self).update(structure=structure, hyperparameters=leaves)
 
     def __call__(self, pixels: Any) -> Array:
         """Returns the [width] feature of one image.
@@ -77,6 +69,7 @@ class PureEncoder:
 
     def checked(self, pixels: Any, novelty: bool = False) -> Any:
         """What it is called on, as floats."""
+        notice_replacements()
         pixels, framing = as_input(pixels, self.framing), self.reading(novelty)
         if framing.color and framing.colorful and pixels.shape[2:] != (3,):
             warnings.warn(GREY.format(""), stacklevel=3)
@@ -85,21 +78,21 @@ class PureEncoder:
     @property
     def pure(self) -> "PureEncoder":
         """Without a subclass's record, which would tell equal compilations apart."""
-        dials = dials_of(self.structure).items()
-        held = {k: x for k, x in dials if k not in self.varied and not is_known(x)}
-        structure = with_dials(self.structure, jax.lax.stop_gradient(held))
-        return PureEncoder(self.vocabulary, structure, self.framing)
+        fields = self.vocabulary, self.structure, self.framing
+        return PureEncoder(*fields, hyperparameters=self.hyperparameters)
 
-    def tunable(self, pixels: Any) -> Array:
-        """As a call, but a gradient reaches every setting."""
-        return _feature(self, as_input(pixels, self.framing))
+    @property
+    def channels(self) -> Structure:
+        """The structure with its hyperparameters in it, as numbers where known."""
+        numbers = {key: as_number(x) for key, x in self.hyperparameters.items()}
+        return filled(self.structure, numbers)
 
     @property
     def parts(self) -> dict[str, tuple[Channel, Vocabulary]]:
         """Each channel's structure and arrays, by name."""
         main = self.vocabulary._replace(channels=None)
         arrays = {MAIN: main, **(self.vocabulary.channels or {})}
-        return {name: (channel, arrays[name]) for name, channel in self.structure}
+        return {name: (channel, arrays[name]) for name, channel in self.channels}
 
     @property
     def needs_color(self) -> bool:
@@ -116,7 +109,7 @@ class PureEncoder:
     @property
     def widths(self) -> list[int]:
         """The length of each channel's part of the feature."""
-        return [c.pooling.width(*v.words.shape) for c, v in self.parts.values()]
+        return [c.pooling.width(*v.words.shape[-2:]) for c, v in self.parts.values()]
 
     @property
     def width(self) -> int:
@@ -124,19 +117,23 @@ class PureEncoder:
         return sum(self.widths)
 
     @property
-    def weights(self) -> list[float]:
-        """What each channel is multiplied by. Their squares add up to 1."""
-        weights = [channel.blend.weight for _, channel in self.structure]
-        return [weight / math.hypot(*weights) for weight in weights]
+    def weights(self) -> Any:
+        """[channels] what each is multiplied by. Their squares add up to 1."""
+        listed = [channel.blend.weight for _, channel in self.channels]
+        xp: Any = np if is_known(listed) else jnp
+        weights = xp.asarray(listed, np.float32)
+        return weights / xp.sqrt(xp.sum(weights**2))
 
-    def reweighted(self, weights: dict[str, float]) -> "PureEncoder":
-        """With these weights of its channels, and without those of weight 0."""
-        structure = tuple(
-            (name, replace(channel, blend=replace(channel.blend, weight=weights[name])))
-            for name, channel in self.structure
-            if weights[name]
-        )
-        kept = {n: x for n, x in (self.vocabulary.channels or {}).items() if weights[n]}
+    def reweighted(self, weights: Mapping[str, Any]) -> "PureEncoder":
+        """With only these channels, at these weights."""
+
+        def weighted(name: str, channel: Channel) -> Channel:
+            blend = dataclasses.replace(channel.blend, weight=weights[name])
+            return dataclasses.replace(channel, blend=blend)
+
+        structure = tuple((n, weighted(n, x)) for n, x in self.channels if n in weights)
+        further = (self.vocabulary.channels or {}).items()
+        kept = {name: arrays for name, arrays in further if name in weights}
         vocabulary = self.vocabulary._replace(channels=kept or None)
         return PureEncoder(vocabulary, structure, self.framing)
 
@@ -150,9 +147,16 @@ def describe(encoder: PureEncoder, image: Any, run: steps.Runner) -> list[Any]:
 def describe_each(
     descriptors: list[tuple[Descriptor, Any]], image: Any, run: steps.Runner
 ) -> list[Any]:
-    """The patches under each descriptor and its arrays. No trunk is run twice."""
-    done, described = {(): image}, []
+    """The patches under each descriptor and its arrays. Nothing is described twice."""
+    done, described = {(): image}, list[Any]()
     for descriptor, arrays in descriptors:
+        earlier = zip(descriptors, described, strict=False)
+        same = [
+            x for (d, a), x in earlier if a is arrays and same_settings(d, descriptor)
+        ]
+        if same:
+            described.append(same[0])
+            continue
         path: Any = ()
         for step in descriptor.trunk:
             before, path = path, (*path, step)
@@ -173,7 +177,7 @@ def pool(encoder: PureEncoder, described: list[Any], run: steps.Runner) -> Any:
     if len(features) == len(features[0]) == 1:
         return features[0][0]
     norms = tuple(channel.pooling.normalization for channel, _ in parts)
-    return run(steps.join, [features], np.array(encoder.weights, np.float32), norms)
+    return run(steps.join, [features], encoder.weights, norms)
 
 
 def feature(encoder: PureEncoder, image: Any, run: steps.Runner) -> Any:
@@ -183,7 +187,7 @@ def feature(encoder: PureEncoder, image: Any, run: steps.Runner) -> Any:
 
 @jax.jit
 def _feature(encoder: PureEncoder, pixels: Any) -> Array:
-    return feature(*begin(encoder, pixels))
+    return nan_unless(in_range(pixels), feature(*begin(encoder, pixels)))
 
 
 def begin(encoder: PureEncoder, pixels: Any) -> tuple[PureEncoder, Any, steps.Runner]:

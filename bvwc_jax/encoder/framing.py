@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bvwc_jax.core.arguments import BRIGHTEST, is_known
+from bvwc_jax.core.arguments import are_pixels, is_known
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.numerics import as_float, einsum, pad_rows
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resampling
 
+# A grey picture saved as a colour JPEG strays less than this from grey.
+COLORLESS = 0.02
 GREY = (
     "The model learned from colour, and is given grey pixels{}. If they come from "
     "read_image, give that color=True."
@@ -82,6 +84,26 @@ class Framing(NamedTuple):
         require(wanted == given, message)
 
 
+class Padded(NamedTuple):
+    """Pixels with padding below them and to their right, and their own [2] size."""
+
+    pixels: Any
+    size: Any
+
+
+def in_range(image: Any) -> Any:
+    """Whether what `as_input` gave holds no value that cannot be a pixel."""
+    if isinstance(image, LocalFeatures):
+        return True
+    return are_pixels(image.pixels if isinstance(image, Padded) else image)
+
+
+def has_color(image: Any) -> Any:
+    """Whether a framed image strays from grey."""
+    chroma = getattr(image, "chroma", None)
+    return False if chroma is None else jnp.abs(chroma).max() > COLORLESS
+
+
 def as_input(image: Any, framing: Framing) -> Any:
     """Checks what an encoder is called on, before it is traced."""
     framing.check_kind(image)
@@ -102,13 +124,24 @@ def as_input(image: Any, framing: Framing) -> Any:
     )
     if image.dtype == np.uint8:
         return as_float(image) / 255
-    known = is_known(image)
-    require(
-        jnp.issubdtype(image.dtype, jnp.floating)
-        and not (known and np.abs(np.asarray(image)).max() > BRIGHTEST),
-        "Pixels must be floats from 0 to 1, or uint8. read_image scales other kinds.",
-    )
+    check_values(image)
     return as_float(image)
+
+
+def check_values(pixels: Any) -> None:
+    """Refuses an array that is neither uint8 nor, as far as is known, from 0 to 1."""
+    if pixels.dtype == np.uint8:
+        return
+    wanted = "Pixels must be floats from 0 to 1, or uint8"
+    require(
+        jnp.issubdtype(pixels.dtype, jnp.floating),
+        f"{wanted}, not {pixels.dtype}. read_image scales other kinds.",
+    )
+    if is_known(pixels) and not are_pixels(values := np.asarray(pixels, np.float32)):
+        raise InputError(
+            f"{wanted}, and these go from {values.min():.3g} to {values.max():.3g}. "
+            "Give them without standardising them."
+        )
 
 
 def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
@@ -123,12 +156,19 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
         arrays = image.descriptors, image.positions, mask
         points, positions, mask = (pad_rows(x, max(rows, 1)) for x in arrays)
         return LocalFeatures(points, positions, as_float(image.size), mask)
-    chex.assert_type(image, float)
-    planes, sides = _planes(image, framing.color), image.shape[:2]
+    pixels, own_size = image if isinstance(image, Padded) else (image, None)
+    chex.assert_type(pixels, float)
+    planes, stored = _planes(pixels, framing.color), pixels.shape[:2]
+    sides = stored if own_size is None else tuple(own_size)
     shape: Any
     if framing.tiled:
         return _as_it_is(planes, framing)
-    if any(map(jax.export.is_symbolic_dim, sides)):
+    if own_size is not None:
+        least = max(framing.min_side, framing.least_side)
+        most = [min(max(side, least), framing.widest) for side in stored]
+        shape = _traced_shape(sides, framing)
+        canvas = (framing.widest,) * 2 if framing.longest else (most[0], most[1])
+    elif any(map(jax.export.is_symbolic_dim, sides)):
         shape, canvas = _traced_shape(sides, framing), (framing.widest,) * 2
     else:
         shape = framing.shape(*sides)
@@ -136,14 +176,14 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
     size = jnp.maximum(jnp.asarray(shape, jnp.int32), framing.least_side)
     if not isinstance(shape, tuple) or not canvas == shape == sides:
         down, across = (
-            resampling(sides[axis], shape[axis], (canvas[axis], sides[axis]))
+            resampling(sides[axis], shape[axis], (canvas[axis], stored[axis]))
             * (jnp.arange(canvas[axis]) < size[axis])[:, None]
             for axis in (0, 1)
         )
         planes = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, planes))
-        least = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
+        lowest = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
         # Unlike `clip`, this keeps the whole gradient of pure black and white.
-        planes = jnp.where(planes < least, least, jnp.where(planes > 1, 1, planes))
+        planes = jnp.where(planes < lowest, lowest, jnp.where(planes > 1, 1, planes))
     return Canvas(planes[..., 0], planes[..., 1:] if framing.color else None, size)
 
 

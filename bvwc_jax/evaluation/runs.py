@@ -1,6 +1,7 @@
 """Runs configs on the same folds, sharing the stages that they have in common."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -108,5 +109,5 @@ class _Step(NamedTuple):
     def model(self, place: int) -> Model:
         with quietly():
             model = model_from_bytes(self.run({})[f"model{place}"].tobytes())
-        model.config.runtime = self.configs[place].runtime
-        return model
+        runtime = self.configs[place].runtime
+        return dataclasses.replace(model, config={"runtime": runtime})

@@ -9,6 +9,8 @@ from jax import Array, lax
 
 from bvwc_jax.core.numerics import as_float
 
+_RIDGE = 0.01
+
 
 @jax.jit(static_argnames="multilabel")
 def probabilities(scores: Array, calibration: Array, *, multilabel: bool) -> Array:
@@ -17,18 +19,62 @@ def probabilities(scores: Array, calibration: Array, *, multilabel: bool) -> Arr
     return jax.nn.sigmoid(logits) if multilabel else jax.nn.softmax(logits, axis=-1)
 
 
-@jax.jit(static_argnames="multilabel")
-def log_loss(
-    scores: Array, targets: Array, calibration: Array, *, multilabel: bool
-) -> Array:
-    """The sum that `fit_calibration` minimises."""
-    logits, present = calibration[0] * as_float(scores) + calibration[1], targets > 0
-    doubt = 1 / (present.sum() + 2)
+def _loss_and_step(
+    scores: Array, targets: Array, calibration: Array, multilabel: bool
+) -> tuple[Array, Array]:
+    """The summed log-loss, and Newton's step from this calibration."""
+    logits, present = calibration[0] * scores + calibration[1], targets > 0
+    doubt, counted = 1 / (present.sum() + 2), targets != 0
     if multilabel:
         truth = jnp.where(present, 1 - doubt, 1 / ((targets < 0).sum() + 2))
-        return jnp.sum((jax.nn.softplus(logits) - truth * logits) * (targets != 0))
-    truth = jnp.where(present, 1 - doubt, doubt / (scores.shape[1] - 1))
-    return -jnp.sum(truth * jax.nn.log_softmax(logits))
+        losses, shares = (
+            jax.nn.softplus(logits) - truth * logits,
+            jax.nn.sigmoid(logits),
+        )
+        curvatures = shares * (1 - shares) * counted
+    else:
+        others = jnp.maximum(counted.sum(1, keepdims=True) - 1, 1)
+        truth = jnp.where(present, 1 - doubt, doubt / others)
+        logs = jax.nn.log_softmax(jnp.where(counted, logits, -1e9))
+        losses, shares = -truth * logs, jnp.exp(logs)
+        curvatures = shares * counted
+        scores -= jnp.sum(shares * scores, 1, keepdims=True)  # A softmax has no offset.
+    errors = (shares - truth) * counted
+    by_slope, by_offset = jnp.sum(errors * scores), errors.sum()
+    first, mixed, last = (jnp.sum(curvatures * scores**power) for power in (2, 1, 0))
+    first, last = first + _RIDGE, last + _RIDGE
+    step = jnp.stack(
+        [last * by_slope - mixed * by_offset, first * by_offset - mixed * by_slope]
+    )
+    return jnp.sum(losses * counted), step / (first * last - mixed**2)
+
+
+def _minimum(scores: Array, targets: Array, multilabel: bool) -> tuple[Array, Array]:
+    """The best calibration and its loss. A step that does not help is halved."""
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        best, _, step, count = state
+        return (count == 0) | ((count < 100) & (abs(step).max() > 1e-4 * best[0]))
+
+    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        best, least, step, count = state
+        # A negative slope would turn the ranking round.
+        trial = (best - step).at[0].max(1e-3)
+        loss, further = _loss_and_step(as_float(scores), targets, trial, multilabel)
+        options = (trial, loss, further), (best, least, step / 2)
+        chosen = jax.tree.map(functools.partial(jnp.where, loss < least), *options)
+        return *chosen, count + 1
+
+    start = as_float([1, 0]), as_float(jnp.inf), as_float([0, 0]), jnp.int32(0)
+    calibration, loss, _, _ = lax.while_loop(unfinished, improve, start)
+    return calibration, loss
+
+
+@jax.jit(static_argnames="multilabel")
+def calibrated_loss(scores: Array, targets: Array, *, multilabel: bool) -> Array:
+    """The mean log-loss of an image, under `fit_calibration`."""
+    images = jnp.maximum((targets != 0).any(1).sum(), 1)
+    return _minimum(scores, targets, multilabel)[1] / as_float(images)
 
 
 @jax.jit(static_argnames="multilabel")
@@ -45,15 +91,4 @@ def fit_calibration(scores: Array, targets: Array, *, multilabel: bool) -> Array
     """
     chex.assert_rank(scores, 2)
     chex.assert_equal_shape([scores, targets])
-    loss = functools.partial(log_loss, scores, targets, multilabel=multilabel)
-
-    def newton(_: int, calibration: Array) -> Array:
-        ridge = 0.01 * jnp.eye(2, dtype=jnp.float32)
-        curvature = jax.hessian(loss)(calibration) + ridge
-        step = jnp.linalg.solve(curvature, jax.grad(loss)(calibration))
-        trials = calibration - as_float(0.5 ** jnp.arange(8))[:, None] * step
-        # A negative slope would turn the ranking round.
-        trials = trials.at[:, 0].max(1e-3)
-        return trials[jnp.argmin(lax.map(loss, trials))]
-
-    return lax.fori_loop(0, 30, newton, as_float([1.0, 0.0]))
+    return _minimum(scores, targets, multilabel)[0]

@@ -189,3 +189,13 @@ def fit_svm_dual(
 def primal_weights(features: Array, coefficients: Array) -> Array:
     """The [d, classes] weights that [n, classes] dual coefficients stand for."""
     return einsum("cn,nd->cd", coefficients.T, as_float(features)).T
+
+
+def diagnostics_of(svm: Svm) -> dict[str, Any]:
+    """A fit in four numbers."""
+    return {
+        "svm_objective": svm.objective.sum(),
+        "svm_gap": svm.gap.max(),
+        "svm_iterations": svm.iterations,
+        "svm_converged": svm.converged,
+    }

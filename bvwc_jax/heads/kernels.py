@@ -47,8 +47,10 @@ def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array
 
 
 @jax.jit(static_argnames="kernel")
-def gram_matrix(features: Array, *, kernel: str = "linear") -> Array:
-    """`kernel_matrix` of features with themselves, computing half of it."""
+def gram_matrix(
+    features: Array, *, kernel: str = "linear", centre: Array | None = None
+) -> Array:
+    """`kernel_matrix` of features, less any `centre`, with themselves."""
     chex.assert_rank(features, 2)
     length = len(features)
     blocks = -(-length // _GRAM_BLOCK)
@@ -58,9 +60,11 @@ def gram_matrix(features: Array, *, kernel: str = "linear") -> Array:
         # The last block is moved back to fit, by the slice and the update alike.
         top, left = corner[0], corner[1]
         sides = (lax.dynamic_slice_in_dim(features, at, side) for at in (top, left))
-        block = kernel_matrix(*sides, kernel=kernel)
+        moved = (rows if centre is None else rows - centre for rows in sides)
+        block = kernel_matrix(*moved, kernel=kernel)
         gram = lax.dynamic_update_slice(gram, block, (top, left))
         return lax.dynamic_update_slice(gram, block.T, (left, top)), None
 
+    # The matrix is symmetric, so half of its blocks are enough.
     corners = side * jnp.stack(jnp.triu_indices(blocks), 1)
     return lax.scan(fill, jnp.zeros((length, length), jnp.float32), corners)[0]

@@ -1,10 +1,11 @@
 """The linear SVM in the primal, by L-BFGS, for many images.
 
-The features enter through two products only, so a caller can stream or shard
-them: `init`, then `propose` and `advance` in turn. There, a target's size is the
-weight of its loss, and without `hinge` the loss is that of least squares.
+The features enter through two products only, so a caller of `descend` can stream or
+shard them. There, a target's size is the weight of its loss, and without `hinge` the
+loss is that of least squares.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from bvwc_jax.core import loops
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.core.solvers import implicitly, with_slope_of
@@ -102,11 +104,6 @@ def advance(
     )
 
 
-def unfinished(state: PrimalState, tolerance: Scalar, max_iterations: int) -> Array:
-    """Whether to go on, after `propose`."""
-    return (state.gap.max() > tolerance) & (state.iterations < max_iterations)
-
-
 def result(state: PrimalState, tolerance: Scalar) -> Svm:
     """The SVM that the state holds, after `propose`."""
     weights, bias = state.parameters[:, :-1].T, state.parameters[:, -1]
@@ -128,16 +125,34 @@ def fit_svm_primal(
     """Returns the linear `Svm` of [n, d] features. The rest is as `fit_kernel_svm`."""
     chex.assert_rank([features, targets], 2)
     chex.assert_equal_shape_prefix([features, targets], 1)
-    features, targets = as_float(features), as_float(targets)
+    targets = as_float(targets)
     if image_weights is not None:
         targets *= as_float(image_weights)[:, None]
+    return fit_primal(as_float(features), targets, c, tolerance, max_iterations, True)
 
-    fixed = lax.stop_gradient((features, targets, c, tolerance))
-    end = _descend(*fixed, max_iterations)
+
+def fit_primal(
+    features: Array,
+    targets: Array,
+    c: Scalar,
+    tolerance: Scalar,
+    max_iterations: int,
+    hinge: bool,
+) -> Svm:
+    """`descend` on features that are at hand, with the derivative of the minimum."""
+    fixed, *problem = lax.stop_gradient((features, targets, c, tolerance))
+    end = descend(
+        lambda errors: primal_weights(fixed, errors),
+        lambda direction: matmul(fixed, direction[:, :-1].T),
+        features.shape[1],
+        *problem,
+        max_iterations=max_iterations,
+        hinge=hinge,
+    )
 
     def objectives(parameters: Array) -> Array:
         scores = matmul(features, parameters[:, :-1].T) + parameters[:, -1]
-        loss = residuals(scores, targets) * (jnp.sign(targets) - scores)
+        loss = residuals(scores, targets, hinge) * (jnp.sign(targets) - scores)
         return 0.5 * squared_norm(parameters) + c * loss.sum(0)
 
     parameters = implicitly(jax.grad(lambda x: objectives(x).sum()), end.parameters)
@@ -145,17 +160,33 @@ def fit_svm_primal(
     return result(end._replace(parameters=parameters, objective=objective), tolerance)
 
 
-def _descend(
-    features: Array, targets: Array, c: Scalar, tolerance: Scalar, max_iterations: int
+def descend(
+    pull: Callable[[Array], Any],
+    change: Callable[[Array], Any],
+    width: int,
+    targets: Array,
+    c: Scalar,
+    tolerance: Scalar,
+    *,
+    max_iterations: int,
+    hinge: bool,
 ) -> PrimalState:
+    """The L-BFGS loop.
+
+    `pull` gives featuresᵀ @ residuals, and `change` features @ direction[:, :-1]ᵀ.
+    """
+
     def with_direction(state: PrimalState) -> PrimalState:
-        pull = primal_weights(features, residuals(state.scores, targets))
-        return propose(state, pull, targets, c)
+        errors = residuals(state.scores, targets, hinge)
+        return propose(state, pull(errors), targets, c, hinge)
 
     def step(state: PrimalState) -> PrimalState:
-        change = matmul(features, state.direction[:, :-1].T)
-        return with_direction(advance(state, change, targets, c))
+        return with_direction(
+            advance(state, change(state.direction), targets, c, hinge)
+        )
 
-    start = with_direction(init(targets, features.shape[1]))
-    limits = tolerance, max_iterations
-    return lax.while_loop(lambda state: unfinished(state, *limits), step, start)
+    def unfinished(state: PrimalState) -> Array:
+        return (state.gap.max() > tolerance) & (state.iterations < max_iterations)
+
+    start = with_direction(init(targets, width))
+    return loops.while_loop(unfinished, step, start, "SVM steps")

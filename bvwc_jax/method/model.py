@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.arguments import is_known, nan_unless
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.meshes import on_one_device
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe, pool
+from bvwc_jax.encoder.framing import in_range
 from bvwc_jax.encoder.steps import Runner
 from bvwc_jax.encoder.summary import Summary, summary
 from bvwc_jax.heads.head import Head
@@ -134,7 +135,8 @@ def judgement(encoder: PureEncoder, image: Any, run: Runner, deciders: Deciders)
 
 @jax.jit
 def _judgement(encoder: PureEncoder, pixels: Any, deciders: Deciders) -> Judgement:
-    return judgement(*begin(encoder, pixels), deciders)
+    judged = judgement(*begin(encoder, pixels), deciders)
+    return nan_unless(in_range(pixels), judged)
 
 
 def _sides(image: Any) -> Any:

@@ -54,7 +54,16 @@ def stitched(
     further = jax.eval_shape(lambda: of_tile(cut(last))[1])
     zeros = jnp.zeros((2, *room), np.float32), jax.tree.map(jnp.zeros_like, further)
     start = jax.tree.map(lambda x: varying(x, image.grey), zeros)
-    (sums, weights), totals = lax.fori_loop(0, counts.prod(), add, start)
+    if any(map(jax.export.is_symbolic_dim, room)):
+        (sums, weights), totals = lax.fori_loop(0, counts.prod(), add, start)
+    else:  # Only a loop of known length has a reverse-mode gradient.
+
+        @jax.checkpoint
+        def add_if_inside(number: Array, sums: Any) -> Any:
+            return lax.cond(number < counts.prod(), add, lambda _, x: x, number, sums)
+
+        most = np.prod(-(-np.maximum(room - 2 * tile, 0) // step) + 1)
+        (sums, weights), totals = lax.fori_loop(0, int(most), add_if_inside, start)
     means = jax.tree.map(lambda total: total / counts.prod(), totals)
     return CoarseMap(sums / jnp.where(weights > 0, weights, 1), extent), means
 

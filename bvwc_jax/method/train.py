@@ -1,82 +1,178 @@
 """The whole method, as one function of arrays."""
 
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.heads import dual
+from bvwc_jax.core.numerics import Scalar, as_float
+from bvwc_jax.core.settings import same_settings
+from bvwc_jax.encoder.encoder import PureEncoder, begin, describe_each, feature
+from bvwc_jax.encoder.framing import Framing, Padded, as_input, frame, has_color
+from bvwc_jax.encoder.steps import Runner
+from bvwc_jax.heads import dual, least_squares
+from bvwc_jax.heads.channel_weights import choose_weights
 from bvwc_jax.heads.classifier import Classifier
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
 from bvwc_jax.heads.rarity import USUAL_POWER, gains_of, raised
-from bvwc_jax.method.data import StackData
-from bvwc_jax.method.vocabulary import Channels, Learned, learn_channels
+from bvwc_jax.method.sampling import Request, balanced_rows, seed_of
+from bvwc_jax.method.stack_sampling import sample_stack
+from bvwc_jax.method.vocabulary import Channels, Learned, assemble, learn_words
+
+# A stray colour image among grey ones is no reason for a channel.
+LEAST_COLORFUL = 0.05
+
+
+class HeadSettings(NamedTuple):
+    """`classifier.*` and `choose.*` of a config, and whether the Gram matrix fits."""
+
+    hinge: bool
+    kernel: str
+    c: Scalar
+    tolerance: Scalar
+    max_iterations: int
+    balance: bool
+    in_dual: bool
+    weight_grid: tuple[float, ...]
+    caution: float
+    compared_images: int
 
 
 def train_on_arrays(
     key: Array,
-    images: Array,
+    images: Any,
     present: Array,
     channels: Channels,
+    descriptor_arrays: Mapping[str, Any],
     framing: Framing,
-    *,
+    settings: HeadSettings,
     batch_size: int,
-    in_dual: bool,
-    kernel: str,
-    balance: bool,
-    **svm: Any,
 ) -> tuple[Learned, Classifier]:
-    """Learns an encoder and its classifier. For BVWC, the steps are:
-
-    1. Draw HOG descriptors from each class (`StackData`).
-    2. Cluster each class's into first-level words, embed those by Eq. 4, and cluster
-       them again into the second-level words (`BilevelSpectral.learn`).
-    3. Regress the projection, and refine it by Eq. 17 in a scan (the same).
-    4. Code every image by Eq. 18, and pool over its pyramid (the encoder).
-    5. Fit one SVM for each class.
+    """Learns an encoder and its classifier, in the four steps that `fit` takes too.
 
     Args:
       key: Random key.
-      images: [n, height, width] or [n, height, width, 3].
+      images: A stack of pixels, of `Padded` pixels or of `LocalFeatures`.
       present: [n, classes], True for an image's class. One with none is left out.
       channels: Each channel, and how its words are learned.
+      descriptor_arrays: Each channel's pretrained weights, or None.
       framing: How the images are resized.
+      settings: Of the classifier.
       batch_size: Images that are encoded at once.
-      in_dual: Whether the Gram matrix fits.
-      kernel: The SVM's.
-      balance: Whether to raise the scores of rare classes.
-      **svm: The other settings of `fit_kernel_svm`.
     """
-    chex.assert_equal_shape_prefix([images, present], 1)
-    data = functools.partial(StackData, key, images, present, framing)
-    learned = learn_channels(channels, data, framing)
 
-    # A gradient then encodes each image again, in place of holding all its patches.
-    encode = jax.checkpoint(learned.encoder.tunable)
-    features = lax.map(
+    def as_floats(image: Any) -> Any:
+        if isinstance(image, Padded):
+            return image._replace(pixels=as_input(image.pixels, framing))
+        return as_input(image, framing)
+
+    def describe(image: Any) -> Any:
+        each = [(x.descriptor, descriptor_arrays[n]) for n, (x, _) in channels.items()]
+        return describe_each(each, frame(as_floats(image), framing), Runner())
+
+    # 1. Sample descriptors for every channel.
+    requests = [Request.of(x, present.shape[1]) for _, x in channels.values()]
+    drawn = sample_stack(key, images, present, describe, requests)
+    samples = dict(zip(channels, drawn, strict=True))
+
+    # 2. Learn the words. For BVWC, that is `bilevel_codebook`.
+    arrays = dict[str, Any]()
+    for name, own in channels.items():
+        sample = functools.partial(samples.__getitem__, name)
+        same = [arrays[other] for other in arrays if _same_words(channels[other], own)]
+        arrays[name] = same[0] if same else learn_words(key, sample, *own)
+    learned = assemble(
+        key, channels, arrays, descriptor_arrays, samples.__getitem__, framing
+    )
+
+    # 3. Encode. A gradient encodes each image again, in place of holding its patches.
+    @jax.checkpoint
+    def encode(image: Any) -> tuple[Array, Array]:
+        encoder, framed, run = begin(learned.encoder, as_floats(image))
+        return feature(encoder, framed, run), has_color(framed)
+
+    features, colorful = lax.map(
         encode, images, batch_size=batch_size if batch_size > 1 else None
     )
 
+    # 4. Learn the head: the channels' weights, and a classifier for each class.
     targets = jnp.where(present, 1, -1) * present.any(1, keepdims=True)
-    if kernel != LINEAR:
-        fitted = dual.fit_kernel_svm(
-            gram_matrix(features, kernel=kernel), targets, **svm
-        )
-    elif in_dual:
-        fitted = dual.fit_svm_dual(features, targets, **svm)
-    else:
-        from bvwc_jax.heads import primal  # optax is slow to import.
-
-        fitted = primal.fit_svm_primal(features, targets, **svm)
-    gains = gains_of(present.sum(0), USUAL_POWER * balance)
-    return learned, Classifier(
+    if settings.weight_grid and len(channels) > 1:
+        share = jnp.mean(colorful, where=present.any(1))
+        old, weighed = learned.encoder, (features, targets, share, settings)
+        learned = learned._replace(encoder=_with_best_weights(key, old, *weighed))
+        factors = learned.encoder.weights / old.weights
+        features *= jnp.hstack(list(map(jnp.full, old.widths, factors)))
+    fitted = _fit(features, targets, settings)
+    gains = gains_of(present.sum(0), USUAL_POWER * settings.balance)
+    diagnostics = learned.diagnostics | dual.diagnostics_of(fitted)
+    return learned._replace(diagnostics=diagnostics), Classifier(
         classes=tuple(range(present.shape[1])),
         weights=fitted.weights * gains,
         bias=raised(fitted.bias, gains),
-        kernel=kernel,
-        support=None if kernel == LINEAR else features,
+        kernel=settings.kernel,
+        support=None if settings.kernel == LINEAR else features,
     )
+
+
+def _same_words(first: Any, second: Any) -> bool:
+    """Whether two channels differ only in how they code and pool."""
+    ours, theirs = ((x.descriptor, x.transform, y) for x, y in (first, second))
+    return all(map(same_settings, ours, theirs))
+
+
+def _with_best_weights(
+    key: Array,
+    encoder: PureEncoder,
+    features: Array,
+    targets: Array,
+    colorful_share: Array,
+    settings: HeadSettings,
+) -> PureEncoder:
+    rows = balanced_rows(seed_of(key), targets > 0, settings.compared_images)
+    targets, ends = targets[rows], np.cumsum(encoder.widths)[:-1]
+    # A class of one image cannot be held out and still be learned.
+    enough = jnp.sum(targets > 0, 0) > 1
+    judged = targets * enough * jnp.any((targets > 0) & enough, 1, keepdims=True)
+    names, channels = zip(*encoder.channels, strict=True)
+    sees_grey = np.array([not x.descriptor.only_for_color for x in channels[1:]])
+    best = choose_weights(
+        [least_squares.centred_gram(x) for x in jnp.hsplit(features[rows], ends)],
+        as_float([channel.blend.weight for channel in channels]),
+        np.unique(settings.weight_grid),
+        targets,
+        judged,
+        least_squares.fold_blocks(np.arange(len(rows))),
+        c=settings.c,
+        penalty=settings.caution / len(rows),
+        allowed=sees_grey | (colorful_share >= LEAST_COLORFUL),
+    )
+    main = channels[0].blend.weight
+    return encoder.reweighted(dict(zip(names, [main, *best.weights[1:]], strict=True)))
+
+
+def _fit(features: Array, targets: Array, settings: HeadSettings) -> dual.Svm:
+    c, kernel = settings.c, settings.kernel
+    limits: Any = {
+        "tolerance": settings.tolerance,
+        "max_iterations": settings.max_iterations,
+    }
+    if not settings.in_dual:
+        from bvwc_jax.heads import primal  # optax is slow to import.
+
+        signs = as_float(targets)
+        return primal.fit_primal(features, signs, c, hinge=settings.hinge, **limits)
+    if settings.hinge:
+        gram = gram_matrix(features, kernel=kernel)
+        svm = dual.fit_kernel_svm(gram, targets, c=c, **limits)
+        weights = dual.primal_weights(features, svm.weights)
+    else:
+        centred = least_squares.centred_gram(features, kernel)
+        alone = least_squares.fold_blocks(np.arange(len(targets)))
+        svm = least_squares.solve(centred, targets, c, None, alone).svm
+        weights = least_squares.feature_weights(features, svm.weights, svm.bias)
+    return svm._replace(weights=weights) if kernel == LINEAR else svm

@@ -1,4 +1,4 @@
-"""Learns every channel's arrays, from any `TrainingData`."""
+"""The second step of training: from each channel's sample to its arrays."""
 
 import dataclasses
 import functools
@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
+from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData, pooled
 from bvwc_jax.codebooks.llc_online import learn_online
 from bvwc_jax.codebooks.shortlists import fit_shortlists
 from bvwc_jax.coding.vocabulary import Vocabulary
@@ -16,10 +17,12 @@ from bvwc_jax.core.arguments import is_known
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import matmul
 from bvwc_jax.core.settings import values_of
+from bvwc_jax.descriptors.transforms import WHITENING, Transform, Whitening
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.method.sampling import Sample
 
 Channels = Mapping[str, tuple[Channel, Codebook]]
 
@@ -32,75 +35,119 @@ class Learned(NamedTuple):
     diagnostics: dict[str, Any]
 
 
-def learn_channels(
-    channels: Channels,
-    data_for: Callable[[Channel, Codebook], TrainingData],
-    framing: Framing,
+def learn_words(
+    key: Array,
+    sample: Callable[[], Sample],
+    channel: Channel,
+    codebook: Codebook,
     words: np.ndarray | None = None,
-) -> Learned:
-    """`words` is a ready codebook, in place of clustering."""
-    structure, vocabularies = [], {}
-    adjusted, diagnostics = dict[str, Any](), dict[str, Any]()
-    for name, (asked, codebook) in channels.items():
-        data = data_for(asked, codebook)
-        channel, learned, settings = _learn_channel(data, asked, codebook, words)
-        scalars = {key: x for key, x in learned.items() if not x.ndim}
-        arrays = {key: x for key, x in learned.items() if x.ndim}
-        structure.append((name, channel))
-        vocabularies[name] = Vocabulary.of(arrays | data.arrays)
-        adjusted |= {channel_key(name, key): x for key, x in settings.items()}
-        diagnostics |= {channel_key(name, key): x for key, x in scalars.items()}
-    main = vocabularies.pop(MAIN)._replace(channels=vocabularies or None)
-    return Learned(PureEncoder(main, tuple(structure), framing), adjusted, diagnostics)
+) -> Arrays:
+    """One channel's whitening and codebook by name. Single numbers are diagnostics.
 
-
-def _learn_channel(
-    data: TrainingData, channel: Channel, codebook: Codebook, words: np.ndarray | None
-) -> tuple[Channel, Arrays, dict[str, Any]]:
-    given = codebook.learn(data) if words is None else {"words": words}
-    learned = as_arrays(given, codebook)
-    width = codebook.word_width(channel.point_width)
+    `words` is a ready codebook, in place of clustering. It may then need no sample.
+    """
+    prepare = functools.cache(lambda: _prepared(key, sample(), channel, codebook))
+    given = codebook.learn(prepare()[0]) if words is None else {"words": words}
+    learned, width = (
+        as_arrays(given, codebook),
+        codebook.word_width(channel.point_width),
+    )
     require(
         learned.keys() >= {"words", *codebook.gives}
         and learned["words"].shape[1:] == (width,),
         f"The codebook {codebook.registered_name} must give words of shape [m, {width}]"
         + "".join(f", {name}" for name in codebook.gives),
     )
-    if (size := len(learned["words"])) < codebook.size:
-        few = f"The images give too few descriptors for {codebook.size} words"
-        data.note(f"{few}: using {size}.", warning=True)
-
-    def points() -> Any:
-        """Shuffled training descriptors in the space of the words."""
-        if "embedding" in learned:
-            return jax.random.permutation(data.key(6), learned["embedding"])
-        projection = learned.get("projection")
-        return (
-            data.points() if projection is None else matmul(data.points(), projection)
-        )
-
-    reach = codebook.reach(size)
-    settings: dict[str, Any] = {"codebook.size": size}
-    coder = channel.coder.fitted(learned["words"], reach, points)
+    size = len(learned["words"])
     if codebook.optimize:
-        exact = codebook.optimize_coder.fitted(learned["words"], reach, points)
-        settings["coding.sigma"] = exact.sigma
-        inputs = [codebook, exact, start := learned["words"]]
-        learn = functools.partial(learn_online, data, start, points, codebook, exact)
-        learned |= data.remember("optimized", inputs, learn)
+        points = _in_word_space(prepare()[0], learned)
+        reach, start = codebook.reach(size), learned["words"]
+        exact = codebook.optimize_coder.fitted(start, reach, lambda: points)
+        learned |= learn_online(start, points, codebook, exact)
     if 0 < codebook.shortlist < size:
+        training = prepare()[0]
+        among = _in_word_space(training, learned), learned["words"]
+        lists = fit_shortlists(training.key(7), *among, codebook.shortlist)
+        learned |= {"centers": lists.centers, "shortlists": lists.members}
+    return learned | (prepare()[1] if channel.transform.whiten_dim else {})
 
-        def listed() -> Arrays:
-            among = points(), learned["words"]
-            lists = fit_shortlists(data.key(7), *among, codebook.shortlist)
-            return {"centers": lists.centers, "shortlists": lists.members}
 
-        learned |= data.remember("shortlists", [codebook, learned], listed)
-    asked = values_of(channel.coder)
-    for key, value in values_of(coder).items():
-        if value is not asked[key] and (not is_known(value) or value != asked[key]):
-            settings[key] = value
-    return dataclasses.replace(channel, coder=coder), learned, settings
+def assemble(
+    key: Array,
+    channels: Channels,
+    learned: Mapping[str, Arrays],
+    descriptor_arrays: Mapping[str, Any],
+    sample_of: Callable[[str], Sample],
+    framing: Framing,
+) -> Learned:
+    """The encoder of what `learn_words` gave. A coder may look at the sample again."""
+    structure, vocabularies = [], {}
+    adjusted, diagnostics = dict[str, Any](), dict[str, Any]()
+    for name, (channel, codebook) in channels.items():
+        own = learned[name]
+
+        def points(name: str = name) -> Any:
+            training, _ = _prepared(key, sample_of(name), *channels[name])
+            return _in_word_space(training, learned[name])
+
+        size = len(own["words"])
+        coder = channel.coder.fitted(own["words"], codebook.reach(size), points)
+        settings = {"codebook.size": size}
+        if (sigma := own.get("optimize_sigma")) is not None:
+            settings["coding.sigma"] = sigma.item() if is_known(sigma) else sigma
+        asked = values_of(channel.coder)
+        for setting, value in values_of(coder).items():
+            before = asked[setting]
+            if value is not before and (not is_known(value) or value != before):
+                settings[setting] = value
+        structure.append((name, dataclasses.replace(channel, coder=coder)))
+        arrays = {field: x for field, x in own.items() if x.ndim}
+        vocabularies[name] = Vocabulary.of(
+            arrays | {"descriptor": descriptor_arrays[name]}
+        )
+        adjusted |= {channel_key(name, k): x for k, x in settings.items()}
+        diagnostics |= {channel_key(name, k): x for k, x in own.items() if not x.ndim}
+    main = vocabularies.pop(MAIN)._replace(channels=vocabularies or None)
+    return Learned(PureEncoder(main, tuple(structure), framing), adjusted, diagnostics)
+
+
+def _prepared(
+    key: Array, sample: Sample, channel: Channel, codebook: Codebook
+) -> tuple[TrainingData, Arrays]:
+    """What a codebook sees of a sample, and the whitening that led there."""
+    points, whitening, transform = sample.descriptors, {}, channel.transform
+    if not transform.changes_nothing:
+        static = dataclasses.replace(transform, whiten_strength=1.0)
+        strength, limit = transform.whiten_strength, codebook.samples
+        points, whitening = _transformed(sample, strength, static, limit)
+    known = is_known(points)  # A user's codebook gets NumPy's arrays in `fit`.
+    points = np.asarray(points) if known else points
+    return TrainingData(points, sample.places, key, codebook), whitening
+
+
+@jax.jit(static_argnames=("transform", "limit"))
+def _transformed(
+    sample: Sample, strength: Array, transform: Transform, limit: int
+) -> tuple[Array, Arrays]:
+    transform = dataclasses.replace(transform, whiten_strength=strength)  # type: ignore[arg-type]
+    (pools, count, width), arrays = sample.descriptors.shape, {}
+    rows, places = sample.descriptors.reshape(-1, width), sample.places.reshape(-1, 4)
+    rows = transform.rooted(rows)
+    if transform.whiten_dim:
+        whitening = transform.learn(pooled(rows.reshape(pools, count, width), limit))
+        arrays = dict(zip(WHITENING, whitening, strict=True))
+    whitening = Whitening._make(map(arrays.get, WHITENING))
+    points = transform.after_root(rows, places[:, :2], places[:, 2:], whitening)
+    return points.reshape(pools, count, -1), arrays
+
+
+def _in_word_space(training: TrainingData, learned: Arrays) -> Any:
+    """Shuffled training descriptors, as the coder will get them."""
+    if "embedding" in learned:
+        return jax.random.permutation(training.key(6), learned["embedding"])
+    if "projection" in learned:
+        return matmul(training.points(), learned["projection"])
+    return training.points()
 
 
 def as_arrays(learned: Any, stage: Any) -> Arrays:

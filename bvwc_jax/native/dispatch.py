@@ -13,8 +13,10 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from bvwc_jax.core.definitions import function_digest
 from bvwc_jax.core.meshes import slopes_by, varying
 from bvwc_jax.native import loader
+from bvwc_jax.native.tested import TESTED
 
 Body = Callable[..., list[Array]]
 
@@ -38,6 +40,14 @@ def booleans(*shape: int) -> Any:
     return jax.ShapeDtypeStruct(shape, jnp.bool_)
 
 
+def is_tested(kernel: str, reference: Callable[..., Any]) -> bool:
+    """Whether this is still the definition that a faster form was tested against."""
+    if (digest := function_digest(reference)) in TESTED.get(kernel, ()):
+        return True
+    loader.announce_edit(kernel, digest)
+    return False
+
+
 def call(
     kernel: str,
     reference: Callable[..., Any],
@@ -48,7 +58,8 @@ def call(
 ) -> Any:
     """`reference(*inputs)`, which on a CPU a kernel computes. Call it under `jit`.
 
-    Gradients, accelerators and `jax.export` get the reference.
+    Gradients, accelerators and `jax.export` get the reference. So does everything else,
+    once the reference or a function that it calls has been edited or replaced.
 
     Args:
       kernel: Its name in kernels/library.cc.
@@ -62,7 +73,8 @@ def call(
     shapes, structure = jax.tree.flatten(outputs)
     sides = [side for x in (*arrays, *shapes) for side in x.shape]
     symbolic = any(map(jax.export.is_symbolic_dim, sides))
-    if symbolic or not suits or loader.path() == loader.JAX:
+    usable = suits and not symbolic and loader.path() != loader.JAX
+    if not (usable and is_tested(kernel, reference)):
         return reference(*arrays)
     target = loader.target_of(loader.path())
     run = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")

@@ -139,6 +139,15 @@ def _announced() -> str:
     return name
 
 
+@functools.cache
+def announce_edit(kernel: str, digest: str) -> None:
+    """Says once for each changed definition that its kernel has stepped aside."""
+    logging.getLogger("bvwc_jax").warning(
+        "The JAX definition of %s has been changed, so it runs in place of the kernel.",
+        kernel,
+    )
+
+
 def path() -> str:
     """What runs on a CPU: an instruction set, or `JAX`."""
     with _loading:

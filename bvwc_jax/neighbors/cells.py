@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import as_float, map_tiles
 from bvwc_jax.neighbors.exact import CPU_TILE, exhaustive, nearest_words, search_lists
 from bvwc_jax.neighbors.result import Neighbors
@@ -22,6 +23,7 @@ class Shortlists(NamedTuple):
     members: Array
 
 
+@checked
 @jax.jit(static_argnames="k")
 def nearest_words_hierarchical(
     descriptors: Array,
@@ -48,6 +50,7 @@ def nearest_words_hierarchical(
     return _nearest_in_cell(descriptors, centers, members, words, k, count)
 
 
+@checked
 @jax.jit(static_argnames="k")
 def nearest_words_approximate(
     descriptors: Array,

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from bvwc_jax import native
 from bvwc_jax.core import numerics
+from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import TINY, einsum, map_tiles, pad_rows, squared_norm
 from bvwc_jax.core.platforms import by_platform, largest
@@ -24,6 +25,7 @@ _FAR = -1e30
 _WIDEST_FILTERED = 320
 
 
+@checked
 @jax.jit(static_argnames="k")
 def nearest_words(
     descriptors: Array, words: Array, k: int, *, count: Array | None = None

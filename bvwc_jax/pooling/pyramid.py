@@ -157,12 +157,14 @@ def _pool(
         for start, grid in zip(starts, grids, strict=False)
     ]
 
+    scatter_codes, merge = method.scatter, method.merge
+
     def reference(indices: Array, weights: Array, cells: Array) -> Array:
         @functools.cache
         def scatter(level: int) -> Array:
             count = math.prod(grids[level])
             cell = jnp.where(cells[level] < 0, count, cells[level] - starts[level])
-            return method.scatter(Codes(indices, weights), cell, count, num_words)
+            return scatter_codes(Codes(indices, weights), cell, count, num_words)
 
         levels = []
         for rows, columns in grids:
@@ -171,7 +173,7 @@ def _pool(
             parts = scatter(grids.index(fine)).reshape(
                 rows, fine[0] // rows, columns, fine[1] // columns, num_words
             )
-            levels.append(method.merge(parts, (1, 3)).reshape(-1, num_words))
+            levels.append(merge(parts, (1, 3)).reshape(-1, num_words))
         return jnp.concatenate(levels)
 
     inputs = [codes.indices, as_float(codes.weights), jnp.stack(cells)]

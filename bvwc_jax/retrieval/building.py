@@ -255,15 +255,15 @@ def _learn(sample: list[Any], wish: Wish) -> Signing:
 def _check_same(encoder: Encoder, wish: Wish) -> None:
     advice = "To encode everything again with it, add --relearn."
     if wish.encoder:
-        same = wish.encoder.structure == encoder.structure
+        same = wish.encoder.channels == encoder.channels
         same = same and same_arrays(wish.encoder.vocabulary, encoder.vocabulary)
         require(same, f"The index was made with another encoder. {advice}")
     config = wish.config or (
-        wish.changes and get_config(encoder.record.asked, wish.changes)
+        wish.changes and get_config(encoder.current_record.asked, wish.changes)
     )
     asked = flatten(with_weights(config)) if config else {}
     for key, value in asked.items():
-        own = encoder.record.asked.get(key, defaults().get(key))
+        own = encoder.current_record.asked.get(key, defaults().get(key))
         same = key.startswith(_IGNORED) or own == value
         require(same, f"The index has {key}={own}, and the config {value}. {advice}")
 
@@ -308,7 +308,7 @@ def _relearn(updater: Updater, folder: Path | None, wish: Wish, prune: bool) -> 
     require(not hindrance, f"To relearn, {hindrance}.")
     old = from_first_host(lambda: read_signing(catalogue).encoder)
     if not (wish.config or wish.encoder):
-        config = get_config(old.record.asked, wish.changes)
+        config = get_config(old.current_record.asked, wish.changes)
         wish = wish._replace(config=config)
         require(
             not Recipe.of(config).needs_labels,

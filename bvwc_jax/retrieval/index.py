@@ -58,7 +58,8 @@ class Index:
     """Signatures of images. `build_index` and `open_index` make one.
 
     Attributes:
-      encoder: The `Encoder`, whose `config.runtime` says how to use this machine.
+      encoder: The `Encoder`, whose `config.runtime` says how to use this machine. To
+        change that, assign `dataclasses.replace(index.encoder, config=changes)` to it.
       last_update: If it was just built or updated, what that did.
     """
 

@@ -1,6 +1,7 @@
-"""Remembers finished stages, keyed by content and config."""
+"""Remembers finished stages, keyed by content, config and code."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import types
@@ -10,15 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from bvwc_jax.core.definitions import class_digest, method_digest
 from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.pretrained import Weights
 from bvwc_jax.host import files
 from bvwc_jax.host.files import PathLike, as_path, check_writable, replacing
 from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import parallel
-
-# Raise this when a stage's result changes for the same input.
-_VERSION = 9
 
 Arrays = dict[str, Any]
 
@@ -33,7 +32,8 @@ def fingerprint(*parts: Any) -> str:
 
     def plain(value: Any) -> Any:
         if isinstance(value, Stage):
-            return [type(value).__name__, getattr(value, "source", None), vars(value)]
+            code = class_digest(type(value)), getattr(value, "source", None)
+            return [code, vars(value)]
         if isinstance(value, Weights):
             return value.sha256
         if isinstance(value, types.CodeType):
@@ -48,6 +48,13 @@ def fingerprint(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
+@functools.cache
+def _sources() -> list[str]:
+    """Stands for the package's files, of which the host's also shape a result."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+
+
 class Cache:
     """Keeps results in memory and, given a work folder, on disk."""
 
@@ -55,6 +62,7 @@ class Cache:
         self.folder = None if workdir is None else as_path(workdir) / "cache"
         self._memory: dict[str, Arrays] = {}
         if self.folder:
+            self._code = _sources(), method_digest()
             check_writable(self.folder / "stage")
 
     def check_room(self, size: float) -> None:
@@ -65,8 +73,14 @@ class Cache:
 
     def path(self, name: str, inputs: Any, suffix: str) -> Path | None:
         """Where a stage's result belongs, if there is a work folder."""
-        digest = self.folder and fingerprint(_VERSION, inputs)
+        digest = self.folder and fingerprint(self._code, inputs)
         return self.folder and self.folder / f"{name}-{digest}{suffix}"
+
+    def has(self, name: str, inputs: Any) -> bool:
+        """Whether every host seems to have finished this stage."""
+        path = self.path(name, inputs, ".npz")
+        here = fingerprint(name, inputs) in self._memory or bool(path and path.exists())
+        return all(parallel.gather_lists([here]))
 
     def run(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
         """The named arrays that `compute` gives, or gave before for these inputs."""

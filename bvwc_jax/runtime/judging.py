@@ -12,6 +12,7 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.images import ImageSource
+from bvwc_jax.encoder.encoder import STACKED
 from bvwc_jax.method.model import (
     Deciders,
     Judgement,
@@ -86,6 +87,12 @@ def judge_images(
         "images alone, as by bvwc train --normal_only.",
     )
     deciders, encoder = model.deciders(novelty), model.encoder  # Fails before reading.
+    require(np.ndim(model.head.bias) == 1, STACKED)
+    require(
+        np.isfinite(model.head.bias).all(),
+        "This model's weights are NaN. Under jit, train gives such a model for pixels "
+        "outside 0 to 1, and for labels that are not each of 0 to num_classes - 1.",
+    )
     inspection = Inspection(
         images, encoder.reading(deciders[1] is not None), runtime, hashed
     )

@@ -8,6 +8,7 @@ import io
 import itertools
 import os
 import pickle
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,10 @@ U = TypeVar("U")
 _AXIS = "batch"
 # A thread holds a decoded image, so their number bounds memory.
 _MAX_THREADS = 32
+_THREADED_SIDE = 2000
+
+# XLA can hang when several threads launch programs that span devices.
+_spanning_devices = threading.Lock()
 
 # The process whose JAX has started its threads. A fork does not copy those.
 _jax_process: int | None = None
@@ -101,6 +106,12 @@ def one_blas_thread() -> Any:
     return threadpoolctl.threadpool_limits(1, "blas")
 
 
+def blas_threads_for(side: int) -> Any:
+    """A context for factorising a matrix. On a small one, BLAS's threads only spin."""
+
+    return one_blas_thread() if side < _THREADED_SIDE else contextlib.nullcontext()
+
+
 def _cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -144,7 +155,15 @@ def batched(function: Callable[..., Any], *static: Hashable) -> Callable[..., An
         return jax.jit(on_one_device)
     split, whole = PartitionSpec(_AXIS), PartitionSpec()
     specs: Any = {"in_specs": (split, whole), "out_specs": split, "check_vma": False}
-    return jax.jit(jax.shard_map(on_one_device, mesh=_mesh(), **specs))
+    compiled = jax.jit(jax.shard_map(on_one_device, mesh=_mesh(), **specs))
+
+    def one_at_a_time(items: Any, shared: Any) -> Any:
+        with _spanning_devices:
+            results = compiled(items, shared)
+            # CPU devices share a pool of threads, which waiting programs would fill.
+            return jax.block_until_ready(results) if on_cpu() else results
+
+    return one_at_a_time
 
 
 def stack(items: Sequence[Any], length: int) -> Any:
@@ -176,20 +195,6 @@ def _placed(items: Sequence[Any], start: int) -> tuple[Any, int]:
 
 def _run_group(function: Any, shared: Any, placed: tuple[Any, int]) -> list[Any]:
     return unstack(function(placed[0], shared), placed[1])
-
-
-def mapper(
-    function: Callable[[Any, Any], Any], items: Sequence[Any], threads: int = 0
-) -> Callable[[Any], list[Any]]:
-    """`map_items` as a function of what is shared. The items stay on the devices."""
-    starts = range(0, len(items), jax.local_device_count())
-    batches = [_placed(items, start) for start in starts]
-
-    def apply(shared: Any) -> list[Any]:
-        run = functools.partial(_run_group, function, replicate(shared))
-        return [x for part in thread_map(run, batches, threads) for x in part]
-
-    return apply
 
 
 def unstack(batch: Any, length: int) -> list[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bvwc_jax import native
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.numerics import same_arrays
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.descriptors.descriptor import Descriptor
@@ -59,6 +60,7 @@ class Plan(Runner):
     """
 
     def __init__(self, descriptors: Iterable[Descriptor]) -> None:
+        notice_replacements()
         # An accelerator gains nothing by skipping rows.
         super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
         self._descriptors = set(descriptors)
@@ -159,7 +161,7 @@ def _in_order(
 
 
 def _plan_for(*encoders: PureEncoder) -> Plan:
-    return Plan(channel.descriptor for x in encoders for _, channel in x.structure)
+    return Plan(channel.descriptor for x in encoders for _, channel in x.channels)
 
 
 def run_on(

@@ -19,7 +19,7 @@ from bvwc_jax.data.prints import print_of
 from bvwc_jax.data.ranges import Extent, common_range
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.encoder import PureEncoder
-from bvwc_jax.encoder.framing import GREY, Framing
+from bvwc_jax.encoder.framing import COLORLESS, GREY, Framing
 from bvwc_jax.host.progress import log, progress
 from bvwc_jax.runtime import parallel
 
@@ -27,8 +27,6 @@ from bvwc_jax.runtime import parallel
 _KEPT_BYTES = 1 << 27
 _THUMBNAIL = (16, 16)
 _FLAT = 0.02
-# A grey picture saved as a colour JPEG strays less than this from grey.
-_COLORLESS = 0.02
 # Where the range is guessed, this little contrast says that the guess may be wrong.
 _NARROW = 0.1
 _WARNINGS = {
@@ -44,6 +42,19 @@ _WARNINGS = {
     "grey": GREY.format(" in {}"),
     "flat": "Almost no contrast in {}",
 }
+
+
+class ImageStatistics(NamedTuple):
+    """Of training images: their sizes, the share that has colour, and their range."""
+
+    sizes: Sequence[Sequence[int]]
+    colorful_share: float
+    value_range: tuple[float, ...] = ()
+
+    @property
+    def longer_side(self) -> float:
+        """Its median, before resizing."""
+        return float(np.median(np.max(self.sizes, 1)))
 
 
 class Scan(NamedTuple):
@@ -78,9 +89,10 @@ class Scan(NamedTuple):
     value_range: tuple[float, ...]
 
     @property
-    def longer_side(self) -> float:
-        """Its median, before resizing."""
-        return float(np.median(np.max(self.sizes, 1)))
+    def statistics(self) -> "ImageStatistics":
+        """What settings are suited to."""
+        share = self.colorful / len(self.rows)
+        return ImageStatistics(self.sizes, share, self.value_range)
 
     def select(self, rows: np.ndarray) -> "Scan":
         """Of some of the readable images."""
@@ -262,9 +274,7 @@ def _of_picture(picture: Picture, hashed: bool) -> _Inspected:
         return (pixels * 65535 + 0.5).astype(np.uint16)
 
     pixels, chroma, stored, notes, size = picture
-    colorful = chroma is not None and bool(
-        max(chroma.max(), -chroma.min()) > _COLORLESS
-    )
+    colorful = chroma is not None and bool(max(chroma.max(), -chroma.min()) > COLORLESS)
     contrast = 1.0 if colorful else round(float(pixels.max() - pixels.min()), 5)
     inspected = _Inspected("", contrast, colorful, stored, notes, size or pixels.shape)
     if not hashed:

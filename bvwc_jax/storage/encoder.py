@@ -3,72 +3,72 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe, channel_values
-from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.configs.values import flatten
+from bvwc_jax.configs.sections import Runtime, hyperparameters_in
+from bvwc_jax.configs.values import flatten, nested
 from bvwc_jax.core.errors import require, some
+from bvwc_jax.core.settings import fields_of
 from bvwc_jax.data.walk import Images, list_images
-from bvwc_jax.encoder.dials import as_leaves, as_numbers, with_dials
-from bvwc_jax.encoder.encoder import PureEncoder
-from bvwc_jax.encoder.names import main_key
+from bvwc_jax.encoder.encoder import IN_THE_STRUCTURE, STACKED, PureEncoder
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.hyperparameters import (
+    Structure,
+    as_leaf,
+    as_number,
+    same_value,
+    split,
+)
+from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.host.files import PathLike
-from bvwc_jax.host.progress import log
 from bvwc_jax.runtime import plan
 from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.scan import Inspection, Scan, scan
 from bvwc_jax.storage import model_file
-from bvwc_jax.storage.record import Record
-from bvwc_jax.storage.stamps import Outline, stamp_of, stamped
+from bvwc_jax.storage.record import PLACEHOLDER, Record
 
 
-@jax.tree_util.register_pytree_with_keys_class
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class Encoder(PureEncoder):
     """Turns an image into a feature. `fit_encoder`, `load` or a `Model` gives one.
 
-    It is a pytree that can be called: `encoder(pixels)` works under `jit`, `vmap`,
-    `grad` and `jax.export`. Its leaves are the arrays of its `vocabulary`, its real-
-    valued settings, and a stamp that names its record.
+    It is a frozen pytree that can be called: `encoder(pixels)` works under `jit`,
+    `vmap`, `grad` and `jax.export`. Its leaves are the arrays of its `vocabulary` and
+    its `hyperparameters`. `dataclasses.replace(encoder, config=changes)` gives the same
+    arrays under other settings.
 
     Attributes:
-      record: What was asked, chosen and seen.
-      dials: Its real-valued settings, while they are traced or stacked.
-      stamp: A tuple of that leaf, while it does not name `record`.
+      record: What was asked, chosen and seen. No feature depends on it.
     """
 
     record: Record
-    dials: Any = dataclasses.field(default=None, kw_only=True)
-    stamp: Any = dataclasses.field(default=None, kw_only=True)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
-        (vocabulary, (name, own)), static = super().tree_flatten_with_keys()
-        recorded, settings = self.record.parted
-        dials = as_leaves(recorded | (self.dials or {})) | own
-        stamp = stamp_of(self.record) if self.stamp is None else self.stamp[0]
-        leaves = [vocabulary, (name, dials), (jax.tree_util.GetAttrKey("stamp"), stamp)]
-        return leaves, (static, Outline(settings, self.record))
-
-    @classmethod
-    def tree_unflatten(cls, static: Any, leaves: Any) -> "Encoder":
-        vocabulary, dials, stamp = leaves
-        (record, named), varied = stamped(stamp, static[1].record), static[0][2]
-        dials = as_numbers(dials) if isinstance(dials, dict) else {}
-        if single := all(type(value) is float for value in dials.values()):
-            # So no optimizer's decay, and no rounding, changes a setting.
-            dials |= {k: record.dial(k) for k in dials if named and k not in varied}
-            record = record.dialled(dials)
-        pure = PureEncoder.tree_unflatten(static[0], (vocabulary, dials))
-        held: Any = {"dials": None if single else dials, "stamp": (stamp,)}
-        return cls(**vars(pure), record=record, **({} if single and named else held))
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        structure: Structure,
+        framing: Framing,
+        record: Record,
+        *,
+        hyperparameters: Any = IN_THE_STRUCTURE,
+        config: ConfigDict | Mapping[str, Any] | None = None,
+    ) -> None:
+        if hyperparameters is IN_THE_STRUCTURE:
+            structure, hyperparameters = split(structure, record.asked | record.settled)
+        vars(self).update(vocabulary=vocabulary, structure=structure, framing=framing)
+        vars(self).update(hyperparameters=hyperparameters, record=record)
+        if config is not None:
+            vars(self).update(vars(reconfigured(self, config)))
 
     def __repr__(self) -> str:
         return f"Encoder({self.summary})"
@@ -78,25 +78,29 @@ class Encoder(PureEncoder):
         return encoder_from_bytes, (model_file.to_bytes(self, self.record),)
 
     @property
+    def values(self) -> dict[str, Any]:
+        """The `config` by dotted key."""
+        values = self.record.values
+        for key, leaf in (self.record.hyperparameters | self.hyperparameters).items():
+            if key not in values or not same_value(values[key], leaf):
+                values[key] = as_number(leaf)
+        return values
+
+    @property
     def config(self) -> ConfigDict:
-        """The settings, with what training adjusted or chose. Only `runtime` acts."""
+        """A copy of the settings, with what training adjusted or chose."""
+        return ConfigDict(nested(self.values)).lock()
 
-        def assigned(config: Any) -> None:
-            config = flatten(config) | {
-                k: self.record.dial(k) for k in self.dials or ()
-            }
-            if changed := self.record.changed_in(config):
-                message = "An encoder's config is a record: changing %s has no effect."
-                log.warning(message, some(changed))
-            runtime = Record.of(config).runtime
-            vars(self)["record"] = dataclasses.replace(self.record, runtime=runtime)
-
-        return self.record.config(assigned, self.dials)
+    @property
+    def current_record(self) -> Record:
+        """Its record, with the values that its leaves have now."""
+        return self.record.with_values(self.hyperparameters)
 
     @property
     def diagnostics(self) -> dict[str, Any]:
-        """Objectives, convergence, choices and skipped images."""
-        return self.record.diagnostics
+        """A copy of the objectives, convergence, choices and skipped images."""
+        record = self.record
+        return copy.deepcopy(dict(record.diagnostics)) | record.diagnostic_arrays
 
     @property
     def runtime(self) -> Runtime:
@@ -120,8 +124,15 @@ class Encoder(PureEncoder):
         vocabulary, record = self.vocabulary._replace(**arrays), copy.copy(self.record)
         return dataclasses.replace(self, vocabulary=vocabulary, record=record)
 
+    def without_record(self) -> "Encoder":
+        """Returns a copy that stacks with others, as `Model.without_record` does."""
+        values = self.values
+        blank = Record.of(values | dict.fromkeys(_arrays_in(values), PLACEHOLDER))
+        return with_record(self, blank.stackable(values, self.hyperparameters))
+
     def encode(self, images: Images) -> np.ndarray:
         """Returns the [n, width] features of files, folders or arrays of any size."""
+        require(np.ndim(self.vocabulary.words) == 2, STACKED)
         listed, runtime = list_images(images), self.runtime
         work = functools.partial(plan.encode_images, encoder=self, runtime=runtime)
         features = Inspection(listed, self.reading(), runtime).through(
@@ -136,56 +147,95 @@ class Encoder(PureEncoder):
 
 def _count(words: Any) -> str:
     # After `jax.tree.map`, a leaf can be anything.
-    return f"{words.shape[0]:,} " if getattr(words, "ndim", 0) else ""
+    return f"{words.shape[-2]:,} " if getattr(words, "ndim", 0) > 1 else ""
 
 
 def with_record(encoder: PureEncoder, record: Record) -> Encoder:
     """The encoder that users hold."""
-    # Only one that is traced or stacked needs its leaves to tell its record.
-    stamp = getattr(encoder, "stamp", None) if getattr(encoder, "dials", None) else None
-    fields: Any = vars(encoder) | {"record": record, "stamp": stamp}
-    return Encoder(**fields)
+    if isinstance(encoder, Encoder):
+        return dataclasses.replace(encoder, record=record)
+    return Encoder(encoder.vocabulary, encoder.channels, encoder.framing, record)
 
 
-def from_record(vocabulary: Vocabulary, record: Record) -> Encoder:
-    """The encoder of ready arrays, under the settings of a record."""
-    recipe = Recipe.of(record.values)
-    structure = tuple((name, each.channel) for name, each in recipe.used.items())
-    missing = set(list(recipe.used)[1:]) - set(vocabulary.channels or ())
+def stackable(encoder: Encoder, diagnostics: Mapping[str, Any]) -> Encoder:
+    """With all its real-valued settings, and these diagnostics, as leaves."""
+    record = encoder.record.stackable(encoder.values, encoder.hyperparameters)
+    static = {k: x for k, x in record.diagnostics.items() if k not in diagnostics}
+    arrays = {key: as_leaf(x) for key, x in diagnostics.items()}
+    record = dataclasses.replace(record, diagnostics=static, diagnostic_arrays=arrays)
+    return with_record(encoder, record)
+
+
+def from_record(
+    vocabulary: Vocabulary, record: Record, values: Mapping[str, Any] | None = None
+) -> Encoder:
+    """The encoder of ready arrays, under the settings of a record or these values."""
+    static, learned = Recipe.of(record.values), {MAIN, *(vocabulary.channels or ())}
+    missing = set(static.used) - learned
     require(not missing, f"The model has no words for the channel {some(missing)}.")
-    return Encoder(vocabulary, structure, recipe.framing, record)
+    channels = (Recipe.of(values) if values else static).channels.items()
+    structure = tuple((name, x.channel) for name, x in channels if name in learned)
+    return Encoder(vocabulary, structure, static.framing, record)
+
+
+def _arrays_in(values: Mapping[str, Any]) -> Collection[str]:
+    """The keys of the hyperparameters that are traced or stacked."""
+    numbers = {key: as_number(x) for key, x in hyperparameters_in(values).items()}
+    return [key for key, x in numbers.items() if isinstance(x, jax.Array | np.ndarray)]
 
 
 def reconfigured(encoder: Encoder, config: Any) -> Encoder:
     """The same arrays under a whole config, or under changes to its own."""
-    record, dials, given = encoder.record, encoder.dials or {}, flatten(config)
-    # The config of a traced or stacked encoder shows its leaves. Those stay.
-    stated = {k: x for k, x in given.items() if k not in dials or x is not dials[k]}
-    whole = isinstance(config, ConfigDict) and not dials
-    changed = record.under(config if whole else get_config(record.values, stated))
-    if changed.asked is record.asked and not dials:
-        return with_record(encoder, changed)
-    new = from_record(encoder.vocabulary, changed)
-    if not dials:
-        return new
-    fixed = {k for k in dials if (k if k in record.values else main_key(k)) in stated}
-    fixed |= dials.keys() & stated.keys()
-    shape = np.shape(next(iter(dials.values())))
-    dials = dials | {
-        key: np.full(shape, changed.dial(key), np.float32) for key in fixed
+    old, given, record = encoder.values, flatten(config), encoder.record
+    given |= {key: as_number(x) for key, x in hyperparameters_in(given).items()}
+    start = {} if isinstance(config, ConfigDict) else old
+    arrays = {key: (start | given)[key] for key in _arrays_in(start | given)}
+
+    def static(values: dict[str, Any]) -> dict[str, Any]:
+        return values | dict.fromkeys(_arrays_in(values), PLACEHOLDER)
+
+    changed = {
+        key
+        for key in (start | given).keys() | old.keys()
+        if (new := (start | given).get(key)) is not old.get(key)
+        and (key in arrays or key in _arrays_in(old) or new != old.get(key))
     }
-    return dataclasses.replace(
-        new,
-        structure=with_dials(new.structure, dials),
-        varied=tuple(sorted({*encoder.varied, *fixed})),
-        dials=dials,
-        stamp=encoder.stamp,
+    if changed <= fields_of(Runtime).keys():
+        usage = get_config({}, {key: given[key] for key in changed & given.keys()})
+        runtime = {key: usage[key] for key in changed}
+        return with_record(encoder, record.under(record.values | runtime))
+    asked = (static(start), static(given)) if start else (static(given),)
+    values = flatten(get_config(*asked)) | arrays
+    # A leaf's key keeps its static value, so `jit` leads to the same kind of tree.
+    leaves = {
+        *encoder.hyperparameters,
+        *record.hyperparameters,
+        *arrays,
+    } & values.keys()
+    kept = {key: record.values.get(key, PLACEHOLDER) for key in leaves}
+    record = record.under(values | kept)
+    stack = np.shape(encoder.vocabulary.words)[:-2]
+    for key in hyperparameters_in(values) if stack else ():
+        values[key] = jnp.broadcast_to(as_leaf(values[key]), stack)
+    new = from_record(encoder.vocabulary, record, values)
+    others = {key: as_leaf(values[key]) for key in leaves - new.hyperparameters.keys()}
+    return with_record(new, dataclasses.replace(record, hyperparameters=others))
+
+
+def opened_encoder(stored: model_file.Stored) -> Encoder:
+    """The encoder of what a file holds."""
+    encoder, names = (
+        with_record(stored.encoder, stored.record),
+        stored.array_diagnostics,
     )
+    if names is None:
+        return encoder
+    return stackable(encoder, {x: encoder.record.diagnostics[x] for x in names})
 
 
 def encoder_from_bytes(data: bytes) -> Encoder:
     """Of a file's content. Pickles name this function, so it must stay."""
-    return with_record(*model_file.from_bytes(data)[:2])
+    return opened_encoder(model_file.from_bytes(data))
 
 
 def scan_for(encoder: Encoder, images: Sequence[Any], skip: bool = False) -> Scan:

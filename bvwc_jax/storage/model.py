@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.sections import AFTER_THE_ENCODER
+from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.heads.bounds import expected_bound
@@ -21,7 +22,7 @@ from bvwc_jax.host.progress import log
 from bvwc_jax.method.model import Judgement, PureModel
 from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage import model_file
-from bvwc_jax.storage.encoder import Encoder, reconfigured, with_record
+from bvwc_jax.storage.encoder import Encoder, opened_encoder, reconfigured, with_record
 from bvwc_jax.storage.record import Record
 
 # Attributes that are those of a part.
@@ -41,9 +42,9 @@ def _of_part(name: str) -> Any:
 class Model(PureModel):
     """An encoder and a head. `fit` and `load` make one.
 
-    It is a pytree: `model(pixels)` and `model.judge(pixels)` work under `jit`, `vmap`,
-    `grad` and `jax.export`. Its other methods take one image, a stack of arrays, a
-    folder, or a list of paths and arrays, and give one row for each image.
+    It is a frozen pytree: `model(pixels)` and `model.judge(pixels)` work under `jit`,
+    `vmap`, `grad` and `jax.export`. Its other methods take one image, a stack of
+    arrays, a folder, or a list of paths and arrays, and give one row for each image.
 
     Its first four attributes are its whole state. `dataclasses.replace` makes a copy
     with other attributes, or with another `config`.
@@ -68,8 +69,8 @@ class Model(PureModel):
     classifier = property(operator.attrgetter("head"))
     classes, multilabel = _of_part("classes"), _of_part("multilabel")
     vocabulary, summary = _of_part("vocabulary"), _of_part("summary")
-    diagnostics, training_hashes = _of_part("diagnostics"), _of_part("training_hashes")
-    normal_only = _of_part("normal_only")
+    normal_only, training_hashes = _of_part("normal_only"), _of_part("training_hashes")
+    diagnostics = property(operator.attrgetter("encoder.diagnostics"))
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class Model(PureModel):
         return cls(encoder, head, reference, record)
 
     def _change(self, encoder_given: bool, config: Any = None, **changes: Any) -> None:
-        """Applies changes in place. A given encoder keeps its own settings."""
+        """The rest of `__init__`. A given encoder keeps its own settings."""
         fields = vars(self)
         fields["head"] = changes.pop("classifier", self.head)
         for name, value in changes.items():
@@ -107,21 +108,26 @@ class Model(PureModel):
             require(fits, f"The model has {len(self.classes)} classes to name.")
             part = _PART_OF[name]
             fields[part] = dataclasses.replace(fields[part], **{name: value})
+        if "diagnostics" in changes:
+            fields["record"] = dataclasses.replace(self.record, diagnostic_arrays={})
         encoder, record = self.encoder, self.record
         if encoder_given:
-            if config is not None:
-                whole = isinstance(config, ConfigDict)
-                config = config if whole else get_config(record.values, config)
-                record = record.under(config)
             record = record.with_encoder(encoder.record)
-        elif config is not None:
-            encoder = reconfigured(with_record(encoder, record), config)
-            record = encoder.record
-        head = self.head if config is None else self.head.configured(record.values)
-        fields.update(encoder=with_record(encoder, record), head=head, record=record)
+        encoder = with_record(encoder, record)
+        if config is not None and encoder_given:
+            stated = flatten(config).items()
+            config = {key: x for key, x in stated if key.startswith(AFTER_THE_ENCODER)}
+        if config is not None:
+            encoder = reconfigured(encoder, config)
+            fields["head"] = self.head.configured(encoder.values)
+        fields.update(encoder=encoder, record=encoder.record)
 
     def __repr__(self) -> str:
-        return f"Model({len(self.classes)} classes; {self.summary})"
+        if not (isinstance(self.encoder, Encoder) and isinstance(self.head, Head)):
+            return f"Model({self.encoder!r}, {self.head!r}, {self.reference!r})"
+        text = f"Model({len(self.classes)} classes; {self.summary})"
+        stack = getattr(self.head.bias, "shape", ())[:-1]
+        return f"A stack of shape {stack} of {text}" if stack else text
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds the file format, and so outlives this class's fields.
@@ -129,11 +135,18 @@ class Model(PureModel):
 
     @property
     def config(self) -> ConfigDict:
-        """The settings, with what training chose. Assigning changes the model."""
-        record = dataclasses.replace(self.record, runtime=self.encoder.runtime)
-        return record.config(
-            lambda config: self._change(False, config), self.encoder.dials
-        )
+        """A copy of the settings, with what training chose."""
+        return self.encoder.config
+
+    def without_record(self) -> "Model":
+        """Returns a copy that stacks with others of its shapes, by `jax.tree.map`.
+
+        The record of a run is static, so the models of two runs of `fit` are different
+        kinds of pytree. The copy gives the same answers and has the same `config`, but
+        has no diagnostics, and cannot recognise its training images.
+        """
+        encoder = self.encoder.without_record()
+        return Model(encoder, self.head, self.reference, encoder.record)
 
     @property
     def _stored(self) -> model_file.Stored:
@@ -206,9 +219,8 @@ def novelty_limit(model: Model, false_alarms: float | None) -> float | None:
 
 def opened(stored: model_file.Stored) -> Any:
     """The `Model` or the `Encoder` of what a file holds."""
-    pure, record, head, reference = stored
-    encoder = with_record(pure, record)
-    return Model(encoder, head, reference, record) if head else encoder
+    encoder, head = opened_encoder(stored), stored.head
+    return Model(encoder, head, stored.reference, encoder.record) if head else encoder
 
 
 def load(path: PathLike) -> Any:

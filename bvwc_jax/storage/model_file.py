@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.configs.values import from_json, nested
+from bvwc_jax.core.arguments import is_known
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.numerics import same_arrays
 from bvwc_jax.descriptors.pretrained import Weights
 from bvwc_jax.encoder.channel import Channel
-from bvwc_jax.encoder.encoder import PureEncoder
+from bvwc_jax.encoder.encoder import STACKED, PureEncoder
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
 from bvwc_jax.heads.classifier import Classifier
@@ -32,12 +33,16 @@ _KEPT, _NOVELTY = "kept.", "novelty."
 
 
 class Stored(NamedTuple):
-    """What a file holds. Without a head, it is an encoder's."""
+    """What a file holds. Without a head, it is an encoder's.
+
+    Of one that stacks, `array_diagnostics` names the diagnostics that are leaves.
+    """
 
     encoder: PureEncoder
     record: Record
     head: Head | None = None
     reference: Novelty | None = None
+    array_diagnostics: list[str] | None = None
 
 
 def to_bytes(*stored: Any) -> bytes:
@@ -97,12 +102,8 @@ def _fields(head: Head | None, static: bool) -> Named:
 
 
 def _arrays(stored: Stored) -> dict[str, np.ndarray]:
-    encoder, _, head, reference = stored
-    require(
-        not getattr(encoder, "dials", None),
-        "This is a stack of models, or a traced one. Take one out first, as by "
-        "jax.tree.map(lambda leaf: leaf[0], models).",
-    )
+    encoder, _, head, reference, _ = stored
+    require(is_known(encoder) and np.ndim(encoder.vocabulary.words) == 2, STACKED)
     named = named_arrays(encoder.vocabulary) | _fields(head, static=False)
     novelty = reference.arrays() if reference else {}
     named |= {_NOVELTY + name: x for name, x in novelty.items()}
@@ -111,9 +112,10 @@ def _arrays(stored: Stored) -> dict[str, np.ndarray]:
 
 
 def _write(file: Any, stored: Stored) -> None:
-    (encoder, record, head, _), arrays = stored, _arrays(stored)
+    (encoder, given, head, *_), arrays = stored, _arrays(stored)
+    record = given.with_values(encoder.hyperparameters)
     held = named_arrays(encoder.vocabulary)
-    for name, weights in named_weights(encoder.structure).items():
+    for name, weights in named_weights(encoder.channels).items():
         require(
             same_arrays(held[name], weights),
             "A file only names its pretrained weights, and these have been changed.",
@@ -126,12 +128,14 @@ def _write(file: Any, stored: Stored) -> None:
         "version": VERSION,
         "arrays": {name: array.shape for name, array in sorted(arrays.items())},
         "image": encoder.framing._asdict(),
-        "channels": {name: channel.values() for name, channel in encoder.structure},
+        "channels": {name: channel.values() for name, channel in encoder.channels},
         "config": nested(record.asked),
         "settled": record.settled,
         "diagnostics": record.diagnostics,
         "hashed_in_full": record.hashed_in_full,
     }
+    if given.hyperparameters:
+        header["array_diagnostics"] = sorted(given.diagnostic_arrays)
     header |= {"head": head.name} | _fields(head, static=True) if head else {}
     np.savez(file, allow_pickle=False, header=np.array(json.dumps(header)), **arrays)
 
@@ -183,12 +187,13 @@ def from_parts(header: Named, arrays: Named) -> Stored:
     )
     vocabulary = from_named(arrays | named_weights(structure))
     encoder = PureEncoder(vocabulary, structure, Framing(**from_json(header["image"])))
-    return Stored(encoder, record, head, Novelty.named(novelty) if novelty else None)
+    reference = Novelty.named(novelty) if novelty else None
+    return Stored(encoder, record, head, reference, header.get("array_diagnostics"))
 
 
 def _faulty_array(stored: Stored) -> str | None:
     """The name of an array that is not finite, or does not fit the others."""
-    encoder, _, head, _ = stored
+    encoder, _, head, *_ = stored
     arrays, expected = _arrays(stored), dict[str, Any]()
     for name, (channel, own) in encoder.parts.items():
         (words, dim), point = own.words.shape, channel.point_width

@@ -1,31 +1,52 @@
 """How an encoder or a model came to be. Encoding and scoring never read it."""
 
 import dataclasses
-import functools
 import json
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NoReturn
 
-import numpy as np
-from ml_collections import ConfigDict
+import jax
 
 from bvwc_jax.configs.sections import (
     AFTER_THE_ENCODER,
     Keep,
     Runtime,
     defaults,
-    dial_keys,
-    is_dial,
+    hyperparameters_in,
 )
-from bvwc_jax.configs.values import flatten, watched
-from bvwc_jax.core.settings import check_value, fields_of, read, values_of
+from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.settings import STATIC, check_value, fields_of, read, values_of
+from bvwc_jax.encoder.hyperparameters import as_leaf, as_number, same_value
 from bvwc_jax.encoder.names import main_key
-from bvwc_jax.runtime.cache import fingerprint
+
+# Stands in the static settings for a value that only a leaf has.
+PLACEHOLDER = 1.0
 
 
+class _FrozenDict(dict[str, Any]):
+    """A dict that can be the static part of a pytree."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FrozenDict, (dict(self),)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A model cannot be changed. Use dataclasses.replace.")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse  # type: ignore[assignment]
+    clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
+
+
+def _static(**options: Any) -> Any:
+    return dataclasses.field(metadata=STATIC, **options)
+
+
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """What was asked, chosen and seen.
+    """What was asked, chosen and seen. That of `fit` is static, and has no leaves.
 
     Attributes:
       asked: The config as it was given, by dotted key, without `runtime`.
@@ -36,17 +57,25 @@ class Record:
       provenance: Of a model, as files' contents: its training images' `signatures`, and
         in `training` their groups and suspect labels.
       runtime: How its holder uses this machine. It is not saved.
+      hyperparameters: For models that stack, the real-valued settings that only
+        training reads, as leaves.
+      diagnostic_arrays: For those too, their diagnostics as leaves.
     """
 
-    asked: dict[str, Any] = dataclasses.field(hash=False)
-    settled: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
-    diagnostics: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
-    training_hashes: frozenset[str] = frozenset()
-    hashed_in_full: bool = False
-    provenance: dict[str, bytes] = dataclasses.field(
-        default_factory=dict, hash=False, repr=False
-    )
-    runtime: Runtime = dataclasses.field(default=Runtime(), compare=False)
+    asked: dict[str, Any] = _static()
+    settled: dict[str, Any] = _static(default_factory=dict)
+    diagnostics: dict[str, Any] = _static(default_factory=dict)
+    training_hashes: frozenset[str] = _static(default=frozenset())
+    hashed_in_full: bool = _static(default=False)
+    provenance: dict[str, bytes] = _static(default_factory=dict, repr=False)
+    runtime: Runtime = _static(default=Runtime())
+    hyperparameters: dict[str, Any] = dataclasses.field(default_factory=dict)
+    diagnostic_arrays: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("asked", "settled", "diagnostics", "provenance"):
+            if type(value := getattr(self, name)) is not _FrozenDict:
+                vars(self)[name] = _FrozenDict(value)
 
     @classmethod
     def of(cls, config: Any, settled: Any = (), **rest: Any) -> "Record":
@@ -65,48 +94,46 @@ class Record:
         values = known | self.asked | self.settled | values_of(self.runtime)
         return {k: x for k, x in values.items() if main_key(k) in known}
 
-    @functools.cached_property
-    def parted(self) -> tuple[dict[str, Any], tuple[tuple[str, Any], ...]]:
-        """The `values` that are a model's leaves, and the others besides `runtime`."""
-        values, keys = self.values, dial_keys()
-        dials = {key: x for key, x in values.items() if is_dial(key, keys)}
-        rest = values.keys() - dials.keys() - fields_of(Runtime).keys()
-        return dials, tuple((key, values[key]) for key in sorted(rest))
+    def with_values(self, leaves: Mapping[str, Any]) -> "Record":
+        """A record without leaves, in which these and its own have become numbers."""
+        parts = {"asked": dict(self.asked), "settled": dict(self.settled)}
+        values = self.values
+        for key, leaf in (self.hyperparameters | dict(leaves)).items():
+            if key not in values or not same_value(values[key], leaf):
+                parts["settled" if key in self.settled else "asked"][key] = as_number(
+                    leaf
+                )
+        numbers = {key: float(x) for key, x in self.diagnostic_arrays.items()}
+        changes: Any = parts | {"hyperparameters": {}, "diagnostic_arrays": {}}
+        return dataclasses.replace(
+            self, diagnostics=self.diagnostics | numbers, **changes
+        )
 
-    @functools.cached_property
-    def digest(self) -> bytes:
-        """Tells its run from others."""
-        files = {k: np.frombuffer(x, np.uint8) for k, x in self.provenance.items()}
-        run = repr(self.diagnostics), sorted(self.training_hashes), files
-        return bytes.fromhex(fingerprint(self.asked, self.settled, run))[:8]
+    def stackable(
+        self, values: Mapping[str, Any], of_encoder: Collection[str]
+    ) -> "Record":
+        """A record whose static part is the same for any real-valued settings.
 
-    def dial(self, key: str) -> float:
-        """The value of one of those leaves, which a channel may inherit."""
-        return self.parted[0].get(key, self.parted[0].get(main_key(key), np.nan))
-
-    def dialled(self, dials: Mapping[str, float]) -> "Record":
-        """With these values, if they are not its own."""
-        record = self
-        for key in sorted(dials, key=len):  # A channel inherits, so it comes later.
-            if np.float32(record.dial(key)) != np.float32(dials[key]):
-                part = "settled" if key in record.settled else "asked"
-                values = getattr(record, part) | {key: dials[key]}
-                record = dataclasses.replace(record, **{part: values})
-        return record
-
-    def config(self, on_change: Callable[[ConfigDict], None], dials: Any) -> ConfigDict:
-        """The `values` under any `dials`, as a config that reports each assignment."""
-        return watched(self.values | (dials or {}), on_change)
-
-    def changed_in(self, config: Any) -> list[str]:
-        """The keys besides `runtime` in which a config differs."""
-        ours, theirs = self.values, defaults() | flatten(config)
-        keys = (ours | theirs).keys() - fields_of(Runtime).keys()
-        return sorted(key for key in keys if ours.get(key) != theirs.get(key))
+        They are taken from `values`, and become its leaves unless they are the
+        encoder's. A weight that leaves a channel out is structure, and stays.
+        """
+        leaves = {
+            key: as_leaf(value)
+            for key, value in hyperparameters_in(values).items()
+            if key in of_encoder or main_key(key) != "pooling.weight"
+        }
+        return dataclasses.replace(
+            self,
+            asked=self.asked | dict.fromkeys(leaves, PLACEHOLDER),
+            settled={key: x for key, x in self.settled.items() if key not in leaves},
+            hyperparameters={k: x for k, x in leaves.items() if k not in of_encoder},
+        )
 
     def under(self, config: Any) -> "Record":
         """With another config."""
-        changed, new = self.changed_in(config), Record.of(config)
+        ours, theirs, new = self.values, defaults() | flatten(config), Record.of(config)
+        keys = (ours | theirs).keys() - fields_of(Runtime).keys()
+        changed = [key for key in keys if ours.get(key) != theirs.get(key)]
         settings: Any = {"asked": new.asked, "settled": {}} if changed else {}
         record = dataclasses.replace(self, runtime=new.runtime, **settings)
         forgets = any(key.startswith("keep.") for key in changed)
@@ -124,6 +151,7 @@ class Record:
             self,
             asked=joined(self.asked, other.asked),
             settled=joined(self.settled, other.settled),
+            hyperparameters=joined(self.hyperparameters, other.hyperparameters),
             training_hashes=self.training_hashes | other.training_hashes,
             hashed_in_full=self.hashed_in_full or other.hashed_in_full,
         )

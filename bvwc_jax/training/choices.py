@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,28 +11,36 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe, channel_values
+from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.numerics import aligned_zeros
-from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.encoder.encoder import PureEncoder
+from bvwc_jax.encoder.hyperparameters import as_number
 from bvwc_jax.encoder.names import MAIN, channel_key
-from bvwc_jax.heads.kernels import gram_matrix
+from bvwc_jax.heads import least_squares
+from bvwc_jax.heads.channel_weights import choose_weights
 from bvwc_jax.host.progress import log
+from bvwc_jax.method.sampling import balanced_rows, seed_of
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
-from bvwc_jax.runtime.plan import encode_images, encode_with_each
+from bvwc_jax.runtime.plan import encode_with_each
+from bvwc_jax.training.encoding import encode_rows
 from bvwc_jax.training.folds import Folds, Quality
-from bvwc_jax.training.least_squares import LeastSquares
+from bvwc_jax.training.solvers import ClosedFormSolver
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
-# Folds cost almost nothing here, and with many, each trains on nearly all images.
-_FOLDS = 30
 _PROBE_WORDS = 128
 _PROBE_SAMPLES = 40_000
 # A choice that doubles the work or more must lower the loss by this share.
 _WORTHWHILE = 0.01
 _LEAST_IMAGES = 200
+
+
+def compared_images(recipe: Recipe) -> int:
+    """The most images that settings are compared on."""
+    room = int(recipe.runtime.memory_gb * 1e9 / 4 / recipe.width)
+    return min(recipe.choose.images, max(room, _LEAST_IMAGES))
 
 
 class Chooser:
@@ -43,12 +51,13 @@ class Chooser:
     """
 
     def __init__(self, training: TrainingSet, recipe: Recipe) -> None:
-        dataset, seed = training.dataset, training.seed
-        room = int(recipe.runtime.memory_gb * 1e9 / 4 / recipe.width)
-        limit = min(recipe.choose.images, max(room, _LEAST_IMAGES))
-        self._rows = _balanced_rows(dataset, limit, seed)
+        dataset = training.dataset
+        limit = compared_images(recipe)
+        present = np.column_stack([dataset.targets > 0, ~(dataset.targets > 0).any(1)])
+        self._rows = balanced_rows(seed_of(np.asarray(training.key)), present, limit)
         units = training.relatives.around(self._rows)[self._rows]
-        self._folds = Folds.of(dataset.select(self._rows), units, _FOLDS, seed)
+        # Least squares holds out each unit alone at no cost.
+        self._folds = Folds(dataset.select(self._rows), units, units)
         self._targets = self._folds.dataset.targets
         division = self._rows, self._targets, self._folds.assigned
         self._inputs = [training.content, *division]
@@ -70,16 +79,18 @@ class Chooser:
                 matrix[row] = feature
         return matrices
 
-    def _judge(self, gram: np.ndarray) -> Quality:
-        fitted = LeastSquares(gram, self._c)
-        return self._folds.quality(fitted.held_out(self._targets, self._folds.assigned))
+    def _judge(self, features: np.ndarray) -> Quality:
+        solver = ClosedFormSolver(features, SvmSettings(), None)
+        return self._folds.quality(
+            solver.held_out(self._targets, self._c, self._folds.assigned)
+        )
 
     def _compare(
         self, key: str, encoders: dict[Any, PureEncoder]
     ) -> dict[Any, Quality]:
         def compute() -> Arrays:
             matrices = self._features(list(encoders.values()))
-            return {"quality": [self._judge(_gram(matrix)) for matrix in matrices]}
+            return {"quality": [self._judge(matrix) for matrix in matrices]}
 
         inputs = [self._inputs, self._c, list(encoders.values())]
         rows = self._training.cache.run("choice", inputs, compute)["quality"]
@@ -133,28 +144,45 @@ class Chooser:
         If that took encoding any images, this host's features come too, so that none
         is encoded twice.
         """
-        grid, main = self._recipe.choose.weights, encoder.parts[MAIN][0].blend.weight
+        choose, folds = self._recipe.choose, self._folds
         before = dict(zip(encoder.parts, encoder.weights, strict=True))
-        toll = self._recipe.choose.caution / len(self._rows)
         matrices: dict[str, np.ndarray] = {}
 
         def compute() -> Arrays:
+            count = len(self._training.share_of(self._rows))
+            for name, width in zip(before, encoder.widths, strict=True):
+                matrices[name] = aligned_zeros(count, width)
             ends = np.cumsum(encoder.widths)[:-1]
-            parts = np.hsplit(self._features([encoder])[0], ends)
-            matrices.update(zip(before, parts, strict=True))
-            grams = [_gram(matrices[name]) / gain**2 for name, gain in before.items()]
-            weights, best = _best_weights(grams, main, grid, self._judge, toll)
-            return {"weights": weights, "quality": best}
+            for row, feature in enumerate(self._encode(self._rows, encoder)):
+                for name, part in zip(before, np.split(feature, ends), strict=True):
+                    matrices[name][row] = part
+            gathered = map(parallel.gather_rows, matrices.values())
+            with parallel.blas_threads_for(len(self._rows)):
+                best = choose_weights(
+                    [least_squares.centred_gram(jax.device_put(x)) for x in gathered],
+                    np.float32([x.blend.weight for _, x in encoder.channels]),
+                    np.unique(choose.weights),
+                    self._targets,
+                    folds.judged_targets,
+                    least_squares.fold_blocks(folds.assigned),
+                    c=self._c,
+                    penalty=choose.caution / len(self._rows),
+                    allowed=np.ones(len(before) - 1, bool),
+                    multilabel=folds.dataset.multilabel,
+                    most_missing=least_squares.most_missing(self._targets),
+                )
+                score = folds.score(np.asarray(best.held_out))
+            return {"weights": best.weights, "quality": (float(best.loss), score)}
 
-        inputs = [self._inputs, self._c, grid, toll, encoder]
+        inputs = [self._inputs, self._c, choose, encoder]
         best = self._training.cache.run("weights", inputs, compute)
-        weights = dict(zip(before, best["weights"].tolist(), strict=True))
+        weights = dict(zip(before, map(as_number, best["weights"]), strict=True))
         listed = ", ".join(f"{name} {weight:g}" for name, weight in weights.items())
         log.info("Channel weights %s: %s", listed, Quality(*best["quality"]))
         self.chosen |= {
             channel_key(n, "pooling.weight"): x for n, x in weights.items() if n != MAIN
         }
-        chosen = encoder.reweighted(weights)
+        chosen = encoder.reweighted({name: x for name, x in weights.items() if x})
         if not matrices:
             return chosen, None
         parts = [
@@ -163,66 +191,19 @@ class Chooser:
         ]
         return chosen, self._all_features(chosen, parts)
 
+    def _encode(self, rows: np.ndarray, encoder: PureEncoder) -> Iterator[np.ndarray]:
+        return encode_rows(self._training, rows, encoder, self._recipe.keep.novelty)
+
     def _all_features(
         self, encoder: PureEncoder, parts: list[tuple[np.ndarray, np.float32]]
     ) -> Iterator[np.ndarray]:
         """`parts` are each channel's features of the compared images, and a factor."""
         share = parallel.host_share(len(self._training.dataset))
         compared, done = np.isin(share, self._rows), itertools.count()
-        rest = self._training.share_of(np.array(share, int)[~compared])
-        others = encode_images(rest, encoder, self._recipe.runtime)
+        others = self._encode(np.array(share, int)[~compared], encoder)
         for at_hand in compared:
             if at_hand:
                 row = next(done)
                 yield np.concatenate([x[row] * gain for x, gain in parts])
             else:
                 yield next(others)
-
-
-def _gram(features: np.ndarray) -> np.ndarray:
-    return np.asarray(gram_matrix(jax.device_put(parallel.gather_rows(features))))
-
-
-def _balanced_rows(dataset: Dataset, limit: int, seed: int) -> np.ndarray:
-    """Up to `limit` sorted rows, taken from the classes in turn."""
-    order = np.random.default_rng(seed).permutation(len(dataset))
-    labels, turns = dataset.labels[order], np.empty(len(order), int)
-    for label in np.unique(labels):
-        turns[labels == label] = np.arange(np.sum(labels == label))
-    return np.sort(order[np.argsort(turns, kind="stable")[:limit]])
-
-
-def _best_weights(
-    grams: Sequence[np.ndarray],
-    main: float,
-    grid: Sequence[float],
-    judge: Callable[[np.ndarray], Quality],
-    toll: float,
-) -> tuple[tuple[float, ...], Quality]:
-    """Moves one further weight at a time along the grid, for as long as that helps.
-
-    Each step from the grid's middle must lower the loss by the `toll`: words that were
-    fitted to a few images make those images' residuals look worse than new ones' are.
-    """
-    values, tried = sorted(set(map(float, grid))), dict[tuple[int, ...], Quality]()
-
-    def weights_at(places: tuple[int, ...]) -> tuple[float, ...]:
-        return main, *(values[place] for place in places)
-
-    def loss(places: tuple[int, ...]) -> float:
-        if places not in tried:
-            squares = np.square(weights_at(places), dtype=np.float32)
-            tried[places] = judge(np.tensordot(squares / squares.sum(), stacked, 1))
-        steps = sum(abs(place - len(values) // 2) for place in places)
-        return tried[places].loss + toll * steps
-
-    stacked = np.stack(grams)
-    best, last = (len(values) // 2,) * (len(grams) - 1), None
-    while best != last:
-        last = best
-        for index in range(len(best)):
-            places = [best[index] + step for step in (0, -1, 1)]
-            inside = (place for place in places if 0 <= place < len(values))
-            near = [(*best[:index], x, *best[index + 1 :]) for x in inside]
-            best = min(near, key=loss)
-    return weights_at(best), tried[best]

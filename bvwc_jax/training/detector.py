@@ -86,8 +86,8 @@ def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
     """Its threshold is set on images that the words had not seen."""
     recipe, dataset = Recipe.of(asked), training.dataset
     log.info("Training on %s", plural(len(dataset), "good image"))
-    nothing = np.empty(0, int)
-    folds, sampled = Folds.sample(dataset, training.relatives, training.seed, nothing)
+    rows = np.flatnonzero(sampled := training.sampled)
+    folds = Folds.covering(dataset, training.relatives, rows, training.seed)
     require(
         len(set(folds.units)) >= _LEAST_UNITS,
         f"Training needs {_LEAST_UNITS} or more different good images, or groups.",
@@ -111,7 +111,9 @@ def _warn_of_shrinking(training: TrainingSet) -> None:
 def _trained(
     training: TrainingSet, asked: ConfigDict, folds: Folds, sampled: np.ndarray
 ) -> Model:
-    suited = get_config(asked, suited_settings(Recipe.of(asked), training.scan))
+    suited = get_config(
+        asked, suited_settings(Recipe.of(asked), training.scan.statistics)
+    )
     recipe, runtime, pooling = Recipe.of(suited), training.runtime, suited.pooling
     pieces, sources = training, np.arange(len(training.dataset))
     if recipe.image.tiles:

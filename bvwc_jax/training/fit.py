@@ -1,15 +1,16 @@
 """Training, from images to an encoder or a model."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from bvwc_jax.configs.detectors import detector_config
-from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.loading import ConfigLike, get_config, opened_config
 from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import Images
@@ -48,6 +49,7 @@ def fit(
     skip_unreadable: bool = False,
     encoder: Encoder | Model | PathLike | None = None,
     normal_only: bool = False,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Model:
     """Learns an encoder and a classifier.
 
@@ -69,6 +71,7 @@ def fit(
         is, and only the classifier is learned, for any classes.
       normal_only: The images are all good, and need no labels. The model then has the
         classes "anomalous" and "normal".
+      overrides: Changes to the config by dotted key, such as `{"coding.theta": 5}`.
 
     Returns:
       The `Model`.
@@ -83,12 +86,16 @@ def fit(
             "Training on good images alone learns its own words, so it takes no "
             "encoder or codebook.",
         )
-        settings = Recipe.of(config := detector_config(config)).classifier
+        config, changes = opened_config(config), flatten(overrides or {})
+        settings = Recipe.of(detector_config(config, changes)).classifier
         listed = detector.good_images(images, labels, groups, settings)
-        config = detector_config(config, inputs.settings_for(listed.images))
+        config = detector_config(config, changes | inputs.settings_for(listed.images))
     else:
         if ready:
             config = inputs.config_after(ready, {} if config is _AUTO else config)
+            config = inputs.config_after(ready, overrides or {}, start=config)
+        elif overrides:
+            config = get_config(config, overrides)
         listed = inputs.as_dataset(images, labels, groups)
         decisions.check(listed, Recipe.of(get_config(config)).classifier)
     asked = get_config(config) if ready else inputs.config_for(listed.images, config)

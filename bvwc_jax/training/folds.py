@@ -55,22 +55,15 @@ class Folds(NamedTuple):
         return best
 
     @classmethod
-    def sample(
-        cls, dataset: Dataset, relatives: Relatives, seed: int, also: np.ndarray
-    ) -> tuple["Folds", np.ndarray]:
-        """As few folds as hold a few hundred images and those of `also`; the former."""
-        count, present = max(_SAMPLE_FOLDS, len(dataset) // SAMPLE), dataset.targets > 0
-        parts = assign_folds(present, count, seed, relatives.around(also))
-        sampled = np.zeros(len(dataset), bool)
-        # The first parts get the largest groups, so they are not taken first.
-        for part in np.random.default_rng(seed).permutation(count):
-            sampled |= (parts == part) & (sampled.sum() < LEAST_SAMPLED)
-        rows = np.union1d(np.flatnonzero(sampled), also)
+    def covering(
+        cls, dataset: Dataset, relatives: Relatives, rows: np.ndarray, seed: int
+    ) -> "Folds":
+        """Holds out these rows and their units, a fifth of all images at a time."""
         units, assigned = relatives.around(rows), np.full(len(dataset), -1)
-        held = np.isin(units, units[rows])
+        held, present = np.isin(units, units[rows]), dataset.targets > 0
         count = max(1, round(_SAMPLE_FOLDS * held.mean()))
         assigned[held] = assign_folds(present[held], count, seed, units[held])
-        return cls(dataset, units, assigned), sampled
+        return cls(dataset, units, assigned)
 
     @property
     def held(self) -> np.ndarray:
@@ -110,16 +103,28 @@ class Folds(NamedTuple):
         )
         return self
 
-    def quality(self, scores: np.ndarray) -> "Quality":
-        """Judges held-out images' scores, less the classes that none could learn."""
+    @property
+    def judged_targets(self) -> np.ndarray:
+        """The targets, with 0 for the images and classes that no fold can judge."""
+        targets, lonely = self.dataset.targets, self.lonely
+        rows = self.held & (self.dataset.multilabel | learnable(targets, lonely))
+        return targets * np.outer(rows, ~lonely)
+
+    def _judged(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Held-out scores and their targets, less the classes that none could learn."""
         targets, lonely = self.dataset.targets[self.held], self.lonely
+        rows = slice(None) if self.dataset.multilabel else learnable(targets, lonely)
+        return scores[rows][:, ~lonely], targets[rows][:, ~lonely]
+
+    def score(self, scores: np.ndarray) -> float:
+        """The `scoring.headline` of held-out images' scores."""
+        return scoring.headline(*self._judged(scores), self.dataset.multilabel)
+
+    def quality(self, scores: np.ndarray) -> "Quality":
+        """Judges held-out images' scores."""
         multilabel = self.dataset.multilabel
-        rows = slice(None) if multilabel else learnable(targets, lonely)
-        scores, targets = scores[rows][:, ~lonely], targets[rows][:, ~lonely]
-        fitted = calibration.fit_calibration(scores, targets, multilabel=multilabel)
-        loss = calibration.log_loss(scores, targets, fitted, multilabel=multilabel)
-        score = scoring.headline(scores, targets, multilabel)
-        return Quality(float(loss) / len(scores), score)
+        loss = calibration.calibrated_loss(*self._judged(scores), multilabel=multilabel)
+        return Quality(float(loss), self.score(scores))
 
 
 class Quality(NamedTuple):
@@ -138,3 +143,14 @@ class Quality(NamedTuple):
 def learnable(targets: np.ndarray, lonely: np.ndarray) -> np.ndarray:
     """[n] whether an image is of none of the `lonely` classes."""
     return np.sum(targets[:, lonely] > 0, 1) == 0
+
+
+def held_out_sample(dataset: Dataset, relatives: Relatives, seed: int) -> np.ndarray:
+    """[n] a few hundred images, spread over the classes, with their known groups."""
+    count, units = max(_SAMPLE_FOLDS, len(dataset) // SAMPLE), relatives.given
+    parts = assign_folds(dataset.targets > 0, count, seed, units)
+    sampled = np.zeros(len(dataset), bool)
+    # The first parts get the largest groups, so they are not taken first.
+    for part in np.random.default_rng(seed).permutation(count):
+        sampled |= (parts == part) & (sampled.sum() < LEAST_SAMPLED)
+    return sampled

@@ -149,17 +149,12 @@ def train_classifier(
 
 def _diagnostics(svm: dual.Svm) -> dict[str, Any]:
     """Sums a fit up, and warns if it has not converged."""
-    gap, steps = float(np.max(svm.gap)), int(svm.iterations)
-    if not svm.converged:
+    noted = {k: x.item() for k, x in dual.diagnostics_of(jax.device_get(svm)).items()}
+    if not noted["svm_converged"]:
         log.warning(
             "The classifier has not converged after %d steps: its relative duality "
             "gap is %.2g. Raise classifier.max_iterations or lower classifier.c.",
-            steps,
-            gap,
+            noted["svm_iterations"],
+            noted["svm_gap"],
         )
-    return {
-        "svm_objective": float(np.sum(svm.objective)),
-        "svm_gap": gap,
-        "svm_iterations": steps,
-        "svm_converged": bool(svm.converged),
-    }
+    return noted

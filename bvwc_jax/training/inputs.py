@@ -152,11 +152,14 @@ def settings_for(images: Sequence[ImageSource]) -> dict[str, Any]:
     return stage_values(Precomputed(width=shape[1]))
 
 
-def config_after(encoder: Encoder, config: ConfigLike) -> ConfigDict:
-    """A ready encoder's config, with the classifier and runtime of `config`."""
+def config_after(
+    encoder: Encoder, config: ConfigLike, start: ConfigDict | None = None
+) -> ConfigDict:
+    """A ready encoder's config, or `start`, with the head and runtime of `config`."""
     is_preset = isinstance(config, str) and config in PRESETS
     given = flatten(get_config(config)) if is_preset else stated_values(config)
-    resolved, changes = encoder.record.values, {}
+    record, changes = encoder.current_record, {}
+    resolved = record.values
     for key, value in given.items():
         if key.startswith(AFTER_THE_ENCODER):
             changes[key] = value
@@ -166,11 +169,10 @@ def config_after(encoder: Encoder, config: ConfigLike) -> ConfigDict:
         else:
             own = resolved.get(key, defaults().get(key))
             require(
-                convert(key, value, type(own)) in (own, encoder.record.asked.get(key)),
+                convert(key, value, type(own)) in (own, record.asked.get(key)),
                 f"The encoder has {key}={own}, and is used as it is. Set only "
                 "classifier.*, keep.* and runtime.*, or repeat its own settings.",
             )
     # C is chosen anew, or else starts from what was asked for.
-    return get_config(
-        resolved | {"classifier.c": encoder.record.asked["classifier.c"]}, changes
-    )
+    own_c = {"classifier.c": record.asked["classifier.c"]}
+    return get_config(resolved | own_c if start is None else start, changes)

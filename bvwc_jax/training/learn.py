@@ -37,7 +37,7 @@ def learn_encoder(
     training: TrainingSet, asked: ConfigDict, words: np.ndarray | None = None
 ) -> Trained:
     """Learns from a training set. `words` is a ready codebook."""
-    dataset, scan = training.dataset, training.scan
+    dataset, scan = training.dataset, training.scan.statistics
     if chosen := idle_channels(Recipe.of(asked), scan):
         log.info("The images have no colour, so its channel is left out")
     suited = suited_settings(Recipe.of(asked), scan)
@@ -55,6 +55,7 @@ def learn_encoder(
         else:
             log.warning("Choosing settings %s: keeping the config's.", TOO_FEW)
     encoder, adjusted, diagnostics = learn_vocabulary(training, config, words)
+    training.samples.clear()
     if chooser and chooser.usable:
         if weigh:
             encoder, features = chooser.weights(encoder)

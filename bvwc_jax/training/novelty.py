@@ -1,6 +1,5 @@
 """Learns what held-out training images are like."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,10 +9,10 @@ from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.summary import Summary, summary
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Gaussian, Novelty
-from bvwc_jax.method.model import observe
 from bvwc_jax.runtime import parallel
-from bvwc_jax.runtime.cache import Arrays, fingerprint
-from bvwc_jax.runtime.plan import encode_images, run_on
+from bvwc_jax.runtime.cache import Arrays
+from bvwc_jax.runtime.plan import run_on
+from bvwc_jax.training.encoding import summary_key
 from bvwc_jax.training.folds import LEAST_SAMPLED, SAMPLE, Folds
 from bvwc_jax.training.training_set import TrainingSet
 
@@ -30,22 +29,6 @@ _measures = jax.jit(jax.vmap(Novelty.measures, (None, 0, 0)))
 _join = jax.jit(Novelty.join)
 
 
-def features_with_summaries(
-    training: TrainingSet, encoder: PureEncoder
-) -> Iterator[np.ndarray]:
-    """This host's features. Of few images, most are summarized, so that is done too."""
-    images, runtime = training.share_of(range(len(training.dataset))), training.runtime
-    if len(training.dataset) > 2 * SAMPLE:
-        yield from encode_images(images, encoder, runtime)
-        return
-    kept = []
-    for feature, whole in run_on(images, observe, encoder, runtime, True):
-        kept.append(whole)
-        if len(kept) == len(images):
-            training.summaries[fingerprint(encoder.pure)] = kept
-        yield feature
-
-
 def learn_novelty(
     training: TrainingSet,
     encoder: PureEncoder,
@@ -54,22 +37,21 @@ def learn_novelty(
     sampled: np.ndarray,
     margins: np.ndarray,
 ) -> Novelty:
-    """From what `Folds.sample` gave, and its images' margins by heads without them."""
+    """From the `sampled` images, folds that cover them, and held-out margins."""
     rng = np.random.default_rng(training.seed)
     rows = np.sort(rng.permutation(np.flatnonzero(sampled))[: 2 * SAMPLE])
 
     def summarize() -> Arrays:
-        own: Any
-        if kept := training.summaries.pop(fingerprint(encoder.pure), None):
-            share = parallel.host_share(len(training.dataset))
-            own = [kept[row - share.start] for row in rows.tolist() if row in share]
-        else:
-            own = run_on(training.share_of(rows), summary, encoder, training.runtime)
+        kept = training.summaries.pop(summary_key(encoder), {})
+        share = parallel.host_share(len(training.dataset))
+        mine = [row for row in rows.tolist() if row in share]
+        own: Any = map(kept.get, mine)
+        if not kept.keys() >= set(mine):  # The features came from a work folder.
+            own = run_on(training.share_of(mine), summary, encoder, training.runtime)
         stacked = parallel.stack(parallel.gather_lists(own), len(rows))
         return {name: x for name, x in stacked._asdict().items() if x is not None}
 
-    inputs = [training.content, rows, encoder.vocabulary, encoder.structure]
-    inputs.append(encoder.framing)
+    inputs = [training.content, rows, summary_key(encoder)]
     sample = Summary(**training.cache.run("summaries", inputs, summarize))
     unsure = head.uncertainty(margins[np.isin(np.flatnonzero(folds.held), rows)])
 

@@ -29,7 +29,7 @@ def recorded(
     suspects: Sequence[tuple[int, int]] = (),
 ) -> Model:
     """`diagnostics` and `chosen` are the head's. A suspect has a row and a class."""
-    dataset, before = training.dataset, dict(encoder.diagnostics)
+    dataset, before = training.dataset, encoder.current_record.diagnostics
     earlier = {k: x for k, x in before.get("chosen", {}).items() if k != "classifier.c"}
     noted = {key: x for key, x in before.items() if key not in _OF_A_HEAD}
     noted |= {"chosen": earlier | chosen} if earlier | chosen else {}
@@ -43,5 +43,5 @@ def recorded(
     provenance = {"training": json.dumps(names).encode()} if any(names.values()) else {}
     provenance |= {"signatures": training.signatures()} if training.signatures else {}
     record = training.record(asked, chosen, noted | diagnostics, provenance)
-    record = record.with_encoder(encoder.record)
+    record = record.with_encoder(encoder.current_record)
     return Model(with_record(encoder, record), head, reference, record)

@@ -1,65 +1,99 @@
-"""Draws training descriptors without holding them all."""
+"""Runs the sampler over streamed images, for every channel in one pass."""
 
+import collections
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require
-from bvwc_jax.data.images import ImageSource
+from bvwc_jax.core.numerics import aligned_zeros
+from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.encoder.encoder import describe_each
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.host.progress import progress
+from bvwc_jax.method import sampling
+from bvwc_jax.method.sampling import Request, Sample
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import IMAGE, Plan
 
-# Descriptors [n, d], and [n, 4]: each one's position, and its image's size.
-Sample = tuple[np.ndarray, np.ndarray]
+
+class Wanted(NamedTuple):
+    """A descriptor, its arrays, and how much of it a codebook wants."""
+
+    descriptor: Descriptor
+    arrays: Any
+    request: Request
+
+
+class _Slots:
+    """One sample while it is filled."""
+
+    def __init__(self, seed: np.ndarray, dataset: Dataset, wanted: Wanted) -> None:
+        present, everyone = dataset.targets > 0, np.ones(len(dataset), bool)
+        self.schedule = sampling.schedule(seed, present, everyone, wanted.request)
+        shape = len(self.schedule.visits), wanted.request.size
+        self._seed, self._filled = seed, np.zeros(shape, bool)
+        self._sample = Sample(
+            aligned_zeros(*shape, wanted.descriptor.width), aligned_zeros(*shape, 4)
+        )
+
+    def add(self, row: int, image: Described) -> None:
+        (turns, visits), size = self.schedule, self._filled.shape[1]
+        patches = int(image.patches.mask.sum())
+        for pool in np.flatnonzero(turns[row] >= 0):
+            turn, most = (turns[row, pool], visits[pool]), -(-size // visits[pool])
+            rows, slots = sampling.pick(self._seed, row, patches, *turn, size, most)
+            rows, slots = rows[slots < size], slots[slots < size]
+            self._sample.descriptors[pool, slots] = image.patches.descriptors[rows]
+            self._sample.places[pool, slots, :2] = image.patches.positions[rows]
+            self._sample.places[pool, slots, 2:] = image.size
+            self._filled[pool, slots] = True
+
+    def finish(self) -> Sample:
+        filled = parallel.gather_rows(self._filled[None]).any(0)
+        require(
+            filled.any(1).all(), "The images, or those of a class, have no descriptors."
+        )
+        orders = sampling.final_order(self._seed, filled, length := filled.sum(1).max())
+        for array in self._sample:
+            for pool, order in zip(array, orders, strict=True):
+                # Each slot was filled by one host, and holds 0 on the others.
+                hosts = parallel.gather_rows(pool[None])
+                pool[:length] = (hosts[0] if len(hosts) == 1 else hosts.sum(0))[order]
+        return Sample(*(np.ascontiguousarray(x[:, :length]) for x in self._sample))
 
 
 def draw(
-    images: Sequence[ImageSource],
-    pools: Sequence[np.ndarray],
-    size: int,
-    least_per_image: int,
-    described_by: tuple[Descriptor, Any],
+    key: jax.Array,
+    dataset: Dataset,
+    wanted: Sequence[Wanted],
     framing: Framing,
     runtime: Runtime,
-    seed: int,
 ) -> list[Sample]:
-    """Draws up to `size` shuffled descriptors from each pool of image indices.
+    """The samples, for which each image is read once at most."""
+    seed = sampling.seed_of(np.asarray(key))
+    slots = [_Slots(seed, dataset, each) for each in wanted]
+    visited = np.column_stack([x.schedule.turns.max(1) >= 0 for x in slots])
+    groups = collections.defaultdict(list)  # Images that the same samples draw from.
+    for row in parallel.host_share(len(dataset)):
+        groups[tuple(np.flatnonzero(visited[row]))].append(row)
+    groups.pop((), None)
 
-    Every image that is drawn from gives an equal share, or all that it has.
-    `described_by` is a descriptor with its arrays.
-    """
-    rng, descriptor = np.random.default_rng(seed), described_by[0]
-    visits = []
-    for pool, rows in enumerate(pools):
-        chosen = rng.permutation(rows)[: -(-size // least_per_image)]
-        visits += [(pool, int(row), -(-size // len(chosen))) for row in np.sort(chosen)]
-    share = parallel.host_share(len(images))
-    mine = [visit for visit in visits if visit[1] in share]
+    def described() -> Any:
+        for places, rows in groups.items():
+            plan = Plan(each.descriptor for each in wanted)
+            steps = describe_each([wanted[x][:2] for x in places], IMAGE, plan)
+            images = [dataset.images[row] for row in rows]
+            results = plan.run(steps, images, framing, runtime)
+            yield from ((row, places, x) for row, x in zip(rows, results, strict=True))
 
-    plan, width = Plan([descriptor]), descriptor.width
-    (step,) = describe_each([described_by], IMAGE, plan)
-    described = plan.run(step, [images[row] for _, row, _ in mine], framing, runtime)
-    drawn = [[np.empty((0, width + 4), np.float32)] for _ in pools]
-    for (pool, row, quota), (patches, shape, _) in zip(
-        mine, progress(described, "Sampling descriptors", len(mine)), strict=True
-    ):
-        # Seeded by the image, so that batches and hosts change nothing.
-        order = np.random.default_rng([seed, pool, row]).permutation(patches.mask.sum())
-        columns = [x[order[:quota]] for x in patches[:2]]
-        columns.append(np.tile(shape, (len(columns[0]), 1)))
-        drawn[pool].append(np.hstack(columns, dtype=np.float32))
-
-    samples = []
-    for parts in drawn:
-        joined = parallel.gather_rows(np.concatenate(parts))
-        parts.clear()
-        require(len(joined), "The images, or those of a class, have no descriptors.")
-        order = rng.permutation(len(joined))[:size]
-        samples.append((joined[order, :width], joined[order, width:]))
-    return samples
+    count = sum(map(len, groups.values()))
+    for row, places, images in progress(described(), "Sampling descriptors", count):
+        for place, image in zip(places, images, strict=True):
+            slots[place].add(row, image)
+    return [each.finish() for each in slots]

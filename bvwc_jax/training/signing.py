@@ -108,7 +108,7 @@ class _Signatures:
     def _arrays(self) -> Arrays:
         training = self._training
         prints = {"prints": np.array(training.scan.prints)}
-        if training.scan.longer_side < _LEAST_SIDE:
+        if training.scan.statistics.longer_side < _LEAST_SIDE:
             return prints
         inputs = [training.content, training.framing, NEAR_DUPLICATES]
         return prints | training.cache.run("signatures", inputs, self._take)

@@ -1,7 +1,6 @@
 """Runs the classifier's solvers on the host's features."""
 
 import abc
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,16 +10,17 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.configs.sections import Runtime, SvmSettings
+from bvwc_jax.core import loops
 from bvwc_jax.core.errors import InputError
-from bvwc_jax.core.numerics import as_float, einsum
+from bvwc_jax.core.numerics import einsum
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.heads import dual
+from bvwc_jax.heads import dual, least_squares
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.executor import ParallelExecutor
 from bvwc_jax.runtime.features import Features
 from bvwc_jax.training import decisions
-from bvwc_jax.training.least_squares import LeastSquares
 
 # The dual keeps about four [n, n] arrays.
 _DUAL_COPIES = 4
@@ -110,30 +110,36 @@ class DualSolver(Solver):
         return svm.weights, self._features
 
 
-class ClosedFormSolver(DualSolver):
-    """Fits least squares on the same Gram matrix, exactly."""
+class ClosedFormSolver(Solver):
+    """Fits least squares on the Gram matrix of all hosts' features, exactly."""
 
-    closed_form = True
-    _last: tuple[float, LeastSquares] | None = None
+    name, closed_form = "dual", True
 
-    def _at(self, c: float) -> LeastSquares:
-        if not self._last or self._last[0] != c:
-            self._last = None  # Two inverses may not fit.
-            self._last = c, LeastSquares(np.asarray(self._gram), c, self._weights)
-        return self._last[1]
+    def __init__(self, features: Features, settings: SvmSettings, weights: Any) -> None:
+        self._features = jax.device_put(parallel.gather_rows(features[:]))
+        self._gram = least_squares.centred_gram(self._features, settings.kernel)
+        self._kernel, self._weights = settings.kernel, weights
+
+    def _solve(self, targets: np.ndarray, c: float, folds: np.ndarray) -> Any:
+        blocks = least_squares.fold_blocks(folds)
+        missing = least_squares.most_missing(targets)
+        problem = self._gram, targets, c, self._weights, blocks, missing
+        with parallel.blas_threads_for(len(targets)):
+            return jax.device_get(least_squares.solve(*problem))
 
     def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
-        exact = self._at(c).coefficients(targets)
-        weights, bias = as_float(exact), as_float(exact.sum(0))
-        objective = as_float(0.5 * np.sum(targets * exact, 0))
-        reached = objective, 0 * objective, jnp.int32(1), jnp.bool(True)
-        svm = dual.Svm(weights, bias, *reached)
-        return svm, np.asarray(einsum("nm,mc->nc", self._gram, weights) + bias)
+        svm, scores, _ = self._solve(targets, c, np.arange(len(targets)))
+        return svm, scores
 
     def held_out(
         self, targets: np.ndarray, c: float, folds: np.ndarray, tolerance: float = 0
     ) -> np.ndarray:
-        return self._at(c).held_out(targets, folds)
+        return self._solve(targets, c, folds).held_out[folds >= 0]
+
+    def weights(self, svm: dual.Svm) -> tuple[Array, Array | None]:
+        if self._kernel == LINEAR:
+            return least_squares.feature_weights(self._features, *svm[:2]), None
+        return svm.weights, self._features
 
 
 class _Blocks(Sequence[Any]):
@@ -177,30 +183,32 @@ class PrimalSolver(Solver):
     def fit(self, targets: np.ndarray, c: float, tolerance: float = 0) -> Fitted:
         from bvwc_jax.heads import primal  # optax is slow to import.
 
-        share = parallel.host_share(len(targets))
         tolerance = max(tolerance, self._settings.tolerance)
-        most, hinge = self._settings.max_iterations, self._settings.hinge
-        signs = jnp.asarray(targets * self._weights, np.float32)
-        state = primal.init(signs, self._features.shape[1])
-        for _ in progress(itertools.count(), "SVM steps"):
-            residuals = np.asarray(primal.residuals(state.scores, signs, hinge))
-            pull = self._pull(residuals[share.start : share.stop])
-            state = primal.propose(state, pull.T, signs, c, hinge)
-            if not primal.unfinished(state, tolerance, most):
-                break
-            change = self._change(np.array(state.direction[:, :-1].T))
-            state = primal.advance(state, change, signs, c, hinge)
+        with loops.run_by(ParallelExecutor(self._threads)):
+            state = primal.descend(
+                self._pull,
+                self._change,
+                self._features.shape[1],
+                jnp.asarray(targets * self._weights, np.float32),
+                c,
+                tolerance,
+                max_iterations=self._settings.max_iterations,
+                hinge=self._settings.hinge,
+            )
         return primal.result(state, tolerance), np.asarray(state.scores)
 
-    def _pull(self, residuals: np.ndarray) -> np.ndarray:
+    def _pull(self, errors: Array) -> np.ndarray:
+        share = parallel.host_share(len(errors))
+        residuals = np.asarray(errors)[share.start : share.stop]
         blocks = _Blocks(self._block, self._features, residuals)
         total = np.zeros((residuals.shape[1], self._features.shape[1]), np.float32)
         pull = parallel.batched(_pull)
         for part in parallel.map_items(pull, blocks, None, self._threads):
             total += part
-        return parallel.gather_rows(total[None]).sum(0)
+        return parallel.gather_rows(total[None]).sum(0).T
 
-    def _change(self, direction: np.ndarray) -> np.ndarray:
+    def _change(self, with_bias: Array) -> np.ndarray:
+        direction = np.array(with_bias[:, :-1].T)
         blocks = _Blocks(self._block, self._features)
         parts = parallel.map_items(
             parallel.batched(_change), blocks, direction, self._threads

@@ -10,11 +10,10 @@ from bvwc_jax.configs.sections import MAX_SIDE
 from bvwc_jax.descriptors.grid import CELLS, GridDescriptor, count_patches
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.method.train import LEAST_COLORFUL
 from bvwc_jax.pooling.maps import CELL, DistanceMap
-from bvwc_jax.runtime.scan import Scan
+from bvwc_jax.runtime.scan import ImageStatistics
 
-# A stray colour image among grey ones is no reason for a channel.
-_LEAST_COLORFUL = 0.05
 # Smaller images are enlarged, by up to this much, and their patches shrink.
 _SMALL_SIDE, _ENLARGEMENT, _LEAST_SIDE = 160, 1.5, 48
 _PATCH_POWER = 0.5
@@ -27,10 +26,10 @@ _OF_THE_GRID = (
 )
 
 
-def suited_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
+def suited_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
     """The values, by dotted key, that follow from the images alone."""
-    values = {f"image.{name}": x for name, x in _image_settings(recipe, scan).items()}
-    values |= _map_settings(recipe, scan)
+    values = {f"image.{name}": x for name, x in _image_settings(recipe, images).items()}
+    values |= _map_settings(recipe, images)
     if not (side := values.get("image.max_side")):
         return values
     shrink = (side / _SMALL_SIDE) ** _PATCH_POWER
@@ -45,12 +44,12 @@ def suited_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
     return values
 
 
-def _map_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
+def _map_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
     """The longest side that these images need, and the shape of their maps."""
     image, values = recipe.image, dict[str, Any]()
     if not (image.by_area or _gives_maps(recipe)):
         return values
-    sizes = np.array([recipe.framing.shape(*size) for size in scan.sizes])
+    sizes = np.array([recipe.framing.shape(*size) for size in images.sizes])
     usual = np.median(sizes, 0)
     if image.tiles:  # A tile has the area of a resized image, and lies within these.
         short = min(usual.min(), image.max_side)
@@ -71,30 +70,33 @@ def _gives_maps(recipe: Recipe) -> bool:
     return isinstance(recipe.channels[MAIN].channel.pooling, DistanceMap)
 
 
-def suited_framing(recipe: Recipe, scan: Scan) -> Framing:
+def suited_framing(recipe: Recipe, images: ImageStatistics) -> Framing:
     """How the images are to be read under those."""
     names = {"range": "value_range"}
-    settings: Any = _image_settings(recipe, scan) | {"colorful": False}
+    settings: Any = _image_settings(recipe, images) | {"colorful": False}
     return recipe.framing._replace(**{names.get(k, k): x for k, x in settings.items()})
 
 
-def _image_settings(recipe: Recipe, scan: Scan) -> dict[str, Any]:
+def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
     image, values = recipe.image, dict[str, Any]()
-    values["colorful"] = 2 * scan.colorful > len(scan.rows)
+    values["colorful"] = images.colorful_share > 0.5
     if image.range_learned or not image.range:
-        values |= {"range": scan.value_range, "range_learned": bool(scan.value_range)}
+        values |= {
+            "range": images.value_range,
+            "range_learned": bool(images.value_range),
+        }
     on_grid = isinstance(recipe.channels[MAIN].channel.descriptor, GridDescriptor)
-    if recipe.choose.scale and on_grid and scan.longer_side < _SMALL_SIDE:
-        side = 8 * round(_ENLARGEMENT * scan.longer_side / 8)
+    if recipe.choose.scale and on_grid and images.longer_side < _SMALL_SIDE:
+        side = 8 * round(_ENLARGEMENT * images.longer_side / 8)
         side = min(max(side, _LEAST_SIDE), _SMALL_SIDE)
         values |= {"min_side": side, "max_side": side}
     return values
 
 
-def idle_channels(recipe: Recipe, scan: Scan) -> dict[str, Any]:
+def idle_channels(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
     """A weight of 0 for each further channel of colour, if the images have none."""
     further = {n: x.channel.descriptor for n, x in recipe.used.items() if n != MAIN}
     # A map of colour also sees brightness, and a colour that no good image had.
-    grey = scan.colorful < _LEAST_COLORFUL * len(scan.rows) and not _gives_maps(recipe)
-    idle = (n for n, x in further.items() if x.needs_color and not x.works_in_grey)
+    grey = images.colorful_share < LEAST_COLORFUL and not _gives_maps(recipe)
+    idle = (n for n, x in further.items() if x.only_for_color)
     return {channel_key(name, "pooling.weight"): 0.0 for name in idle if grey}

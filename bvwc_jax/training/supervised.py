@@ -20,14 +20,14 @@ from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.features import Features, holding
-from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model
 from bvwc_jax.training import inputs, scoring
+from bvwc_jax.training.encoding import encode_rows
 from bvwc_jax.training.folds import Folds, learnable
 from bvwc_jax.training.head import ROUGH_TOLERANCE, head_folds, train_classifier
 from bvwc_jax.training.learn import Trained, learn_encoder
-from bvwc_jax.training.novelty import features_with_summaries, learn_novelty
+from bvwc_jax.training.novelty import learn_novelty
 from bvwc_jax.training.recording import recorded
 from bvwc_jax.training.solvers import Solver, solver_for
 from bvwc_jax.training.training_set import TrainingSet
@@ -139,7 +139,8 @@ def _hold_out(
     dataset, (head, diagnostics) = training.dataset, fitted
     gaps = scoring.gaps(scores, dataset.targets, dataset.multilabel)[0]
     worst = np.argsort(-gaps)[: min(_WORST_FITS, len(dataset) // 20)]
-    folds, sampled = Folds.sample(dataset, training.relatives, training.seed, worst)
+    rows = np.union1d(np.flatnonzero(sampled := training.sampled), worst)
+    folds = Folds.covering(dataset, training.relatives, rows, training.seed)
     c, gains = diagnostics["c"], np.float32(diagnostics.get("class_gains", 1))
     margins = solver.held_out(dataset.targets, c, folds.assigned, ROUGH_TOLERANCE)
     offsets = 0 if head.offsets is None else head.offsets
@@ -173,12 +174,7 @@ def _training_features(
     """This host's features, kept as a stage if there is a work folder."""
     encoder, runtime = trained.encoder, training.runtime
     share = parallel.host_share(len(training.dataset))
-    images = training.share_of(share)
-    stream = trained.features or (
-        features_with_summaries(training, encoder)
-        if novelty
-        else encode_images(images, encoder, runtime)
-    )
+    stream = trained.features or encode_rows(training, share, encoder, novelty)
     content = [training.scan.hashes[share.start : share.stop], encoder.pure]
     path = training.cache.path("features", content, ".f32")
     finite = map(_finite, stream)

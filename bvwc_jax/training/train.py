@@ -6,37 +6,46 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe, uninherited
-from bvwc_jax.configs.sections import defaults, dial_keys, is_dial
+from bvwc_jax.configs.sections import (
+    defaults,
+    hyperparameter_keys,
+    hyperparameters_in,
+)
 from bvwc_jax.configs.values import flatten
-from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.arguments import is_known, nan_unless
+from bvwc_jax.core.definitions import class_digest, notice_replacements
 from bvwc_jax.core.errors import InputError, require, some
-from bvwc_jax.encoder.dials import dials_of
-from bvwc_jax.encoder.framing import as_input
+from bvwc_jax.core.numerics import as_float
+from bvwc_jax.core.stages import stage_values
+from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
+from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import channel_key
-from bvwc_jax.method.train import train_on_arrays
+from bvwc_jax.method.train import HeadSettings, train_on_arrays
 from bvwc_jax.runtime.batching import device_batch
-from bvwc_jax.storage.encoder import Encoder
+from bvwc_jax.runtime.scan import ImageStatistics
+from bvwc_jax.storage.encoder import stackable, with_record
 from bvwc_jax.storage.model import Model
-from bvwc_jax.storage.record import Record
+from bvwc_jax.storage.record import PLACEHOLDER, Record
+from bvwc_jax.storage.weights import named_weights, with_weights
+from bvwc_jax.training import stacks
+from bvwc_jax.training.choices import compared_images
 from bvwc_jax.training.solvers import uses_dual
+from bvwc_jax.training.suiting import idle_channels, suited_settings
 
 _KEEP = {"keep.novelty": False, "keep.signatures": False}
-# These need folds, classes' names or float64, unless they have their default.
-_OF_THE_HOST = "loss c_grid calibrate class_weights recall precision"
-_OF_THE_HOST += " false_alarms positive negative"
-_HOST_KEYS = [f"classifier.{name}" for name in _OF_THE_HOST.split()]
-_HOST_KEYS += [
-    "choose.positions",
-    "choose.views",
-    "choose.weights",
-    "choose.scale",
-    "finetune.epochs",
-]
+# Unless they have their default, these need folds, classes' names or many encodings.
+_OF_THE_HOST = """
+    classifier.c_grid classifier.calibrate classifier.class_weights classifier.recall
+    classifier.precision classifier.false_alarms classifier.positive classifier.negative
+    choose.positions choose.views finetune.epochs image.tiles
+"""
+# What can stand in for a stage that cannot be traced, and for those that need it.
+_PLAIN_STAGES = {"descriptor.kind": "hog", "codebook.method": "kmeans"}
+_PLAIN_CODING = {"coding.method": "soft", "pooling.method": "max"}
 
 
 def train(
@@ -47,116 +56,172 @@ def train(
     num_classes: int,
     config: ConfigLike = "bvwc",
     overrides: Mapping[str, Any] | None = None,
+    sizes: Any = None,
 ) -> Model:
     """The whole of training as a pure function, for `jit`, `vmap` and `grad`.
 
-    It runs the learners of `fit` on arrays. A setting that needs folds, files or the
-    host is refused by name.
+    It runs the sampler and the learners of `fit` on arrays. A setting that needs the
+    host is refused, with the overrides that do without it. Pixels, labels or sizes that
+    are out of range are refused too, and give a model of NaN where they are traced.
 
     Args:
-      key: Random key.
-      images: [n, height, width] or [n, height, width, 3], in [0, 1] or as uint8.
-      labels: [n] integers below `num_classes`. -1 leaves an image out.
+      key: Random key. `jax.random.key(seed)` draws as `fit` does with that seed.
+      images: [n, height, width] or [n, height, width, 3], in [0, 1] or as uint8. Or
+        `LocalFeatures`, whose arrays each have a first axis of n.
+      labels: [n] integers, among them each of 0 to `num_classes` - 1. -1 leaves an
+        image out.
       num_classes: Static.
       config: What `get_config` takes. Static.
       overrides: Values by dotted key. Those of step sizes and regularisers, such as
         `coding.theta` and `classifier.c`, can be traced.
+      sizes: [n, 2] the images' own heights and widths, if they are padded below and to
+        the right.
 
     Returns:
-      A `Model` whose classes are 0, 1 and so on.
+      A `Model` whose classes are 0, 1 and so on, and whose `diagnostics` are arrays.
     """
-    changes, usual = flatten(overrides or {}), defaults()
+    notice_replacements()
+    changes = flatten(overrides or {})
     traced = {name: x for name, x in changes.items() if not is_known(x)}
     for name, value in traced.items():
         require(
-            is_dial(name),
-            f"{name} cannot be traced. These can: {', '.join(sorted(dial_keys()))}.",
+            hyperparameters_in({name: value}),
+            f"{name} cannot be traced. These can: "
+            f"{', '.join(sorted(hyperparameter_keys()))}.",
         )
         require(not jnp.ndim(value), f"{name} must be one number. For more, use vmap.")
     given = _KEEP | {k: x.item() if _is_scalar(x) else x for k, x in changes.items()}
-    values = flatten(get_config(config, given | dict.fromkeys(traced, 1.0)))
+    given |= dict.fromkeys(traced, PLACEHOLDER)
+    stack = stacks.checked(images, labels, sizes, num_classes)
+    if isinstance(images, LocalFeatures):
+        given |= stage_values(Precomputed(width=images.descriptors.shape[2]))
+    _refuse_what_needs_the_host(get_config(config, given))
+    asked = with_weights(get_config(config, given))
+    suited = _suited(asked, images)
+    recipe = Recipe.of(values := flatten(asked) | suited)
     # As arguments, so that other values compile nothing. But 0 can mean "choose it".
-    dials = {k: values[k] for k in changes if is_dial(k) and values[k]} | traced
-    values |= dict.fromkeys(dials, 1.0)
-    recipe = Recipe.of(values)
-    refused = [name for name in _HOST_KEYS if values[name] != usual[name]]
-    refused += [name for name in _KEEP if values[name]]
-    for name, (channel, codebook) in recipe.used.items():
-        stages = channel.descriptor, codebook
-        refused += [channel_key(name, x.needs_host) for x in stages if x.needs_host]
-    require(
-        not refused,
-        f"train cannot take this {some(refused, 10)}, which needs the host. Use fit.",
+    leaves = {k: as_float(values[k]) for k in hyperparameters_in(changes) if values[k]}
+    leaves |= {name: as_float(x) for name, x in traced.items() if name not in suited}
+    weights = named_weights((name, x.channel) for name, x in recipe.used.items())
+    static = _Static(
+        tuple((flatten(asked) | dict.fromkeys(leaves, PLACEHOLDER)).items()),
+        tuple(suited.items()),
+        _code_of(recipe),
+        int(num_classes),
     )
-    _check_arrays(images, labels, num_classes, recipe)
-    arrays = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), dials)
-    # The stages too, so that one that is registered anew is traced anew.
-    static = tuple(values.items()), tuple(recipe.used.values()), int(num_classes)
-    return _train(key, images, jnp.asarray(labels), arrays, *static)
+    return _train(key, stack, jnp.asarray(labels), leaves, weights, static)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    """All that tells one compilation of training from another, besides shapes."""
+
+    asked: tuple[tuple[str, Any], ...]
+    suited: tuple[tuple[str, Any], ...]
+    code: tuple[Any, ...]
+    num_classes: int
 
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, Array) and not value.shape and is_known(value)
 
 
-def _check_arrays(images: Any, labels: Any, num_classes: int, recipe: Recipe) -> None:
-    if not (isinstance(images, np.ndarray | Array) and images.ndim > 2 and len(images)):
-        raise InputError(
-            "train takes one array of images, [n, height, width] or [n, height, width, "
-            "3]. For files, or images of several sizes, use fit."
-        )
-    as_input(images.max(0) if is_known(images) else images[0], recipe.framing)
-    counted = isinstance(num_classes, int | np.integer) and num_classes > 1
-    require(counted, f"num_classes must be a static 2 or more, not {num_classes}.")
-    labels = np.asarray(labels) if is_known(labels) else jnp.asarray(labels)
-    require(
-        labels.shape == images.shape[:1] and labels.dtype.kind in "iu",
-        f"The labels must be {len(images)} integers, one for each image.",
+def _code_of(recipe: Recipe) -> tuple[Any, ...]:
+    """So that a stage that is registered anew, or whose helper is, is traced anew."""
+    each = recipe.used.values()
+    kinds = [
+        type(x) for own in each for x in (*vars(own.channel).values(), own.codebook)
+    ]
+    return tuple((kind, class_digest(kind)) for kind in dict.fromkeys(kinds))
+
+
+def _suited(config: Any, images: Any) -> dict[str, Any]:
+    """The settings that follow from the stack's shape, since values may be traced."""
+    if isinstance(images, LocalFeatures):
+        return {}
+    recipe, colored = Recipe.of(config), images.shape[3:] == (3,)
+    facts = ImageStatistics(
+        [images.shape[1:3]], float(colored and recipe.framing.color)
     )
-    if is_known(labels):
-        found, wanted = set(labels.tolist()) - {-1}, set(range(num_classes))
-        require(
-            found == wanted,
-            f"The labels must be each of 0 to {num_classes - 1}, or -1 to leave an "
-            f"image out. Wrong or missing: {some(sorted(found ^ wanted))}.",
+    suited = suited_settings(recipe, facts) | idle_channels(recipe, facts)
+    return {key: x for key, x in suited.items() if not key.startswith("image.range")}
+
+
+def _refuse_what_needs_the_host(config: Any) -> None:
+    values, usual = flatten(config), defaults()
+    needed = {key: usual[key] for key in _OF_THE_HOST.split()} | _KEEP
+    needed = {key: x for key, x in needed.items() if values[key] != x}
+    for name, (channel, codebook) in Recipe.of(config).used.items():
+        for stage in (channel.descriptor, codebook):
+            if key := stage.needs_host:
+                needed[channel_key(name, key)] = (usual | _PLAIN_STAGES)[key]
+        if codebook.needs_host and (channel.coder.needs or channel.pooling.needs):
+            needed |= {channel_key(name, key): x for key, x in _PLAIN_CODING.items()}
+    if needed:
+        raise InputError(
+            f"train cannot take this {some(needed, 10)}, which needs the host. Use "
+            f"fit, or add overrides={needed}."
         )
 
 
-@jax.jit(static_argnums=(4, 5, 6))
+@jax.jit(static_argnames="static")
 def _train(
     key: Array,
-    images: Array,
+    images: Any,
     labels: Array,
-    dials: dict[str, Array],
-    config: tuple[tuple[str, Any], ...],
-    stages: Any,
-    num_classes: int,
+    leaves: dict[str, Array],
+    weights: dict[str, Any],
+    static: _Static,
 ) -> Model:
-    recipe = Recipe.of(values := dict(config) | dials)
-    settings, count = recipe.classifier, len(images)
-    (encoder, adjusted, _), head = train_on_arrays(
+    fixed = dict(static.asked) | dict(static.suited)
+    used = Recipe.of(fixed).used
+    recipe = Recipe.of(values := fixed | leaves)
+    settings, choose = recipe.classifier, recipe.choose
+    width = sum(each.width for each in used.values())
+    (encoder, adjusted, diagnostics), head = train_on_arrays(
         key,
         images,
-        labels[:, None] == jnp.arange(num_classes),
-        recipe.used,
+        present := labels[:, None] == jnp.arange(static.num_classes),
+        {name: recipe.channels[name] for name in used},
+        {name: weights.get(channel_key(name, "descriptor")) for name in used},
         recipe.framing,
-        batch_size=device_batch(recipe.runtime),
-        in_dual=uses_dual(settings, recipe.runtime, count, recipe.width),
-        kernel=settings.kernel,
-        balance=settings.balance,
-        c=settings.c,
-        tolerance=settings.tolerance,
-        max_iterations=settings.max_iterations,
+        HeadSettings(
+            hinge=settings.hinge,
+            kernel=settings.kernel,
+            c=settings.c,
+            tolerance=settings.tolerance,
+            max_iterations=settings.max_iterations,
+            balance=settings.balance,
+            in_dual=uses_dual(settings, recipe.runtime, len(labels), width),
+            weight_grid=choose.weights,
+            caution=choose.caution,
+            compared_images=compared_images(Recipe.of(fixed)),
+        ),
+        device_batch(recipe.runtime),
     )
-    adjusted = uninherited(adjusted, values, recipe.used)
-    settled = {name: x for name, x in adjusted.items() if is_known(x)}
-    record = Record.of(dict(config), settled, diagnostics={"images": count})
-    traced = dials | {name: x for name, x in adjusted.items() if name not in settled}
-    moving = {
-        name for name, x in dials_of(encoder.structure).items() if not is_known(x)
-    }
-    trained = Encoder(encoder.vocabulary, encoder.structure, encoder.framing, record)
-    trained = dataclasses.replace(
-        trained, varied=tuple(sorted({*moving, *traced})), dials=traced
-    )
-    return Model(trained, head, None, record)
+    valid = stacks.is_valid(images, labels, present)
+    diagnostics["svm_converged"] &= valid
+    vocabulary = encoder.vocabulary
+    words, head = nan_unless(valid, (vocabulary.words, head))
+    encoder = dataclasses.replace(encoder, vocabulary=vocabulary._replace(words=words))
+    adjusted = uninherited(adjusted, values, used)
+    return _as_model(encoder, head, static, leaves | adjusted, diagnostics, len(labels))
+
+
+def _as_model(
+    encoder: PureEncoder,
+    head: Any,
+    static: _Static,
+    settings: dict[str, Any],
+    diagnostics: dict[str, Any],
+    count: int,
+) -> Model:
+    """`settings` are those that were traced or adjusted."""
+    traced = {key: x for key, x in settings.items() if not is_known(x)}
+    settled = dict(static.suited) | settings | dict.fromkeys(traced, PLACEHOLDER)
+    record = Record.of(dict(static.asked), settled, diagnostics={"images": count})
+    record = dataclasses.replace(record, hyperparameters=traced)
+    # As floats, so that `grad` takes the whole model.
+    arrays = {name: as_float(value) for name, value in diagnostics.items()}
+    trained = stackable(with_record(encoder, record), arrays)
+    return Model(trained, head, None, trained.record)

@@ -5,19 +5,22 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
 import numpy as np
+from jax import Array
 
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.copies.relatives import Finder, Relatives
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.method.sampling import Sample
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Cache, fingerprint
 from bvwc_jax.runtime.scan import Inspection, Scan
 from bvwc_jax.storage.record import Record
 from bvwc_jax.training import inputs
-from bvwc_jax.training.sampling import Sample
+from bvwc_jax.training.folds import held_out_sample
 from bvwc_jax.training.suiting import suited_framing
 
 
@@ -28,7 +31,8 @@ class TrainingSet:
     Attributes:
       near: Finds near-duplicates among them, if they are looked for.
       signatures: Gives what a model keeps, to do so later.
-      summaries: Those that came with an encoder's features, by its fingerprint.
+      samples: Descriptors that have been drawn, by what was asked for.
+      summaries: What novelty reads of some images, by the encoder and the row.
     """
 
     dataset: Dataset
@@ -39,8 +43,8 @@ class TrainingSet:
     runtime: Runtime
     near: Finder | None = None
     signatures: Callable[[], bytes] | None = None
-    samples: dict[str, list[Sample]] = dataclasses.field(default_factory=dict)
-    summaries: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    samples: dict[str, Sample] = dataclasses.field(default_factory=dict)
+    summaries: dict[str, dict[int, Any]] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def content(self) -> str:
@@ -52,6 +56,16 @@ class TrainingSet:
         """Which of its images belong together."""
         scan = self.scan
         return Relatives(self.dataset, scan.identities, scan.thumbnails, self.near)
+
+    @property
+    def key(self) -> Array:
+        """The seed's random key."""
+        return jax.random.PRNGKey(self.seed)
+
+    @functools.cached_property
+    def sampled(self) -> np.ndarray:
+        """[n] a few hundred images, which stand for all when they are held out."""
+        return held_out_sample(self.dataset, self.relatives, self.seed)
 
     def share_of(self, rows: Iterable[int]) -> list[Any]:
         """Those images of these rising rows that are this host's to read."""
@@ -92,7 +106,7 @@ def prepare(
     spare = min(budget - 4 * len(listed) * recipe.width, budget / 2)
     inspection = Inspection(listed.images, framing, runtime, hashed=True)
     scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
-    if not ready and framing != (suited := suited_framing(recipe, scan)):
+    if not ready and framing != (suited := suited_framing(recipe, scan.statistics)):
         del scan  # It holds decoded images.
         inspection = Inspection(listed.images, framing := suited, runtime, hashed=True)
         scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)

@@ -1,23 +1,103 @@
-"""Learns the encoder that one config asks for, choosing nothing."""
+"""The first two steps of `fit`, with a cache and a log around the learners."""
 
 import functools
+import logging
+from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.codebooks.codebook import Arrays
 from bvwc_jax.configs.recipe import Recipe, uninherited
 from bvwc_jax.configs.values import flatten
-from bvwc_jax.method.vocabulary import Learned, learn_channels
-from bvwc_jax.training.channel_data import ChannelData
+from bvwc_jax.core import loops
+from bvwc_jax.core.definitions import notice_replacements
+from bvwc_jax.data.inputs import read_input
+from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.pretrained import Pretrained
+from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.host.progress import log
+from bvwc_jax.method.sampling import Request, Sample
+from bvwc_jax.method.vocabulary import Learned, as_arrays, assemble, learn_words
+from bvwc_jax.runtime.batching import canvas
+from bvwc_jax.runtime.cache import fingerprint
+from bvwc_jax.runtime.executor import ParallelExecutor
+from bvwc_jax.storage.weights import open_weights
+from bvwc_jax.training import sampling
 from bvwc_jax.training.training_set import TrainingSet
 
 
 def learn_vocabulary(
     training: TrainingSet, config: ConfigDict, words: np.ndarray | None = None
 ) -> Learned:
-    """Learns every channel. `words` is a ready codebook, in place of clustering."""
-    recipe = Recipe.of(config)
-    data = functools.partial(ChannelData, training, recipe.framing)
-    encoder, adjusted, noted = learn_channels(recipe.used, data, recipe.framing, words)
-    adjusted = uninherited(adjusted, flatten(config), recipe.used)
-    return Learned(encoder, adjusted, {key: x.item() for key, x in noted.items()})
+    """Learns every channel, choosing nothing. `words` is a ready codebook."""
+    notice_replacements()
+    recipe, dataset, key = Recipe.of(config), training.dataset, training.key
+    channels, framing = recipe.used, recipe.framing
+    wanted, sources = dict[str, sampling.Wanted](), dict[str, str]()
+    for name, (channel, codebook) in channels.items():
+        arrays = _descriptor_arrays(training, channel.descriptor, framing)
+        request = Request.of(codebook, len(dataset.classes))
+        wanted[name] = sampling.Wanted(channel.descriptor, arrays, request)
+        labels = dataset.targets if request.by_class else None
+        sources[name] = fingerprint(training.content, framing, wanted[name], labels)
+
+    def stage(name: str) -> tuple[str, Any]:
+        channel, codebook = channels[name]
+        inputs = [sources[name], channel.transform, codebook, words]
+        return codebook.registered_name, inputs
+
+    def sample_of(name: str) -> Sample:
+        """Draws, in the same pass, for every other channel that is still to learn."""
+        if sources[name] not in training.samples:
+            names = [name, *(x for x in channels if x not in finished)]
+            new = {sources[x]: wanted[x] for x in names}
+            new = {k: x for k, x in new.items() if k not in training.samples}
+            drawn = sampling.draw(
+                key, dataset, [*new.values()], framing, training.runtime
+            )
+            training.samples.update(zip(new, drawn, strict=True))
+        return training.samples[sources[name]]
+
+    def learn(name: str) -> Arrays:
+        sample = functools.partial(sample_of, name)
+        with loops.run_by(ParallelExecutor(training.runtime.threads)):
+            return learn_words(key, sample, *channels[name], words)
+
+    finished = {name for name in channels if training.cache.has(*stage(name))}
+    learned = dict[str, Arrays]()
+    for name, (_, codebook) in channels.items():
+        is_new = not training.cache.has(*stage(name))
+        learned[name] = training.cache.run(*stage(name), functools.partial(learn, name))
+        for text, is_warning in codebook.notes(learned[name]):
+            if is_new or is_warning:
+                log.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+    descriptors = {name: each.arrays for name, each in wanted.items()}
+    encoder, adjusted, noted = assemble(
+        key, channels, learned, descriptors, sample_of, framing
+    )
+    adjusted = uninherited(adjusted, flatten(config), channels)
+    return Learned(encoder, adjusted, {name: x.item() for name, x in noted.items()})
+
+
+def _descriptor_arrays(
+    training: TrainingSet, descriptor: Descriptor, framing: Framing
+) -> Any:
+    """Its pretrained weights, or what it learns from the images, or None."""
+    if isinstance(descriptor, Pretrained):
+        return open_weights(descriptor)
+    framing = framing._replace(color=descriptor.needs_color)
+
+    def learn() -> Arrays:
+        images = training.dataset.images
+        order = np.random.default_rng(training.seed).permutation(len(images))
+        read = (read_input(images[row], framing, training.runtime) for row in order)
+        shuffled = (canvas(picture, framing) for picture in read)
+        key = jax.random.fold_in(training.key, 5)
+        arrays = as_arrays(descriptor.learn(key, shuffled), descriptor)
+        descriptor.check_output(arrays or None, max(2 * descriptor.most_side, 32))
+        return arrays
+
+    inputs = [training.content, framing, descriptor]
+    return training.cache.run("descriptor", inputs, learn) or None

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from bvwc_jax.evaluation import runs, sweeps
-from bvwc_jax.training import clustering, supervised
+from bvwc_jax.training import supervised, vocabulary
 from tests.helpers import BVWC_FLAGS
 
 GRID = ["--grid=coding.theta=1,10", "--grid=classifier.c=0.01,10"]
@@ -36,8 +36,8 @@ def counted(monkeypatch, module, name, fail_at=None):
 def test_points_share_stages_and_score_as_they_do_alone(
     crossval, tmp_path, monkeypatch
 ):
-    clustered = counted(monkeypatch, clustering, "cluster_each")
-    encoded = counted(monkeypatch, supervised, "encode_images")
+    clustered = counted(monkeypatch, vocabulary, "learn_words")
+    encoded = counted(monkeypatch, supervised, "encode_rows")
     solvers = counted(monkeypatch, supervised, "solver_for")
     assert (outcome := crossval(*GRID)).status == 0, outcome
     assert [len(x) for x in (clustered, encoded, solvers)] == [2, 4, 4]

@@ -4,6 +4,8 @@ import pytest
 import scipy.optimize
 
 import bvwc_jax
+from bvwc_jax import native
+from bvwc_jax.core.platforms import as_accelerator
 from bvwc_jax.core.solvers import principal_axes
 from tests import oracles
 from tests.helpers import unit_rows
@@ -102,3 +104,69 @@ def test_learning_recovers_the_projection_behind_a_rule(options):
     assert result.initial_recall < 0.4 < 0.8 < recall
     assert 0 < result.active_share < 0.5
     assert result.loss > 0
+
+
+DESCRIPTORS = unit_rows(3, 600, 12).reshape(3, 200, 12)
+SIZES = {"num_words": 16, "words_per_class": 20, "embedding_dim": 6, "triplets": 2048}
+
+
+def test_the_codebook_is_the_papers_steps_put_together():
+    key = jax.random.key(0)
+    learn = jax.jit(lambda x: bvwc_jax.bilevel_codebook(key, x, **SIZES))
+    learned, keys = learn(DESCRIPTORS), jax.random.split(key, 3)
+    first_level = np.stack(
+        [
+            bvwc_jax.kmeans(own, rows, 20, iterations=12).words
+            for own, rows in zip(jax.random.split(keys[0], 3), DESCRIPTORS, strict=True)
+        ]
+    )
+    flat = first_level.reshape(60, 12)
+    embedding = bvwc_jax.spectral_embedding(flat, 6).points
+    words = bvwc_jax.kmeans(keys[1], embedding, 16, iterations=12).words
+    rule = jax.vmap(bvwc_jax.rule_words, (0, 0, 0, None))(
+        DESCRIPTORS, first_level, embedding.reshape(3, 20, 6), words
+    )
+    inputs = bvwc_jax.regress_projection(flat, embedding), DESCRIPTORS.reshape(600, 12)
+    wanted = bvwc_jax.learn_projection(
+        keys[2], *inputs, rule.reshape(600, 5), words, steps=2048
+    )
+    np.testing.assert_allclose(learned.words, words, atol=1e-3)
+    np.testing.assert_allclose(learned.projection, wanted.projection, atol=1e-2)
+    np.testing.assert_allclose(
+        learned.diagnostics["projection_loss"], wanted.loss, 0.01
+    )
+
+
+def test_the_embedding_and_the_step_are_arguments():
+    learned = bvwc_jax.bilevel_codebook(
+        jax.random.key(0),
+        DESCRIPTORS,
+        embed=lambda words, dim: words[:, :dim],
+        step=lambda projection, *_, **__: (projection, 3.0),
+        **SIZES,
+    )
+    np.testing.assert_allclose(learned.projection, np.eye(12, 6), atol=1e-3)
+    assert learned.diagnostics["projection_loss"] == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"hard_negatives": 12, "aggressiveness": 9.0}])
+def test_going_by_active_triplets_gives_the_plain_scan(options):
+    rng = np.random.default_rng(0)
+    points, truth, words = (rng.normal(size=s) for s in [(600, 10), (10, 4), (40, 4)])
+    rule = oracles.nearest(points @ truth / 3, words, 5)
+
+    def learn(margin):
+        problem = jax.random.key(0), truth / 4, points, rule, words
+        return bvwc_jax.learn_projection(*problem, steps=1024, margin=margin, **options)
+
+    def slope():
+        return jax.grad(lambda margin: learn(margin).loss)(0.5)
+
+    with native.using(native.JAX):
+        wanted, wanted_slope = learn(0.5), slope()
+    with as_accelerator():
+        given, given_slope = learn(0.5), slope()
+    assert 0.01 < wanted.active_share == given.active_share
+    np.testing.assert_allclose(given.projection, wanted.projection, atol=1e-4)
+    np.testing.assert_allclose(given.loss, wanted.loss, rtol=1e-4)
+    np.testing.assert_allclose(given_slope, wanted_slope, rtol=1e-3)

@@ -6,7 +6,8 @@ from sklearn.cluster import KMeans
 import bvwc_jax
 from bvwc_jax import kmeans
 from bvwc_jax.codebooks import kmeans as steps
-from bvwc_jax.training.clustering import cluster
+from bvwc_jax.core import loops
+from bvwc_jax.runtime.executor import ParallelExecutor
 from tests import oracles
 from tests.helpers import unit_rows
 
@@ -31,9 +32,11 @@ def test_converges_to_a_fixed_point_of_lloyd_as_good_as_scikit_learn():
 def test_one_step_is_lloyds_and_reseeds_an_empty_cluster():
     mask = np.ones(900, bool)
     words = np.concatenate([POINTS[:19], np.full((1, 8), 50, np.float32)])
-    state = steps.init(KEY, POINTS, 20, mask)._replace(words=words)
+    state = steps.init(
+        KEY, jax.numpy.asarray(POINTS), 20, jax.numpy.asarray(mask)
+    )._replace(words=words)
     moved = steps.update(
-        state, jax.jit(steps.assign)(words, POINTS, mask), 10, 0.0
+        state, jax.jit(steps.assign)(POINTS, mask, words), 10, 0.0
     ).words
     distances = oracles.squared_distances(POINTS, words)
     means = [POINTS[distances.argmin(1) == word].mean(0) for word in range(19)]
@@ -49,13 +52,15 @@ def test_masked_rows_are_ignored_and_few_distinct_points_are_fine():
     assert oracles.squared_distances(result.words, POINTS[:3]).min(1).max() < 1e-8
 
 
-def test_blocks_give_the_objective_of_one_piece():
+def test_threads_give_the_words_of_one_program():
     points = unit_rows(1, 17_000, 8)
-    clustered = cluster(KEY, points, 20, 30)
+    with loops.run_by(ParallelExecutor()):
+        clustered = kmeans(KEY, points, 20, iterations=30)
     assert clustered.counts.sum() == len(points)
     distances = oracles.squared_distances(clustered.words, points).min(0)
     np.testing.assert_allclose(clustered.objective, distances.mean(), rtol=2e-3)
-    assert clustered.objective < 1.02 * kmeans(KEY, points, 20, iterations=30).objective
+    traced = kmeans(KEY, points, 20, iterations=30)
+    np.testing.assert_allclose(clustered.words, traced.words, atol=1e-5)
 
 
 def test_too_few_points_are_named():

@@ -59,9 +59,10 @@ def test_no_kind_of_fold_parts_them(seed, side, signatures, monkeypatch):
     training = checked_set(dataset, recipe, seed, Cache(), False)
     monkeypatch.setattr(folds, "SAMPLE", 4)  # So that only some images are looked up.
     monkeypatch.setattr(folds, "LEAST_SAMPLED", 4)
-    some = Folds.sample(dataset, training.relatives, seed, np.array([len(dataset) - 1]))
-    assert_whole(some[0], bound)
-    assert some[0].held[-1] and not some[0].held.all()
+    rows = np.union1d(np.flatnonzero(training.sampled), [len(dataset) - 1])
+    some = Folds.covering(dataset, training.relatives, rows, seed)
+    assert_whole(some, bound)
+    assert some.held[-1] and not some.held.all()
     units = training.relatives.units
     assert len(set(units)) == 24 - 3  # Nothing else is joined.
     for count in (2, 3, 5, 30):

@@ -153,8 +153,8 @@ def test_a_detector_stops_a_blank_frame_everywhere_and_explains_a_good_one_as_go
 def test_other_settings_keep_the_novelty_reference(tmp_path):
     model = trained("detector")
     config = bvwc_jax.get_config(model.config, {"pooling.strangest": 3})
-    replaced, edited = dataclasses.replace(model, config=config), copy.copy(model)
-    edited.config.pooling.strangest = 3
+    replaced = dataclasses.replace(model, config=config)
+    edited = dataclasses.replace(model, config={"pooling.strangest": 3})
     edited.save(tmp_path / "model.npz")
     assert model.config.pooling.strangest == 10
     assert abs(replaced.scores(IMAGES) - model.scores(IMAGES)).max() > 0.1
@@ -170,21 +170,6 @@ def test_an_encoder_that_is_given_with_a_config_keeps_its_own_settings():
     other = dataclasses.replace(model, config=config, encoder=model.encoder.replace())
     assert (other.config.coding.theta, other.config.classifier.c) == (10, 3)
     assert_same(other.scores(IMAGES), model.scores(IMAGES))
-
-
-def test_a_copy_of_a_config_does_not_change_the_model():
-    model = dataclasses.replace(trained("svm"))
-    for config in (copy.deepcopy(model.config), bvwc_jax.get_config(model.config)):
-        config.coding.theta = 1.0
-    assert model.config.coding.theta == 10
-
-
-def test_a_section_of_a_models_config_can_be_assigned():
-    model = dataclasses.replace(trained("svm"))
-    config = model.config
-    config.runtime = bvwc_jax.get_config("bvwc", {"runtime.threads": 1}).runtime
-    config.runtime.batch_size = 3
-    assert (model.config.runtime.threads, model.config.runtime.batch_size) == (1, 3)
 
 
 def test_a_copy_needs_a_name_for_each_class():

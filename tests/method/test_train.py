@@ -1,9 +1,9 @@
 """`train` is a pure function, and its models are ordinary ones."""
 
+import ast
 import dataclasses
 import functools
-import gc
-import re
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ import optax
 import pytest
 
 import bvwc_jax as bv
-from tests.helpers import small_config, textures
+from tests.helpers import small_config, textures, tinted
+from tests.released.record import small_auto
 from tests.test_platforms import assert_full_precision
 
 KEY = jax.random.key(0)
@@ -32,12 +33,18 @@ def stacked(per_class, seed):
 IMAGES, LABELS = (np.delete(x, [10, 11, 20, 21, 22, 23], 0) for x in stacked(10, 0))
 LABELS[-1] = -1
 NEW, TRUTH = stacked(8, 1)
+# `fit` would choose the balance's strength, and draw more of the larger classes.
+COMPARABLE = {"classifier.balance": False, "codebook.samples_per_word": 15}
 
 
-def train(key=KEY, preset="bvwc", images=IMAGES, labels=LABELS, **overrides):
+def train(
+    key=KEY, preset="bvwc", images=IMAGES, labels=LABELS, sizes=None, **overrides
+):
     named = {name.replace("__", "."): x for name, x in overrides.items()}
     config = small_config(preset)
-    return bv.train(key, images, labels, num_classes=3, config=config, overrides=named)
+    return bv.train(
+        key, images, labels, num_classes=3, config=config, overrides=named, sizes=sizes
+    )
 
 
 def tuned(key, theta, c):
@@ -53,16 +60,19 @@ def pick(models, index):
 
 
 def assert_as_good_as_fit(model, preset, **overrides):
-    config = bv.get_config(small_config(preset), overrides)
-    fitted = bv.fit(IMAGES[:-1], LABELS[:-1], config=config)
+    """Both draw the same sample and run the same learners, so only rounding differs."""
+    overrides |= COMPARABLE
+    images, labels = IMAGES[:-1], LABELS[:-1]
+    fitted = bv.fit(images, labels, config=small_config(preset), overrides=overrides)
     assert model.encoder.width == fitted.encoder.width
-    ours, theirs = (np.mean(x.predict(NEW) == TRUTH) for x in (model, fitted))
-    assert ours > max(0.5, theirs - 0.25)
+    assert np.mean(model.predict(NEW) == TRUTH) > 0.5
+    assert model.predict(NEW) == fitted.predict(NEW)
+    assert abs(model.scores(NEW) - fitted.scores(NEW)).mean() < 0.01
 
 
-@pytest.mark.parametrize("preset", [*PAPERS, "vlad", "fisher", *LIKE_THOSE])
+@pytest.mark.parametrize("preset", [*PAPERS, "vlad", "fisher", "auto", *LIKE_THOSE])
 def test_it_takes_each_preset(preset):
-    assert_as_good_as_fit(train(preset=preset), preset)
+    assert_as_good_as_fit(train(preset=preset, **COMPARABLE), preset)
 
 
 @pytest.mark.slow
@@ -80,7 +90,7 @@ def test_it_takes_each_preset(preset):
     ],
 )
 def test_it_takes_other_settings(preset, overrides, tmp_path):
-    train(preset=preset, **overrides).save(tmp_path / "model.npz")
+    train(preset=preset, **COMPARABLE, **overrides).save(tmp_path / "model.npz")
     assert_as_good_as_fit(bv.load(tmp_path / "model.npz"), preset, **overrides)
 
 
@@ -137,8 +147,7 @@ def test_it_lowers_for_accelerators(platform):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ({"preset": "accurate"}, "classifier.loss, .*choose.views"),
-        ({"preset": "pretrained"}, "descriptor.kind"),
+        ({"preset": "accurate"}, "classifier.c_grid, .*choose.views"),
         ({"preset": "normal"}, "codebook.method"),
         ({"preset": "llc", "codebook__subspaces": 2}, "codebook.subspaces"),
         ({"classifier__calibrate": True}, "classifier.calibrate"),
@@ -150,11 +159,146 @@ def test_it_lowers_for_accelerators(platform):
         ({"labels": LABELS[1:]}, "24 integers"),
         ({"images": list(IMAGES)}, "use fit"),
         ({"images": np.float32(IMAGES)}, "floats from 0 to 1"),
+        ({"images": IMAGES / 127.5 - 1}, "floats from 0 to 1.* go from -"),
+        ({"sizes": np.full((24, 2), 65)}, "height from 1 to 64"),
     ],
 )
 def test_what_it_cannot_do_is_refused_by_name(arguments, named):
     with pytest.raises(bv.InputError, match=named):
         train(**arguments)
+
+
+@pytest.mark.parametrize("preset", ["accurate", "normal", "pretrained"])
+def test_a_refusal_gives_overrides_that_work(preset, network):
+    config = small_config(preset, descriptor={"weights": str(network)})
+
+    def shapes(overrides):
+        learn = functools.partial(
+            bv.train, num_classes=3, config=config, overrides=overrides
+        )
+        return jax.eval_shape(learn, KEY, IMAGES, LABELS)
+
+    with pytest.raises(bv.InputError, match="overrides=") as refusal:
+        shapes({})
+    overrides = str(refusal.value).partition("overrides=")[2].removesuffix(".")
+    assert shapes(ast.literal_eval(overrides)).head.bias.shape == (3,)
+
+
+@jax.jit
+def traced(images, labels):
+    return train(KEY, "lsac", images, labels)
+
+
+PIXELS = np.float32(IMAGES / 255)
+
+
+@pytest.mark.parametrize(
+    ("images", "labels"),
+    [
+        (2 * PIXELS - 1, LABELS),
+        (255 * PIXELS, LABELS),
+        ((PIXELS - 0.45) / 0.225, LABELS),
+        (PIXELS, LABELS + 1),
+        (PIXELS, np.where(LABELS < 0, -1, LABELS + 1)),
+        (PIXELS, LABELS.clip(-1, 1)),
+    ],
+)
+def test_what_would_be_refused_gives_nan_where_it_is_traced(images, labels):
+    model = traced(images, labels)
+    assert np.isnan(model(PIXELS[0])).all() and not model.diagnostics["svm_converged"]
+    assert np.isnan(model.encoder(PIXELS[0])).any()
+    with pytest.raises(bv.InputError, match="NaN.*pixels.*labels"):
+        model.predict(IMAGES[0])
+
+
+def test_a_model_takes_an_overshoot_but_no_other_scale():
+    overshot = jax.image.resize(np.round(PIXELS), (24, 96, 96), "cubic")[:, :64, :64]
+    assert overshot.min() < -0.1 and overshot.max() > 1.1
+    model = traced(overshot, LABELS)
+    assert np.isfinite(jax.vmap(model)(overshot)).all()
+    assert np.isfinite(model(overshot[0])).all()
+    mixed = np.stack([PIXELS[0], 255 * PIXELS[0], 2 * PIXELS[0] - 1])
+    for function in (model, model.encoder, lambda x: bv.dense_hog(x).descriptors):
+        results = jax.vmap(function)(mixed)
+        assert np.isfinite(results[0]).all() and np.isnan(results[1:]).all()
+        with pytest.raises(bv.InputError, match="from 0 to 1"):
+            function(mixed[2])
+
+
+def test_padded_images_give_the_model_of_their_own_sizes():
+    images, names = textures(6, 0)
+    labels, sizes = np.unique_inverse(names)[1], np.array([x.shape for x in images])
+    padded = np.stack([np.pad(x, [(0, 120 - n) for n in x.shape]) for x in images])
+    config = small_config("lsac")
+    learn = functools.partial(bv.train, KEY, num_classes=3, config=config)
+    model = jax.jit(lambda sizes: learn(padded, labels, sizes=sizes))(sizes)
+    wanted = bv.fit(images, labels, config=config).scores(NEW)
+    np.testing.assert_allclose(model.scores(NEW), wanted, atol=0.02)
+
+
+def test_stacked_local_features_give_the_model_of_fit():
+    rng, labels = np.random.default_rng(0), np.arange(12) % 2
+    rows = np.float32(rng.normal(labels[:, None, None], 1, (12, 50, 7)))
+    places, mask = (
+        np.float32(rng.uniform(0, 99, (12, 50, 2))),
+        rng.random((12, 50)) < 0.8,
+    )
+    config = small_config("lsac", codebook={"size": 8, "samples": 240})
+    stack = bv.LocalFeatures(
+        np.where(mask[..., None], rows, np.nan), places, (99, 99), mask
+    )
+    model = jax.jit(lambda x: bv.train(KEY, x, labels, num_classes=2, config=config))(
+        stack
+    )
+    each = [
+        bv.LocalFeatures(x[real], y[real], (99, 99))
+        for x, y, real in zip(rows, places, mask, strict=True)
+    ]
+    wanted = bv.fit(each, labels, config=config).scores(each)
+    np.testing.assert_allclose(model.scores(each), wanted, atol=0.02)
+
+
+def test_the_channels_weights_are_chosen_under_jit_as_fit_chooses_them(tmp_path):
+    images, names = tinted(8, 0)  # Only colour tells these apart.
+    images, labels = (
+        np.stack([x[:64, :64] for x in images]),
+        np.unique_inverse(names)[1],
+    )
+    config = small_auto(choose={"caution": 0})
+    model = jax.jit(lambda x: bv.train(KEY, x, labels, num_classes=2, config=config))(
+        images
+    )
+    fitted = bv.fit(images, labels, config=config)
+    weights = [
+        {name: own.pooling.weight for name, own in x.config.channels.items()}
+        for x in (model, fitted)
+    ]
+    assert weights[0] == weights[1]
+    assert weights[0]["palette"] > 1 > weights[0]["shape"]
+    model.save(tmp_path / "model.npz")
+    for each in (model, bv.load(tmp_path / "model.npz")):
+        np.testing.assert_allclose(
+            each.scores(images), fitted.scores(images), atol=0.02
+        )
+        other = dataclasses.replace(each, config={"coding.theta": 9})
+        assert other.predict(images) == labels.tolist()
+
+
+def test_its_diagnostics_are_arrays_that_agree_with_those_of_fit():
+    config = bv.get_config(small_config(), COMPARABLE)
+    wanted = bv.fit(IMAGES[:-1], LABELS[:-1], config=config).diagnostics
+    given = train(**COMPARABLE).diagnostics
+    for name in (
+        "kmeans_objective",
+        "projection_loss",
+        "svm_objective",
+        "svm_converged",
+    ):
+        assert isinstance(given[name], jax.Array)
+        assert given[name] == pytest.approx(float(wanted[name]), rel=0.01)
+    assert not train(
+        preset="lsac", classifier__max_iterations=1, classifier__tolerance=1e-9
+    ).diagnostics["svm_converged"]
 
 
 def test_a_static_setting_cannot_be_traced():
@@ -174,76 +318,57 @@ def of_one_size(seed, **settings):
     return dataclasses.replace(fitted(seed, **settings), reference=None)
 
 
-def test_models_of_fit_stack_and_keep_their_own_records():
+def test_models_of_fit_stack_without_their_records():
     models = [of_one_size(0), of_one_size(1, theta=3, c=0.5)]
-    together = jax.vmap(lambda model: model(NEW[0]))(both := stack(models))
-    same = jax.jit(lambda model: model)
+    both = stack([model.without_record() for model in models])
+    together = jax.vmap(lambda model: model(NEW[0]))(both)
+    assert repr(both).startswith("A stack of shape (2,) of Model(3 classes; hog, 48 ")
     for index, model in enumerate(models):
         np.testing.assert_allclose(together[index], model(NEW[0]), atol=1e-4)
-        decayed = jax.tree.map(lambda x: 0.9 * x, model)
-        assert decayed.training_hashes == model.training_hashes
-        for copy in (pick(both, index), same(model)):
-            assert copy.config.to_dict() == model.config.to_dict()
-            assert copy.record == model.record
+        assert pick(both, index).config.to_dict() == model.config.to_dict()
+    for use in (both.predict, both.encode, both.save):
+        with pytest.raises(bv.InputError, match="Take one out"):
+            use("nowhere.npz" if use == both.save else NEW[0])
 
 
-def test_a_slice_never_takes_another_models_record(bvwc, data, tmp_path):
-    other = dataclasses.replace(of_one_size(1, theta=3, c=0.5), diagnostics={})
-    both = stack([of_one_size(0), other])
-    del other
-    gc.collect()
-    model = pick(both, 1)
-    assert (model.training_hashes, model.config.classifier.c) == (frozenset(), 0.5)
-    names = ["dots", "rings", "stripes"]
+def test_models_of_train_stack_however_their_settings_were_given():
+    config = small_config("lsac", coding={"theta": 3}, classifier={"c": 2})
+    models = [
+        bv.train(KEY, IMAGES, LABELS, num_classes=3, config=config),
+        pickle.loads(pickle.dumps(train(preset="lsac", coding__theta=5))),
+    ]
+    both = stack(models)
+    np.testing.assert_array_equal(both.config.coding.theta, [3, 5])
+    np.testing.assert_array_equal(both.config.classifier.c, [2, 10])
+    assert pick(both, 1).diagnostics == models[1].diagnostics
+
+
+def test_a_model_without_its_record_says_so(bvwc, data, tmp_path):
+    model, names = of_one_size(0).without_record(), ["dots", "rings", "stripes"]
     dataclasses.replace(model, classes=names).save(path := tmp_path / "model.npz")
     said = bvwc("evaluate", f"--model={path}", f"--data={data}").out
-    assert "no record of its training" in said and not re.search("none of these", said)
+    assert "no record of its training" in said and "none of these" not in said
 
 
 def test_the_novelty_of_many_images_has_one_shape_for_any_seed():
     images, labels = stacked(110, 2)
     config = bv.get_config(small_config("lsac"), {"keep.novelty": True})
     models = [bv.fit(images[n:], labels[n:], config=config, seed=n) for n in (0, 9)]
-    judged = jax.vmap(lambda model: model.judge(NEW[0]))(stack(models))
+    both = stack([model.without_record() for model in models])
+    judged = jax.vmap(lambda model: model.judge(NEW[0]))(both)
     wanted = [model.novelty(NEW[:1])[0] for model in models]
     np.testing.assert_allclose(judged.novelty, wanted, atol=1e-3)
 
 
-def test_an_optimizer_leaves_the_settings_of_a_fitted_model():
-    model, optimizer = of_one_size(0), optax.adamw(0.1, weight_decay=0.5)
-    slopes = jax.grad(lambda model: model(NEW[0])[0])(model)
-    steps, _ = optimizer.update(slopes, optimizer.init(model), model)
-    moved = optax.apply_updates(model, steps)
-    assert moved.config.to_dict() == model.config.to_dict()
-    assert moved.diagnostics == model.diagnostics
-    assert not np.allclose(moved.vocabulary.words, model.vocabulary.words)
-
-
 def test_a_config_that_is_changed_while_traced_or_stacked_keeps_each_models_own():
     models = [of_one_size(0), of_one_size(1, theta=3, c=0.5)]
-    change = {"coding.neighbors": 2, "classifier.c": 10}
 
     def changed(model):
-        return dataclasses.replace(model, config=change)
+        changes = {"coding.neighbors": 2, "classifier.c": 10}
+        return dataclasses.replace(model, config=changes)
 
-    jitted, both = jax.jit(changed), stack(models)
-    both.config.runtime.threads = 1
+    both = stack([model.without_record() for model in models])
     for index, model in enumerate(models):
-        for copy in (jitted(model), pick(changed(both), index)):
-            assert (
-                copy.config.coding.to_dict() == changed(model).config.coding.to_dict()
-            )
-            assert copy.config.classifier.c == 10
-            assert copy.training_hashes == model.training_hashes
+        for copy in (jax.jit(changed)(model), pick(changed(both), index)):
+            assert copy.config.to_dict() == changed(model).config.to_dict()
             np.testing.assert_allclose(copy(NEW[0]), changed(model)(NEW[0]), atol=1e-5)
-
-
-def test_a_record_is_not_seen_under_jit_and_outlives_a_copy(tmp_path):
-    models = [of_one_size(0), of_one_size(1, theta=3, c=0.5)]
-    assert jax.jit(lambda model: len(model.diagnostics))(models[0]) == 0
-    both = stack(models)
-    jax.tree.leaves(dataclasses.replace(models[1], diagnostics=models[1].diagnostics))
-    gc.collect()
-    assert pick(both, 1).training_hashes == models[1].training_hashes
-    with pytest.raises(bv.InputError, match="Take one out"):
-        both.save(tmp_path / "models.npz")

@@ -189,7 +189,7 @@ def test_poolings():
             pyramid(method="sum", normalization="none"),
             bv.vlad(codes, points, words, count=count),
             bv.fisher_vector(codes, points, words, words + 1, words[:, 0] + 1),
-            kmeans.assign(words, points, mask)[:2],
+            kmeans.assign(points, mask, words)[:2],
         ]
 
     def case(seed):
@@ -234,7 +234,10 @@ def test_the_passive_aggressive_steps():
         ("nonsense", [np.ones((3, 4))], "no such kernel"),
     ],
 )
-def test_a_kernel_refuses_arrays_that_do_not_fit(path, kernel, inputs, message):
+def test_a_kernel_refuses_arrays_that_do_not_fit(
+    path, kernel, inputs, message, monkeypatch
+):
+    monkeypatch.setattr(native.dispatch, "is_tested", lambda *_: True)
     call = jax.jit(lambda *x: native.call(kernel, None, x, native.floats(3, 4)))
     with native.using(path), pytest.raises(Exception, match=message):
         call(*inputs).block_until_ready()

@@ -26,7 +26,7 @@ INTERFACES = {
     version: json.loads((RELEASED.with_name(version) / "interface.json").read_text())
     for version in ("v1", "v2", "v3")
 }
-# Names that no released manual showed.
+# Names that no released manual showed. Nor did any show `Encoder`'s keywords of v3.
 UNDOCUMENTED = {
     "Model",
     "Model.kernel",
@@ -129,7 +129,7 @@ def test_every_call_still_binds_as_it_did(version):
     for name, old in INTERFACES[version]["names"].items():
         owner, _, member = name.partition(".")
         value = getattr(bvwc_jax.sklearn if "VisualWords" in owner else bvwc_jax, owner)
-        if name not in UNDOCUMENTED:
+        if name not in UNDOCUMENTED and (version, name) != ("v3", "Encoder"):
             value = getattr(value, member) if member else value
             new = parameters(value) if callable(value) else []
             if name in NOW_AUTO and version != "v3":

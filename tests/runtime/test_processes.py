@@ -119,6 +119,6 @@ def test_a_killed_run_picks_up_and_gives_the_same_model(data, model, bvwc, tmp_p
         wait_for(process, "k-means:")
         process.kill()
     assert not (tmp_path / "m.npz").exists()
-    assert "Reusing the finished stage first_level" in bvwc(*arguments).err
+    assert "Reusing the finished stage bilevel_spectral" in bvwc(*arguments).err
     resumed = bvwc_jax.load(tmp_path / "m.npz")
     np.testing.assert_array_equal(resumed.classifier.weights, model.classifier.weights)

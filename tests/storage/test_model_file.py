@@ -53,31 +53,23 @@ def test_the_config_is_a_record_and_the_runtime_is_not_saved(data, tmp_path, cap
     assert loaded.config.codebook.size == model.config.codebook.size
 
 
-def test_assigning_to_a_models_config_acts_as_replacing_it(model_path, data, tmp_path):
+def test_other_settings_are_saved(model_path, data, tmp_path):
     model = bvwc_jax.load(model_path)
-    before = model.scores(data / "test")
-    wanted = reconfigured(model, {"coding.theta": 1.0}).scores(data / "test")
-    assert abs(wanted - before).max() > 0.01
-    model.config.coding.theta = 1.0
-    model.save(tmp_path / "model.npz")
-    for each in (model, bvwc_jax.load(tmp_path / "model.npz")):
-        np.testing.assert_array_equal(each.scores(data / "test"), wanted)
-
-
-def test_an_encoders_config_is_only_a_record(model_path, data, caplog):
-    encoder = bvwc_jax.load(model_path).encoder
-    wanted = encoder.encode(data / "test")
-    assert "no effect" not in caplog.text
-    encoder.config.coding.theta = 1.0
-    np.testing.assert_array_equal(encoder.encode(data / "test"), wanted)
-    assert "changing coding.theta has no effect" in caplog.text
+    other = reconfigured(model, {"coding.theta": 1.0})
+    wanted = other.scores(data / "test")
+    assert abs(wanted - model.scores(data / "test")).max() > 0.01
+    other.save(tmp_path / "model.npz")
+    loaded = bvwc_jax.load(tmp_path / "model.npz")
+    np.testing.assert_array_equal(loaded.scores(data / "test"), wanted)
+    encoder = dataclasses.replace(model.encoder, config={"coding.theta": 1.0})
+    features = encoder.encode(data / "test")
+    np.testing.assert_array_equal(features, loaded.encode(data / "test"))
 
 
 def test_a_loaded_models_runtime_can_be_set(model_path, data, monkeypatch):
     model, sizes, stack = bvwc_jax.load(model_path), set(), batching.canvases
     monkeypatch.setattr(batching, "canvases", lambda *x: sizes.add(x[-1]) or stack(*x))
-    model.config.runtime.batch_size = 4
-    model.encode(data / "test")
+    dataclasses.replace(model, config={"runtime.batch_size": 4}).encode(data / "test")
     assert sizes == {4}
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -33,6 +34,43 @@ def test_it_has_its_own_preset_with_what_the_user_changed(preset, own):
         wanted = bvwc_jax.get_config(own, asked).to_dict()
         assert detector_config(bvwc_jax.get_config(preset, asked)).to_dict() == wanted
         assert detector_config(preset, asked).to_dict() == wanted
+
+
+def test_a_setting_that_the_user_gave_is_used():
+    blurred = SMALL | {"pooling.blur": 9, "image.min_side": 0}
+    for given in ({"config": blurred}, {"overrides": blurred}):
+        model = bvwc_jax.fit(GOOD, normal_only=True, **given)
+        assert {x.pooling.blur for _, x in model.encoder.channels} == {9}
+    # 2,048 is what auto has anyway, so only the override tells that it is wanted.
+    named = bvwc_jax.get_config("auto", {"codebook.size": 2048})
+    for config in (named, bvwc_jax.get_config(named, {})):
+        assert detector_config(config).codebook.size == 2048
+    assigned = bvwc_jax.get_config("auto")
+    assigned.pooling.blur = 4.0
+    config = detector_config(assigned, {"channels.spots.codebook.size": 7})
+    assert (config.pooling.blur, config.channels.spots.codebook.size) == (4, 7)
+    assert config.codebook.size == 1024
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("classifier.c", 3),
+        ("choose.views", True),
+        ("finetune.epochs", 2),
+        ("pooling.grids", (1, 2)),
+        ("pooling.method", "vlad"),
+        ("pooling.normalization", "sum"),
+        ("codebook.method", "kmeans"),
+        ("channels.spots.pooling.method", "max"),
+    ],
+)
+@pytest.mark.parametrize("preset", ["auto", "normal"])
+def test_or_it_is_refused_by_name(key, value, preset):
+    with pytest.raises(bvwc_jax.InputError, match=key):
+        bvwc_jax.fit(GOOD, config=preset, overrides={key: value}, normal_only=True)
+    with pytest.raises(bvwc_jax.InputError, match=key):
+        bvwc_jax.fit(GOOD, config={key: value}, normal_only=True)
 
 
 def test_fit_goes_by_that_config():
@@ -93,5 +131,4 @@ def test_with_nothing_kept_no_name_is_saved(normal_only, tmp_path):
         }
         model = bvwc_jax.fit(paths, labels, config=config, **options)
         assert has_names(model) == keep
-    model.config.keep.novelty = False
-    assert not has_names(model)
+    assert not has_names(dataclasses.replace(model, config={"keep.novelty": False}))

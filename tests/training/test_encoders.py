@@ -9,7 +9,7 @@ import pytest
 
 import bvwc_jax as bv
 from bvwc_jax import InputError
-from bvwc_jax.training import clustering
+from bvwc_jax.training import sampling
 from tests.helpers import small_config, textures
 
 IMAGES, LABELS = textures(6, 0)
@@ -47,7 +47,7 @@ def test_adding_a_class_refits_only_the_classifier(data, tmp_path, monkeypatch):
     shutil.rmtree(root / "rings")
     first = bv.fit(root, config=small_config(classifier={"c": 3}))
     first.save(tmp_path / "first.npz")
-    monkeypatch.delattr(clustering, "cluster")
+    monkeypatch.delattr(sampling, "draw")
     second = bv.fit(data, encoder=tmp_path / "first.npz")
     np.testing.assert_array_equal(second.encode(IMAGES), first.encode(IMAGES))
     assert (len(second.classes), second.config.classifier.c) == (4, 3)

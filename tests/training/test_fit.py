@@ -10,7 +10,7 @@ from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.runtime.scan import Inspection
-from bvwc_jax.training import clustering
+from bvwc_jax.training import sampling
 from tests.helpers import LATER_PRESETS, small_config, textures
 
 IMAGES, LABELS = textures(6, 0)
@@ -100,7 +100,7 @@ def test_the_cache_is_keyed_by_content_and_config(data, tmp_path, monkeypatch):
 
     first = weights()
     with monkeypatch.context() as patch:
-        patch.delattr(clustering, "cluster")
+        patch.delattr(sampling, "draw")
         np.testing.assert_array_equal(weights(), first)
     for path in (tmp_path / "work" / "cache").iterdir():
         path.write_bytes(path.read_bytes()[:100])

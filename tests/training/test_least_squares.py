@@ -6,7 +6,6 @@ import bvwc_jax
 from bvwc_jax.configs.sections import Runtime, SvmSettings
 from bvwc_jax.training import solvers
 from bvwc_jax.training.folds import Folds
-from bvwc_jax.training.least_squares import LeastSquares
 from bvwc_jax.training.solvers import solver_for
 from tests.helpers import small_config, textures, unit_rows
 
@@ -38,8 +37,47 @@ def test_one_inverse_gives_the_fit_without_each_fold(seed):
     for fold in set(folds):
         rest = targets * (folds != fold)[:, None]
         wanted[folds == fold] = oracle(FEATURES, rest, 10, weights)[folds == fold]
-    scores = LeastSquares(FEATURES @ FEATURES.T, 10, weights).held_out(targets, folds)
-    np.testing.assert_allclose(scores, (wanted * abs(targets))[folds >= 0], atol=1e-4)
+    wanted *= abs(targets) * (folds >= 0)[:, None]
+    for fit in (bvwc_jax.fit_least_squares, jax.jit(bvwc_jax.fit_least_squares)):
+        svm, scores = fit(FEATURES, targets, folds=folds, image_weights=weights)
+        np.testing.assert_allclose(scores, wanted, atol=1e-4)
+        fitted = oracle(FEATURES, targets, 10, weights)
+        np.testing.assert_allclose(FEATURES @ svm.weights + svm.bias, fitted, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("length", "apart", "c"), [(1, 1e-3, 1e3), (1, 1e-3, 1e6), (100, 1e-2, 10)]
+)
+@pytest.mark.parametrize("pairs", [False, True])
+def test_float32_is_enough_for_nearly_identical_images(length, apart, c, pairs):
+    """All are near one image, or each is near one other."""
+    alike = FEATURES[np.arange(30) // 2] if pairs else FEATURES[0]
+    noise = np.random.default_rng(0).normal(size=FEATURES.shape)
+    features, targets = np.float32(length * alike + apart * noise), signs(LABELS)
+    c = min(c, 1e3 / length**2) if pairs else c
+    svm, held_out = jax.jit(bvwc_jax.fit_least_squares)(features, targets, c=c)
+    wanted = [
+        oracle(features, targets * (np.arange(30) != row)[:, None], c)[row]
+        for row in range(30)
+    ]
+    np.testing.assert_allclose(held_out, wanted, atol=5e-3)
+    scores = features.astype(float) @ np.float64(svm.weights) + np.float64(svm.bias)
+    np.testing.assert_allclose(scores, oracle(features, targets, c), atol=5e-3)
+
+
+def test_many_images_in_few_dimensions_at_a_huge_c_stay_finite():
+    features, labels = unit_rows(0, 1500, 3), np.arange(1500) % 2
+    svm, held_out = bvwc_jax.fit_least_squares(features, signs(labels), c=1e9)
+    assert svm.converged and abs(held_out).max() < 0.5
+
+
+def test_held_out_scores_have_their_gradient():
+    def loss(c):
+        fitted = bvwc_jax.fit_least_squares(FEATURES, signs(LABELS), c=c)
+        return ((fitted.held_out - signs(LABELS)) ** 2).mean()
+
+    slope = (loss(2.05) - loss(1.95)) / 0.1
+    np.testing.assert_allclose(jax.grad(loss)(2.0), slope, rtol=0.01)
 
 
 @pytest.mark.parametrize("solver", ["dual", "primal"])

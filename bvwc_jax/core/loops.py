@@ -1,0 +1,103 @@
+"""The two loops that learners are written with.
+
+They are `lax.map` and `lax.while_loop`. Where nothing is traced, `fit` runs the same
+loops over threads, devices and hosts, by `run_by`. A learner need not know which.
+"""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar
+
+import jax
+from jax import lax
+
+from bvwc_jax.core.arguments import is_known
+
+F = TypeVar("F", bound=Callable[..., Any])
+State = TypeVar("State")
+# A function, and the names and values of its static arguments.
+Call = tuple[Callable[..., Any], tuple[tuple[str, Any], ...]]
+
+
+class Executor(Protocol):
+    """Runs loops over arrays whose values are known."""
+
+    def map(self, call: Call, batched: Any, shared: dict[str, Any], title: str) -> Any:
+        """Stacks `apply` of each item of the `batched` arrays."""
+
+    def while_loop(self, condition: Any, body: Any, state: Any, title: str) -> Any:
+        """As `lax.while_loop`."""
+
+
+_executor = contextvars.ContextVar[Executor | None]("executor", default=None)
+
+
+@contextlib.contextmanager
+def run_by(executor: Executor | None) -> Iterator[None]:
+    """Hands this thread's loops to an executor."""
+    token = _executor.set(executor)
+    try:
+        yield
+    finally:
+        _executor.reset(token)
+
+
+def _executor_for(values: Any) -> Executor | None:
+    return _executor.get() if is_known(values) else None
+
+
+def jit(**options: Any) -> Callable[[F], F]:
+    """As `jax.jit`, unless an executor is to run the function's loops."""
+
+    def decorate(function: Any) -> Any:
+        compiled = jax.jit(run_by(None)(function), **options)
+
+        @functools.wraps(function)
+        def run(*values: Any, **named: Any) -> Any:
+            chosen = function if _executor_for((values, named)) else compiled
+            return chosen(*values, **named)
+
+        for name in ("lower", "trace", "eval_shape"):
+            setattr(run, name, getattr(compiled, name))
+        return run
+
+    return decorate
+
+
+def map_each(
+    function: Callable[..., Any], *batched: Any, title: str = "", **shared: Any
+) -> Any:
+    """Stacks `function(*item, **shared)` over the first axis of the `batched` arrays.
+
+    Shared arguments that are Python integers are static. `title` names the work.
+    """
+    static = tuple((name, x) for name, x in shared.items() if isinstance(x, int))
+    arrays = {name: x for name, x in shared.items() if not isinstance(x, int)}
+    if executor := _executor_for((batched, arrays)):
+        return executor.map((function, static), batched, arrays, title)
+    return _map((function, static), batched, arrays)
+
+
+def apply(item: Any, shared: dict[str, Any], call: Call) -> Any:
+    """One step of `map_each`."""
+    function, static = call
+    return function(*item, **shared, **dict(static))
+
+
+@jax.jit(static_argnums=0)
+def _map(call: Call, batched: Any, shared: dict[str, Any]) -> Any:
+    return lax.map(lambda item: apply(item, shared, call), batched)
+
+
+def while_loop(
+    condition: Callable[[State], Any],
+    body: Callable[[State], State],
+    state: State,
+    title: str,
+) -> State:
+    """As `lax.while_loop`. `title` names the work."""
+    if executor := _executor_for(state):
+        return executor.while_loop(condition, body, state, title)
+    return lax.while_loop(condition, body, state)

@@ -1,0 +1,126 @@
+"""The one sampler: which patches of which images a codebook learns from.
+
+It is arithmetic on indices, written for NumPy and JAX alike. `train` traces it, `fit`
+runs it as files stream past, and for one key both draw the same descriptors.
+
+A sample has a pool for each class, or one for all images. A pool's images take its
+slots in turn, so each gives an equal share, or all that it has.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from bvwc_jax.codebooks.codebook import Codebook
+
+_ORDER, _PATCHES, _SHUFFLE = range(3)
+
+
+class Sample(NamedTuple):
+    """[pools, n, d] descriptors; [pools, n, 4] their positions and images' sizes."""
+
+    descriptors: Any
+    places: Any
+
+
+class Request(NamedTuple):
+    """What a codebook wants.
+
+    Attributes:
+      size: Descriptors for each pool.
+      least_per_image: No more images are visited than can give this many each.
+      by_class: Whether each class is a pool.
+    """
+
+    size: int
+    least_per_image: int
+    by_class: bool
+
+    @classmethod
+    def of(cls, codebook: Codebook, num_classes: int) -> "Request":
+        """For images of so many classes."""
+        size = codebook.sample_size(num_classes)
+        return cls(size, codebook.samples_per_image, codebook.needs_labels)
+
+    @property
+    def most_visits(self) -> int:
+        """How many images of a pool are drawn from, if it has enough."""
+        return -(-self.size // self.least_per_image)
+
+
+class Schedule(NamedTuple):
+    """[images, pools] each image's turn, or -1; [pools] how many images take turns."""
+
+    turns: Any
+    visits: Any
+
+
+def seed_of(key: Array | np.ndarray) -> Any:
+    """[1] uint32 that stands for a random key. That of NumPy's key data is NumPy's."""
+    words = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
+    return _bits(words[:1], words[-1:])
+
+
+def _bits(seed: Any, *numbers: Any) -> Any:
+    """Hashes integers to uint32, by MurmurHash3's finaliser. Arrays broadcast."""
+    for number in numbers:
+        number = np.array([number]) if isinstance(number, int) else number
+        seed = seed + number.astype(np.uint32) * np.uint32(0x9E3779B9) + np.uint32(1)
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            seed = (seed ^ (seed >> shift)) * np.uint32(factor)
+        seed = seed ^ (seed >> 16)
+    return seed
+
+
+def shuffled_ranks(seed: Any, members: Any) -> Any:
+    """[images, pools] each member's place in a random order of its pool, or -1."""
+    xp = seed.__array_namespace__()
+    order = xp.argsort(_bits(seed, _ORDER, xp.arange(len(members))), stable=True)
+    ranks = (xp.cumsum(xp.asarray(members)[order], 0) - 1)[xp.argsort(order)]
+    return xp.where(members, ranks, -1)
+
+
+def balanced_rows(seed: Any, present: Any, limit: int) -> Any:
+    """Up to `limit` rising rows of [images, classes], from each class in turn."""
+    xp = seed.__array_namespace__()
+    ranks = shuffled_ranks(seed, present).max(1)
+    turns = xp.where(ranks < 0, len(present), ranks)
+    return xp.sort(xp.argsort(turns, stable=True)[:limit])
+
+
+def schedule(seed: Any, present: Any, used: Any, request: Request) -> Schedule:
+    """`present` is [images, classes]. Only the [images] that are `used` are visited."""
+    xp = seed.__array_namespace__()
+    ranks = shuffled_ranks(seed, present if request.by_class else used[:, None])
+    visits = xp.minimum(ranks.max(0) + 1, request.most_visits)
+    return Schedule(xp.where(ranks < visits, ranks, -1), xp.maximum(visits, 1))
+
+
+def pick(
+    seed: Any, image: Any, patches: Any, turn: Any, visits: Any, size: int, most: int
+) -> tuple[Any, Any]:
+    """[most] of an image's real `patches`, and their slots. A slot of `size` is none.
+
+    It takes one patch from each of equally long runs, so they spread over the image.
+    """
+    xp = seed.__array_namespace__()
+    steps = xp.arange(most, dtype=np.int32)
+    quota = xp.where(turn < 0, 0, xp.minimum((size - turn - 1) // visits + 1, patches))
+    length = xp.asarray(patches, np.float32) / xp.maximum(quota, 1).astype(np.float32)
+    start, end = (
+        (x.astype(np.float32) * length).astype(np.int32) for x in (steps, steps + 1)
+    )
+    lots = (_bits(seed, _PATCHES, image, steps) >> 1).astype(np.int32)
+    rows = xp.minimum(start + lots % xp.maximum(end - start, 1), patches - 1)
+    return rows, xp.where(steps < quota, turn + steps * visits, size)
+
+
+def final_order(seed: Any, filled: Any, length: int) -> Any:
+    """[pools, length] the [pools, size] `filled` slots, shuffled. Too few repeat."""
+    xp = seed.__array_namespace__()
+    lots = _bits(seed, _SHUFFLE, xp.arange(filled.shape[1])) >> 1
+    order = xp.argsort(xp.where(filled, lots, np.uint32(1 << 31)), axis=1, stable=True)
+    rows = xp.arange(length) % xp.maximum(filled.sum(1, keepdims=True), 1)
+    return xp.take_along_axis(order, rows, axis=1)
