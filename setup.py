@@ -13,11 +13,11 @@ from setuptools.command.build_ext import build_ext
 HERE = Path(__file__).parent
 SKLEARN = ["scikit-learn>=1.6"]
 SEARCH = ["faiss-cpu>=1.11", "opencv-python-headless>=4.12.0.88"]
-# pillow-heif writes the tests' HEIC files. Its wheels are GPL, so users do not get it.
+# Its wheels are under the GPL, so users must ask for it.
+HEIC = ["pillow-heif>=1.1"]
 TEST = [
     "ipykernel",
     "nbclient",
-    "pillow-heif",
     "pytest",
     "pytest-xdist",
     "scikit-image",
@@ -72,6 +72,7 @@ setup(
     packages=find_packages(include=["bvwc_jax", "bvwc_jax.*"]),
     package_data={
         "bvwc_jax": ["py.typed", "*.pyi"],
+        "bvwc_jax.copies": ["*.npz"],
         "bvwc_jax.evaluation": ["*.jinja"],
         "bvwc_jax.retrieval": ["*.jinja"],
         "bvwc_jax.native": ["kernels/*.cc", "kernels/*.h"],
@@ -84,8 +85,9 @@ setup(
     extras_require={
         "sklearn": SKLEARN,
         "search": SEARCH,
+        "heic": HEIC,
         "benchmark": [*SEARCH, *SKLEARN],
-        "dev": [*SEARCH, *SKLEARN, *TEST, "build", "mypy", "ruff", "setuptools"],
+        "dev": [*SEARCH, *SKLEARN, *HEIC, *TEST, "build", "mypy", "ruff", "setuptools"],
     },
     entry_points={"console_scripts": ["bvwc = bvwc_jax.cli.main:main"]},
 )

@@ -47,7 +47,9 @@ def plant(
     for row, kind in enumerate(list(EDITS) * count):
         with Image.open(photos[row]) as image:
             copy = EDITS[kind](image.convert("RGB"), rng).convert("RGB")
-        copy.save(path := folder / f"{kind}_{row}.jpg", quality=90)
+        copy.save(
+            path := folder / f"{kind}_{row}.jpg", quality=int(rng.integers(60, 99))
+        )
         # Dates would give the originals away, so half of the copies are the older.
         os.utime(
             path,
@@ -79,23 +81,29 @@ def judge_verdicts(
     sources: dict[Path, tuple[str, Path]],
     alike: dict[Path, str],
 ) -> dict[str, Any]:
-    """By kind, the percentage that `may_go`, and whose photo comes `first`."""
-    rows = {
-        Path(x.image).resolve(): (number, place, x.keep)
-        for number, group in enumerate(groups)
-        for place, x in enumerate(group)
-    }
-    may_go, first = collections.defaultdict(list), collections.defaultdict(list)
+    """By kind, the percentage that may go, and the count of originals that may."""
+    rows = {Path(x.image).resolve(): x for group in groups for x in group}
+    originals_to_go = 0
+    may_go, no_finer = collections.defaultdict(list), collections.defaultdict(list)
     for path, kind in ({x: own[0] for x, own in sources.items()} | alike).items():
-        may_go[kind].append(path in rows and not rows[path][2])
+        may_go[kind].append(path in rows and not rows[path].keep)
     for path, (kind, photo) in sources.items():
-        if path in rows and photo in rows and rows[path][0] == rows[photo][0]:
-            first[kind].append(rows[photo] < rows[path])
-    parts = {"may_go": may_go, "first": first}
-    return {
+        if _coarseness(path) >= _coarseness(photo):
+            no_finer[kind].append(path in rows and not rows[path].keep)
+        # A data set can hold one photo twice, so only going for a planted copy counts.
+        original = photo in rows and rows[photo].original
+        originals_to_go += bool(original) and Path(original).resolve() in sources
+    parts = {"may_go": may_go, "may_go_if_no_finer": no_finer}
+    shares = {
         name: {kind: round(100 * float(np.mean(x)), 1) for kind, x in part.items()}
         for name, part in parts.items()
     }
+    return shares | {"originals_to_go": originals_to_go}
+
+
+def _coarseness(path: Path) -> int:
+    with Image.open(path) as image:
+        return sum(getattr(image, "quantization", {0: []})[0])
 
 
 def main(arguments: mains.Arguments) -> None:

@@ -10,12 +10,15 @@ Edit = Callable[[Image.Image, np.random.Generator], Image.Image]
 
 
 def _resized(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    return ImageOps.scale(image, rng.choice([0.35, 0.5, 0.7, 1.6]))
+    return ImageOps.scale(image, rng.choice([0.35, 0.5, 0.7]))
+
+
+def _enlarged(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    return ImageOps.scale(image, rng.uniform(1.2, 2))
 
 
 def _recompressed(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    image.save(buffer := io.BytesIO(), "JPEG", quality=int(rng.integers(10, 41)))
-    return Image.open(buffer)
+    return image  # Every copy is saved at a quality of its own.
 
 
 def _converted(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -36,6 +39,11 @@ def _recoloured(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 def _blurred(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return image.filter(ImageFilter.GaussianBlur(rng.uniform(1, 2.5)))
+
+
+def _sharpened(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    radius, percent = rng.uniform(0.7, 2), int(rng.integers(30, 150))
+    return image.filter(ImageFilter.UnsharpMask(radius, percent, 0))
 
 
 def _captioned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -82,7 +90,15 @@ def _tilted(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 EDITS: dict[str, Edit] = {
     edit.__name__[1:]: edit
     for edit in (
-        *(_resized, _recompressed, _converted, _recoloured, _blurred, _captioned),
-        *(_framed, _cropped, _mirrored, _turned, _tilted),
+        *(
+            _resized,
+            _enlarged,
+            _recompressed,
+            _converted,
+            _recoloured,
+            _blurred,
+            _captioned,
+        ),
+        *(_framed, _cropped, _mirrored, _turned, _tilted, _sharpened),
     )
 }

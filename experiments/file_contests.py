@@ -1,7 +1,11 @@
-"""The benchmark's contests from files to scores."""
+"""The benchmark's contests that start from files."""
 
 import functools
+import os
+import shutil
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +18,10 @@ from bvwc_jax import Model
 from experiments import machine
 from experiments.contests import Contests
 from experiments.timing import Contest
-from third_party import peer_pipeline
+from third_party import peer_pipeline, resnet
 
 _FILES, _PHOTOS, _SMALL = 1500, 12, 6000
+_FIRST_CLASSES, _FIRST_IMAGES = 10, 30
 _CAMERA, _MOSAIC = (4000, 3000), 10
 
 
@@ -36,6 +41,7 @@ class FileContests:
             "camera": self._camera,
             "small": self._small,
             "auto": self._auto,
+            "first_model": self._first_model,
         }
 
     @functools.cached_property
@@ -94,6 +100,53 @@ class FileContests:
         model = bvwc_jax.fit(self._few, config=config, workdir=self._workdir)
         mixture = (model.vocabulary.channels or {})["texture"]
         return _contest(model, self._files[: _FILES // 2], mixture)
+
+    def _first_model(self) -> Contest:
+        """From the start of a process, and for us with an empty compile cache."""
+        dataset, root = self._stages.dataset, self._workdir / "first_model"
+        large = np.flatnonzero(np.bincount(dataset.labels) >= 2 * _FIRST_IMAGES)
+        rng = np.random.default_rng(0)
+        for label in rng.choice(large, _FIRST_CLASSES, replace=False):
+            rows = rng.permutation(np.flatnonzero(dataset.labels == label))
+            for place, row in enumerate(rows[: 2 * _FIRST_IMAGES]):
+                part = "train" if place < _FIRST_IMAGES else "test"
+                folder = root / part / str(dataset.classes[label])
+                folder.mkdir(parents=True, exist_ok=True)
+                shutil.copy(str(dataset.images[row]), folder)
+        train, test, model, peers = (
+            root / name for name in ("train", "test", "ours.npz", "peer.npz")
+        )
+
+        def ours() -> None:
+            with tempfile.TemporaryDirectory() as cache:
+                words = "train", f"--data={train}", f"--model={model}"
+                _python("-m", "bvwc_jax", *words, JAX_COMPILATION_CACHE_DIR=cache)
+
+        def peer() -> None:
+            _python(resnet.__file__, train, peers, HF_HUB_OFFLINE="1")
+
+        def accuracies(*_: Any) -> dict[str, float]:
+            tested = bvwc_jax.read_dataset(test)
+            scores = bvwc_jax.load(model).scores(tested.images)
+            metrics = bvwc_jax.compute_metrics(scores, tested)
+            return {
+                "accuracy": 100 * metrics["mean_class_accuracy"],
+                "peer_accuracy": float(_python(resnet.__file__, test, peers, "--test")),
+            }
+
+        return Contest(
+            ours,
+            peer,
+            long=True,
+            quality=accuracies,
+            every_path=False,
+            warm_up=lambda: _python(resnet.__file__, train, peers),  # Downloads.
+        )
+
+
+def _python(*words: Any, **environment: str) -> str:
+    command = [sys.executable, *map(str, words)]
+    return subprocess.check_output(command, text=True, env=os.environ | environment)
 
 
 def _contest(model: Model, files: Sequence[Path], mixture: Any = None) -> Contest:

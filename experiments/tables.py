@@ -21,6 +21,7 @@ CONTESTS = {
     "small": "The same, 32 × 32 images",
     "auto": "The same, `auto`",
     "sparse": "Sparse coding",
+    "first_model": "Files to a trained model",
 }
 
 
@@ -97,6 +98,10 @@ def benchmark_table(results: Results) -> str:
         if row := results.get(name):
             ours, peer = row["seconds"]["ours"], row["seconds"]["peer"]
             slower = [row["slower_paths"].get(x) for x in paths]
+            if name == "first_model":
+                title += ", of {accuracy:.1f}% (peer: {peer_accuracy:.1f}%)".format(
+                    **row["quality"]
+                )
             rows.append(
                 [
                     title,
@@ -165,14 +170,17 @@ def copies_table(results: Results) -> str:
         ],
     ]
     verdicts = results["verdicts"]
+    no_finer = verdicts["may_go_if_no_finer"]
     advice = [
-        [kind.capitalize(), f"{share:g}", f"{verdicts['first'].get(kind, '')}"]
+        [
+            kind.capitalize(),
+            f"{share:g}",
+            f"{no_finer[kind]:g}" if kind in no_finer else "",
+        ]
         for kind, share in verdicts["may_go"].items()
     ]
-    advice.append(
-        ["All copies", "", f"{np.mean(list(verdicts['first'].values())):.1f}"]
-    )
-    header = ["", "Marked to go", "After its original"]
+    advice.append(["Originals marked to go", str(verdicts["originals_to_go"]), ""])
+    header = ["", "Marked to go, %", "Of those saved no finer than their original, %"]
     return f"{markdown(['', *results['finders']], rows)}\n\n{markdown(header, advice)}"
 
 

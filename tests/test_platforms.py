@@ -9,8 +9,9 @@ import pytest
 
 import bvwc_jax as bv
 from bvwc_jax import native
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.platforms import as_accelerator
-from bvwc_jax.runtime import memory
+from bvwc_jax.runtime import batching, memory, parallel
 from bvwc_jax.storage.encoder import from_record
 from bvwc_jax.storage.record import Record
 from tests.helpers import released, released_images, run_python, unit_rows
@@ -149,3 +150,11 @@ def test_importing_changes_no_jax_setting():
         "print([k for k, v in before.items() if jax.config.values[k] != v])"
     )
     assert run_python("-c", script).strip() == "[]"
+
+
+def test_a_gpu_is_charged_only_for_the_images_that_it_holds_at_once(monkeypatch):
+    monkeypatch.setattr(parallel, "on_cpu", lambda: False)
+    runtime = Runtime(threads=32)
+    batch = batching.device_batch(runtime)
+    assert batching.images_at_once(40, runtime) == batch
+    assert batching.images_at_once(10**6, runtime) <= 4 * batch

@@ -1,10 +1,10 @@
-"""Lists groups of copies as CSV, the original of each first. It deletes nothing.
+"""Lists groups of copies as CSV. It deletes nothing.
 
 Usage: bvwc duplicates PATH... [--against=PATH] [--output=FILE.csv] [--report=FILE.html]
 
 A copy may be resized, recompressed, converted, recoloured, blurred, captioned, framed,
-cropped, mirrored or turned. keep is no only for a file that has nothing in it that a
-kept one lacks.
+cropped, mirrored or turned. keep is no only for a file with the same bytes as one that
+stays, or for a smaller or more compressed rendering of it with no metadata of its own.
 """
 
 from bvwc_jax.cli.common import Arguments
@@ -23,7 +23,7 @@ from bvwc_jax.retrieval.reports import write_duplicates_report
 
 FLAGS = define(
     "exclude include_masks seed output report",
-    against=(list, "A second collection: list only groups with images of both."),
+    against=(list, "A collection that stays: list only groups with images of both."),
     config=(str, "Only as --config.runtime.KEY=VALUE and --config.image.range."),
 )
 _HEADER = ["group", "path", "width", "height", "bytes", "identical", "against", "score"]

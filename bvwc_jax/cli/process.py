@@ -19,6 +19,9 @@ from bvwc_jax.host.files import cache_folder
 from bvwc_jax.host.progress import log
 from bvwc_jax.native import loader
 
+_QUICK_COMPILING = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
 _UNREADABLE = "Error reading persistent compilation cache entry for '([^']*)'"
 
 
@@ -56,7 +59,7 @@ def configure() -> None:
     # What the kernels leave to XLA is little, and compiles in half the time this way.
     # XLA aborts on a flag that it does not know, so this is for the tested versions.
     if jax.__version_info__ < (0, 11) and loader.expected():
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+        os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILING)
     log.addHandler(_HANDLER)
     log.setLevel(logging.INFO)
     log.propagate = False

@@ -14,6 +14,7 @@ from bvwc_jax.codebooks.codebook import (
     TrainingData,
 )
 from bvwc_jax.coding.coder import LocalCoder
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.settings import Settings, narrowed, setting
 from bvwc_jax.core.stages import register
@@ -116,7 +117,7 @@ class BilevelCodebook(BilevelKMeans):
             **route.without("method", "rule", "steps"),
         )
         kept = {name: getattr(learned, name) for name in ("words", *self.gives)}
-        lost = (~learned.embedding.any(1)).mean()
+        lost = _lost_share(learned.embedding)
         return kept | learned.diagnostics | {"embedding_lost_share": lost}
 
     def notes(self, learned: Arrays) -> Iterator[Note]:
@@ -134,3 +135,8 @@ class BilevelCodebook(BilevelKMeans):
                 "of triplets active, recall {projection_recall:.3f} (from "
                 "{projection_initial_recall:.3f})".format(**learned)
             )
+
+
+@quick_jit(4e6)
+def _lost_share(embedding: Array) -> Array:
+    return (~embedding.any(1)).mean()

@@ -4,14 +4,15 @@ import functools
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax import native
 from bvwc_jax.core import loops
 from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.hashing import random_bits, seed_of
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, pad_rows, squared_norm
 from bvwc_jax.core.platforms import sum_by_owner
 from bvwc_jax.neighbors.exact import nearest_words
@@ -61,9 +62,11 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
     batch = -(-num_words // _SEEDING_ROUNDS)
     rounds = -(-num_words // batch)
 
-    def draw(distances: Array, key: Array) -> tuple[Array, Array]:
+    def draw(distances: Array, turn: Array) -> tuple[Array, Array]:
+        bits = random_bits(seed_of(key), turn, jnp.arange(len(points)))
+        uniform = (as_float(bits >> 9) + 0.5) / 2**23
         # The Gumbel trick samples in proportion to distance², without replacement.
-        scores = jnp.log(distances + TINY) + jax.random.gumbel(key, distances.shape)
+        scores = jnp.log(distances + TINY) - jnp.log(-jnp.log(uniform))
         _, chosen = lax.top_k(jnp.where(mask, scores, -jnp.inf), batch)
         # The first is real. But given `chosen[0]`, XLA would sort all the scores.
         real = mask[chosen]
@@ -72,7 +75,7 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
         return jnp.minimum(distances, nearest).at[chosen].set(0), seeds
 
     far = jnp.full(len(points), 1e30, jnp.float32)
-    _, seeds = lax.scan(draw, far, jax.random.split(key, rounds))
+    _, seeds = lax.scan(draw, far, jnp.arange(rounds))
     words = seeds.reshape(-1, points.shape[1])[:num_words]
     counts, objective = jnp.zeros(num_words, jnp.float32), jnp.float32(jnp.inf)
     return KMeansResult(words, counts, objective, jnp.int32(0), jnp.array(False))
@@ -125,7 +128,7 @@ def update(
     return KMeansResult(words, counts + reseed, objective, steps, converged)
 
 
-@jax.jit(static_argnames="num_words")
+@quick_jit(8e6, static_argnames="num_words")
 def _start(
     key: Array, points: Array, mask: Array | None, num_words: int
 ) -> tuple[KMeansResult, Array, Array]:
@@ -141,14 +144,14 @@ def _start(
     return seeds, blocks, pad_rows(mask, count * length).reshape(count, length)
 
 
-@jax.jit
+@quick_jit(2e6)
 def _step(
     state: KMeansResult, blocks: Statistics, iterations: Array, tolerance: Scalar
 ) -> KMeansResult:
     return update(state, merge(blocks), iterations, tolerance)
 
 
-@jax.jit
+@quick_jit(3)
 def _unfinished(converged: Array, taken: Array, iterations: Array) -> Array:
     return ~converged & (taken < iterations)
 

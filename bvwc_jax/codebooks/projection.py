@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from bvwc_jax.codebooks import fast_triplets
 from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.definitions import latest
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.neighbors.exact import nearest_words
@@ -41,7 +42,7 @@ class ProjectionResult(NamedTuple):
 
 
 @checked
-@jax.jit
+@quick_jit(8e6)
 def regress_projection(first_level: Array, embedding: Array) -> Array:
     """Returns the [d, dₑ] P that minimises ‖V - PᵀB₁‖² (section 3.2)."""
     chex.assert_rank([first_level, embedding], 2)

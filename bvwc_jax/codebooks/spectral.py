@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from bvwc_jax.core.arguments import checked
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
 from bvwc_jax.core.solvers import leading_eigenpairs
@@ -29,7 +29,7 @@ class Embedding(NamedTuple):
 
 
 @checked
-@jax.jit(static_argnames=("dim", "scaling"))
+@quick_jit(4e6, static_argnames=("dim", "scaling"))
 def spectral_embedding(
     words: Array, dim: int, *, scaling: str = "mean_square"
 ) -> Embedding:

@@ -88,8 +88,8 @@ _ACCURATE: dict[str, Any] = {
 _BESIDE_BVWC = {
     **_RESIDUALS,
     **_VLAD,
-    "codebook.samples": 40_000,
-    "codebook.iterations": 8,
+    "codebook.samples": 24_576,
+    "codebook.iterations": 6,
     "codebook.shortlist": 0,
     "codebook.optimize": False,
     "codebook.pca_dim": 0,
@@ -113,6 +113,13 @@ _HUES = {
 }
 _AUTO = {
     "image.shrink_to_fit": True,
+    # Beside the other channels, more of these buy no accuracy.
+    "descriptor.stride": 10,
+    "codebook.size": 1024,
+    "codebook.words_per_class": 100,
+    "codebook.samples_per_word": 10,
+    "codebook.iterations": 6,
+    "projection.steps": 200_000,
     "channels": {
         # It has the main channel's patches, and so costs no descriptors.
         "texture": {
@@ -225,9 +232,8 @@ NEAR_DUPLICATES = {
     "image.max_side": 160,
     "descriptor.patch_sizes": (30,),
     "descriptor.stride": 4,
+    "transform.whiten_dim": 31,
     "codebook.size": 256,
-    "codebook.samples": 12_000,
-    "codebook.iterations": 8,
     "pooling.views": "one",
 }
 DISTANCE_MAP = {

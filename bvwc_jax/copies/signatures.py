@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
+from bvwc_jax.copies.fixed_words import fixed_words
 from bvwc_jax.copies.signer import Signer
+from bvwc_jax.core.numerics import same_arrays
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture, from_array
 from bvwc_jax.encoder.channel import Blend
@@ -64,7 +66,13 @@ class Signing(NamedTuple):
 
     def of_views(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
         """[n, 8, bytes]: each image's own first, and then mirrored and turned."""
-        views = run_on(images, _eight_features, self.encoder, runtime)
+        fixed = fixed_words()
+        if same_arrays(self.encoder.vocabulary, fixed.encoder.vocabulary):
+            views: Any = map(
+                fixed.eight_views, encode_images(images, self.encoder, runtime)
+            )
+        else:  # A model of format 3 or earlier may have learned words of its own.
+            views = run_on(images, _eight_features, self.encoder, runtime)
         rows = self._signed(feature for each in views for feature in each)
         return rows.reshape(len(images), 8, rows.shape[1])
 

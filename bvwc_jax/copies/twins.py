@@ -1,14 +1,17 @@
 """Finds images' near-duplicates in a set: candidates by signature, proof by print."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.copies import nearest
 from bvwc_jax.data import prints
 from bvwc_jax.data.inputs import read_input
+from bvwc_jax.data.pixels import Picture
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.runtime import parallel
 
@@ -18,6 +21,10 @@ _CROWD, _LEAST_LEAD, _SURE_COSINE = 20, 0.33, 0.8
 _LEAD, _ABOVE_CHANCE, _ABOVE_PATTERNS = 1.5, 0.15, 0.27
 # Small images of one kind agree in outline, and have little else.
 _SMALL_CANDIDATE, _SMALL_SURE = 0.4, 0.3
+# In degrees. A signature stands about half of the step between these.
+_TILTS = (-17, 0, 17)
+# Augmentation mostly zooms in, to hide the corners.
+_ZOOM = 0.88
 _MOST_EDITED, _POOLED = 4, 3
 # From the usual fit of so many images, a copy's is this far towards the image's own.
 _USUAL, _OF_A_COPY = 9, 0.75
@@ -47,7 +54,24 @@ class Queries(NamedTuple):
         return Queries([self.images[i] for i in rows], self.framing, self.runtime, *own)
 
 
-def near_pairs(queries: Queries, signatures: Any, known_prints: Any) -> np.ndarray:
+class _Search(NamedTuple):
+    """How far a candidate must lead, and how many are tried in which edits."""
+
+    lead: float
+    tried: int
+    edits: prints.Edits
+
+
+_USUAL_SEARCH = _Search(_LEAST_LEAD, _MOST_EDITED, prints.SINGLE_EDITS)
+_TILTED_SEARCH = _Search(0.15, 1, prints.JOINT_EDITS)
+
+
+def near_pairs(
+    queries: Queries,
+    signatures: Any,
+    known_prints: Any,
+    search: _Search = _USUAL_SEARCH,
+) -> np.ndarray:
     """[m, 3] a query, a near-duplicate among the known images, and their likeness.
 
     Models of format 2 have no prints, so their candidates go unproved.
@@ -57,7 +81,7 @@ def near_pairs(queries: Queries, signatures: Any, known_prints: Any) -> np.ndarr
     if queries.views is None:
         others, cosines, near = _by_print(queries.prints, known_prints)
     else:
-        others, cosines, near = _by_signature(queries.views, signatures)
+        others, cosines, near = _by_signature(queries.views, signatures, search.lead)
     near[queries.blank] = False
     pairs = np.column_stack([np.nonzero(near)[0], others[near], cosines[near]])
     pairs = pairs[np.lexsort((-pairs[:, 2], pairs[:, 0]))]
@@ -66,11 +90,46 @@ def near_pairs(queries: Queries, signatures: Any, known_prints: Any) -> np.ndarr
         return pairs
 
     def proved(own: np.ndarray) -> np.ndarray:
-        return own[
-            _proved(queries, int(own[0, 0]), known_prints[own[:, 1].astype(int)])
-        ]
+        candidates = known_prints[own[:, 1].astype(int)]
+        return own[_proved(queries, int(own[0, 0]), candidates, search)]
 
     return _for_each_query(proved, pairs, queries)
+
+
+def tilted_pairs(
+    queries: Queries,
+    sign: Callable[[Sequence[Any]], np.ndarray],
+    signatures: Any,
+    known_prints: Any,
+) -> np.ndarray:
+    """As `near_pairs`, of the queries with an augmentation's turn and zoom undone.
+
+    `sign` gives images' signatures in eight views.
+    """
+    found = [np.empty((0, 3))]
+    for angle in _TILTS if len(queries.images) else ():
+        images = _Tilted(queries, angle)
+        own = np.array([prints.print_of(image.pixels) for image in images])
+        views = None if queries.views is None else sign(images)
+        tilted = queries._replace(images=images, prints=own, views=views)
+        found.append(near_pairs(tilted, signatures, known_prints, _TILTED_SEARCH))
+    return np.vstack(found)
+
+
+@dataclasses.dataclass
+class _Tilted(Sequence[Picture]):
+    queries: Queries
+    degrees: float
+
+    def __len__(self) -> int:
+        return len(self.queries.images)
+
+    def __getitem__(self, row: Any) -> Any:
+        images, framing, runtime, *_ = self.queries
+        pixels = read_input(images[row], framing, runtime).pixels
+        edit = _ZOOM, np.radians(self.degrees), float(pixels.mean())
+        turned = prints.moved(Image.fromarray(pixels), *edit)
+        return Picture(np.asarray(turned), size=pixels.shape)
 
 
 def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndarray:
@@ -83,7 +142,7 @@ def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndar
         image, candidates = queries.images[row := int(own[0, 0])], own[:, 1].astype(int)
         pixels = read_input(image, queries.framing, queries.runtime).pixels
         compared = np.vstack([queries.prints[row], known[candidates], others])
-        fits = prints.fits(pixels, compared, edited=False).max(1)
+        fits = prints.fits(pixels, compared).max(1)
         usual = np.median(fits[1 + len(own) :])
         least = usual + _OF_A_COPY * (fits[0] - usual)
         return own[(fits[1 : 1 + len(own)] >= least) | (usual < _ABOVE_CHANCE)]
@@ -98,11 +157,13 @@ def _for_each_query(
     return np.vstack(list(parallel.thread_map(function, each, queries.runtime.threads)))
 
 
-def _by_signature(views: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+def _by_signature(
+    views: np.ndarray, rows: np.ndarray, lead: float
+) -> tuple[np.ndarray, ...]:
     count = min(min(_CROWD, (len(rows) + 1) // 2) + 1, len(rows))
     others, distances = nearest.in_each_view(views, rows, count, nearest.by_bits)
     bits = 8 * rows.shape[1]
-    return others, *nearest.standing_out(distances, bits, _SURE_COSINE, _LEAST_LEAD)
+    return others, *nearest.standing_out(distances, bits, _SURE_COSINE, lead)
 
 
 def _by_print(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -122,19 +183,21 @@ def _by_print(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:
     return others, -distances, -distances > _SMALL_CANDIDATE
 
 
-def _proved(queries: Queries, row: int, candidates: np.ndarray) -> np.ndarray:
+def _proved(
+    queries: Queries, row: int, candidates: np.ndarray, search: _Search
+) -> np.ndarray:
     """Which of a query's candidates, the likeliest first, have its fine detail."""
     own = queries.prints[row]
     sure = (candidates == own).all(1)  # Such as the query itself.
     if sure.all():
         return sure
     pixels = read_input(queries.images[row], queries.framing, queries.runtime).pixels
-    itself, *others = prints.fits(pixels, np.vstack([own, candidates]), edited=False)
+    itself, *others = prints.fits(pixels, np.vstack([own, candidates]))
     if queries.views is None:
         return sure | (np.max(others, 1) > _SMALL_SURE)
     least = np.clip(_LEAD * itself[1:].max(), _ABOVE_CHANCE, _ABOVE_PATTERNS)
     sure |= np.max(others, 1) > least
-    if len(doubtful := np.flatnonzero(~sure)[:_MOST_EDITED]):
-        fits = prints.fits(pixels, candidates[doubtful], edited=True)
+    if len(doubtful := np.flatnonzero(~sure)[: search.tried]):
+        fits = prints.fits(pixels, candidates[doubtful], search.edits)
         sure[doubtful] = fits.max(1) > least
     return sure

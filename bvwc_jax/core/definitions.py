@@ -28,6 +28,7 @@ _PREFIXES = tuple(f"{_PACKAGE}.{layer}." for layer in _LAYERS.split())
 # These check arguments and dispatch calls, and decide no value.
 _PLUMBING = (
     "native",
+    "core.compiling",
     "core.arguments",
     "core.definitions",
     "core.errors",

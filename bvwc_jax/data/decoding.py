@@ -10,8 +10,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.data import jpeg, pillow, tiff
 from bvwc_jax.data.deep_color import deep_color
-from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
-from bvwc_jax.data.profiles import samples_to_srgb, transform_for
+from bvwc_jax.data.pixels import Picture, Reading, upright
+from bvwc_jax.data.profiles import from_profiled, transform_for
 from bvwc_jax.encoder.framing import Framing
 
 # An image that a user hands in may be listed twice, and loading changes it.
@@ -87,8 +87,7 @@ def _decode_opened(image: Any, file: IO[bytes], reading: Reading) -> Picture:
     held = full_size if image.info.get("progressive") else image.size
     with reading.admitted(held[1], held[0]):
         if (values := deep_color(image, file)) is not None:
-            profile = image.info.get("icc_profile") if framing.profiles else None
-            picture = from_array(samples_to_srgb(values, profile), framing)
+            picture = from_profiled(values, image.info.get("icc_profile"), framing)
         else:
             if image.format == "TIFF":  # Left to allocate, it applies Pillow's limit.
                 tags = ExifTags.Base.ImageWidth, ExifTags.Base.ImageLength

@@ -9,17 +9,22 @@ from pathlib import Path
 from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.data import table, walk
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.manifest import roles_in
+from bvwc_jax.data.manifest import label_column, roles_in
 from bvwc_jax.host.progress import log, quietly
 
 _USUAL = re.compile(
     r"_?(metadata|classes|labels?|annotations?|manifest)", re.IGNORECASE
 )
+_LABELS = re.compile(r"labels?|class(es|[ _-]?name)?", re.IGNORECASE)
 _PREDICTIONS = b"path,label,score"
 
 
 def labels_file(
-    place: Path, folder: Path, read: Callable[[Path], Dataset], named: Mapping[str, str]
+    place: Path,
+    folder: Path,
+    read: Callable[[Path], Dataset],
+    named: Mapping[str, str],
+    exclude: walk.Globs = (),
 ) -> Path | None:
     """The manifest in `place` to read instead of the names within `folder`, if any.
 
@@ -30,6 +35,7 @@ def labels_file(
     except OSError:
         return None
     tables = [x for x in entries if x.suffix.lower() in table.SUFFIXES and _is_users(x)]
+    tables = [x for x in tables if not walk.is_excluded(Path(x.name), exclude)]
     flat = not any(map(os.path.isdir, entries))
     usual = [each for each in tables if _USUAL.fullmatch(each.stem)]
     telling, faults = [], []
@@ -48,7 +54,10 @@ def labels_file(
             log.warning(
                 "%s is not used: none of the files that it lists is there.", each
             )
-        elif roles & {"group", "split"} or not _as_folders(dataset, folder):
+        elif not _as_folders(dataset, folder):
+            _check_not_notes(each, dataset, folder, named)
+            telling.append(each)
+        elif roles & {"group", "split"}:
             telling.append(each)
     if faults and not telling:
         raise faults[0]
@@ -58,6 +67,25 @@ def labels_file(
         "the one to read as the data.",
     )
     return telling[0] if telling else None
+
+
+def _check_not_notes(
+    manifest: Path, dataset: Dataset, folder: Path, named: Mapping[str, str]
+) -> None:
+    """To overrule folders that could be classes, it must label most of their images."""
+    with quietly():
+        there = walk.find_images(folder, ())
+    places = (image.relative_to(folder).parts for image in there)
+    subfolders = sorted({parts[0] for parts in places if len(parts) > 1})
+    if len(subfolders) < 2 or "label" in named:
+        return
+    column = label_column(manifest, named) or ""
+    require(
+        _LABELS.fullmatch(column) and 2 * len(dataset) > len(there),
+        f"The classes of {folder} could be its folders ({some(subfolders)}), or those "
+        f"of the table {manifest.name} ({some(dataset.classes)}). For the folders, "
+        f"add --exclude={manifest.name}. For the table, give {manifest} as the data.",
+    )
 
 
 def _is_users(path: Path) -> bool:

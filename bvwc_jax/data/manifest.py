@@ -31,10 +31,12 @@ _NAMES = {
     ],
     "label": ["label", "labels class classes classname category tags target"],
     "group": ["group"],
-    "split": ["split"],
+    "split": ["split", "set subset partition"],
 }
 
 _MOST_STRAYS = 0.1
+# How R, Excel and pandas write a missing value.
+_NO_LABEL = ("", "NA", "#N/A", "<NA>")
 
 
 def read_manifest(
@@ -54,6 +56,9 @@ def read_manifest(
     columns = _columns(path, header, named)
     if "label" not in named and _is_a_mark(header, rows, columns):
         del columns["label"]
+    if "split" not in named and _names_no_split(header, rows, columns):
+        del columns["split"]
+    no_label = _missing_labels(rows, columns.get("label"))
     marks = (
         {}
         if "label" in columns
@@ -77,7 +82,7 @@ def read_manifest(
         )
         row = {role: cell(cells, i) for role, i in columns.items()}
         require(row["path"], "the path is empty")
-        if not (marks or row["label"]):
+        if not marks and row["label"] in no_label:
             blank.add(locate(row["path"]))
             return
         for role, text in row.items():
@@ -151,6 +156,12 @@ def read_manifest(
     return Dataset.from_labels(images, [labels[image] for image in images], grouped)
 
 
+def label_column(path: Path, named: Mapping[str, str]) -> str | None:
+    """The name of the table's column of labels, if it has one."""
+    header = _read(path, named)[0]
+    return next((header[i] for i in _places(header, "label", named)), None)
+
+
 def roles_in(path: Path, named: Mapping[str, str]) -> set[str]:
     """Which of path, label, group and split a table has a column for."""
     header = _read(path, named)[0]
@@ -211,6 +222,24 @@ def _is_a_mark(header: list[str], rows: list[Row], columns: dict[str, int]) -> b
     free = [i for i, name in enumerate(header) if name and i not in taken]
     marks = ([mark(cell(cells, i)) for i in free] for _, cells in rows)
     return len(free) > 1 and all(None not in x and x.count(1) == 1 for x in marks)
+
+
+def _names_no_split(
+    header: list[str], rows: list[Row], columns: dict[str, int]
+) -> bool:
+    """Whether a column such as "set" holds something else than train, val and test."""
+    if "split" not in columns or header[columns["split"]].lower() == "split":
+        return False
+    return not any(split_named(cell(cells, columns["split"])) for _, cells in rows)
+
+
+def _missing_labels(rows: list[Row], column: int | None) -> set[str]:
+    """The texts that mean no label. Beside just one other class, -1 is a class."""
+    texts = set() if column is None else {cell(cells, column) for _, cells in rows}
+    minus_one = {text for text in texts if mark(text) == -1}
+    others = texts - minus_one - {*_NO_LABEL}
+    numbered = len(others) > 1 and all(re.fullmatch(r"\d+(\.0+)?", x) for x in others)
+    return {*_NO_LABEL, *(minus_one if numbered else ())}
 
 
 def _without_strays(

@@ -1,6 +1,9 @@
-"""Tells masks from the photographs that they mark: by name first, then by content."""
+"""Tells masks from the photographs that they mark: by name, size and content."""
 
 import collections
+import concurrent.futures
+import functools
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -9,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import InputError, plural, some
-from bvwc_jax.data.images import read_image
+from bvwc_jax.data.images import read_picture
+from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.host.progress import log
 
-_SURE = "masks?|gts?|ground[_ -]?truths?"
+_SURE = "masks?|gts?|(?:ground[_ -]?)?truths?"
 # These can be the names of classes too.
 _LIKELY = "labels?|segs?|segmentations?|annotations?|trimaps?"
 _WORD = re.compile(rf"(?<![a-zA-Z])(?i:({_SURE})|{_LIKELY})(?![a-z])")
@@ -23,19 +28,10 @@ _PICTURE = re.compile(
 # What `predict --maps` adds to an image's name.
 MAP_ENDINGS = (".bvwc-heat.png", ".bvwc-mask.png")
 _SEPARATORS = "_ .-"
-_TRIED, _LEAST_ALIKE = 6, 2
-_FEW_LEVELS, _SIDE, _SAME = 16, 1024, 0.3
-
-
-class _Suspect(NamedTuple):
-    """A file, and the picture that it may mark. None: its name leaves no doubt.
-
-    One in a folder that could be a class is `doubtful`, and must have the same shape.
-    """
-
-    file: Path
-    picture: Path | None
-    doubtful: bool = False
+_SIDE, _NAMESAKES_TRIED = 1024, 8
+# Smoothing and JPEG disturb the pixels within this distance of a mask's edges.
+_EDGE = 8
+_MOST_LEVELS, _MOST_REGIONS, _LEAST_SHADES = 64, 100, 16
 
 
 def without_masks(images: Sequence[Path]) -> list[Path]:
@@ -50,15 +46,19 @@ def without_masks(images: Sequence[Path]) -> list[Path]:
 
 
 def find_masks(images: Sequence[Path]) -> set[Path]:
-    """Those that are named like another image's mask, and are a few plain regions."""
-    masks = {image for image in images if image.name.endswith(MAP_ENDINGS)}
-    for alike in _suspects([x for x in images if x not in masks]).values():
-        tried = list(map(_is_mask, alike[:: -(-len(alike) // _TRIED)]))
-        if all(tried):
-            masks |= {each.file for each in alike}
-        elif any(tried):
-            masks |= {each.file for each in alike if _is_mask(each)}
-    return masks
+    """Those that are a few plain regions, and have a photo's size and name."""
+    maps = {image for image in images if image.name.endswith(MAP_ENDINGS)}
+    suspects = _namesakes([image for image in images if image not in maps])
+    facts = functools.lru_cache(1024)(_facts)
+
+    def is_mask(file: Path) -> bool:
+        if not ((own := facts(file)) and own.is_plain):
+            return False
+        others = filter(None, map(facts, suspects[file][:_NAMESAKES_TRIED]))
+        return any(other.size == own.size and other.is_photo for other in others)
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return maps | set(itertools.compress(suspects, pool.map(is_mask, suspects)))
 
 
 def bare_name(name: str) -> str:
@@ -73,78 +73,76 @@ def is_marked(name: str) -> bool:
 
 def looks_like_mask(file: Path) -> bool:
     """Whether it is a few plain regions. One that cannot be read may be."""
-    try:
-        return _is_plain(_levels(file))
-    except InputError:
-        return True
+    return (facts := _facts(file)) is None or facts.is_plain
 
 
-def _suspects(images: Sequence[Path]) -> dict[tuple[str, ...], list[_Suspect]]:
-    """By the way in which they are named."""
+def _namesakes(images: Sequence[Path]) -> dict[Path, list[Path]]:
+    """For each file that is named like a mask, the files that it may belong to."""
     folders = {image.parent for image in images}
     # A word in the name of the whole collection says nothing.
     top = len(os.path.commonprefix([folder.parts for folder in folders]))
-    marked = {x: next(filter(_WORD.search, x.parts[top:]), "") for x in folders}
-    plain = [image for image in images if not marked[image.parent]]
-    by_stem, beside = collections.defaultdict(list), collections.defaultdict(list)
-    for image in plain:
-        for stem in {image.stem, _PICTURE.sub("", image.stem).strip(_SEPARATORS)}:
-            by_stem[stem].append(image)
-        beside[image.parent, image.stem].append(image)
-    by_number = collections.defaultdict(list)
-    for image in filter(_numbers, plain) if any(marked.values()) else ():
-        by_number[_numbers(image)].append(image)
-    found = collections.defaultdict(list)
+    words = {x: _WORD.findall("/".join(x.parts[top:])) for x in folders}
+    marked = any(words.values()) or any(is_marked(x.stem) for x in images)
+    beside, by_name, by_number = (collections.defaultdict(list) for _ in range(3))
     for image in images:
-        stem, folder = image.stem, marked[image.parent]
-        bare = _WORD.sub("", stem).strip(_SEPARATORS)
-        if bare != stem and bare in by_stem:
-            found["word", stem.replace(bare, "", 1)].append(_Suspect(image, None))
-        elif folder and plain:
-            namesakes = by_stem.get(bare) or by_number.get(_numbers(image), [])
-            if any(_WORD.findall(folder)):
-                found["folder", folder].append(_Suspect(image, (namesakes or plain)[0]))
-            elif len(namesakes) == 1:
-                found["folder", folder].append(_Suspect(image, namesakes[0], True))
-        elif twins := [x for x in beside.get((image.parent, stem), ()) if x != image]:
-            found["type", image.suffix].append(_Suspect(image, twins[0]))
-        else:
-            for end in re.finditer(r"(?<=\d)[^\W\d]|[_ .-]+[^\W\d_]", stem):
-                if longer := beside.get((image.parent, stem[: end.start()])):
-                    ending = re.sub(r"\d", "", stem[end.start() :])
-                    found["ending", ending].append(_Suspect(image, longer[0]))
-    # One odd ending is as likely an edited copy.
-    return {
-        k: x for k, x in found.items() if k[0] != "ending" or len(x) >= _LEAST_ALIKE
-    }
+        beside[image.parent, image.stem].append(image)
+        if marked and not (words[image.parent] or is_marked(image.stem)):
+            by_name[bare_name(image.stem)].append(image)
+            by_number[_numbers(image)].append(image)
+    found = {}
+    for image in images:
+        name, stem = bare_name(image.stem), image.stem
+        others = [x for x in beside[image.parent, stem] if x != image]
+        if is_marked(stem) or any(words[image.parent]):
+            # Some tools add to the whole name, as in 1.jpg.png.
+            others += by_name.get(name) or by_name.get(bare_name(Path(stem).stem), [])
+            if not others and name.isdigit():  # As in mask7.png, for shot7.jpg.
+                others = by_number.get(_numbers(image), []) if is_marked(stem) else []
+        elif words[image.parent] and len(by_name.get(name, ())) == 1:
+            # A folder such as "label" could be a class, whose 1.png every class has.
+            others += by_name[name]
+        if others:
+            found[image] = sorted(others, key=lambda x: -_shared_folders(image, x))
+    return found
 
 
 def _numbers(image: Path) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d{1,18}", image.stem)))
 
 
-def _is_mask(suspect: _Suspect) -> bool:
-    """A copy of a scan is no mask, and nor is one more drawing among drawings."""
+def _shared_folders(first: Path, second: Path) -> int:
+    return len({*first.parent.parts} & {*second.parent.parts})
+
+
+class _Facts(NamedTuple):
+    size: tuple[int, ...]
+    is_plain: bool
+    is_photo: bool
+
+
+def _facts(file: Path) -> _Facts | None:
     try:
-        if not _is_plain(own := _levels(suspect.file)) or suspect.picture is None:
-            return _is_plain(own)
-        other = _levels(suspect.picture)
+        picture = read_picture(file, Framing(_SIDE), Runtime.max_megapixels)
     except InputError:
-        return False  # It will be named later.
-    if own.shape != other.shape:
-        if suspect.doubtful:
-            return False
-    elif np.abs(own - other).mean() < _SAME * np.abs(own - own.mean()).mean():
-        return False
-    own_count, count = (len(np.unique(x)) for x in (own, other))
-    return not _is_plain(other) or count > 8 * max(own_count, 2)
-
-
-def _levels(image: Path) -> np.ndarray:
-    return np.rint(255 * read_image(image, max_side=_SIDE)).astype(np.int16)
+        return None  # It will be named later.
+    levels = np.rint(255 * picture.pixels).astype(np.int16)
+    is_shaded = np.count_nonzero(np.bincount(levels.ravel())) > _LEAST_SHADES
+    is_plain = _is_plain(levels)
+    return _Facts(picture.size, is_plain, is_shaded and not is_plain)
 
 
 def _is_plain(levels: np.ndarray) -> bool:
-    """Whether it is regions of a few grey levels."""
-    few = np.sort(np.bincount(levels.ravel()))[-_FEW_LEVELS:].sum() > 0.9 * levels.size
-    return bool(few and np.count_nonzero(np.diff(levels)) < 0.25 * levels.size)
+    """Whether it is a few regions of one level each, and the edges between them."""
+    if np.count_nonzero(np.diff(levels)) > levels.size / 2:
+        return False  # This settles most photos at once.
+    from scipy import ndimage  # Slow to import.
+
+    flat = ndimage.morphological_gradient(levels, 3) == 0
+    areas = np.bincount(levels[flat], minlength=1)
+    if np.count_nonzero(areas) > _MOST_LEVELS:
+        return False
+    if not ndimage.maximum_filter(flat, 2 * _EDGE + 1).mean() > 0.995:
+        return False
+    contrast = np.abs(levels - areas.argmax())
+    regions = ndimage.label(contrast > contrast.max() / 2, np.ones((3, 3)))[1]
+    return regions <= _MOST_REGIONS

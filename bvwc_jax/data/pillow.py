@@ -15,6 +15,7 @@ from bvwc_jax.data import pixels
 from bvwc_jax.data.pixels import Picture, Strip, array_strip
 from bvwc_jax.data.profiles import to_srgb
 from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.host.extras import heif_opener
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _PNG_METADATA = (b"iCCP", b"iTXt", b"tEXt", b"zTXt")
@@ -59,11 +60,9 @@ def open_image(file: IO[bytes]) -> Any:
             with contextlib.suppress(SyntaxError, IndexError, TypeError, struct.error):
                 return factory(file, "")
     if prefix[4:8] == b"ftyp":
-        from pi_heif import HeifImageFile  # Slow to import.
-
         file.seek(0)
         with contextlib.suppress(SyntaxError):
-            return HeifImageFile(file)
+            return heif_opener()(file)
     raise UnidentifiedImageError
 
 
@@ -99,6 +98,13 @@ def from_pillow(
     if plain and shape and pixels.is_ready(shape, framing):
         grey = np.asarray(image.convert("F") if shape[2:] else image)
         return Picture(grey / np.float32(255), size=grey.shape)
+
+    if image.mode.startswith("I;16") and not image.has_transparency_data:
+        return pixels.from_array(np.asarray(image), framing)
+    translucent = image.mode == "RGBA" and image.getchannel("A").getextrema()[1] < 255
+    if translucent and not pixels.is_alpha(np.asarray(image)):
+        picture = from_pillow(image.convert("RGB"), framing, extent)
+        return picture.noting(more_bands=True)
 
     def strip(top: int, bottom: int) -> Strip:
         part = image

@@ -15,6 +15,7 @@ from bvwc_jax.encoder.framing import Framing
 
 _STRIP_PIXELS = 1 << 21
 _SLACK = 0.005
+_TO_16_BITS, _ALL_16_BITS = (257, 256), Extent(0, 65535, 0, 65535, False)
 _HUGE_PIXELS = 32_000_000
 _ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
 
@@ -107,6 +108,11 @@ def check_array(array: np.ndarray) -> None:
         raise InputError("Complex data not supported: pixels must be real numbers")
     if array.dtype.kind not in "biuf":
         raise InputError(f"pixels must be real numbers, not {array.dtype}")
+    if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
+        raise InputError(
+            f"shape {array.shape} has its channels first; give "
+            "np.moveaxis(array, 0, -1)"
+        )
     if array.ndim != 2 and not (array.ndim == 3 and 1 <= array.shape[2] <= 4):
         raise InputError(
             f"shape {array.shape} is not [height, width] or [height, width, 1 to 4 "
@@ -119,6 +125,9 @@ def from_array(
 ) -> Picture:
     """Frames decoded pixels. `premultiplied` ones have been multiplied by alpha."""
     check_array(array)
+    if (eight_bits := _as_8_bits(array, framing)) is not None:
+        picture = from_array(eight_bits, framing, premultiplied)
+        return picture._replace(extent=_ALL_16_BITS)
     height, width = array.shape[:2]
     if is_ready(array.shape, framing) and (picture := _as_it_is(array, framing)):
         return picture
@@ -127,11 +136,33 @@ def from_array(
     if has_alpha and array.dtype not in (bool, np.uint8):
         largest = float(np.nanmax(array[..., -1], initial=0))
         opaque = range_of(0, largest, array.dtype.kind == "f")[1]
+    if array.shape[2:] == (4,) and not premultiplied and not is_alpha(array, opaque):
+        return from_array(array[..., :3], framing).noting(more_bands=True)
     strips = (
         array_strip(array[top:bottom], framing, opaque, premultiplied)
         for top, bottom in row_ranges(height, width)
     )
     return assemble(strips, height, width, framing)
+
+
+def _as_8_bits(array: np.ndarray, framing: Framing) -> np.ndarray | None:
+    """The 8-bit image that a 16-bit one was made from, if its values prove that."""
+    if array.dtype.kind != "u" or array.itemsize != 2 or framing.value_range:
+        return None
+    for factor in _TO_16_BITS:
+        sample = array.ravel()[:: max(array.size // 64, 1)]  # Most fail here.
+        if not ((sample % factor).any() or (array % factor).any()) and np.ptp(array):
+            return (array // factor).astype(np.uint8)
+    return None
+
+
+def is_alpha(rgba: np.ndarray, opaque: float | None = None) -> bool:
+    """A fourth band that is nowhere opaque is another band, such as infrared.
+
+    But where the colour is the same all over, the fourth band is the picture.
+    """
+    somewhere = rgba.dtype == bool or not rgba[..., 3].max() < (opaque or 255)
+    return bool(somewhere or not np.ptp(rgba[..., :3], (0, 1)).any())
 
 
 def is_ready(shape: tuple[int, ...], framing: Framing) -> bool:

@@ -3,15 +3,21 @@
 All frequencies count alike, so a regular pattern, which has few, proves little.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 
 SIDE = 48
 
+Edits = Sequence[tuple[float, float]]
+
 _WINDOW = np.outer(*[np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE) ** 0.5] * 2)
-# The zooms of a crop, and the angles of a tilt.
-_EDITS = [(1.04**step, 0.0) for step in range(-8, 9) if step]
-_EDITS += [(1.0, step / 20) for step in range(-5, 6) if step]
+# Each edit is a zoom and an angle. These are a crop or a tilt, and those are both.
+AS_IT_IS = [(1.0, 0.0)]
+SINGLE_EDITS = [(1.04**step, 0.0) for step in range(-8, 9) if step]
+SINGLE_EDITS += [(1.0, step / 20) for step in range(-5, 6) if step]
+JOINT_EDITS = [(1.05**i, j / 18) for i in range(-4, 7) for j in range(-3, 4)]
 
 
 def print_of(pixels: np.ndarray) -> np.ndarray:
@@ -31,15 +37,15 @@ def eight_views(squares: np.ndarray) -> np.ndarray:
     return np.stack([np.rot90(x, k, (1, 2)) for x in sides for k in range(4)], 1)
 
 
-def fits(pixels: np.ndarray, prints: np.ndarray, *, edited: bool) -> np.ndarray:
-    """[prints, 8] the best correlation in each view, at any shift. A copy's is 0.75.
+def fits(pixels: np.ndarray, prints: np.ndarray, edits: Edits = AS_IT_IS) -> np.ndarray:
+    """[prints, 8] the best correlation in each view, at any shift and edit.
 
-    With `edited`, crops and tilts are tried in place of the picture as it is.
+    A copy's is 0.75.
     """
     from scipy import fft  # Slow to import, and not needed to predict.
 
     square, fill = _square(pixels), float(pixels.mean())
-    forms = [_moved(square, *edit, fill) for edit in _EDITS] if edited else [square]
+    forms = [moved(square, *edit, fill) for edit in edits]
     small = np.array([np.asarray(each.reduce(2)) for each in forms])
     ours = fft.rfft2(eight_views(_whitened(small))) / SIDE
     theirs = fft.rfft2(signs_of(prints)).conj()
@@ -50,11 +56,16 @@ def _square(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels).resize((2 * SIDE,) * 2, Image.Resampling.BILINEAR)
 
 
-def _moved(square: Image.Image, zoom: float, angle: float, fill: float) -> Image.Image:
-    cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
-    matrix = cos, sin, SIDE * (1 - cos - sin), -sin, cos, SIDE * (1 + sin - cos)
+def moved(image: Image.Image, zoom: float, angle: float, fill: float) -> Image.Image:
+    """Zoomed, and turned by an angle in radians, about its centre."""
+    cos, sin, (x, y) = (
+        np.cos(angle) / zoom,
+        np.sin(angle) / zoom,
+        np.divide(image.size, 2),
+    )
+    matrix = cos, sin, x - cos * x - sin * y, -sin, cos, y + sin * x - cos * y
     how = Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR
-    return square.transform(square.size, *how, fillcolor=fill)
+    return image.transform(image.size, *how, fillcolor=fill)
 
 
 def _whitened(squares: np.ndarray) -> np.ndarray:

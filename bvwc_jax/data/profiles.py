@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageCms
 
+from bvwc_jax.data.pixels import Picture, from_array
 from bvwc_jax.data.ranges import range_of
+from bvwc_jax.encoder.framing import Framing
 
 # The modes that a profile can describe, each with the mode that it becomes.
 _RESULTS = {"L": "RGB", "RGB": "RGB", "RGBA": "RGBA", "CMYK": "RGB"}
@@ -49,20 +51,35 @@ def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     return shown.getchannel("G") if image.mode == "L" else shown
 
 
-def samples_to_srgb(values: np.ndarray, profile: bytes | None) -> np.ndarray:
-    """[height, width, bands] samples. Deep grey ones are measurements, and stay."""
+def from_profiled(
+    values: np.ndarray,
+    profile: bytes | None,
+    framing: Framing,
+    premultiplied: bool = False,
+) -> Picture:
+    """Frames [height, width, bands] samples. Deep grey ones are measurements, and stay.
+
+    A profile describes the whole range of an integer type, however dark the image is.
+    """
     colored = values.ndim == 3 and values.shape[2] >= 3
     known = values.dtype in (np.uint8, np.uint16, np.float32)
-    if not (profile and colored and known and transform_for(profile, "RGB")):
-        return values
-    import imagecodecs  # Slow to import. Pillow's transforms are of 8 bits.
+    # Pixels that are not finite will be refused.
+    if not (
+        framing.profiles and profile and colored and known and np.isfinite(values).all()
+    ):
+        return from_array(values, framing, premultiplied)
+    if values.dtype.kind == "f":
+        white = range_of(0, float(values[..., :3].max()), True)[1]
+    else:
+        white = np.iinfo(values.dtype).max
+    if transform_for(profile, "RGB"):
+        import imagecodecs  # Slow to import. Pillow's transforms are of 8 bits.
 
-    # A profile describes the whole range, which 12-bit values in 16 do not fill.
-    rgb, how = values[..., :3].astype(np.float32), dict[str, Any](planar=False)
-    if not np.isfinite(rgb).all():
-        return values  # It will be refused.
-    white = range_of(0, float(rgb.max()), values.dtype.kind == "f")[1]
-    how |= {"colorspace": "rgb", "outcolorspace": "rgb", "intent": int(_INTENT)}
-    shown = imagecodecs.cms_transform(rgb / white, profile, _SRGB.tobytes(), **how)
-    shown = shown.clip(0, 1) * white + 0.5 * (values.dtype.kind != "f")
-    return np.dstack([shown.astype(values.dtype), values[..., 3:]])
+        how: Any = {"colorspace": "rgb", "outcolorspace": "rgb", "planar": False}
+        rgb = values[..., :3].astype(np.float32) / white
+        profiles = profile, _SRGB.tobytes()
+        shown = imagecodecs.cms_transform(rgb, *profiles, intent=int(_INTENT), **how)
+        shown = shown.clip(0, 1) * white + 0.5 * (values.dtype.kind != "f")
+        values = np.dstack([shown.astype(values.dtype), values[..., 3:]])
+    whole = framing._replace(value_range=framing.value_range or (0, white))
+    return from_array(values, whole, premultiplied)

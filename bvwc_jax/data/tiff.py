@@ -6,14 +6,15 @@ import numpy as np
 from PIL import ExifTags
 
 from bvwc_jax.core.errors import InputError
-from bvwc_jax.data.pixels import Picture, Reading, from_array, upright
-from bvwc_jax.data.profiles import samples_to_srgb
+from bvwc_jax.data.pixels import Picture, Reading, upright
+from bvwc_jax.data.profiles import from_profiled
 from bvwc_jax.data.ranges import range_of
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED, _ALPHA = 1, 2
+_GDAL_NODATA = 42113
 
 
 def suits_pillow(image: Any) -> bool:
@@ -25,6 +26,7 @@ def suits_pillow(image: Any) -> bool:
         tags.get(names.SamplesPerPixel, 1) == bands
         and max(tags.get(names.BitsPerSample, [1])) <= 8
         and set(tags.get(names.SampleFormat, [1])) == {1}
+        and _GDAL_NODATA not in tags
     )
 
 
@@ -50,14 +52,16 @@ def read_tiff(file: IO[bytes], reading: Reading) -> Picture:
             values = planes[0] if len(planes) == 1 else np.dstack(list(planes))
             alphas = [i for i, x in enumerate(extras) if x in (_PREMULTIPLIED, _ALPHA)]
             color, bits = values[..., :colors], int(np.max(page.bitspersample))
+            if (nodata := page.tags.valueof(_GDAL_NODATA)) is not None:
+                color = _filled(color, float(nodata.replace(",", ".")))
             if page.photometric == _WHITE_IS_ZERO:
                 color = _inverted(color, bits, reading.framing.value_range)
-            if reading.framing.profiles:
-                color = samples_to_srgb(color, page.iccprofile)
             if alphas:
                 color = np.dstack([color, values[..., colors + alphas[0]]])
             premultiplied = bool(alphas) and extras[alphas[0]] == _PREMULTIPLIED
-            picture = from_array(color, reading.framing, premultiplied)
+            picture = from_profiled(
+                color, page.iccprofile, reading.framing, premultiplied
+            )
         return upright(picture, page.tags.valueof("Orientation")).noting(
             more_pages=tiff.pages.is_multipage or page.imagedepth > 1,
             more_bands=len(extras) > bool(alphas),
@@ -75,6 +79,29 @@ def _check_supported(page: Any, colors: int) -> None:
             f"not supported: a TIFF with {page.samplesperpixel} bands; save one band, "
             "or RGB"
         )
+
+
+def _filled(values: np.ndarray, nodata: float) -> np.ndarray:
+    """Gives each pixel without data the nearest one's values, which adds no edge."""
+    if values.dtype.kind == "f":
+        marked = (
+            np.isnan(values)
+            if np.isnan(nodata)
+            else np.isclose(values, nodata, 1e-6, 0)
+        )
+        missing = marked.any(2)
+    else:  # A colour can well have 0 in one band.
+        missing = (values == nodata).all(2)
+    if missing.all():
+        return np.zeros_like(values)
+    if not missing.any():
+        return values
+    from scipy import ndimage  # Slow to import.
+
+    nearest = ndimage.distance_transform_edt(
+        missing, return_distances=False, return_indices=True
+    )
+    return values[nearest[0], nearest[1]]
 
 
 def _inverted(values: np.ndarray, bits: int, limits: tuple[float, ...]) -> np.ndarray:

@@ -24,8 +24,8 @@ from bvwc_jax.host.files import PathLike, as_path
 
 # MVTec's ground_truth lies two folders above a class's.
 _LEVELS_UP = 3
-# A mask with more values than this has soft edges.
-_MOST_LABELS = 16
+# A mask with more values than this may have soft edges.
+_MOST_LABELS, _FLAT_SHARE = 16, 0.2
 
 
 def masks_of(
@@ -106,7 +106,18 @@ def read_mask(path: Path, shape: Sequence[int]) -> np.ndarray:
         raise InputError(f"it cannot be read ({error})") from error
     if values.shape[2] in (2, 4):
         values, alpha = values[..., :-1], values[..., -1:]
-        values = alpha if alpha.min() < alpha.max() and not alpha.min() else values
+        # A layer is mostly transparent, and whatever is drawn on it counts.
+        is_layer = np.mean(alpha == 0) > 0.5
+        values = alpha if is_layer else values * (alpha > 0)
     values = values.max(2)
-    soft = lossy or len(np.unique(values)) > _MOST_LABELS
-    return values > (values.max() / 2 if soft else 0)
+    return values > (values.max() / 2 if lossy or _has_soft_edges(values) else 0)
+
+
+def _has_soft_edges(values: np.ndarray) -> bool:
+    """Whether its faint values are slopes. Numbered defects are flat regions."""
+    if len(np.unique(values)) <= _MOST_LABELS:
+        return False
+    corner = values[:-1, :-1]
+    flat = (corner == values[1:, :-1]) & (corner == values[:-1, 1:])
+    faint = (corner > 0) & (corner <= values.max() / 2)
+    return bool(faint.any() and flat[faint].mean() < _FLAT_SHARE)

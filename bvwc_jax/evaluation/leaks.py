@@ -1,13 +1,14 @@
 """Test images that a model has as good as seen."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bvwc_jax.copies.relatives import Finder
 from bvwc_jax.copies.signatures import Reframed, Signing
-from bvwc_jax.copies.twins import Queries, beyond_alignment, near_pairs
+from bvwc_jax.copies.twins import Queries, beyond_alignment, near_pairs, tilted_pairs
 from bvwc_jax.core.errors import plural, some
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.images import name_of
@@ -36,14 +37,26 @@ def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:
     if not (content := model.record.provenance.get("signatures")):
         return None, None
     arrays, runtime = read_arrays(io.BytesIO(content)), model.encoder.runtime
-    framing, views, own = model.encoder.framing, None, None
-    if "rows" in arrays:
-        signing = Signing.from_parts(arrays)
-        reframed = Reframed(scanned.images, framing, signing.encoder.framing, runtime)
-        own = (views := signing.of_views(reframed, runtime))[:, 0]
+    framing = model.encoder.framing
+    known = arrays.get("rows"), arrays.get("prints")
+    signing = Signing.from_parts(arrays) if "rows" in arrays else None
+
+    def sign(images: Sequence[Any]) -> Any:
+        if signing is None:
+            return None
+        reframed = Reframed(images, framing, signing.encoder.framing, runtime)
+        return signing.of_views(reframed, runtime)
+
+    own = None if (views := sign(scanned.images)) is None else views[:, 0]
     prints, blank = np.array(scanned.prints), np.array(scanned.blank)
     queries = Queries(scanned.images, framing, runtime, prints, blank, views)
-    pairs = near_pairs(queries, arrays.get("rows"), arrays.get("prints"))
+    pairs = near_pairs(queries, *known)
+    if known[1] is not None:  # Without prints, a further candidate cannot be proved.
+        rest = np.setdiff1d(np.arange(len(prints)), pairs[:, 0].astype(int))
+        tilted = tilted_pairs(queries.select(rest), sign, *known)
+        tilted[:, 0] = rest[tilted[:, 0].astype(int)]
+        pairs = np.vstack([pairs, tilted])
+        pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
     if model.normal_only:  # Its good parts are meant to look alike.
         pairs = beyond_alignment(queries, pairs, arrays.get("prints"))
     twins = twins_of(pairs, arrays["names"])

@@ -77,17 +77,16 @@ def summarize(
 
     accuracy = float(hits.sum() / len(scores))
     balanced = scoring.mean_class_accuracy(scores, targets)
-    # A mean over classes of unequal size is as certain as this many equal trials.
     units = np.arange(len(scores)) if groups is None else groups
     trials = np.array([scoring.trials_of(units[x]) for x in present.T if x.any()])
-    effective = len(trials) ** 2 / np.sum(1 / trials)
+    shares = hits[counts > 0] / counts[counts > 0]
     interval = scoring.wilson_interval
     return {
         "images": len(scores),
         "accuracy": accuracy,
         "accuracy_interval": interval(accuracy, scoring.trials_of(units)),
         "mean_class_accuracy": balanced,
-        "mean_class_accuracy_interval": interval(balanced, float(effective)),
+        "mean_class_accuracy_interval": scoring.interval_of_mean(shares, trials),
         "per_class": per_class,
         "confusion": (present.T.astype(int) @ best).tolist(),
     }

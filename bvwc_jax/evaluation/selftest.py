@@ -48,8 +48,11 @@ def _paths() -> dict[str, tuple[Any, str, Callable[[], Any]]]:
     return paths
 
 
-def _timed(check: Check, device: Any) -> tuple[list[np.ndarray], float]:
+def _timed(check: Check, device: Any, usual: bool) -> tuple[list[np.ndarray], float]:
+    function: Callable[..., Any]
     function, inputs = jax.jit(check.function), jax.device_put(check.inputs, device)
+    if usual and check.on_host:
+        function, inputs = check.on_host, check.inputs
     jax.block_until_ready(function(*inputs))  # Compiles.
     started = time.perf_counter()
     result = jax.block_until_ready(function(*inputs))
@@ -62,12 +65,17 @@ def outcomes() -> Iterator[Outcome]:
     paths, wanted = _paths(), dict[str, list[np.ndarray]]()
     with jax.default_device(paths[REFERENCE][0]), native.using(native.JAX):
         stages = checks()
+    usual = [
+        path
+        for path, (device, _, forms) in paths.items()
+        if device == jax.local_devices()[0] and forms is not as_accelerator
+    ][-1]
     for path, (device, kernels, forms) in paths.items():
         for stage, check in stages.items():
             outcome = functools.partial(Outcome, path, stage, tolerance=check.tolerance)
             try:
                 with jax.default_device(device), native.using(kernels), forms():
-                    result, milliseconds = _timed(check, device)
+                    result, milliseconds = _timed(check, device, path == usual)
             except Exception as error:  # A device's compiler can fail in any way.
                 if path == REFERENCE:
                     raise

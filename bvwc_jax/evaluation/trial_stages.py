@@ -25,23 +25,37 @@ from bvwc_jax.descriptors.hog import dense_hog
 from bvwc_jax.descriptors.transforms import Whitening, root_sift, whiten
 from bvwc_jax.heads.dual import fit_svm_dual
 from bvwc_jax.heads.primal import fit_svm_primal
+from bvwc_jax.host.progress import quietly
 from bvwc_jax.neighbors.exact import nearest_words
 from bvwc_jax.pooling.pyramid import spatial_pyramid
 from bvwc_jax.pooling.residuals import fisher_vector, vlad
+from bvwc_jax.training.fit import fit
 from bvwc_jax.training.train import train
 
 _WORDS, _SIDE, _KINDS = 256, 96, ("checks", "rings", "stripes")
 _SMALL = {"codebook.size": 64, "codebook.words_per_class": 64, "projection.steps": 8192}
+_SMALL_DETECTOR = {
+    "image.min_side": _SIDE,
+    "image.max_side": _SIDE,
+    "codebook.size": 32,
+    "codebook.samples": 2048,
+    "keep.signatures": False,
+}
 # Rounding alone; a solver's tolerance; and where rounding changes what is learned.
 _EXACT, _SOLVED, _LEARNED = 1e-4, 3e-3, 0.1
 
 
 class Check(NamedTuple):
-    """A function, its arguments, and how far two right results can differ."""
+    """A function, its arguments, and how far two right results can differ.
+
+    `on_host` gives the same as `function`, but batches the inputs and places them
+    itself, as the commands do. It is what runs on the default device's path.
+    """
 
     function: Callable[..., Any]
     inputs: tuple[Any, ...]
     tolerance: float = _EXACT
+    on_host: Callable[..., Any] | None = None
 
 
 def _train(images: Any, labels: Any) -> Any:
@@ -52,6 +66,20 @@ def _train(images: Any, labels: Any) -> Any:
 def _held_out_accuracy(images: Any, labels: Any) -> Any:
     scores = jax.vmap(_train(images[::2], labels[::2]))(images[1::2])
     return jnp.mean(scores.argmax(1) == labels[1::2])
+
+
+def _detector_checks(images: np.ndarray) -> dict[str, Check]:
+    with quietly():
+        model = fit(images[:3], normal_only=True, overrides=_SMALL_DETECTOR)
+    inputs = model, images[3:23]  # More than one batch, and the last is not full.
+    return {
+        "detector": Check(_scores, inputs, _SOLVED),
+        "predict": Check(_scores, inputs, _SOLVED, lambda model, x: model.scores(x)),
+    }
+
+
+def _scores(model: Any, images: Any) -> Any:
+    return jax.vmap(model)(images)
 
 
 def _pyramids(codes: Codes, positions: Any) -> Any:
@@ -121,4 +149,4 @@ def checks() -> dict[str, Check]:
         "dual SVM": Check(lambda *x: fit_svm_dual(*x).objective, problem, _SOLVED),
         "primal SVM": Check(lambda *x: fit_svm_primal(*x).objective, problem, _SOLVED),
         "training": Check(_held_out_accuracy, (images, labels), _LEARNED),
-    }
+    } | _detector_checks(images)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.numerics import as_float
 
 _RIDGE = 0.01
@@ -70,7 +71,7 @@ def _minimum(scores: Array, targets: Array, multilabel: bool) -> tuple[Array, Ar
     return calibration, loss
 
 
-@jax.jit(static_argnames="multilabel")
+@quick_jit(2e5, static_argnames="multilabel")
 def calibrated_loss(scores: Array, targets: Array, *, multilabel: bool) -> Array:
     """The mean log-loss of an image, under `fit_calibration`."""
     images = jnp.maximum((targets != 0).any(1).sum(), 1)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.numerics import Scalar, as_float, einsum
 from bvwc_jax.heads.calibration import calibrated_loss
 from bvwc_jax.heads.least_squares import CentredGram, FoldBlocks, solve
@@ -27,7 +28,7 @@ class _Search(NamedTuple):
     failures: Array
 
 
-@jax.jit(static_argnames=("multilabel", "most_missing"))
+@quick_jit(1e6, static_argnames=("multilabel", "most_missing"))
 def choose_weights(
     grams: list[CentredGram],
     current: Array,

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from bvwc_jax.core.arguments import checked, is_known
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.numerics import Scalar, as_float, einsum, matmul, squared_norm
 from bvwc_jax.heads.dual import Svm
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
@@ -103,9 +104,7 @@ def centred_gram(features: Array, kernel: str = LINEAR) -> CentredGram:
     features = as_float(features)
     if kernel == LINEAR:
         mean = features.mean(0)
-        along = lax.map(
-            lambda feature: matmul(feature - mean, mean), features, batch_size=16
-        )
+        along = lax.map(lambda feature: matmul(feature - mean, mean), features)
         return CentredGram(
             gram_matrix(features, centre=mean), along, squared_norm(mean)
         )
@@ -154,7 +153,7 @@ def most_missing(targets: Any) -> int | None:
     return int(left_out[~left_out.all(1)].sum(0).max())
 
 
-@jax.jit(static_argnames="most_missing")
+@quick_jit(2e6, static_argnames="most_missing")
 def solve(
     gram: CentredGram,
     targets: Array,

@@ -1,4 +1,4 @@
-"""The libraries that only search and copies need."""
+"""The libraries that a plain install does without."""
 
 import importlib
 from typing import Any
@@ -19,6 +19,13 @@ def require_search() -> None:
             f"This needs faiss. Run: pip install faiss-cpu (not {_EXTRA}, which could "
             "replace your OpenCV)"
         )
+
+
+def heif_opener() -> Any:
+    """Pillow's class for HEIC files."""
+    if not _is_there("pillow_heif"):
+        raise InputError("HEIC needs a decoder. Run: pip install pillow-heif")
+    return importlib.import_module("pillow_heif").HeifImageFile
 
 
 def _is_there(name: str) -> bool:

@@ -9,11 +9,10 @@ slots in turn, so each gives an equal share, or all that it has.
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
 from bvwc_jax.codebooks.codebook import Codebook
+from bvwc_jax.core.hashing import random_bits
 
 _ORDER, _PATCHES, _SHUFFLE = range(3)
 
@@ -57,27 +56,10 @@ class Schedule(NamedTuple):
     visits: Any
 
 
-def seed_of(key: Array | np.ndarray) -> Any:
-    """[1] uint32 that stands for a random key. That of NumPy's key data is NumPy's."""
-    words = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
-    return _bits(words[:1], words[-1:])
-
-
-def _bits(seed: Any, *numbers: Any) -> Any:
-    """Hashes integers to uint32, by MurmurHash3's finaliser. Arrays broadcast."""
-    for number in numbers:
-        number = np.array([number]) if isinstance(number, int) else number
-        seed = seed + number.astype(np.uint32) * np.uint32(0x9E3779B9) + np.uint32(1)
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-            seed = (seed ^ (seed >> shift)) * np.uint32(factor)
-        seed = seed ^ (seed >> 16)
-    return seed
-
-
 def shuffled_ranks(seed: Any, members: Any) -> Any:
     """[images, pools] each member's place in a random order of its pool, or -1."""
     xp = seed.__array_namespace__()
-    order = xp.argsort(_bits(seed, _ORDER, xp.arange(len(members))), stable=True)
+    order = xp.argsort(random_bits(seed, _ORDER, xp.arange(len(members))), stable=True)
     ranks = (xp.cumsum(xp.asarray(members)[order], 0) - 1)[xp.argsort(order)]
     return xp.where(members, ranks, -1)
 
@@ -112,7 +94,7 @@ def pick(
     start, end = (
         (x.astype(np.float32) * length).astype(np.int32) for x in (steps, steps + 1)
     )
-    lots = (_bits(seed, _PATCHES, image, steps) >> 1).astype(np.int32)
+    lots = (random_bits(seed, _PATCHES, image, steps) >> 1).astype(np.int32)
     rows = xp.minimum(start + lots % xp.maximum(end - start, 1), patches - 1)
     return rows, xp.where(steps < quota, turn + steps * visits, size)
 
@@ -120,7 +102,7 @@ def pick(
 def final_order(seed: Any, filled: Any, length: int) -> Any:
     """[pools, length] the [pools, size] `filled` slots, shuffled. Too few repeat."""
     xp = seed.__array_namespace__()
-    lots = _bits(seed, _SHUFFLE, xp.arange(filled.shape[1])) >> 1
+    lots = random_bits(seed, _SHUFFLE, xp.arange(filled.shape[1])) >> 1
     order = xp.argsort(xp.where(filled, lots, np.uint32(1 << 31)), axis=1, stable=True)
     rows = xp.arange(length) % xp.maximum(filled.sum(1, keepdims=True), 1)
     return xp.take_along_axis(order, rows, axis=1)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.descriptors.patches import Described
 from bvwc_jax.method import sampling
@@ -29,7 +30,7 @@ def sample_stack(
       describe: Gives one image's patches for each request.
       requests: What to draw.
     """
-    seed, count = sampling.seed_of(key), len(present)
+    seed, count = seed_of(key), len(present)
     schedules = [sampling.schedule(seed, present, present.any(1), x) for x in requests]
     shapes = jax.eval_shape(describe, jax.tree.map(lambda x: x[0], images))
 

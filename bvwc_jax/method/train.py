@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import Scalar, as_float
 from bvwc_jax.core.settings import same_settings
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe_each, feature
@@ -19,7 +20,7 @@ from bvwc_jax.heads.channel_weights import choose_weights
 from bvwc_jax.heads.classifier import Classifier
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
 from bvwc_jax.heads.rarity import USUAL_POWER, gains_of, raised
-from bvwc_jax.method.sampling import Request, balanced_rows, seed_of
+from bvwc_jax.method.sampling import Request, balanced_rows
 from bvwc_jax.method.stack_sampling import sample_stack
 from bvwc_jax.method.vocabulary import Channels, Learned, assemble, learn_words
 

@@ -80,8 +80,8 @@ def exhaustive(
 ) -> Neighbors:
     """The search in pure JAX, without a derivative."""
     cpu = functools.partial(_search_by_blocks, k=k, count=count)
-    passes = functools.partial(_search_by_passes, k=k)
-    return by_platform(descriptors, words, cpu=cpu, accelerator=passes)
+    accelerator = functools.partial(_search_on_accelerator, k=k)
+    return by_platform(descriptors, words, cpu=cpu, accelerator=accelerator)
 
 
 def _scorer(
@@ -108,13 +108,27 @@ def _scorer(
     return extended, extend
 
 
-def _search_by_passes(descriptors: Array, words: Array, k: int) -> Neighbors:
-    extended, extend = _scorer(words, len(words))
+def _groups(num_words: int, k: int) -> tuple[int, int]:
+    """How many groups of how many words make both looks at the scores shortest."""
+    groups = min(num_words, 1 << math.ceil(math.log2(num_words * k) / 2))
+    return groups, -(-num_words // groups)
+
+
+def _search_on_accelerator(descriptors: Array, words: Array, k: int) -> Neighbors:
+    """As `_search_by_groups`. Only the groups' maxima need a pass over all scores."""
+    groups, members = _groups(len(words), k) if k > 1 else (len(words), 1)
+    extended, extend = _scorer(words, groups * members)
 
     def search(tile: Array) -> Neighbors:
         queries, margin = extend(tile)
-        scores, indices = largest(einsum("nd,md->nm", queries, extended), k)
-        return Neighbors(indices, jnp.maximum(-2 * (scores + margin), 0))
+        scores = einsum("nd,md->nm", queries, extended).reshape(-1, groups, members)
+        best, indices = largest(scores.max(2), k)
+        if members > 1:
+            picked = jnp.take_along_axis(scores, indices[..., None], 1, mode="clip")
+            best, slots = largest(picked.reshape(len(tile), k * members), k)
+            group = jnp.take_along_axis(indices, slots // members, 1, mode="clip")
+            indices = jnp.minimum(group * members + slots % members, len(words) - 1)
+        return Neighbors(indices, jnp.maximum(-2 * (best + margin), 0))
 
     return map_tiles(search, descriptors, ACCELERATOR_TILE)
 
@@ -148,8 +162,7 @@ def _search_by_groups(
     descriptors: Array, words: Array, k: int, count: Array | None
 ) -> Neighbors:
     """The k best words always lie in the k groups with the best maxima."""
-    groups = min(len(words), 1 << math.ceil(math.log2(len(words) * k) / 2))
-    members = -(-len(words) // groups)
+    groups, members = _groups(len(words), k)
     extended, extend = _scorer(words, groups * members)
 
     def search(tile: Array) -> Neighbors:

@@ -7,14 +7,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import COPIES
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
-from bvwc_jax.copies.closeup import read_closeup
+from bvwc_jax.copies.geometry import frame_to_frame
 from bvwc_jax.copies.likeness import likeness, may_be_pages, page_likeness
 from bvwc_jax.copies.scenes import scene_reader
 from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.data.images import read_picture
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log, progress, quietly
@@ -31,7 +34,7 @@ from bvwc_jax.retrieval.collection import (
     name_of_key,
 )
 from bvwc_jax.retrieval.grouping import BITS, groups_of
-from bvwc_jax.retrieval.keeping import originals_of
+from bvwc_jax.retrieval.keeping import Companions, Member, choose_originals
 from bvwc_jax.retrieval.roots import Roots
 from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
@@ -40,46 +43,13 @@ from bvwc_jax.training.inputs import check_seed
 _DAMPED = 64
 _SCENE_SIDE, _PAGE_SIDE = 192, 640
 # Images that are not decoded, such as RAW files, can still be identical.
-_OPAQUE = frozenset(
-    f".{suffix}"
-    for suffix in [
-        "3fr",
-        "arw",
-        "cr2",
-        "cr3",
-        "crw",
-        "dcr",
-        "dng",
-        "erf",
-        "iiq",
-        "kdc",
-        "mos",
-        "mrw",
-        "nef",
-        "nrw",
-        "orf",
-        "pef",
-        "raf",
-        "raw",
-        "rw2",
-        "rwl",
-        "sr2",
-        "srf",
-        "srw",
-        "x3f",
-        "dcm",
-        "exr",
-        "fits",
-        "hdr",
-        "ico",
-        "jxl",
-        "psb",
-        "psd",
-        "svg",
-        "tga",
-        "xcf",
-    ]
-)
+_OPAQUE_SUFFIXES = """
+    3fr arw cr2 cr3 crw dcr dng erf iiq kdc mos mrw nef nrw orf pef raf raw rw2 rwl sr2
+    srf srw x3f dcm exr fits hdr ico jxl psb psd svg tga xcf
+"""
+_OPAQUE = frozenset(f".{suffix}" for suffix in _OPAQUE_SUFFIXES.split())
+# More chroma than a JPEG gives a grey picture.
+_LEAST_CHROMA = 1.5 / 255
 
 
 class Copy(NamedTuple):
@@ -93,8 +63,9 @@ class Copy(NamedTuple):
       score: The share of its detail that agrees with the group's most typical image.
       identical: Whether another in the group has the same bytes.
       against: Whether it is of the second collection.
-      kind: "identical" to a kept file, byte for byte; a "copy", with nothing that a
-        kept one lacks; or else "similar". A kept one has the kind of its copies.
+      kind: "identical" to a kept file, byte for byte; a "copy", which is a smaller
+        or more compressed rendering of one; or else "similar". A kept one has the kind
+        of its copies.
       keep: False if it may go.
       original: The kept image that stands for it, or None if it is kept.
     """
@@ -115,7 +86,7 @@ class Duplicates(NamedTuple):
     """What `find_duplicates` gives.
 
     Attributes:
-      groups: Each a list of `Copy`, the original first.
+      groups: Each a list of `Copy`. Those that may go follow the one that stays.
       images: How many were read.
       unreadable: "name: cause" for each of the others.
       removable: How many files may go.
@@ -183,7 +154,10 @@ def find_duplicates(
             done = done._replace(unreadable=[str(error)])
     theirs = set(others) | _keys_of_second(first, second, base, globs)
 
-    twins, threads = _by_content(updater), recipe.runtime.threads
+    folders = [
+        os.path.realpath(path) for path in given.paths if not _is_file_link(path)
+    ]
+    twins, threads = _by_content(updater, theirs, folders), recipe.runtime.threads
     reading = recipe.framing, recipe.runtime
 
     def source_of(number: int) -> Any:
@@ -206,19 +180,30 @@ def find_duplicates(
         return 0
 
     def is_listed(star: dict[int, float]) -> bool:
-        keys = [file.key for number in star for file in twins[number]]
-        return len(keys) > 1 and (
-            against is None or len({x in theirs for x in keys}) == 2
-        )
+        sides = [member.against for number in star for member in twins[number]]
+        return len(sides) > 1 and (against is None or len(set(sides)) == 2)
+
+    def is_colorful(number: int) -> bool:
+        framing = recipe.framing.resized(_SCENE_SIDE, 0, color=True)
+        with contextlib.suppress(InputError):  # It has gone meanwhile.
+            limit = recipe.runtime.max_megapixels
+            chroma = read_picture(source_of(number), framing, limit).chroma
+            return chroma is not None and bool(np.abs(chroma).max() > _LEAST_CHROMA)
+        return False
+
+    def misfit(first: int, second: int) -> float:
+        ours, other = scene_of(first), scene_of(second)
+        return -frame_to_frame(ours, other)[1] if ours and other else 1
+
+    companions = Companions()
 
     def judged(star: dict[int, float]) -> list[tuple[Copy, int]]:
-        numbers = sorted(star, key=lambda n: -twins[n][0].width * twins[n][0].height)
-        kept = originals_of(
-            numbers, scene_of, lambda n: read_closeup(source_of(n), *reading)
-        )
-        return list(_copies(kept, star, twins, theirs, base))
+        members = [member for number in star for member in twins[number]]
+        originals = choose_originals(members, companions, is_colorful, misfit)
+        return list(_copies(originals, star, base))
 
-    small = {n: thumbnails[x[0].digest] for n, x in twins.items() if n > 0}
+    digests = dict(catalogue.sql.execute("SELECT id, sha256 FROM images"))
+    small = {number: thumbnails[digests[number]] for number in twins if number > 0}
     with parallel.one_blas_thread():
         stars = groups_of(catalogue, small, compare, threads) if small else []
         stars = list(filter(is_listed, stars + [{n: 1.0} for n in twins if n < 0]))
@@ -248,54 +233,53 @@ def _keys_of_second(
     return theirs - ours if ours < theirs else theirs
 
 
-class _File(NamedTuple):
-    """`freed` is 0 where deleting it frees nothing, as for a link."""
-
-    key: bytes
-    digest: bytes
-    width: int
-    height: int
-    size: int = 0
-    freed: int = 0
-
-
 def _copies(
-    kept: dict[int, int],
-    scores: dict[int, float],
-    twins: dict[int, list[_File]],
-    theirs: set[bytes],
-    base: Path,
+    originals: dict[Member, Member], scores: dict[int, float], base: Path
 ) -> Iterator[tuple[Copy, int]]:
     """A group's rows, each with the bytes that it would free."""
-    members = collections.Counter(kept.values())
-    for number, original in kept.items():
-        first, identical = twins[original][0], len(twins[number]) > 1
-        kind = "copy" if members[original] > 1 else "similar"
-        kind = "identical" if identical and number == original else kind
-        for file in twins[number]:
-            name, keep = name_of_key(file.key, base), file is first
-            about = scores[number], identical, file.key in theirs, kind, keep
-            stands = None if keep else name_of_key(first.key, base)
-            yield (
-                Copy(name, file.width, file.height, file.size, *about, stands),
-                file.freed,
-            )
+    counts = collections.Counter(member.content for member in originals)
+    rendered = {
+        member
+        for pair in originals.items()
+        if pair[0].content != pair[1].content
+        for member in pair
+    }
+    for member, original in originals.items():
+        identical, keep = counts[member.content] > 1, member == original
+        kind = "copy" if member in rendered else "similar"
+        if identical and member.content == original.content:
+            kind = "identical"
+        copy = Copy(
+            image=name_of_key(member.key, base),
+            width=member.width,
+            height=member.height,
+            size=member.size,
+            score=scores[member.content],
+            identical=identical,
+            against=member.against,
+            kind=kind,
+            keep=keep,
+            original=None if keep else name_of_key(original.key, base),
+        )
+        yield copy, member.freed
 
 
-def _by_content(updater: Updater) -> dict[int, list[_File]]:
-    """Identical files, the one to keep first, by a number. Only that stays catalogued.
+def _by_content(
+    updater: Updater, theirs: set[bytes], folders: list[str]
+) -> dict[int, list[Member]]:
+    """Identical files, by a number. Only one of them stays catalogued.
 
     Those that were not decoded have numbers below 0.
     """
     catalogue, numbers, spare = updater.catalogue, dict[bytes, int](), []
-    twins = collections.defaultdict[int, list[_File]](list)
+    twins = collections.defaultdict[int, list[Member]](list)
     with catalogue.transaction(writes=True):
-        for number, *fields in catalogue.sql.execute(
+        for number, key, digest, width, height in catalogue.sql.execute(
             "SELECT id, key, sha256, width, height FROM images"
         ):
-            first = numbers.setdefault((file := _File(*fields)).digest, number)
-            spare += [file.key] * (first != number)
-            twins[first].append(file)
+            first = numbers.setdefault(digest, number)
+            spare += [key] * (first != number)
+            twins[first].append(Member(key, first, width, height))
         undecoded = [key for key in updater.left_out() if not key.startswith(HELD)]
         if spare:
             catalogue.remove(spare)
@@ -310,28 +294,46 @@ def _by_content(updater: Updater) -> dict[int, list[_File]]:
         [k for k, x in sizes.items() if x and counts[x] > 1], "Comparing bytes"
     ):
         if digest := content_hash(updater.source(key)):
-            twins[numbers.setdefault(digest, -1 - len(numbers))].append(
-                _File(key, digest, 0, 0)
-            )
+            number = numbers.setdefault(digest, -1 - len(numbers))
+            twins[number].append(Member(key, number, 0, 0))
     return {
-        n: own for n, files in twins.items() if (own := _without_links(files, updater))
+        number: distinct
+        for number, members in twins.items()
+        if (distinct := _without_links(members, updater, theirs, folders))
     }
 
 
-def _without_links(files: list[_File], updater: Updater) -> list[_File]:
-    """A link, hard or symbolic, is no copy. Of the rest, the plainest name is first."""
-    found: dict[Any, list[Any]] = collections.defaultdict(list)
-    for file in files:
-        if file.key.startswith(HELD):
-            found[file.key].append((False, 0, 0, file))
+def _is_file_link(path: Any) -> bool:
+    return os.path.islink(path) and not os.path.isdir(path)
+
+
+def _without_links(
+    members: list[Member], updater: Updater, theirs: set[bytes], folders: list[str]
+) -> list[Member]:
+    """One name for each file, since a link, hard or symbolic, is no copy."""
+    names: dict[Any, list[Member]] = collections.defaultdict(list)
+    for member in members:
+        member = member._replace(against=member.key in theirs)
+        if member.key.startswith(HELD):
+            names[member.key].append(member)
             continue
         with contextlib.suppress(OSError):  # It has gone meanwhile.
-            stat, link = (path := updater.source(file.key)).stat(), path.is_symlink()
-            freed = 0 if link or stat.st_nlink > 1 else stat.st_size
-            file = file._replace(size=stat.st_size, freed=freed)
+            stat, real = (path := updater.source(member.key)).stat(), path.resolve()
+            # A folder on the way can be a link too.
+            inside = any(real.is_relative_to(folder) for folder in folders)
+            is_link = path.is_symlink() or not inside
+            freed = 0 if is_link or stat.st_nlink > 1 else stat.st_size
             # Some file systems have no inodes.
-            same = (stat.st_dev, stat.st_ino) if stat.st_ino else path.resolve()
-            found[same].append((link, len(path.parts), len(path.name), file))
-    # Deleting a file that a link leads to would break that.
-    firsts = sorted((len(names) == 1, min(names)) for names in found.values())
-    return [name[-1] for _, name in firsts]
+            names[(stat.st_dev, stat.st_ino) if stat.st_ino else real].append(
+                member._replace(
+                    path=path, size=stat.st_size, freed=freed, is_link=is_link
+                )
+            )
+
+    def plainest(member: Member) -> tuple[bool, int, bytes]:
+        return member.is_link, len(member.key), member.key
+
+    return [
+        min(same, key=plainest)._replace(has_links=len(same) > 1)
+        for same in names.values()
+    ]

@@ -1,91 +1,139 @@
-"""Which images of a group may go, and which one is the original."""
+"""Which files of a group may go, and in which order they are listed."""
 
 import collections
 import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from bvwc_jax.copies.closeup import Closeup
-from bvwc_jax.copies.containment import is_contained
-from bvwc_jax.copies.geometry import Scene, frame_to_frame
-from bvwc_jax.copies.laying import Pair, lay
-from bvwc_jax.copies.likeness import likeness
-from bvwc_jax.copies.originals import first_is_better, is_degraded
+from bvwc_jax.copies.inventory import Inventory, read_inventory
+from bvwc_jax.copies.rendering import StillFile, could_stand_for, is_rendering
 
-# An image is compared closely with so many of those that are kept, the most alike.
+# A picture is compared in full with so many of those that stay, the most alike.
 _TRIED = 3
-_CLOSEUPS = 1 + _TRIED
-_MOST_TURNS = 12
 
 
-class Verdict(NamedTuple):
-    """Whether the first of two is the `better`, and whether the worse `may_go`."""
+class Member(NamedTuple):
+    """A file or an array of a group.
 
-    better: bool
-    may_go: bool
-
-
-def originals_of(
-    numbers: Sequence[int],
-    scene_of: Callable[[int], Scene | None],
-    read: Callable[[int], Closeup | None],
-) -> dict[int, int]:
-    """For each image the kept one that stands for it, or itself. The best is first.
-
-    One that may go has been compared with that very image, and not by way of others.
+    Attributes:
+      key: Its name in the catalogue.
+      content: A number that identical files share.
+      width: In pixels, or 0 if it cannot be decoded.
+      height: In pixels.
+      path: None for an array.
+      size: Its bytes.
+      freed: The bytes that deleting it would free.
+      against: Whether it is of the second collection.
+      is_link: Whether it only leads to a file that lies elsewhere.
+      has_links: Whether other names that were listed lead to it.
     """
-    if len(numbers) == 1:
-        return {numbers[0]: numbers[0]}
-    scenes = {number: scene_of(number) for number in numbers}
-    closeup = functools.lru_cache(_CLOSEUPS)(read)
 
-    @functools.cache
-    def compare(first: int, second: int) -> Verdict:
-        if not (
-            pair := _laid(
-                scenes[first], scenes[second], closeup(first), closeup(second)
-            )
-        ):
-            return Verdict(True, False)
-        good, worse = pair if (better := first_is_better(pair)) else pair[::-1]
-        return Verdict(better, is_contained(worse, is_degraded(worse, good)))
+    key: bytes
+    content: int
+    width: int
+    height: int
+    path: Path | None = None
+    size: int = 0
+    freed: int = 0
+    against: bool = False
+    is_link: bool = False
+    has_links: bool = False
 
-    def misfit(first: int, second: int) -> float:
-        ours, theirs = scenes[first], scenes[second]
-        return -frame_to_frame(ours, theirs)[1] if ours and theirs else 1
 
-    kept, waiting = dict[int, list[int]](), list(numbers)[::-1]
-    turns = collections.Counter[int]()
-    while waiting:
-        new, copies = waiting.pop(), list[int]()
-        turns[new] += 1
-        # Cues can run in a circle, and then the image is simply kept.
-        tried = _TRIED if turns[new] <= _MOST_TURNS else 0
-        for old in sorted(kept, key=functools.partial(misfit, new))[:tried]:
-            better, may_go = compare(old, new)
-            if may_go and better:
-                kept[old].append(new)
-                waiting += copies
+class Companions:
+    """Finds a photo's clip, sidecar or RAW file: another file of its name."""
+
+    def __init__(self) -> None:
+        self._by_stem = functools.lru_cache(256)(_files_by_stem)
+
+    def of(self, path: Path) -> set[Path]:
+        """For IMG.JPG these can be IMG.MOV and IMG.JPG.xmp, in any case of letters."""
+        names = self._by_stem(path.parent).get(path.stem.casefold(), ())
+        return {path.parent / name for name in names} - {path}
+
+
+def _files_by_stem(folder: Path) -> Mapping[str, list[str]]:
+    found = collections.defaultdict(list)
+    for entry in os.scandir(folder):
+        parts = [] if entry.is_dir() else entry.name.casefold().split(".")
+        for count in range(1, len(parts)):
+            found[".".join(parts[:count])].append(entry.name)
+    return found
+
+
+def choose_originals(
+    members: Sequence[Member],
+    companions: Companions,
+    is_colorful: Callable[[int], bool],
+    misfit: Callable[[int, int], float],
+) -> dict[Member, Member]:
+    """For each member the one that stays in its place, or itself, in the order to list.
+
+    One that may go has been compared with that very file, and not by way of others.
+    `is_colorful` and `misfit` take the members' numbers of content.
+    """
+    paths = {member.path for member in members}
+
+    def must_stay(member: Member) -> bool:
+        accompanied = member.path and companions.of(member.path) - paths
+        return member.against or member.has_links or bool(accompanied)
+
+    def preference(member: Member) -> tuple[int, ...]:
+        path = member.path or Path()
+        reasons = member.is_link, not member.against, not must_stay(member)
+        return *reasons, len(path.parts), len(path.name)
+
+    identical = collections.defaultdict[int, list[Member]](list)
+    for member in sorted(members, key=lambda x: (preference(x), x.key)):
+        identical[member.content].append(member)
+    firsts = [same[0] for same in identical.values()]
+    files = {
+        first: StillFile(
+            first.path, first.width, first.height, read_inventory(first.path)
+        )
+        for first in firsts
+        if first.path and len(firsts) > 1
+    }
+    sources = _sources(files, must_stay, misfit)
+
+    def rank(member: Member) -> tuple[bool, bool, int, int]:
+        inventory = files[member].inventory if member in files else Inventory()
+        colorful = len(identical) > 1 and is_colorful(member.content)
+        pixels = member.width * member.height
+        return not colorful, not inventory.from_camera, -pixels, -member.size
+
+    firsts.sort(key=rank)
+    originals: dict[Member, Member] = {}
+    for kept in (first for first in firsts if first not in sources):
+        for first in (kept, *(x for x in firsts if sources.get(x) == kept)):
+            for member in identical[first.content]:
+                stays = kept.is_link or must_stay(member)
+                originals[member] = member if stays else kept
+    return originals
+
+
+def _sources(
+    files: Mapping[Member, StillFile],
+    must_stay: Callable[[Member], bool],
+    misfit: Callable[[int, int], float],
+) -> dict[Member, Member]:
+    """For each file that is a rendering of one that stays, that one."""
+
+    def richest_first(member: Member) -> tuple[int, int]:
+        return -member.width * member.height, files[member].inventory.coarseness
+
+    def likeliest(member: Member, kept: Iterable[Member]) -> list[Member]:
+        able = [x for x in kept if could_stand_for(files[x], files[member])]
+        return sorted(able, key=lambda x: misfit(member.content, x.content))[:_TRIED]
+
+    staying, sources = list[Member](), dict[Member, Member]()
+    for member in sorted(files, key=richest_first):
+        for other in [] if must_stay(member) else likeliest(member, staying):
+            if is_rendering(files[member], files[other]):
+                sources[member] = other
                 break
-            if may_go:
-                waiting += kept.pop(old)
-                copies.append(old)
         else:
-            kept[new] = copies
-    best = functools.reduce(lambda x, y: x if compare(x, y).better else y, kept)
-    for other in kept.keys() - {best}:  # It may have come before the best did.
-        moved = [x for x in kept[other] if all(compare(best, x))]
-        kept[best] += moved
-        kept[other] = [x for x in kept[other] if x not in moved]
-    order = [best, *(number for number in kept if number != best)]
-    return {x: number for number in order for x in (number, *kept[number])}
-
-
-def _laid(
-    ours: Scene | None,
-    theirs: Scene | None,
-    first: Closeup | None,
-    second: Closeup | None,
-) -> Pair | None:
-    like = ours and theirs and likeness(ours, theirs)
-    return lay(first, second, like) if like and first and second else None
+            staying += [] if member.is_link else [member]
+    return sources

@@ -1,7 +1,9 @@
 """Streams images of any mix of sizes through a few compiled shapes."""
 
 import collections
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,7 +27,7 @@ Padding = Callable[[Sequence[int], int], list[int]]
 _SIDE_STEPS = 5
 _ONE_SHAPE_SIDE, _LEAST_STEP = 512, 64
 _LEAST_ROWS = 64
-_ACCELERATOR_BATCH = 16
+_ACCELERATOR_BATCH, _ACCELERATOR_CALLS = 16, 3
 # A thread takes this many batches' worth of images, so that shapes can be grouped.
 _BATCHES_PER_TASK = 8
 # With fewer images, compiling a further program costs more than it saves.
@@ -104,6 +106,18 @@ def device_batch(runtime: Runtime) -> int:
     return runtime.batch_size or (1 if parallel.on_cpu() else _ACCELERATOR_BATCH)
 
 
+def _task_size(batch_size: int) -> int:
+    return batch_size * _BATCHES_PER_TASK if batch_size > 1 else 1
+
+
+def images_at_once(count: int, runtime: Runtime) -> int:
+    """How many of so many images a device works on at one time, at the most."""
+    batch = device_batch(runtime)
+    tasks = -(-count // _task_size(batch * jax.local_device_count()))
+    threads = min(tasks, parallel.thread_count(runtime.threads))
+    return batch * (threads if parallel.on_cpu() else min(threads, _ACCELERATOR_CALLS))
+
+
 def map_images(
     function: Callable[[Any], Any],
     images: Sequence[ImageSource],
@@ -119,7 +133,11 @@ def map_images(
     pad: Any = _padded_rows if framing.precomputed else canvases
     each_device = 1 if framing.tiled else device_batch(runtime)
     batch_size = each_device * jax.local_device_count()
-    task_size = batch_size * _BATCHES_PER_TASK if batch_size > 1 else 1
+    task_size = _task_size(batch_size)
+    # All threads read, but an accelerator needs only so many batches to stay busy.
+    turn: Any = contextlib.nullcontext()
+    if not parallel.on_cpu() or jax.local_device_count() > 1:
+        turn = threading.Semaphore(_ACCELERATOR_CALLS)
 
     def read(row: int) -> Any:
         try:
@@ -156,8 +174,9 @@ def map_images(
         for (shape, length), group in groups.items():
             for first in range(0, len(group), length):
                 numbers, items = zip(*group[first : first + length], strict=True)
-                outputs = function(pad(items, framing, shape, length))
-                each = parallel.unstack(outputs, len(items))
+                batch = pad(items, framing, shape, length)
+                with turn:
+                    each = parallel.unstack(function(batch), len(items))
                 results.update(zip(numbers, each, strict=True))
         return [results[row] for row in sorted(results)]
 

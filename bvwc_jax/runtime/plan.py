@@ -24,6 +24,7 @@ from bvwc_jax.runtime.batching import (
     MANY_IMAGES,
     device_batch,
     few_shapes,
+    images_at_once,
     map_images,
     one_shape,
     unlimited,
@@ -86,8 +87,12 @@ class Plan(Runner):
         images: Sequence[ImageSource],
         framing: Framing,
         runtime: Runtime,
+        may_join: bool = True,
     ) -> Iterator[Any]:
-        """Yields for each image `wanted`, with each number replaced by its result."""
+        """Yields for each image `wanted`, with each number replaced by its result.
+
+        Steps that are not joined share their programs with other plans.
+        """
         calls = tuple(call for call, _ in self._numbers)
         on_device = parallel.replicate(self._given)
         arrays = [on_device[index] for _, index in self._numbers]
@@ -100,7 +105,7 @@ class Plan(Runner):
             x.trunk for x in self._descriptors
         )
         joined = len(calls) <= _MOST_JOINED or (lean and len(images) >= MANY_IMAGES)
-        joined &= self._padding is one_shape
+        joined &= self._padding is one_shape and may_join
 
         if trunks.is_remembering():
             ends = {x.trunk[-1]: x.trunk for x in self._descriptors if x.trunk}
@@ -120,8 +125,7 @@ class Plan(Runner):
                 memory.check_patches(self._descriptors, shape, at_once, searched)
             return shape
 
-        threads = min(len(images), parallel.thread_count(runtime.threads))
-        at_once = threads * device_batch(runtime)
+        at_once = images_at_once(len(images), runtime)
         words = max((len(getattr(x, "words", ())) for x in self._given), default=0)
         batch = 0 if parallel.on_cpu() else device_batch(runtime)
         searched = memory.search_bytes(words, batch)

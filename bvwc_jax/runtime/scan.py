@@ -118,6 +118,7 @@ class Inspection(Sequence[Any]):
         self._images, self._framing, self._hashed = images, framing, hashed
         self._runtime, self._wants_color = runtime, framing.color and framing.colorful
         self.results: dict[int, _Inspected] = {}
+        self._decoded: dict[int, Any] = {}
 
     def __len__(self) -> int:
         return len(self._images)
@@ -136,6 +137,18 @@ class Inspection(Sequence[Any]):
             image = image.noting(grey=source.shape[2:] in ((), (1,)))
         self.results[row] = inspect(image, self._hashed)
         return image
+
+    def resizing(self, framing: Framing, scanned: Scan) -> "Inspection":
+        """With other limits on sizes. Only images that these change are read again."""
+        again = Inspection(self._images, framing, self._runtime, self._hashed)
+        for row, image, size in zip(
+            scanned.rows, scanned.images, scanned.sizes, strict=True
+        ):
+            if row in self.results and framing.shape(*size) == self._framing.shape(
+                *size
+            ):
+                again.results[row], again._decoded[row] = self.results[row], image
+        return again
 
     def finish(
         self, skip_unreadable: bool, across_hosts: bool = False, spare_bytes: float = 0
@@ -176,11 +189,12 @@ class Inspection(Sequence[Any]):
         """As `finish`, but with no warnings."""
         share = parallel.host_share(len(self)) if across_hosts else range(len(self))
         rest = [row for row in share if row not in self.results]
-        loaded, room = list(self._images), max(spare_bytes, _KEPT_BYTES)
+        loaded = [self._decoded.get(row, x) for row, x in enumerate(self._images)]
+        room = max(spare_bytes, _KEPT_BYTES) - sum(map(_bytes, self._decoded.values()))
         read = parallel.thread_map(self.__getitem__, rest, self._runtime.threads)
         shown = progress(read, "Checking images", len(rest))
         for row, image in zip(rest, shown, strict=True):
-            room -= sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(image))
+            room -= _bytes(image)
             loaded[row] = image if room >= 0 else loaded[row]
         results = [self.results[row] for row in share]
         results = parallel.gather_lists(results) if across_hosts else results
@@ -257,6 +271,10 @@ class _Inspected(NamedTuple):
     thumbnail: np.ndarray | None = None
     print: np.ndarray | None = None
     fault: str = ""
+
+
+def _bytes(image: Any) -> int:
+    return sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(image))
 
 
 def _digest(first: np.ndarray, *others: np.ndarray) -> str:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ from bvwc_jax.runtime.features import collect
 from bvwc_jax.runtime.scan import Inspection, Scan, scan
 from bvwc_jax.storage import model_file
 from bvwc_jax.storage.record import PLACEHOLDER, Record
+
+_STREAMED_AT_ONCE = 32
 
 
 @jax.tree_util.register_dataclass
@@ -248,7 +251,8 @@ def stream_features(
 ) -> Iterator[list[np.ndarray]]:
     """Encodes any number of images with several encoders, in bounded memory.
 
-    The encoders share whatever steps they have in common, and the first's runtime.
+    The encoders share whatever steps they have in common, and the first's runtime. A
+    generator is read a few images at a time.
 
     Returns:
       An iterator with, for each image, a list of one feature for each encoder.
@@ -259,4 +263,10 @@ def stream_features(
         and all(isinstance(each, Encoder) for each in encoders),
         "Give a list of one or more encoders, such as [model.encoder].",
     )
-    return plan.encode_with_each(list_images(images), encoders, encoders[0].runtime)
+    runtime = encoders[0].runtime
+    if not isinstance(images, Iterator):
+        return plan.encode_with_each(list_images(images), encoders, runtime)
+    parts = iter(lambda: list(itertools.islice(images, _STREAMED_AT_ONCE)), [])
+    return itertools.chain.from_iterable(
+        plan.encode_with_each(list_images(part), encoders, runtime) for part in parts
+    )

@@ -83,7 +83,8 @@ def _is_damaged(folder: Path, descriptor: Pretrained) -> bool:
         found = _opened(folder, descriptor).sha256
     except _DamagedError:
         return True
-    blob = (folder / _TENSORS).resolve().name
+    # The first link names it. That may lead on to a file named by another hash.
+    blob = (link.readlink() if (link := folder / _TENSORS).is_symlink() else link).name
     wanted = blob if re.fullmatch("[0-9a-f]{64}", blob) else descriptor.sha256
     return wanted not in ("", found)
 

@@ -13,6 +13,7 @@ from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe, channel_values
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.hyperparameters import as_number
@@ -20,7 +21,7 @@ from bvwc_jax.encoder.names import MAIN, channel_key
 from bvwc_jax.heads import least_squares
 from bvwc_jax.heads.channel_weights import choose_weights
 from bvwc_jax.host.progress import log
-from bvwc_jax.method.sampling import balanced_rows, seed_of
+from bvwc_jax.method.sampling import balanced_rows
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.plan import encode_with_each

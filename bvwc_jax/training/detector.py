@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -18,7 +19,7 @@ from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.heads.mapper import Mapper
 from bvwc_jax.host.progress import log, progress, quietly
-from bvwc_jax.method.model import judgement
+from bvwc_jax.method.model import decide, judgement
 from bvwc_jax.pooling.maps import CELL
 from bvwc_jax.runtime import parallel, trunks
 from bvwc_jax.runtime.plan import encode_images, run_on
@@ -36,8 +37,11 @@ from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
 _LEAST_UNITS = 3
+_FOLDS, _FOLDS_OF_MANY, _MANY_IMAGES = 5, 3, 150
 _MOST_SHRUNK = 4
 _LEAST_LIMIT = 0.3
+
+_decide = jax.jit(decide)
 
 
 def good_images(
@@ -87,7 +91,9 @@ def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
     recipe, dataset = Recipe.of(asked), training.dataset
     log.info("Training on %s", plural(len(dataset), "good image"))
     rows = np.flatnonzero(sampled := training.sampled)
-    folds = Folds.covering(dataset, training.relatives, rows, training.seed)
+    # The more images there are, the less the words miss those of one fold.
+    count = _FOLDS if len(dataset) < _MANY_IMAGES else _FOLDS_OF_MANY
+    folds = Folds.covering(dataset, training.relatives, rows, training.seed, count)
     require(
         len(set(folds.units)) >= _LEAST_UNITS,
         f"Training needs {_LEAST_UNITS} or more different good images, or groups.",
@@ -148,8 +154,13 @@ def _trained(
             training.share_of(np.flatnonzero(mask)),
             (head_without(fold), None),
         )
-        each = run_on(images, judgement, own, runtime, deciders)
-        judged += parallel.gather_lists(each)
+        if recipe.image.tiles:  # Its maps were of crops.
+            each = run_on(images, judgement, own, runtime, deciders)
+            judged += parallel.gather_lists(each)
+        else:
+            judged += [
+                jax.device_get(_decide(x.ravel(), None, deciders)) for x in maps[fold]
+            ]
         units += folds.units[mask].tolist()
     scores = [each.scores[0] for each in judged]
     noted = held_out(scores, units, [each.map for each in judged])

@@ -56,12 +56,17 @@ class Folds(NamedTuple):
 
     @classmethod
     def covering(
-        cls, dataset: Dataset, relatives: Relatives, rows: np.ndarray, seed: int
+        cls,
+        dataset: Dataset,
+        relatives: Relatives,
+        rows: np.ndarray,
+        seed: int,
+        parts: int = _SAMPLE_FOLDS,
     ) -> "Folds":
-        """Holds out these rows and their units, a fifth of all images at a time."""
+        """Holds out these rows and their units, in folds of 1 / `parts` of all."""
         units, assigned = relatives.around(rows), np.full(len(dataset), -1)
         held, present = np.isin(units, units[rows]), dataset.targets > 0
-        count = max(1, round(_SAMPLE_FOLDS * held.mean()))
+        count = max(1, round(parts * held.mean()))
         assigned[held] = assign_folds(present[held], count, seed, units[held])
         return cls(dataset, units, assigned)
 

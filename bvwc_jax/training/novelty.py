@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.summary import Summary, summary
 from bvwc_jax.heads.head import Head
@@ -25,8 +26,8 @@ _MARGINS_LEAD = 2
 # make all others strange.
 _LEAST_DEVIATIONS = np.array([0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2, 0.02], np.float32)
 
-_measures = jax.jit(jax.vmap(Novelty.measures, (None, 0, 0)))
-_join = jax.jit(Novelty.join)
+_measures = quick_jit(4e6)(jax.vmap(Novelty.measures, (None, 0, 0)))
+_join = quick_jit(4e6)(Novelty.join)
 
 
 def learn_novelty(

@@ -9,6 +9,7 @@ import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.descriptors.descriptor import Descriptor
@@ -76,7 +77,7 @@ def draw(
     runtime: Runtime,
 ) -> list[Sample]:
     """The samples, for which each image is read once at most."""
-    seed = sampling.seed_of(np.asarray(key))
+    seed = seed_of(np.asarray(key))
     slots = [_Slots(seed, dataset, each) for each in wanted]
     visited = np.column_stack([x.schedule.turns.max(1) >= 0 for x in slots])
     groups = collections.defaultdict(list)  # Images that the same samples draw from.
@@ -89,7 +90,7 @@ def draw(
             plan = Plan(each.descriptor for each in wanted)
             steps = describe_each([wanted[x][:2] for x in places], IMAGE, plan)
             images = [dataset.images[row] for row in rows]
-            results = plan.run(steps, images, framing, runtime)
+            results = plan.run(steps, images, framing, runtime, may_join=False)
             yield from ((row, places, x) for row, x in zip(rows, results, strict=True))
 
     count = sum(map(len, groups.values()))

@@ -17,6 +17,23 @@ def wilson_interval(share: float, trials: float) -> list[float]:
     return [min(max(end, 0), 1) for end in ends]
 
 
+def interval_of_mean(shares: np.ndarray, trials: np.ndarray) -> list[float]:
+    """The 95% interval of a mean of proportions, from each one's own variance.
+
+    Two hits and two misses are added in all (Price and Bonett, 2004). Small classes get
+    most of them, as they bring most of the variance.
+    """
+    added = _Z_95**2 * trials**-1.0 / np.sum(trials**-1.0)
+    adjusted = (shares * trials + added / 2) / (trials + added)
+    # One trial alone shows no variance, so it is given that of the mean.
+    rates = np.where(trials < 2, adjusted.mean(), adjusted)
+    variances = rates * (1 - rates) / np.maximum(trials + added - 1, 1)
+    half = _Z_95 * math.sqrt(variances.sum()) / len(shares)
+    low, high = adjusted.mean() - half, adjusted.mean() + half
+    mean = shares.mean()
+    return [float(max(min(low, mean), 0)), float(min(max(high, mean), 1))]
+
+
 def trials_of(units: np.ndarray) -> float:
     """How many independent images these are worth, if those of a unit all agree."""
     sizes = np.unique(units, return_counts=True)[1]

@@ -2,21 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import NEAR_DUPLICATES
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.copies.fixed_words import fixed_words
 from bvwc_jax.copies.signatures import Reframed, Signing
 from bvwc_jax.copies.signer import Signer
 from bvwc_jax.copies.twins import Queries, near_pairs
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.settings import values_of
 from bvwc_jax.data.synthetic import dead_leaves
 from bvwc_jax.host.files import npz_bytes
 from bvwc_jax.host.progress import quietly
@@ -32,7 +31,7 @@ from bvwc_jax.training.training_set import TrainingSet, prepare
 # Words from fewer images fit those so well that nothing is left to tell them apart.
 LEAST_IMAGES = 40
 _MEAN_IMAGES = 128
-_BITS, _SAMPLE, _DAMPED, _FEW = 4096, 192, 8, 400
+_BITS, _DAMPED, _FEW = 4096, 8, 1000
 # Smaller images have too few patches for a signature, and are known by their prints.
 _LEAST_SIDE = 48
 
@@ -77,32 +76,53 @@ class _Signatures:
 
     def __init__(self, training: TrainingSet) -> None:
         self._training, self._runtime = training, training.runtime
-        self._config = get_config(NEAR_DUPLICATES, values_of(training.runtime))
 
-    def _mine(self, rows: Any) -> Reframed:
-        training, own = self._training, Recipe.of(self._config).framing
-        return Reframed(training.share_of(rows), training.framing, own, self._runtime)
+    def _features(self, rows: Any) -> Iterator[np.ndarray]:
+        """Of this host's share of these rising rows."""
+        training, encoder = self._training, fixed_words().encoder
+        reading = training.framing, encoder.framing, self._runtime
+        return encode_images(
+            Reframed(training.share_of(rows), *reading), encoder, self._runtime
+        )
+
+    def _signed(
+        self, signer: Signer, features: Iterable[np.ndarray], views: int
+    ) -> np.ndarray:
+        """[n, views, bytes]."""
+
+        def sign(feature: np.ndarray) -> np.ndarray:
+            return signer(fixed_words().eight_views(feature)[:views])
+
+        with parallel.one_blas_thread():
+            rows = list(map(sign, features))
+        return np.array(rows, np.uint8).reshape(-1, views, _BITS // 8)
 
     def _take(self) -> Arrays:
         training, count = self._training, len(self._training.dataset)
-        order = np.random.default_rng(training.seed).permutation(count)[:_SAMPLE]
-        own = self._mine(np.sort(order))
-        threads = self._runtime.threads
-        read = parallel.thread_map(own.__getitem__, range(len(own)), threads)
-        gathered = parallel.gather_lists(read)
-        sample = [gathered[place] for place in np.argsort(np.argsort(order))]
-        signing = learn_signing(sample, self._config, training.seed, _BITS, _DAMPED)
-        every, views = self._mine(range(count)), {}
-        if count <= _FEW:  # Folds will ask for most of their views.
-            views["views"] = parallel.gather_rows(
-                signing.of_views(every, self._runtime)
-            )
-            rows = views["views"][:, 0].copy()
-        else:
-            rows = parallel.gather_rows(signing.of(every, self._runtime))
+        rng, encoder = np.random.default_rng(training.seed), fixed_words().encoder
+        first = np.sort(rng.permutation(count)[:_MEAN_IMAGES])
+        own = list(self._features(first))
+        # Drawn images keep the mean of a few images general.
+        drawn = [dead_leaves(rng) for _ in range(LEAST_IMAGES - count)]
+        sample = [
+            *parallel.gather_lists(own),
+            *encode_images(drawn, encoder, self._runtime),
+        ]
+        with parallel.one_blas_thread():
+            signer = Signer.of(np.stack(sample), _BITS, _DAMPED, training.seed)
+        share = np.array(parallel.host_share(count), int)
+        is_first, views = np.isin(share, first), 8 if count <= _FEW else 1
+        signed = np.empty((len(share), views, _BITS // 8), np.uint8)
+        signed[is_first] = self._signed(signer, own, views)
+        signed[~is_first] = self._signed(
+            signer, self._features(share[~is_first]), views
+        )
+        rows = (signed := parallel.gather_rows(signed))[:, 0].copy()
         rows[training.scan.blank] = 0
-        parts = {k: np.frombuffer(x, np.uint8) for k, x in signing.parts().items()}
-        return parts | views | {"rows": rows}
+        parts = Signing(encoder, signer).parts().items()
+        arrays = {name: np.frombuffer(x, np.uint8) for name, x in parts}
+        # Folds will ask for most views of a few images.
+        return arrays | {"rows": rows} | ({"views": signed} if count <= _FEW else {})
 
     @functools.cached_property
     def _arrays(self) -> Arrays:
@@ -122,7 +142,8 @@ class _Signatures:
         if "views" in arrays:
             views = arrays["views"][rows[places]]
         elif "rows" in arrays:
-            views = Signing.from_parts(arrays).of_views(self._mine(rows), self._runtime)
+            signer = Signer.from_bytes(arrays["signer"].tobytes())
+            views = self._signed(signer, self._features(rows), 8)
         reading = training.share_of(rows), training.framing, self._runtime
         own = (
             arrays["prints"][rows[places]],

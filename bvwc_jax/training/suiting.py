@@ -90,6 +90,9 @@ def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
         side = 8 * round(_ENLARGEMENT * images.longer_side / 8)
         side = min(max(side, _LEAST_SIDE), _SMALL_SIDE)
         values |= {"min_side": side, "max_side": side}
+    elif recipe.choose.scale and on_grid and not image.min_side:
+        # The words were learned at this size, so a thumbnail is enlarged to it.
+        values["min_side"] = min(round(images.longer_side), image.max_side)
     return values
 
 

@@ -98,6 +98,8 @@ def train(
     _refuse_what_needs_the_host(get_config(config, given))
     asked = with_weights(get_config(config, given))
     suited = _suited(asked, images)
+    if sizes is not None and "image.max_side" not in suited:
+        suited.pop("image.min_side", None)  # The stack's shape is not the images'.
     recipe = Recipe.of(values := flatten(asked) | suited)
     # As arguments, so that other values compile nothing. But 0 can mean "choose it".
     leaves = {k: as_float(values[k]) for k in hyperparameters_in(changes) if values[k]}

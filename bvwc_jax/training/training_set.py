@@ -107,9 +107,13 @@ def prepare(
     inspection = Inspection(listed.images, framing, runtime, hashed=True)
     scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
     if not ready and framing != (suited := suited_framing(recipe, scan.statistics)):
+        if suited.value_range == framing.value_range:
+            inspection = inspection.resizing(suited, scan)
+        else:
+            inspection = Inspection(listed.images, suited, runtime, hashed=True)
         del scan  # It holds decoded images.
-        inspection = Inspection(listed.images, framing := suited, runtime, hashed=True)
         scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
+        framing = suited
     inspection.report()
     readable = listed.select(scan.rows)
     inputs.warn_of_lone_groups(readable)

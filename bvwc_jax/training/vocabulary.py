@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import threading
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.host.progress import log
 from bvwc_jax.method.sampling import Request, Sample
 from bvwc_jax.method.vocabulary import Learned, as_arrays, assemble, learn_words
+from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.batching import canvas
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.executor import ParallelExecutor
@@ -50,6 +52,10 @@ def learn_vocabulary(
 
     def sample_of(name: str) -> Sample:
         """Draws, in the same pass, for every other channel that is still to learn."""
+        with drawing:
+            return drawn_for(name)
+
+    def drawn_for(name: str) -> Sample:
         if sources[name] not in training.samples:
             names = [name, *(x for x in channels if x not in finished)]
             new = {sources[x]: wanted[x] for x in names}
@@ -65,14 +71,24 @@ def learn_vocabulary(
         with loops.run_by(ParallelExecutor(training.runtime.threads)):
             return learn_words(key, sample, *channels[name], words)
 
+    def cached(name: str) -> Arrays:
+        return training.cache.run(*stage(name), functools.partial(learn, name))
+
+    drawing = threading.Lock()
     finished = {name for name in channels if training.cache.has(*stage(name))}
-    learned = dict[str, Arrays]()
-    for name, (_, codebook) in channels.items():
-        is_new = not training.cache.has(*stage(name))
-        learned[name] = training.cache.run(*stage(name), functools.partial(learn, name))
-        for text, is_warning in codebook.notes(learned[name]):
-            if is_new or is_warning:
-                log.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+    # Of channels with the same words, the first learns them.
+    firsts = {fingerprint(stage(name)): name for name in reversed(channels)}
+    new = [name for name in channels if name in {*firsts.values()} - finished]
+    # Side by side, one channel compiles while another computes. But all hosts must take
+    # their steps in one order.
+    threads = training.runtime.threads if jax.process_count() == 1 else 1
+    each = (
+        parallel.thread_map(cached, new, threads) if len(new) > 1 else map(cached, new)
+    )
+    for name, arrays in zip(new, each, strict=True):
+        for text, is_warning in channels[name].codebook.notes(arrays):
+            log.log(logging.WARNING if is_warning else logging.INFO, "%s", text)
+    learned = {name: cached(name) for name in channels}
     descriptors = {name: each.arrays for name, each in wanted.items()}
     encoder, adjusted, noted = assemble(
         key, channels, learned, descriptors, sample_of, framing

@@ -11,7 +11,9 @@ def test_every_path_agrees(bvwc, tmp_path):
     assert outcome.status == 0, outcome
     stages = json.loads((tmp_path / "checked.json").read_text())["stages"]
     others = [x for x in stages if "accelerators" in x["path"]]
-    assert {"search", "VLAD", "training"} <= {x["stage"] for x in others}
+    assert {"search", "VLAD", "training", "detector", "predict"} <= {
+        x["stage"] for x in others
+    }
     assert all(x["milliseconds"] > 0 for x in stages)
     assert any(x["error"] for x in others), "The reference was compared with itself."
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.copies.fixed_words import fixed_words
 from bvwc_jax.data.synthetic import dead_leaves
 from bvwc_jax.evaluation.crossval import cross_validate
 from bvwc_jax.runtime.cache import Cache
@@ -143,7 +144,7 @@ def test_a_fixed_cameras_shots_can_be_held_out_but_not_their_copies(caplog):
 
 
 def test_no_signatures_are_taken_where_nothing_needs_them(monkeypatch):
-    monkeypatch.delattr(signing, "learn_signing")
+    monkeypatch.delattr(signing, "fixed_words")
     config = small_config("lsac", keep={"signatures": True})
     assert bvwc_jax.fit_encoder(drawn(0)[0], config=config).width == 21 * 48
 
@@ -164,3 +165,29 @@ print(bvwc_jax.evaluate(model, copies).metrics["near_duplicates"])
 
 def test_training_and_the_leak_check_need_neither_faiss_nor_opencv():
     assert run_python("-c", WITHOUT_FAISS).strip() == "16"
+
+
+def test_one_feature_of_the_fixed_words_gives_all_eight_views():
+    fixed, picture = fixed_words(), dead_leaves(np.random.default_rng(0))[:158, :158]
+    pixels = bvwc_jax.read_image(picture, max_side=160, min_side=160)
+    views = fixed.eight_views(fixed.encoder.encode(pixels)[0])
+    turned = [np.rot90(x, k) for x in (pixels, pixels.T) for k in range(4)]
+    cosines = fixed.encoder.encode(turned) @ views.T
+    assert sorted(cosines.argmax(1)) == list(range(8)) and cosines[0].argmax() == 0
+    assert cosines.max(1).min() > 0.95
+
+
+def test_a_test_image_that_was_turned_and_zoomed_is_a_leak():
+    rng = np.random.default_rng(3)
+    photos = [Image.fromarray(dead_leaves(rng)) for _ in range(16)]
+
+    def augmented(photo, angle):
+        turned = photo.rotate(angle, Image.Resampling.BILINEAR)
+        return turned.crop((20, 15, 236, 177)).resize(photo.size)
+
+    config = bvwc_jax.get_config(small_config("vq"), {"keep.signatures": True})
+    model = bvwc_jax.fit(photos[:12], [0, 1] * 6, config=config)
+    tested = [*map(augmented, photos, [-25, -18, -10, 8, 14, 21, 25, 0]), *photos[12:]]
+    dataset = bvwc_jax.Dataset.from_labels(tested, [0, 1] * 6)
+    pairs = bvwc_jax.evaluate(model, dataset).metrics["near_duplicate_pairs"]
+    assert pairs == [[f"image {n}"] * 2 for n in range(8)]

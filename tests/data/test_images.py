@@ -291,12 +291,14 @@ def test_colour_is_read_from_every_kind_of_source(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     alpha = np.full((60, 90), 51, np.uint8)
+    alpha[:9] = 255
+    over_white = 255 + (COLOUR - 255.0) * alpha[..., None] / 255
     for source, wanted in [
         (COLOUR, COLOUR),
         (COLOUR.astype(np.uint16) * 257, COLOUR),
         (saved(tmp_path, "plain.png", COLOUR), COLOUR),
         (saved(tmp_path, "turned.png", COLOUR, exif=exif), np.rot90(COLOUR, -1)),
-        (saved(tmp_path, "clear.png", np.dstack([COLOUR, alpha])), COLOUR / 5 + 204),
+        (saved(tmp_path, "clear.png", np.dstack([COLOUR, alpha])), over_white),
         (saved(tmp_path, "grey.png", GREY), np.dstack([GREY] * 3)),
     ]:
         np.testing.assert_allclose(

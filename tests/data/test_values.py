@@ -58,8 +58,8 @@ def test_a_file_with_a_profile_reads_as_its_twin(space, form, tmp_path):
         assert np.abs(read_image(source) - read_image(PHOTO)).mean() < 0.003
 
 
-@pytest.mark.parametrize(("kind", "white"), [(np.uint16, 4095), (np.float32, 255)])
-def test_a_profile_of_samples_that_do_not_fill_their_type(kind, white, tmp_path):
+@pytest.mark.parametrize(("kind", "white"), [(np.uint16, 65535), (np.float32, 255)])
+def test_a_profile_of_deep_samples(kind, white, tmp_path):
     values, profile = in_space("Adobe RGB", PHOTO)
     path, stored = tmp_path / "photo.tif", kind(values / 255 * white)
     tifffile.imwrite(path, stored, photometric="rgb", iccprofile=profile)

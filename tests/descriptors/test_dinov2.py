@@ -237,3 +237,28 @@ def test_damaged_weights_in_the_hubs_cache_are_fetched_again(
             content[:-1] + bytes([content[-1] ^ 1]) * (fault == "one bit")
         )
     assert bvwc_jax.load_dinov2("some/net").sha256 == wanted and len(fetched) == 4
+
+
+def test_weights_in_the_hubs_shared_store_are_not_damaged(
+    network, tmp_path, monkeypatch
+):
+    store = pytest.importorskip("huggingface_hub.utils._shared_blobs")
+    repository, commit = tmp_path / "models--some--net", "c" * 40
+    for folder in ("blobs", "refs", f"snapshots/{commit}"):
+        (repository / folder).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    for file in ("config.json", "model.safetensors"):
+        content = (Path(network) / file).read_bytes()
+        blob = repository / "blobs" / hashlib.sha256(content).hexdigest()
+        blob.write_bytes(content)
+        (repository / "snapshots" / commit / file).symlink_to(blob)
+    assert store.publish_blob_to_shared_store(
+        blob_path=str(blob),
+        xet_hash="e" * 64,
+        cache_dir=tmp_path,
+        expected_size=len(content),
+    )
+    assert blob.resolve().name == "e" * 64
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    assert bvwc_jax.load_dinov2("some/net").sha256 == blob.name

@@ -5,12 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.method import sampling
 
 
 def drawn(key, present, patches, request):
     """[pools, n, 2] the image and the patch in each row of the sample."""
-    seed = sampling.seed_of(key)
+    seed = seed_of(key)
     turns, visits = sampling.schedule(seed, present, present.any(1), request)
     slots = np.full((len(visits), request.size + 1, 2), -1)
     for image, pool in np.argwhere(np.asarray(turns) >= 0).tolist():

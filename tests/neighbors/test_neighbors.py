@@ -58,7 +58,7 @@ def test_duplicate_words_and_exact_hits():
 
 def test_accelerator_branch():
     points, words = unit_rows(0, 70, 32), unit_rows(1, 333, 32)
-    search = jax.jit(exact._search_by_passes, static_argnums=2)
+    search = jax.jit(exact._search_on_accelerator, static_argnums=2)
     assert_exact(search(points, words, 5), points, words, 5)
 
 

@@ -57,6 +57,19 @@ RETUNED = {
         "channels.curvature.codebook.size",
         "classifier.c_grid",
     },
+    ("v3", "auto"): {
+        "descriptor.stride",
+        "codebook.size",
+        "codebook.words_per_class",
+        "codebook.samples_per_word",
+        "codebook.iterations",
+        "projection.steps",
+        *(
+            f"channels.{name}.codebook.{key}"
+            for name in ("texture", "shape", "color", "palette")
+            for key in ("samples", "iterations")
+        ),
+    },
     ("v2", "normal"): {
         "codebook.iterations",
         "descriptor.patch_sizes",

@@ -6,14 +6,34 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 
 from bvwc_jax import find_duplicates
 from bvwc_jax.core.errors import plural
 from bvwc_jax.retrieval import grouping
-from experiments.edits import EDITS
 from experiments.lookalikes import burst, receipts, screenshots
 from tests.helpers import SHARED, needs_shared
+
+
+def captioned(image):
+    font = ImageFont.load_default(22)
+    ImageDraw.Draw(image := image.copy()).text((9, 3), "Summer", "white", font)
+    return image
+
+
+EDITS = {
+    "smaller": lambda x: x.resize((150, 112)),
+    "larger": lambda x: ImageOps.scale(x, 1.4),
+    "palette": lambda x: x.quantize(64).convert("RGB"),
+    "swapped": lambda x: Image.merge("RGB", x.split()[::-1]),
+    "soft": lambda x: x.filter(ImageFilter.BoxBlur(2)),
+    "captioned": captioned,
+    "framed": lambda x: ImageOps.expand(x, 21, "navy"),
+    "cropped": lambda x: x.crop((30, 12, 235, 168)),
+    "mirrored": ImageOps.mirror,
+    "turned": lambda x: x.transpose(Image.Transpose.ROTATE_270),
+    "tilted": lambda x: x.rotate(-6, Image.Resampling.BILINEAR),
+}
 
 
 def names(found):
@@ -25,16 +45,12 @@ def names(found):
 )
 def test_every_kind_of_copy_is_with_its_original(photos, approximate, monkeypatch):
     monkeypatch.setattr(grouping, "APPROXIMATE_FROM", 1 if approximate else 999)
-    images, rng = {str(n): x for n, x in enumerate(photos)}, np.random.default_rng(0)
+    images = {str(n): x for n, x in enumerate(photos)}
     for number, (kind, edit) in enumerate(EDITS.items()):
-        images[kind] = edit(photos[number], rng)
+        images[kind] = edit(photos[number])
     found = find_duplicates(images)
     assert names(found) == sorted([str(n), kind] for n, kind in enumerate(EDITS))
-    assert not {group[0].image for group in found.groups} & {
-        "framed",
-        "cropped",
-        "tilted",
-    }
+    assert not found.removable
 
 
 def test_a_shared_frame_watermark_or_background_makes_no_copy(photos):
@@ -92,8 +108,8 @@ def test_identical_files_and_two_collections(photos, bvwc, tmp_path, monkeypatch
     assert [(x["group"], x["path"], x["identical"], x["against"]) for x in rows] == [
         ("1", "b/large.png", "no", "yes"),
         ("1", "a/<small>.jpg", "no", "no"),
-        ("2", "a/blank.png", "yes", "no"),
         ("2", "b/blank.png", "yes", "yes"),
+        ("2", "a/blank.png", "yes", "no"),
     ]
     assert [x["kind"] + " " + x["keep"] for x in rows[2:]] == [
         "identical yes",
@@ -132,7 +148,8 @@ def test_what_differs_by_a_word_or_a_hand_is_kept(photos, tmp_path):
                 tmp_path / f"{kind}{number}.{'jpg' if number else 'png'}",
                 quality=95 - 9 * number,
             )
-        ImageOps.scale(images[1], 0.7).save(tmp_path / f"{kind}_mailed.jpg", quality=70)
+        second = Image.open(tmp_path / f"{kind}1.jpg")
+        ImageOps.scale(second, 0.7).save(tmp_path / f"{kind}_mailed.jpg", quality=70)
     shot = photos[2]
     shot.save(tmp_path / "clip.gif", append_images=[photos[3]], save_all=True)
     shot.save(tmp_path / "clip2.gif", append_images=[photos[4]], save_all=True)
@@ -146,43 +163,62 @@ def test_what_differs_by_a_word_or_a_hand_is_kept(photos, tmp_path):
     assert to_go(groups) == {f"{x}_mailed.jpg": f"{x}1.jpg" for x in kinds}
 
 
-def test_the_original_is_first_and_an_edit_with_something_new_is_kept(photos, tmp_path):
-    rng = np.random.default_rng(1)
+def test_an_edit_stays_and_so_does_its_original(photos, tmp_path):
     edits = {
-        "enlarged.png": lambda x: ImageOps.scale(x, 2),
         "grey.png": lambda x: x.convert("L"),
         "exported.png": lambda x: x,
+        "enlarged.jpg": lambda x: ImageOps.scale(x, 2),
+        "finer.jpg": lambda x: x,
+        "sharper.jpg": lambda x: ImageEnhance.Sharpness(x).enhance(1.4),
         "mirrored.jpg": ImageOps.mirror,
-        "captioned.png": lambda x: EDITS["captioned"](x, rng),
-        "tinted.png": lambda x: Image.merge("RGB", x.split()[::-1]),
+        "captioned.png": captioned,
     }
     for photo, (name, edit) in zip(photos, edits.items(), strict=False):
         photo.save(original := tmp_path / f"of_{name}.jpg", quality=80)
         edit(Image.open(original)).save(tmp_path / name, quality=97)
-        os.utime(tmp_path / name, (0, 0))
     groups = verdicts(tmp_path)
-    assert sorted(list(x) for x in groups if "tinted.png" not in x) == sorted(
-        [f"of_{name}.jpg", name] for name in list(edits)[:-1]
-    )
-    assert set(to_go(groups)) == set(list(edits)[:4])
+    assert len(groups) == len(edits) and not to_go(groups)
+    assert ["of_grey.png.jpg", "grey.png"] in list(map(list, groups))
 
 
-@pytest.mark.parametrize(
-    ("scale", "ending", "quality"),
-    [(1, "jpg", x) for x in (35, 50, 60, 70, 85)] + [(0.8, "png", 0), (0.5, "jpg", 90)],
-)
-def test_a_worse_copy_never_stands_for_its_original(
-    photos, scale, ending, quality, tmp_path
-):
-    for number, photo in enumerate(photos[:3]):
-        soft = ImageOps.scale(photo, 1.5) if number else photo
-        soft.save(original := tmp_path / f"{number}.jpg", quality=75)
+def test_only_a_smaller_or_coarser_copy_goes(photos, tmp_path):
+    copies = [(1, 35), (1, 70), (0.8, 85), (0.5, 90), (1, 95), (0.5, 95)]
+    for number, (scale, quality) in enumerate(copies):
+        photos[number].save(original := tmp_path / f"{number}.jpg", quality=90)
         copy = ImageOps.scale(Image.open(original), scale, Image.Resampling.LANCZOS)
-        copy.save(path := tmp_path / f"copy{number}.{ending}", quality=quality)
-        os.utime(path, (0, 0) if scale == 1 else None)
-    assert to_go(verdicts(tmp_path)) == {
-        f"copy{n}.{ending}": f"{n}.jpg" for n in range(3)
-    }
+        copy.save(path := tmp_path / f"copy{number}.jpg", quality=quality)
+        os.utime(path, (0, 0) if number % 2 else None)
+    assert to_go(verdicts(tmp_path)) == {f"copy{n}.jpg": f"{n}.jpg" for n in range(4)}
+
+
+def test_what_has_a_companion_or_is_in_the_archive_stays(photos, tmp_path):
+    for folder in ("card", "phone/2020"):
+        (tmp_path / folder).mkdir(parents=True)
+        for number in range(4):
+            photos[number].save(tmp_path / folder / f"IMG_{number}.JPG")
+    for name in ("IMG_0.mov", "IMG_1.JPG.xmp", "img_2.JPG.more.json", "IMG_33.MOV"):
+        (tmp_path / "phone/2020" / name).write_text(name)
+
+    def going(*arguments):
+        groups = find_duplicates(*arguments).groups
+        return sorted(x.image.parent.name for y in groups for x in y if not x.keep)
+
+    assert going(tmp_path) == ["2020", "card", "card", "card"]
+    assert going(tmp_path / "card", tmp_path / "phone") == ["card"] * 4
+    assert going(tmp_path / "phone", tmp_path / "card") == ["2020"]
+
+
+def test_a_link_is_never_the_file_that_stays(photos, tmp_path):
+    for folder in ("card", "home/deep"):
+        (tmp_path / folder).mkdir(parents=True)
+    for number, photo in enumerate(photos[:2]):
+        photo.save(tmp_path / f"card/{number}.jpg", quality=95)
+        for name in "ab":
+            (tmp_path / f"home/{name}{number}.jpg").symlink_to(f"../card/{number}.jpg")
+    shutil.copy(tmp_path / "card/0.jpg", tmp_path / "home/deep/real.jpg")
+    Image.open(tmp_path / "card/1.jpg").save(tmp_path / "home/deep/coarse.jpg")
+    groups = verdicts(tmp_path / "home")
+    assert len(groups) == 2 and not to_go(groups)
 
 
 def test_a_changed_digit_is_seen_in_a_smaller_and_coarser_file(tmp_path):
@@ -220,7 +256,7 @@ def test_a_clip_a_transparent_caption_and_a_place_are_kept(photos, tmp_path):
         (exif := Image.Exif()).get_ifd(0x8825).update({1: "N", 2: (latitude, 0.0, 0.0)})
         photos[2].save(tmp_path / f"{latitude}.jpg", exif=exif)
     groups = verdicts(tmp_path)
-    assert len(groups) == 3 and to_go(groups) == {"still.jpg": "motion.jpg"}
+    assert len(groups) == 3 and to_go(groups) == {}
 
 
 def test_any_identical_files_are_found_and_a_link_is_no_copy(photos, tmp_path):
@@ -272,6 +308,10 @@ def test_a_second_scan_of_a_page_is_with_it_alone(tmp_path):
         ("same_first_page", {}),
         ("rescanned_page", {}),
         ("best_copy", {"export.jpg": "original.heic"}),
+        ("sharpened_export", {"mailed.jpg": "large.jpg"}),
+        ("richer_files", {}),
+        ("turned_signs", {}),
+        ("tagged_copy", {}),
         ("raw_files", {"shot1.dng": "shot1.dng"}),
     ],
 )

@@ -122,3 +122,22 @@ def test_a_killed_run_picks_up_and_gives_the_same_model(data, model, bvwc, tmp_p
     assert "Reusing the finished stage bilevel_spectral" in bvwc(*arguments).err
     resumed = bvwc_jax.load(tmp_path / "m.npz")
     np.testing.assert_array_equal(resumed.classifier.weights, model.classifier.weights)
+
+
+def test_threads_that_encode_on_two_devices_do_not_hang():
+    script = """
+import numpy as np, bvwc_jax
+images = np.random.default_rng(0).integers(0, 256, (200, 160, 160), np.uint8)
+config = bvwc_jax.get_config("vlad", {
+    "pooling.views": "all", "descriptor.stride": 4, "descriptor.patch_sizes": (30,),
+    "codebook.size": 16, "codebook.samples": 2000, "keep.signatures": False,
+    "runtime.threads": 6,
+})
+encoder = bvwc_jax.fit_encoder(images[:20], config=config)
+print(len({encoder.encode(images).tobytes() for _ in range(2)}))
+"""
+    with start_python("-c", script, JAX_NUM_CPU_DEVICES="2") as process:
+        try:
+            assert process.communicate(timeout=240)[0] == "1\n"
+        finally:
+            process.kill()

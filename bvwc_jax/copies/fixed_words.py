@@ -1,0 +1,103 @@
+"""The words by which any model knows its training images. Nothing is learned for it.
+
+They were learned once from drawn pictures, by `python -m bvwc_jax.copies.fixed_words`.
+A mirrored or turned word is another word of the set. So one feature gives those of all
+eight views of an image, by reordering and turning its blocks.
+"""
+
+import functools
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bvwc_jax.coding.vocabulary import Vocabulary
+from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.presets import NEAR_DUPLICATES
+from bvwc_jax.data.images import read_image
+from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.descriptors.hog import Hog, dense_hog
+from bvwc_jax.descriptors.transforms import root_sift
+from bvwc_jax.descriptors.views import VIEWS, make_view
+from bvwc_jax.storage.encoder import Encoder, from_record
+from bvwc_jax.storage.record import Record
+
+_FILE = Path(__file__).with_suffix(".npz")
+_PICTURES, _STEPS = 120, 30
+
+
+class FixedWords(NamedTuple):
+    """An encoder, and how each of the eight views changes its feature.
+
+    Attributes:
+      encoder: Its words are those of each view in turn.
+      turns: [8, d, d] what a whitened descriptor is multiplied by in each view.
+      sources: [8, words] the word that each one is a view of.
+    """
+
+    encoder: Encoder
+    turns: np.ndarray
+    sources: np.ndarray
+
+    def eight_views(self, feature: np.ndarray) -> np.ndarray:
+        """[8, width], the image as it is first."""
+        blocks = feature.reshape(self.sources.shape[1], -1)
+        return (blocks[self.sources] @ self.turns).reshape(8, -1)
+
+
+@functools.cache
+def fixed_words() -> FixedWords:
+    """Those that come with the package."""
+    with np.load(_FILE) as stored:
+        mean, matrix, base = (stored[x] for x in ("mean", "matrix", "words"))
+    turns = _turns(matrix)
+    words = np.concatenate(base @ turns)
+    apart = np.sum(words**2, 1)[:, None] - 2 * words @ (words @ turns).mT
+    vocabulary = Vocabulary(words, whitening_mean=mean, whitening=matrix)
+    encoder = from_record(vocabulary, Record.of(get_config(NEAR_DUPLICATES)))
+    return FixedWords(encoder, turns, apart.argmin(1).argsort(1))
+
+
+def _orders() -> np.ndarray:
+    return np.array([make_view(Hog(), moves).elements for moves in VIEWS["all"]])
+
+
+def _turns(matrix: np.ndarray) -> np.ndarray:
+    reordered = matrix.astype(float)[np.argsort(_orders(), 1)]
+    return (np.linalg.pinv(matrix.astype(float)) @ reordered).astype(np.float32)
+
+
+def learn() -> dict[str, np.ndarray]:
+    """Whitening and k-means, both over every view of the descriptors."""
+    config, rng, parts = get_config(NEAR_DUPLICATES), np.random.default_rng(0), []
+    grid = {
+        x: config.descriptor[x] for x in ("patch_sizes", "stride", "contrast_threshold")
+    }
+    for _ in range(_PICTURES):
+        # Parts of many sizes, so that shapes come small and large.
+        side, picture = rng.integers(24, 192), dead_leaves(rng)
+        part = read_image(picture[:side, :side], max_side=160, min_side=160)
+        parts.append(root_sift(dense_hog(part, **grid).descriptors)[::3])  # type: ignore[arg-type]
+    rows = np.concatenate(parts, dtype=float)
+    viewed = rows[:, _orders()].reshape(-1, rows.shape[1])
+    variances, axes = np.linalg.eigh(np.cov(viewed.T))
+    kept = slice(-config.transform.whiten_dim, None)
+    mean, matrix = viewed.mean(0), axes[:, kept] / np.sqrt(variances[kept])
+    turns = _turns(matrix)
+    # A view turns pairs of axes into each other, so a pair must be kept whole.
+    np.testing.assert_allclose(turns @ turns.mT, [np.eye(len(turns.T))] * 8, atol=1e-5)
+    points = (rows - mean) @ matrix
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    base = rng.choice(points, config.codebook.size // 8, replace=False)
+    for _ in range(_STEPS):
+        words = np.concatenate(base @ turns)
+        nearest = np.argmin(np.sum(words**2, 1) - 2 * points @ words.T, 1)
+        views, owners = np.divmod(nearest, len(base))
+        back = np.einsum("nd,ned->ne", points, turns[views])
+        base = np.array([back[owners == word].mean(0) for word in range(len(base))])
+    arrays = {"mean": mean, "matrix": matrix, "words": base}
+    return {name: x.astype(np.float32) for name, x in arrays.items()}
+
+
+if __name__ == "__main__":
+    np.savez(_FILE, allow_pickle=False, **learn())

@@ -1,0 +1,42 @@
+"""Compiles in haste the programs that would take longer to compile than to run."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+from bvwc_jax.core.arguments import is_known
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# LLVM then takes a quarter of the time. Products, factorisations and kernels are calls
+# into libraries, and run as fast as ever. Other operations are several times slower.
+_UNOPTIMIZED = {"xla_backend_optimization_level": 0}
+
+
+def quick_jit(most_values: float, **options: Any) -> Callable[[F], F]:
+    """As `jax.jit`. A call on a CPU with up to so many values is not optimised."""
+
+    def decorate(function: Any) -> Any:
+        usual = jax.jit(function, **options)
+        hasty = jax.jit(function, compiler_options=_UNOPTIMIZED, **options)
+
+        @functools.wraps(function)
+        def run(*values: Any, **named: Any) -> Any:
+            leaves = jax.tree.leaves((values, named))
+            small = sum(getattr(x, "size", 0) for x in leaves) <= most_values
+            # Only the outermost `jit` may have options for the compiler.
+            outermost = is_known(leaves) and not _is_tracing()
+            quick = small and outermost and jax.default_backend() == "cpu"
+            return (hasty if quick else usual)(*values, **named)
+
+        for name in ("lower", "trace", "eval_shape"):
+            setattr(run, name, getattr(usual, name))
+        return run
+
+    return decorate
+
+
+def _is_tracing() -> bool:
+    return not is_known(jax.device_put(0))
