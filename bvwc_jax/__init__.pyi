@@ -78,3 +78,8 @@ from .training.thresholds import move_threshold as move_threshold
 from .training.train import train as train
 
 __version__: str
+from .evaluation.crossval import cross_validate as cross_validate
+from .evaluation.provenance import provenance as provenance
+from .evaluation.runs import Split as Split
+from .evaluation.runs import run_splits as run_splits
+from .evaluation.words import show_words as show_words

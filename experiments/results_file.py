@@ -1,63 +1,21 @@
-"""An experiment's results.json, which is also what lets it resume."""
+"""An experiment's results.json and predictions. They never mix two runs."""
 
-import hashlib
+import csv
+import io
+import itertools
 import json
-from collections.abc import Mapping
+import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from ml_collections import ConfigDict
-
-from bvwc_jax import Dataset, InputError, get_config
-from bvwc_jax.mains import check_writable, flatten_config
+import bvwc_jax
+from bvwc_jax import Dataset, InputError
+from bvwc_jax.mains import spreadsheet_text, write_text
+from experiments import log
 
 Results = dict[str, Any]
 
-
-def open_results(
-    path: Path,
-    config: ConfigDict,
-    pipelines: Mapping[str, ConfigDict],
-    dataset: Dataset,
-    papers_data: bool,
-) -> Results:
-    """The results so far. Fails if they came from other settings or other data."""
-    check_writable(path)
-    protocol = {k: v for k, v in config.items() if k not in ("methods", "splits")}
-    sizes = [Path(str(image)).stat().st_size for image in dataset.images]
-    protocol["data"] = data_hash(dataset, sizes)
-    protocol = json.loads(json.dumps(protocol))
-    results = (
-        read_results(path) if path.exists() else {"protocol": protocol, "methods": {}}
-    )
-    _require_same(path, results["protocol"], protocol)
-    for method in config.methods:
-        pipeline = pipelines[method.name]
-        entry = results["methods"].setdefault(method.name, {"splits": {}})
-        if entry["splits"]:
-            _require_same(
-                path,
-                flatten_config(get_config(entry["config"])),
-                flatten_config(pipeline),
-            )
-        entry["config"] = pipeline.to_dict()
-        paper = method.paper if papers_data else {}
-        entry["paper"] = {str(size): score for size, score in paper.items()}
-    return results
-
-
-def data_hash(dataset: Dataset, sizes: list[int]) -> str:
-    """Tells data sets apart. Results files store it, so it must never change."""
-    targets = np.ascontiguousarray(dataset.targets)
-    labels = [targets.shape, hashlib.sha256(targets.data).hexdigest()]
-    parts = [
-        dataset.classes,
-        labels,
-        sizes,
-        *([dataset.groups] if dataset.groups else []),
-    ]
-    return hashlib.sha256(json.dumps([1, parts]).encode()).hexdigest()[:24]
+RESULTS, _PREDICTIONS, _EARLIER = "results.json", "predictions", "earlier"
 
 
 def read_results(path: Path) -> Results:
@@ -75,10 +33,56 @@ def read_results(path: Path) -> Results:
         ) from None
 
 
-def _require_same(path: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    for key, value in new.items():
-        if old.get(key) != value and not key.startswith("runtime."):
-            raise InputError(
-                f"{path} holds results for {key}={old.get(key)}, not {value}. Use "
-                "another --workdir."
-            )
+def cells(results: Results) -> dict[tuple[str, int, int], float]:
+    """Each score, by its method, seed and training size."""
+    return {
+        (name, int(seed), int(size)): score
+        for name, method in results["methods"].items()
+        for seed, split in method["splits"].items()
+        for size, score in split["scores"].items()
+    }
+
+
+def add(results: Results, dataset: Dataset, size: int, result: Any) -> None:
+    """Enters one of the results of `run_splits`."""
+    splits = results["methods"][result.config]["splits"]
+    entry = splits.setdefault(str(result.split.seed), {"scores": {}, "training": {}})
+    entry["scores"][str(size)] = round(100 * result.score, 4)
+    entry["scores"] = dict(sorted(entry["scores"].items(), key=lambda x: int(x[0])))
+    seconds = round(result.training_seconds + result.scoring_seconds)
+    entry["training"][str(size)] = result.diagnostics | {"seconds": seconds}
+    if dataset.multilabel:
+        tested = dataset.select(result.split.test)
+        rows = bvwc_jax.compute_metrics(result.scores, tested)["per_class"]
+        entry["average_precision"] = {
+            row["class"]: 100 * row["average_precision"]
+            for row in rows
+            if row["images"]
+        }
+
+
+def write_predictions(folder: Path, dataset: Dataset, size: int, result: Any) -> None:
+    """A table of each test image's true classes, and its best class with the score."""
+    tested, classes = dataset.select(result.split.test), list(map(str, dataset.classes))
+    (table := csv.writer(text := io.StringIO())).writerow(
+        ["path", "truth", "label", "score"]
+    )
+    for image, targets, scores in zip(
+        tested.images, tested.targets, result.scores, strict=True
+    ):
+        truth = ", ".join(itertools.compress(classes, targets > 0))
+        names = str(Path(str(image)).absolute()), truth, classes[scores.argmax()]
+        table.writerow([*map(spreadsheet_text, names), f"{scores.max():.6f}"])
+    method = re.sub(r"[^\w .,=()-]", lambda x: f"%{ord(x[0]):02X}", result.config)
+    name = f"{method}_{size}_images_split_{result.split.seed}.csv"
+    write_text(folder / _PREDICTIONS / name, text.getvalue(), "surrogateescape")
+
+
+def set_apart(folder: Path) -> None:
+    """Moves the results of another run to a numbered folder of their own."""
+    places = (folder / _EARLIER / str(number) for number in itertools.count(1))
+    (place := next(x for x in places if not x.exists())).mkdir(parents=True)
+    for name in (RESULTS, _PREDICTIONS):
+        if (folder / name).exists():
+            (folder / name).rename(place / name)
+    log.info("The results of other code, data or settings have moved to %s", place)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,9 @@ def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDi
             "methods": tuple(methods),
             # Training images per class. VOC has fixed lists, and ignores this.
             "train_sizes": (30,),
+            # If not 0, larger training sizes share the encoder that is learned from
+            # this many images per class, as where a paper has one codebook.
+            "codebook_train_size": 0,
             # Most test images per class; 0 is all the rest.
             "max_test": 0,
             # If not 0, score on the rest of this many training images per class,
@@ -86,11 +90,12 @@ def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDi
 
 
 def load_experiment(
-    path: str, overrides: Mapping[str, Any]
+    path: str, overrides: Mapping[str, Any], rows: Sequence[str] = ()
 ) -> tuple[ConfigDict, dict[str, ConfigDict]]:
     """The experiment, and each method's pipeline config by name.
 
-    An override with a dot in its key, such as codebook.size, is for every method.
+    An override with a dot in its key, such as codebook.size, is for every method. Each
+    of `rows` is for one, as in BVWC:codebook.size=1024.
     """
     config = run_config_file(path)
     if not isinstance(config, ConfigDict) or "methods" not in config:
@@ -111,5 +116,13 @@ def load_experiment(
             f"validate_within ({config.validate_within}) must be above every one of "
             f"train_sizes {sizes}: lower --config.train_sizes."
         )
-    pipelines = {method.name: method.pipeline(shared) for method in config.methods}
+    own = {method.name: dict(shared) for method in config.methods}
+    for row in rows:
+        if not (parts := re.fullmatch(r"(.+):\s*(\w+\.[\w.]+)=(.*)", row)):
+            raise InputError(f"--row must be like BVWC:coding.theta=5, not {row}.")
+        name, key, value = parts.groups()
+        if name not in own:
+            raise InputError(f"Unknown method {name}. {suggestion(name, own)}")
+        own[name][key] = value
+    pipelines = {x.name: x.pipeline(own[x.name]) for x in config.methods}
     return config, pipelines

@@ -11,6 +11,9 @@ from bvwc_jax.cli import process
 from bvwc_jax.configs.values import BARE
 from bvwc_jax.core.errors import InputError, suggestion
 
+# absl's own flags.
+_LOGGING = ("verbosity", "v", "log_dir", "logtostderr", "alsologtostderr")
+
 
 class Arguments(NamedTuple):
     """The command line's `paths`, and its `--config.KEY` flags as `overrides`."""
@@ -41,7 +44,6 @@ def run(
         sys.exit(0)
 
     def parse(_: list[str]) -> Arguments:
-        flags.FLAGS(["bvwc"])
         arguments = _parse(words, values)
         if arguments.paths and not takes_paths:
             lines = [x for x in str(usage).splitlines() if x.startswith("Usage")]
@@ -51,6 +53,7 @@ def run(
 
     def start(arguments: Arguments) -> None:
         process.configure()
+        process.follow_logging_flags()
         with process.keeping_compiled_code():
             main(arguments)
         sys.stdout.flush()
@@ -78,11 +81,18 @@ def _flag_help(values: flags.FlagValues) -> str:
         flag = values[name]
         default = f" Default: {flag.default_unparsed}." if flag.default else ""
         lines += [f"  --{name}", flags.text_wrap(flag.help + default, 80, " " * 6)]
+    lines.append(
+        "absl's --flagfile, --verbosity, --log_dir and --alsologtostderr work too."
+    )
     return "\n".join(lines)
 
 
 def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
-    plain, overrides = ["bvwc"], dict[str, Any]()
+    plain, logging, overrides = ["bvwc"], ["bvwc"], dict[str, Any]()
+    try:
+        words = values.read_flags_from_files(words, force_gnu=True)
+    except flags.Error as error:
+        raise InputError(str(error)) from None
     while words:
         word = words.pop(0)
         name, equals, value = word.partition("=")
@@ -94,6 +104,11 @@ def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
             overrides[name.removeprefix("--config.")] = stated
         elif name.startswith("--noconfig.") and "config" in values and not equals:
             overrides[name.removeprefix("--noconfig.")] = "false"
+        elif name.lstrip("-").removeprefix("no") in _LOGGING and name[0] == "-":
+            flag = flags.FLAGS[name.lstrip("-").removeprefix("no")]
+            logging += (
+                [word, words.pop(0)] if value_follows and not flag.boolean else [word]
+            )
         elif name.startswith("--"):
             name = name[2:].replace("-", "_")
             # absl would take the next flag for the value.
@@ -105,6 +120,9 @@ def _parse(words: list[str], values: flags.FlagValues) -> Arguments:
     values.unparse_flags()
     values.set_gnu_getopt()
     try:
+        for name in _LOGGING:  # An earlier main of this process may have set them.
+            flags.FLAGS[name].unparse()
+        flags.FLAGS(logging)
         return Arguments(values(plain)[1:], overrides)
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(f"--{error.flagname}", [f"--{name}" for name in values])

@@ -1,19 +1,18 @@
 """Estimates accuracy on held-out folds, and compares presets on the same ones.
 
 Usage: bvwc crossval --data=PATH [--config=auto,llc] [--folds=K] [--workdir=DIR]
-                     [--grid=KEY=V1,V2]...
+                     [--grid=KEY=V1,V2]... [--train_sizes=5,15,30]
 
 Folds are stratified. A manifest's groups, and an image's copies and near-duplicates,
-mirrored or turned too, stay in one fold. The work folder gets crossval.json, and of the
-recommended config metrics.json, predictions.csv and report.html.
+mirrored or turned too, stay in one fold. Each config is compared with the first. The
+work folder gets crossval.json and all_predictions.csv, and of the recommended config
+metrics.json, predictions.csv and report.html.
 """
 
-import contextlib
+import itertools
 import re
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from absl import flags
@@ -21,17 +20,16 @@ from absl import flags
 from bvwc_jax.cli import outputs
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.data_flags import DATA, read_data
-from bvwc_jax.cli.evaluate import check_results, summary, write_results
+from bvwc_jax.cli.evaluate import check_results, write_results
 from bvwc_jax.cli.options import define, keywords, required
 from bvwc_jax.cli.outputs import check_output, json_with, path_text, spreadsheet_text
-from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import DEFAULT
-from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.evaluation import sweeps
-from bvwc_jax.evaluation.crossval import cross_validate
+from bvwc_jax.evaluation.crossval import CrossValidation, cross_validate
 from bvwc_jax.evaluation.evaluate import Evaluation
-from bvwc_jax.evaluation.metrics import percent
+from bvwc_jax.evaluation.summary import summary
 from bvwc_jax.host.files import as_path, write_json
+from bvwc_jax.host.progress import log
 from bvwc_jax.training.trials import Trial
 
 FLAGS = define(
@@ -46,9 +44,16 @@ FLAGS = define(
 flags.DEFINE_multi_string(
     "config", DEFAULT, "Presets or FILE.py, separated by commas or repeated.", FLAGS
 )
+flags.DEFINE_list(
+    "train_sizes", None, "Images of each class for a learning curve, as 5,15,30.", FLAGS
+)
 
 _TABLE, _HEADER = "predictions.csv", ["path", "fold", "truth", "label", "score"]
-_SWEEP, _PLOT = "sweep.csv", "sweep.png"
+_ALL, _ALL_HEADER = (
+    "all_predictions.csv",
+    ["config", "repeat", "path", "truth", "label"],
+)
+_RESULTS, _SWEEP, _PLOT = "crossval.json", "sweep.csv", "sweep.png"
 
 
 def main(arguments: Arguments) -> None:
@@ -57,49 +62,64 @@ def main(arguments: Arguments) -> None:
     # A file's argument may hold commas, so it runs to the end of its flag.
     names = re.findall(r"[^,\n]*\.py:.*|[^,\n]+", "\n".join(FLAGS.config))
     names = list(filter(None, map(str.strip, names)))
-    points, fixed = sweeps.grid_points(FLAGS.grid), arguments.overrides
-    both = some(points[0].keys() & fixed.keys())
-    require(not both, f"{both} is in --grid, so it cannot be set by a flag too.")
-    configs = {
-        name: [(x, get_config(name, fixed | x)) for x in points] for name in names
-    }
-    require(configs, "--config names no preset.")
-    path = as_path(FLAGS.workdir) / "crossval.json" if FLAGS.workdir else None
-    if path:
-        folder = _folder_for_figures(path.parent)
-        check_output(path, "from bvwc", json_with("held_out", "configs"))
-        check_results(folder)
-        table = outputs.table_of(_HEADER)
-        check_output(path.with_name(_TABLE), "from bvwc crossval", table)
-        if FLAGS.grid:
-            check_output(path.with_name(_SWEEP), "from bvwc crossval", _is_sweep)
-            drawn = outputs.begins_with(sweeps.CREATOR, 200)
-            check_output(path.with_name(_PLOT), "from bvwc crossval", drawn)
-    given = keywords(FLAGS, "folds repeats seed skip_unreadable group_duplicates")
-    with contextlib.ExitStack() as stack:
-        if FLAGS.grid:  # Its models are too many to hold in memory.
-            spare = tempfile.TemporaryDirectory
-            given["workdir"] = FLAGS.workdir or stack.enter_context(spare())
-        results, evaluation, done = cross_validate(read_data(FLAGS), configs, **given)
-    print(f"Held-out images, with {results['recommended']}:")
-    print(summary(evaluation.metrics), end="\n\n")
-    print(_summary(results))
-    if path:
-        write_json(path, results)
-        outputs.write_table(_predictions(evaluation, done), path.with_name(_TABLE))
-        print(f"Wrote {path}")
-        if FLAGS.grid:
-            rows = (map(spreadsheet_text, row) for row in sweeps.table(results))
-            outputs.write_table(rows, path.with_name(_SWEEP))
-            sweeps.save_plot(results, path.with_name(_PLOT))
-            print(f"Wrote {path.with_name(_PLOT)}")
-        write_results(done[0].model, evaluation, folder, done)
+    grid, sizes = sweeps.parse_grid(FLAGS.grid), FLAGS.train_sizes or ()
+    sweeps.points_of(names, grid, arguments.overrides)  # Fails before the data is read.
+    workdir = as_path(FLAGS.workdir) if FLAGS.workdir else None
+    if workdir:
+        _check_outputs(workdir, is_sweep=bool(grid or sizes))
+    found = cross_validate(
+        read_data(FLAGS),
+        configs=names,
+        grid=grid,
+        train_sizes=sizes,
+        overrides=arguments.overrides,
+        workdir=workdir,
+        **keywords(FLAGS, "folds repeats seed skip_unreadable group_duplicates"),
+    )
+    print(f"Held-out images, with {found.results['recommended']}:")
+    print(summary(found.evaluation.metrics), end="\n\n")
+    print(found)
+    if workdir:
+        _write(found, workdir, is_sweep=bool(grid or sizes))
+
+
+def _check_outputs(workdir: Path, is_sweep: bool) -> None:
+    check_output(workdir / _RESULTS, "from bvwc", json_with("held_out", "configs"))
+    check_results(_folder_for_figures(workdir))
+    tests = {_TABLE: outputs.table_of(_HEADER), _ALL: outputs.table_of(_ALL_HEADER)}
+    for name, is_ours in (tests | (_sweep_files() if is_sweep else {})).items():
+        check_output(workdir / name, "from bvwc crossval", is_ours)
+
+
+def _sweep_files() -> dict[str, Callable[[Path], bool]]:
+    return {_SWEEP: _is_sweep, _PLOT: outputs.begins_with(sweeps.CREATOR, 200)}
+
+
+def _write(found: CrossValidation, workdir: Path, is_sweep: bool) -> None:
+    """Replaces the results of an earlier run as a whole."""
+    results, evaluation, done, _ = found
+    if (path := workdir / _RESULTS).exists():
+        log.info("Replacing the results of the earlier run in %s", workdir)
+    for name, is_ours in _sweep_files().items():
+        if (workdir / name).is_file() and is_ours(workdir / name):
+            (workdir / name).unlink()
+    folder = _folder_for_figures(workdir)
+    write_json(path, results)
+    outputs.write_table(_predictions(evaluation, done), workdir / _TABLE)
+    outputs.write_table(_all_predictions(found), workdir / _ALL)
+    print(f"Wrote {path}")
+    if is_sweep:
+        rows = (map(spreadsheet_text, row) for row in sweeps.table(results))
+        outputs.write_table(rows, workdir / _SWEEP)
+        sweeps.save_plot(results, workdir / _PLOT)
+        print(f"Wrote {workdir / _PLOT}")
+    write_results(done[0].model, evaluation, folder, done)
 
 
 def _is_sweep(path: Path) -> bool:
     """Whatever its grid was, but with no column or cell of the user's."""
     header = path.read_bytes().partition(b"\n")[0].decode(errors="replace").split(",")
-    keys = [name for name in header[1:] if "." in name]
+    keys = [name for name in header[1:] if "." in name or name == sweeps.TRAIN_SIZE]
     return outputs.table_of(["config", *keys, *sweeps.FIGURES])(path)
 
 
@@ -123,32 +143,16 @@ def _predictions(evaluation: Evaluation, done: list[Trial]) -> Iterator[list[str
             yield [*start, *map(spreadsheet_text, labels), f"{own[column]:.6f}"]
 
 
-def _summary(results: dict[str, Any]) -> str:
-    metric = results["metric"].replace("_class", " per-class").replace("_", " ")
-    metric = metric.replace("average precision", "11-point average precision")
-    rows = results["configs"]
-    leaked = any(x["score_without_near_duplicates"] is not None for x in rows.values())
-    lines = [
-        f"{metric.capitalize()} of "
-        f"{plural(results['images'], 'image')} over {len(results['held_out'])} "
-        f"{'grouped' if results['grouped'] else 'stratified'} splits",
-        f" Score  Spread  {'Without the leak  ' * leaked}Training  Per image  Config",
-    ]
-    for name, row in rows.items():
-        corrected = f"{percent(row['score_without_near_duplicates']):>16}  " * leaked
-        lines.append(
-            f"{percent(row['score']):>6}  ± {100 * row['standard_deviation']:4.1f}  "
-            f"{corrected}{row['train_seconds']:6.1f} s  "
-            f"{row['predict_ms_per_image']:6.1f} ms  {name}"
-        )
-    if len(rows) > 1:
-        best, chosen = results["best"], results["recommended"]
-        reason = f"it is faster than {best}, and within a standard error of it"
-        reason = "none scores better" if best == chosen else reason
-        lines.append(f"Use {chosen}: {reason}.")
-    if any(row["point"] for row in rows.values()):
-        lines.append(
-            "Later points reuse stages, so they train faster than they would alone.\n"
-            "The best of several flatters a little. Confirm it on new images."
-        )
-    return "\n".join(lines)
+def _all_predictions(found: CrossValidation) -> Iterator[list[str]]:
+    """The best class that each config gave each image, in each repeat."""
+    dataset = found.evaluation.dataset
+    classes = [spreadsheet_text(str(name)) for name in dataset.classes]
+    truths = [", ".join(itertools.compress(classes, x > 0)) for x in dataset.targets]
+    yield _ALL_HEADER
+    for name, repeats in found.predictions.items():
+        for repeat, columns in enumerate(repeats, 1):
+            for image, truth, column in zip(
+                dataset.images, truths, columns, strict=True
+            ):
+                start = spreadsheet_text(name), str(repeat), path_text(image)
+                yield [*start, truth, classes[column]]

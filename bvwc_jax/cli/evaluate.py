@@ -7,16 +7,14 @@ With --workdir, it also writes metrics.json and report.html there.
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.data_flags import DATA, read_data
 from bvwc_jax.cli.options import define, keywords, open_trained, required
 from bvwc_jax.cli.outputs import check_output, check_page, json_with
-from bvwc_jax.core.errors import plural, some
 from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
-from bvwc_jax.evaluation.metrics import cautions, headlines, percent
 from bvwc_jax.evaluation.report import write_report
+from bvwc_jax.evaluation.summary import summary
 from bvwc_jax.host.files import as_path, write_json
 from bvwc_jax.host.progress import log
 from bvwc_jax.storage.model import Model, as_model
@@ -64,33 +62,3 @@ def write_results(
     write_json(folder / "metrics.json", evaluation.metrics)
     write_report(model, evaluation, folder / "report.html", folds)
     print(f"Wrote {folder / 'metrics.json'} and {folder / 'report.html'}")
-
-
-def summary(metrics: dict[str, Any]) -> str:
-    """The metrics as text, the main ones last."""
-    lines = ["Images  Precision   Recall  Class"]
-    for row in metrics["per_class"]:
-        precision, recall = percent(row["precision"]), percent(row["recall"])
-        lines.append(f"{row['images']:6}  {precision:>9}  {recall:>7}  {row['class']}")
-    if "flagged_by_class" in metrics:
-        lines = ["Images  Flagged  Class"] + [
-            f"{row['images']:6}  {percent(row['flagged']):>7}  {row['class']}"
-            for row in metrics["flagged_by_class"]
-        ]
-    lines += ["", *(f"{name}: {text}" for name, text in headlines(metrics))]
-    for text, rest in cautions(metrics):
-        lines += [text, *(f"  {name}: {figure}" for name, figure in rest)]
-    if metrics["trained_on"] == metrics["images"]:
-        lines.append("  So these figures say nothing of new images. Try bvwc crossval.")
-    elif not metrics.get("training_images_known", True):
-        lines.append(
-            "The model has no record of its training images, to check these by."
-        )
-    elif not metrics["trained_on"] and "config" not in metrics:
-        images = plural(metrics["images"], "image")
-        lines.append(f"The model was trained on none of these {images}.")
-    if unknown := metrics["unknown_classes"]:
-        lines.append(f"Unknown to the model, and not scored: {some(unknown, 10)}")
-    if metrics["skipped"]:
-        lines.append(f"Skipped: {plural(len(metrics['skipped']), 'unreadable image')}")
-    return "\n".join(lines)

@@ -21,6 +21,7 @@ COMMANDS = {
     "crossval": "Estimates accuracy on held-out folds, and compares presets.",
     "encode": "Writes images' features.",
     "explain": "Lays a class's evidence over an image.",
+    "words": "Draws the patches that lie nearest to a model's words.",
     "export": "Writes a model as a program that runs without this package.",
     "index": "Makes an index of images, or brings it up to date.",
     "search": "Finds the indexed images that are most like a query.",
@@ -28,7 +29,7 @@ COMMANDS = {
     "selftest": "Checks and times this machine's devices against the CPU.",
 }
 _M_ARENA_MAX = -8
-_TAKE_PATHS = ("predict", "encode", "explain", "index", "search", "duplicates")
+_TAKE_PATHS = ("predict", "encode", "explain", "words", "index", "search", "duplicates")
 _USAGE = "\n".join(
     ["Usage: bvwc COMMAND [FLAGS]", ""]
     + [f"  {name:12}{summary}" for name, summary in COMMANDS.items()]

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,8 +15,10 @@ from typing import Any
 
 import jax
 import tqdm
+from absl import flags
+from absl import logging as absl_logging
 
-from bvwc_jax.host.files import cache_folder
+from bvwc_jax.host.files import as_path, cache_folder
 from bvwc_jax.host.progress import log
 from bvwc_jax.native import loader
 
@@ -66,6 +69,26 @@ def configure() -> None:
     # absl shows every library's notes, such as JAX's search for a TPU.
     logging.getLogger().setLevel(logging.WARNING)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # It names no file.
+
+
+def follow_logging_flags() -> None:
+    """With --log_dir, notes go to a file there, and only warnings to the terminal."""
+    given = flags.FLAGS
+    if given["verbosity"].present:
+        log.setLevel(absl_logging.converter.absl_to_standard(given.verbosity))
+    for handler in [x for x in log.handlers if isinstance(x, logging.FileHandler)]:
+        log.removeHandler(handler)
+        handler.close()
+    to_file = given.log_dir and not given.logtostderr
+    _HANDLER.setLevel(logging.WARNING if to_file and not given.alsologtostderr else 0)
+    if to_file:
+        (folder := as_path(given.log_dir)).mkdir(parents=True, exist_ok=True)
+        name = f"bvwc.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}.log"
+        file = logging.FileHandler(
+            folder / name, "a", "utf-8", errors="backslashreplace"
+        )
+        file.setFormatter(absl_logging.PythonFormatter())
+        log.addHandler(file)
 
 
 @contextlib.contextmanager

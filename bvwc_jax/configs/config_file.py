@@ -4,6 +4,7 @@ import re
 import runpy
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -13,6 +14,9 @@ from bvwc_jax.host.files import as_path
 
 # Splitting after .py, not at the first colon, leaves C:\ alone.
 _FILE = re.compile(r"(.*?\.py)(?::(.*))?", re.DOTALL)
+
+# For the provenance of results.
+files_that_ran: set[Path] = set()
 
 
 def is_config_file(name: str) -> bool:
@@ -33,6 +37,7 @@ def run_config_file(name: str, *, required: bool = True) -> Any:
     require(path.is_file(), f"The config file {file} does not exist.")
     if (folder := str(path.resolve().parent)) not in sys.path:
         sys.path.append(folder)  # It stays, for the imports that a stage makes later.
+    files_that_ran.add(path.resolve())
     try:
         absent = (lambda *_: None) if required else (lambda *_: {})
         make = runpy.run_path(str(path)).get("get_config", absent)

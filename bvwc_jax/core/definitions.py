@@ -46,8 +46,8 @@ def function_digest(function: Any) -> str:
     return _hashed(_Walk(portable=True).tokens(function))
 
 
-def class_digest(kind: type) -> str:
-    """Identifies a class, with all the code and values that its methods reach."""
+def class_digest(kind: Any) -> str:
+    """Identifies a class or a function, with all the code and values it reaches."""
     return _hashed(_Walk(portable=False).tokens(kind))
 
 

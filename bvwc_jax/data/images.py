@@ -34,7 +34,8 @@ def read_image(
 
     Args:
       source: A path, a Pillow image, or a [height, width] or [height, width,
-        1 to 4 channels] array. The last of 2 or 4 channels is alpha.
+        1 to 4 channels] array. The last of 2 or 4 channels is alpha. Colour is
+        RGB, so give an array from OpenCV as `image[..., ::-1]`.
       max_side: A longer side above this is shrunk to it.
       min_side: A longer side below this is enlarged to it.
       value_range: The (black, white) values of images that are not 8-bit. Without

@@ -132,6 +132,7 @@ def list_images(
 
     Args:
       images: An image, a folder, a stack of arrays, or a list of images and folders.
+        Arrays are RGB, which OpenCV's are not.
       exclude: Globs such as "*_mask.png" or "drafts", for files and folders.
       include_masks: Keep the files of a folder that are masks of its other images.
     """

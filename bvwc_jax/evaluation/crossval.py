@@ -1,23 +1,38 @@
 """Compares configs on the same held-out folds."""
 
+import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from bvwc_jax.configs.loading import ConfigLike
+from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.core.errors import plural, some
+from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.evaluation import leaks
+from bvwc_jax.data.walk import Images
+from bvwc_jax.evaluation import leaks, sweeps
+from bvwc_jax.evaluation.comparison import paired_difference
 from bvwc_jax.evaluation.evaluate import Evaluation, assess
-from bvwc_jax.evaluation.runs import Run, run_configs
-from bvwc_jax.evaluation.sweeps import point_name
+from bvwc_jax.evaluation.provenance import provenance
+from bvwc_jax.evaluation.runs import (
+    ImagesAsGiven,
+    Split,
+    SplitLoop,
+    SplitResult,
+    reading_of,
+)
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime.cache import Cache
+from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.training import decisions, inputs, scoring
 from bvwc_jax.training.fit import check_room_for, checked_set
 from bvwc_jax.training.folds import Folds
@@ -28,36 +43,70 @@ _RESAMPLES = 200
 
 
 class CrossValidation(NamedTuple):
-    """The `results` of crossval.json, and the recommended config's first repeat."""
+    """What `cross_validate` gives. It prints as a table.
+
+    Attributes:
+      results: As in crossval.json. Its `configs` have each one's figures.
+      evaluation: Of the recommended config, on the first repeat's held-out images.
+      trials: For each fold of that, its `rows`, its `model` and their `scores`.
+      predictions: By config, the [repeats, images] index of each image's best class.
+    """
 
     results: dict[str, Any]
     evaluation: Evaluation
     trials: list[Trial]
+    predictions: dict[str, np.ndarray]
+
+    def __repr__(self) -> str:
+        return sweeps.summary(self.results)
+
+    def plot(self) -> Any:
+        """Returns a Matplotlib figure: the learning curve, or the scores of a grid."""
+        return sweeps.plot(self.results)
 
 
 def cross_validate(
-    listed: Dataset,
-    bases: Mapping[str, Sequence[tuple[Mapping[str, str], ConfigDict]]],
+    images: Dataset | Images,
+    labels: Iterable[Any] | None = None,
     *,
-    folds: int,
-    repeats: int,
-    seed: int,
+    configs: str | Sequence[str] | Mapping[str, ConfigLike] = DEFAULT,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    train_sizes: Sequence[int] = (),
+    folds: int = 4,
+    repeats: int = 1,
+    seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
     skip_unreadable: bool = False,
     group_duplicates: bool = True,
     workdir: PathLike | None = None,
 ) -> CrossValidation:
-    """Trains everything, the vocabulary too, once for each fold, repeat and config.
+    """Compares configs on the same folds. Each fold learns its own vocabulary too.
 
-    `bases` has for each name the points of a grid, each with its config. Those of one
-    name share what stages they can, and a `workdir` keeps what is finished.
+    Args:
+      images: As in `fit`.
+      labels: As in `fit`.
+      configs: Names of presets or config files, or a dict of configs by name. Each is
+        compared with the first.
+      grid: Values to try by dotted key, in every combination.
+      train_sizes: For a learning curve, how many images of each class to train on.
+      folds: Splits in each repeat.
+      repeats: Times to reshuffle.
+      seed: Fixes the result.
+      overrides: Changes to every config, by dotted key.
+      skip_unreadable: Leave out and count unreadable images, in place of failing.
+      group_duplicates: Keep near-duplicates in one fold.
+      workdir: Keeps each finished result, while its code, data and settings stay.
+
+    Returns:
+      The `results` of crossval.json, and `plot()`.
     """
     inputs.check_seed(seed)
-    points = {
-        point_name(base, point): (base, point, inputs.config_for(listed.images, config))
-        for base, grid in bases.items()
-        for point, config in grid
-    }
-    recipes = [Recipe.of(config) for *_, config in points.values()]
+    require(folds >= 2 and repeats >= 1, "Give 2 or more folds, and 1 or more repeats.")
+    points = sweeps.points_of(configs, grid or {}, flatten(overrides or {}))
+    sizes = sweeps.checked_sizes(train_sizes)
+    listed = inputs.as_dataset(images, labels)
+    resolved = {x.name: inputs.config_for(listed.images, x.config) for x in points}
+    recipes = list(map(Recipe.of, resolved.values()))
     for recipe in recipes:
         decisions.check(listed, recipe.classifier)
         check_room_for(listed, recipe, Cache())
@@ -71,60 +120,128 @@ def cross_validate(
     # With no image left, there is no score but the flattering one.
     clean = [np.setdiff1d(every, list(each)) for each in twins]
     corrected = any(twins) and all(map(len, clean))
-
-    sets = {_reading(recipes[0]): first}
-
-    def set_for(recipe: Recipe) -> TrainingSet:
-        if (reading := _reading(recipe)) not in sets:
-            if len(sets) > 1:  # Each holds decoded images.
-                sets.popitem()
-            with quietly():
-                training = prepare(dataset, recipe, seed, Cache())
-            near = functools.partial(first.relatives.among, every)
-            sets[reading] = dataclasses.replace(training, near=near)
-        return sets[reading]
-
-    runs, rows, leaders = dict[str, Run](), dict[str, Any](), []
     judged = clean if corrected else [every] * repeats
-    for base in bases:
-        own = {name: x[2] for name, x in points.items() if x[0] == base}
-        runs |= run_configs(own, set_for, plans, workdir)
-        fair = {name: _score(_scores(runs[name]), dataset, judged) for name in own}
-        leaders.append(max(fair, key=fair.__getitem__))
-        for name, config in own.items():
-            rows[name] = _row(runs[name], dataset) | {"config": config.to_dict()}
-            rows[name]["score_without_near_duplicates"] = (
-                fair[name] if corrected else None
-            )
-            rows[name] |= {"base": base, "point": points[name][1]}
-    contenders = {name: _scores(runs[name]) for name in leaders}
-    best, as_good = _as_good_as_the_best(contenders, plans[0], judged, seed)
-    chosen = min(as_good, key=lambda name: rows[name]["predict_ms_per_image"])
+    splits = {size: _splits(plans, size, seed) for size in sizes}
 
-    done = [x._replace(model=x.model()) for x in runs[chosen].repeats[0]]
-    scores = pooled(done)
+    with contextlib.ExitStack() as stack:
+        if len(points) > 1 and not workdir:  # Their models are too many for memory.
+            workdir = stack.enter_context(tempfile.TemporaryDirectory())
+        loop = SplitLoop(
+            dataset, _SharedImages(dataset, first, recipes[0], units), workdir, {}
+        )
+        runs = collections.defaultdict[tuple[str, int | None], list[SplitResult]](list)
+        for size, own in splits.items():
+            for number, split in enumerate(own):
+                shown = size == sizes[-1] and number < len(plans[0].masks)
+                for result in loop.run(resolved, split, keep_models=shown):
+                    runs[result.config, size].append(result)
+        scores = {key: _pooled(run, plans) for key, run in runs.items()}
+        fair = {key: _score(own, dataset, judged) for key, own in scores.items()}
+        leaders = [
+            max(
+                (x.name for x in points if x.base == base),
+                key=lambda x: fair[x, sizes[-1]],
+            )
+            for base in dict.fromkeys(x.base for x in points)
+        ]
+        contenders = {name: scores[name, sizes[-1]] for name in leaders}
+        best, as_good = _as_good_as_the_best(contenders, plans[0], judged, seed)
+        chosen = min(as_good, key=lambda name: _milliseconds(runs[name, sizes[-1]]))
+        done = [
+            Trial(x.split.test, loop.model(chosen, resolved[chosen], x.split), x.scores)
+            for x in runs[chosen, sizes[-1]][: len(plans[0].masks)]
+        ]
+
+    rows, predictions = dict[str, Any](), dict[str, np.ndarray]()
+    for point, size in itertools.product(points, sizes):
+        key, name = (point.name, size), sweeps.sized_name(point.name, size)
+        baseline = None if point is points[0] else runs[points[0].name, size]
+        predictions[name] = np.argmax(scores[key], 2)
+        rows[name] = {
+            "score": _score(scores[key], dataset, [every] * repeats),
+            "score_without_near_duplicates": fair[key] if corrected else None,
+            **_figures(runs[key], baseline, len(plans[0].masks)),
+            "base": point.base,
+            "point": point.values | ({sweeps.TRAIN_SIZE: str(size)} if size else {}),
+            "config": resolved[point.name].to_dict(),
+        }
+    best, chosen = (sweeps.sized_name(name, sizes[-1]) for name in (best, chosen))
     grouped = dataclasses.replace(dataset, groups=tuple(units.tolist()))
     checked = twins[0] if first.near or twins[0] else None
-    metrics = assess(scores, grouped, done[0].model.head, units, checked)
+    metrics = assess(pooled(done), grouped, done[0].model.head, units, checked)
     metrics |= {"config": chosen, "skipped": first.scan.skipped}
+    metrics["provenance"] = provenance(dataset, resolved.values())
     metric = "mean_average_precision" if dataset.multilabel else "mean_class_accuracy"
-    copied = ("near", "skipped", "images")
-    held = [np.flatnonzero(mask) for plan in plans for mask in plan.masks]
+    copied = ("near", "skipped", "images", "provenance")
+    held = (dataset.select(split.test).images for split in splits[sizes[-1]])
     results = {
         "metric": metric,
         "grouped": dataset.groups is not None or len(set(units)) < len(units),
         "seed": seed,
         **{key: x for key, x in metrics.items() if key.startswith(copied)},
-        "held_out": [list(map(str, dataset.select(rows).images)) for rows in held],
+        "held_out": [list(map(str, images)) for images in held],
         "configs": rows,
         "best": best,
         "recommended": chosen,
     }
-    return CrossValidation(results, Evaluation(metrics, dataset, scores), done)
+    evaluation = Evaluation(metrics, dataset, pooled(done))
+    return CrossValidation(results, evaluation, done, predictions)
 
 
-def _reading(recipe: Recipe) -> tuple[Any, ...]:
-    return recipe.framing, recipe.choose.scale, recipe.runtime
+class _SharedImages(ImagesAsGiven):
+    """Decodes the images and finds their near-duplicates once, for all folds."""
+
+    def __init__(
+        self, dataset: Dataset, first: TrainingSet, recipe: Recipe, units: np.ndarray
+    ) -> None:
+        super().__init__(dataset)
+        self._first, self._units = first, units
+        self._sets = {reading_of(recipe): first}
+
+    def _whole(self, recipe: Recipe) -> TrainingSet:
+        if (reading := reading_of(recipe)) not in self._sets:
+            if len(self._sets) > 1:  # Each holds decoded images.
+                self._sets.popitem()
+            with quietly():
+                training = prepare(self._dataset, recipe, self._first.seed, Cache())
+            every = np.arange(len(self._dataset))
+            near = functools.partial(self._first.relatives.among, every)
+            self._sets[reading] = dataclasses.replace(training, near=near)
+        return self._sets[reading]
+
+    def training_set(
+        self, recipe: Recipe, split: Split, ready: Encoder | None
+    ) -> TrainingSet:
+        return self._whole(recipe).select(split.train)
+
+    def test_images(self, recipe: Recipe, split: Split) -> Sequence[Any]:
+        return self._whole(recipe).share_of(split.test)
+
+    @property
+    def settings(self) -> Any:
+        return self._units
+
+
+def _splits(plans: list[Folds], size: int | None, seed: int) -> list[Split]:
+    """Each fold, and so many of each class's other images. The sizes are nested."""
+    dataset, splits = plans[0].dataset, []
+    masks = [mask for plan in plans for mask in plan.masks]
+    for number, held in enumerate(masks, 1):
+        train, name = np.flatnonzero(~held), f"split {number} of {len(masks)}"
+        if size:
+            order = np.random.default_rng([seed, number]).permutation(train)
+            members = [order[own[order]] for own in dataset.targets.T > 0]
+            fewest = int(np.argmin(list(map(len, members))))
+            require(
+                size <= len(members[fewest]),
+                f"A fold leaves only {len(members[fewest])} images of "
+                f"{dataset.classes[fewest]} to train on, not {size}. Lower the "
+                "training sizes, or raise the number of folds.",
+            )
+            train = np.unique(np.concatenate([rows[:size] for rows in members]))
+            name = f"{plural(size, 'image')} a class, {name}"
+        splits.append(Split(name, seed, train, np.flatnonzero(held)))
+    return splits
 
 
 def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]:
@@ -165,19 +282,29 @@ def _as_good_as_the_best(
     return names[own.argmax()], [names[index] for index in np.flatnonzero(close)]
 
 
-def _scores(run: Run) -> list[np.ndarray]:
-    return list(map(pooled, run.repeats))
+def _pooled(run: list[SplitResult], plans: list[Folds]) -> list[np.ndarray]:
+    """For each repeat, the held-out scores of all images."""
+    trials = (Trial(result.split.test, None, result.scores) for result in run)
+    return [pooled(itertools.islice(trials, len(plan.masks))) for plan in plans]
 
 
-def _row(run: Run, dataset: Dataset) -> dict[str, Any]:
-    every = [trial for repeat in run.repeats for trial in repeat]
-    times = [(x.training_seconds, x.scoring_seconds / len(x.rows)) for x in every]
-    seconds, each = np.median(times, 0).tolist()  # The first also compiles.
-    rows = [np.arange(len(dataset))] * len(run.repeats)
+def _milliseconds(run: list[SplitResult]) -> float:
+    """For one image. It is the median, since the first split also compiles."""
+    return float(np.median([1000 * x.scoring_seconds / len(x.scores) for x in run]))
+
+
+def _figures(
+    run: list[SplitResult], baseline: list[SplitResult] | None, folds: int
+) -> dict[str, Any]:
+    splits, difference = [result.score for result in run], None
+    if baseline:
+        difference = paired_difference(
+            splits, [x.score for x in baseline], 1 / (folds - 1)
+        )
     return {
-        "score": _score(_scores(run), dataset, rows),
-        "standard_deviation": float(np.std(run.splits, ddof=1)),
-        "splits": run.splits,
-        "train_seconds": seconds,
-        "predict_ms_per_image": 1000 * each,
+        "standard_deviation": float(np.std(splits, ddof=1)),
+        "splits": splits,
+        "difference": difference,
+        "train_seconds": float(np.median([x.training_seconds for x in run])),
+        "predict_ms_per_image": _milliseconds(run),
     }

@@ -14,12 +14,16 @@ from bvwc_jax.data.walk import Images
 from bvwc_jax.evaluation import leaks
 from bvwc_jax.evaluation.metrics import figures
 from bvwc_jax.evaluation.pixels import against_masks
+from bvwc_jax.evaluation.provenance import provenance
+from bvwc_jax.evaluation.summary import summary
 from bvwc_jax.heads.head import Head
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.storage.model import Model, as_model
 from bvwc_jax.training.inputs import as_dataset, warn_of_lone_groups, warn_of_one_answer
+
+_MOST_CLASSES_SHOWN = 12
 
 
 class Evaluation(NamedTuple):
@@ -34,6 +38,9 @@ class Evaluation(NamedTuple):
     metrics: dict[str, Any]
     dataset: Dataset
     scores: np.ndarray
+
+    def __repr__(self) -> str:
+        return summary(self.metrics, _MOST_CLASSES_SHOWN)
 
 
 def evaluate(
@@ -87,6 +94,7 @@ def evaluate(
     groups = model.record.training.get("groups", ())
     metrics = assess(scores, dataset, head, units, twins, seen, groups)
     metrics |= {"unknown_classes": unknown, "skipped": scanned.skipped}
+    metrics["provenance"] = provenance(dataset, [model.config])
     metrics["training_images_known"] = bool(model.training_hashes)
     if mapped:
         truth = dataset.targets[:, 0] > 0, masks

@@ -1,113 +1,298 @@
-"""Runs configs on the same folds, sharing the stages that they have in common."""
+"""The one loop over splits and settings, for `crossval` and for the papers' tables."""
 
 import collections
+import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+import itertools
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from bvwc_jax.configs.loading import get_config
+from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.host.files import PathLike
+from bvwc_jax.configs.values import flatten
+from bvwc_jax.core.definitions import class_digest
+from bvwc_jax.core.errors import require
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.evaluation.provenance import image_hashes
+from bvwc_jax.host.files import PathLike, write_json
 from bvwc_jax.host.progress import log, quietly
-from bvwc_jax.runtime.cache import Arrays, Cache
+from bvwc_jax.runtime.cache import Arrays, Cache, fingerprint
+from bvwc_jax.runtime.plan import encode_images
+from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model, model_from_bytes, model_to_bytes
-from bvwc_jax.training import scoring
-from bvwc_jax.training.folds import Folds
+from bvwc_jax.training import decisions, inputs, scoring
+from bvwc_jax.training.fit import checked_set, fit_encoder
+from bvwc_jax.training.learn import learn_encoder
 from bvwc_jax.training.supervised import encoder_settings, train_models
 from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.trials import Trial, tried
+from bvwc_jax.training.trials import scores_of
+
+# Trains on features, with their data set, the config and the seed. It gives the
+# function that scores features, and its diagnostics.
+Classifier = Callable[
+    [np.ndarray, Dataset, ConfigDict, int],
+    tuple[Callable[[np.ndarray], np.ndarray], dict[str, Any]],
+]
+
+_SCORED_AT_ONCE = 128
 
 
-class Run(NamedTuple):
-    """A config's trials in each plan. A trial's `model` is a function that gives it."""
+class Split(NamedTuple):
+    """Which images train and which test.
 
-    repeats: list[list[Trial]]
-    splits: list[float]
+    Attributes:
+      name: What the log calls it, such as "15 images, split 0".
+      seed: Fixes training.
+      train: Indices into the data set.
+      test: Indices into the data set.
+      encoder: If given, the encoder is learned from these training images alone, so
+        that splits of several sizes can share a codebook.
+    """
+
+    name: str
+    seed: int
+    train: np.ndarray
+    test: np.ndarray
+    encoder: np.ndarray | None = None
 
 
-def run_configs(
-    configs: Mapping[str, ConfigDict],
-    set_for: Callable[[Recipe], TrainingSet],
-    plans: list[Folds],
+class SplitResult(NamedTuple):
+    """One config on one split.
+
+    Attributes:
+      config: The config's name.
+      split: The `Split`.
+      scores: [test images, classes].
+      score: The mean per-class accuracy, or for several labels the mean AP.
+      diagnostics: Those of the model.
+      training_seconds: With the stages that it shared with other configs.
+      scoring_seconds: For all the test images.
+    """
+
+    config: str
+    split: Split
+    scores: np.ndarray
+    score: float
+    diagnostics: dict[str, Any]
+    training_seconds: float
+    scoring_seconds: float
+
+
+def run_splits(
+    dataset: Dataset,
+    configs: Mapping[str, ConfigLike],
+    splits: Iterable[Split],
+    *,
     workdir: PathLike | None = None,
-) -> dict[str, Run]:
-    """With a work folder, each finished step is kept there, and is not done again."""
-    lean = {name: get_config(x, {"keep.novelty": False}) for name, x in configs.items()}
-    groups = collections.defaultdict(list)
-    for name, config in lean.items():
-        groups[encoder_settings(config)].append(name)
-    runs = {name: Run([[] for _ in plans], []) for name in configs}
-    folds = [(i, held) for i, plan in enumerate(plans) for held in plan.masks]
-    dataset, in_memory = plans[0].dataset, Cache()
-    for number, (repeat, held) in enumerate(folds, 1):
-        # One set of the other images, so that its samples and words are shared.
-        rests: dict[TrainingSet, TrainingSet] = {}
+    classifiers: Mapping[str, Classifier] | None = None,
+    finished_only: bool = False,
+) -> Iterator[SplitResult]:
+    """Trains and scores each config on each split, as `fit` and `evaluate` would.
+
+    Configs share the stages that they have in common, but no result depends on which
+    others were asked for.
+
+    Args:
+      dataset: All images.
+      configs: By name, what `get_config` takes.
+      splits: The divisions of the images.
+      workdir: Keeps each result. It is computed again if its code, data or settings
+        have changed, and one line says which.
+      classifiers: By a config's name, a function that trains in place of its
+        classifier. `function(features, dataset, config, seed)` gives a function that
+        scores features, and a dict of diagnostics.
+      finished_only: Give only the results that the work folder holds.
+
+    Returns:
+      An iterator of `SplitResult`s, split by split.
+    """
+    resolved = {k: inputs.config_for(dataset.images, x) for k, x in configs.items()}
+    loop = SplitLoop(dataset, ImagesAsGiven(dataset), workdir, classifiers or {})
+    for split in splits:
+        yield from loop.run(resolved, split, finished_only=finished_only)
+
+
+class ImagesAsGiven:
+    """Reads each split's images anew, exactly as `fit` does."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def training_set(
+        self, recipe: Recipe, split: Split, ready: Encoder | None
+    ) -> TrainingSet:
+        """The split's training images."""
+        listed = self._dataset.select(split.train)
+        decisions.check(listed, recipe.classifier)
+        return checked_set(listed, recipe, split.seed, Cache(), False, ready)
+
+    def test_images(self, recipe: Recipe, split: Split) -> Sequence[Any]:
+        """The split's test images."""
+        return self._dataset.select(split.test).images
+
+    @property
+    def settings(self) -> Any:
+        """What else its results depend on."""
+        return None
+
+
+def reading_of(recipe: Recipe) -> tuple[Any, ...]:
+    """Equal for configs that can share decoded images."""
+    return recipe.framing, recipe.choose.scale, recipe.keep.signatures, recipe.runtime
+
+
+class _Origin(NamedTuple):
+    """Hashes of all that a result depends on. The first that changes is named."""
+
+    data: str
+    settings: str
+    code: str
+
+
+class SplitLoop:
+    """Computes the results that its work folder lacks."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        images: ImagesAsGiven,
+        workdir: PathLike | None,
+        classifiers: Mapping[str, Classifier],
+    ) -> None:
+        self._dataset, self._images, self._workdir = dataset, images, workdir
+        self._classifiers, self._cache = classifiers, Cache(workdir)
+        self._hashes = np.array(image_hashes(dataset.images))
+        self._told = set[tuple[str, str]]()
+
+    def run(
+        self,
+        configs: Mapping[str, ConfigDict],
+        split: Split,
+        *,
+        finished_only: bool = False,
+        keep_models: bool = False,
+    ) -> Iterator[SplitResult]:
+        """Yields the finished results, and then the others as they come."""
+        require(
+            not np.intersect1d(split.train, split.test).size
+            and (split.encoder is None or np.isin(split.encoder, split.train).all()),
+            f"{split.name} would learn from its own test images.",
+        )
+        lean = {k: get_config(x, {"keep.novelty": False}) for k, x in configs.items()}
+        groups = collections.defaultdict[Any, list[str]](list)
+        for name, config in lean.items():
+            origin = self._origin(name, config, split)
+            wanted = ["trial", "model"] if keep_models else ["trial"]
+            stored = [self._cache.stored(stage, origin) for stage in wanted]
+            if all(stored):
+                yield self._result(name, split, stored[0])
+            elif not finished_only:
+                self._say_why(name, split, origin)
+                alone = name if name in self._classifiers else None
+                groups[encoder_settings(config), alone].append(name)
+        sets: dict[Any, TrainingSet] = {}
         for names in groups.values():
-            own, rows = [lean[name] for name in names], np.flatnonzero(held)
-            training = set_for(Recipe.of(own[0]))
-            step = _Step(
-                training, held, plans[0].units, own, not repeat, workdir, in_memory
-            )
-            done = step.run(rests)
-            for place, (name, scores) in enumerate(
-                zip(names, done["scores"], strict=True)
-            ):
-                model = functools.partial(step.model, place)
-                trial = Trial(rows, model, scores, *done["seconds"].tolist())
-                score = scoring.headline(
-                    scores, dataset.targets[rows], dataset.multilabel
-                )
-                runs[name].repeats[repeat].append(trial)
-                runs[name].splits.append(score)
-                split = f"split {number} of {len(folds)}"
-                log.info("%s, %s: %.1f%%", name, split, 100 * score)
-    return runs
+            trained = self._trained({name: lean[name] for name in names}, split, sets)
+            for name, (arrays, model) in zip(names, trained, strict=True):
+                origin = self._origin(name, lean[name], split)
+                if model and keep_models:
+                    file = np.frombuffer(model_to_bytes(model), np.uint8)
+                    self._cache.store("model", origin, {"model": file})
+                self._cache.store("trial", origin, arrays)
+                result = self._result(name, split, arrays)
+                log.info("%s, %s: %.1f%%", name, split.name, 100 * result.score)
+                yield result
 
+    def model(self, name: str, config: ConfigDict, split: Split) -> Model:
+        """One that `run` has kept."""
+        lean = get_config(config, {"keep.novelty": False})
+        file = self._cache.stored("model", self._origin(name, lean, split))["model"]
+        with quietly():
+            model = model_from_bytes(file.tobytes())
+        return dataclasses.replace(model, config={"runtime": config.runtime})
 
-class _Step(NamedTuple):
-    """One fold of some configs that share an encoder."""
-
-    training: TrainingSet
-    held: np.ndarray
-    units: np.ndarray
-    configs: list[ConfigDict]
-    keeps_models: bool
-    workdir: PathLike | None
-    in_memory: Cache
-
-    def run(self, rests: dict[TrainingSet, TrainingSet]) -> Arrays:
-        training, targets = self.training, self.training.dataset.targets
-
-        def compute() -> Arrays:
-            if training not in rests:
-                rests[training] = training.select(np.flatnonzero(~self.held))
-            learn = functools.partial(train_models, rests[training], self.configs)
-            done = tried(training, self.held, learn)
-            files = (model_to_bytes(each.model) for each in done if self.keeps_models)
-            models = {
-                f"model{i}": np.frombuffer(x, np.uint8) for i, x in enumerate(files)
-            }
-            return {
-                "scores": [x.scores for x in done],
-                "seconds": done[0][3:],
-                **models,
-            }
-
+    def _origin(self, name: str, config: ConfigDict, split: Split) -> _Origin:
+        dataset, groups = self._dataset, self._dataset.groups
+        parts = [
+            [self._hashes[rows].tolist(), dataset.targets[rows]]
+            + ([[str(groups[row]) for row in rows]] if groups else [])
+            for rows in (split.train, split.test, split.encoder)
+            if rows is not None
+        ]
         # Less the runtime, so that a run that ran out of memory can go on with less.
-        recipes = [Recipe.of(config)[:-1] for config in self.configs]
-        division = self.held, self.units, self.keeps_models
-        # A cache that is made anew holds no earlier step's models in memory.
-        cache = Cache(self.workdir) if self.workdir else self.in_memory
-        return cache.run(
-            "trial", [training.content, targets, division, recipes], compute
+        values = {k: x for k, x in flatten(config).items() if "runtime." not in k}
+        classifier = self._classifiers.get(name)
+        own_code = classifier and class_digest(classifier)
+        return _Origin(
+            data=fingerprint(list(map(repr, dataset.classes)), parts),
+            settings=fingerprint(values, split.seed, self._images.settings),
+            code=fingerprint(self._cache.code, Recipe.of(config)[:-1], own_code),
         )
 
-    def model(self, place: int) -> Model:
-        with quietly():
-            model = model_from_bytes(self.run({})[f"model{place}"].tobytes())
-        runtime = self.configs[place].runtime
-        return dataclasses.replace(model, config={"runtime": runtime})
+    def _say_why(self, name: str, split: Split, origin: _Origin) -> None:
+        """Names what has changed since this config last ran on a split of this name."""
+        if not self._cache.folder:
+            return
+        path = self._cache.folder / f"latest-{fingerprint(name, split.name)}.json"
+        with contextlib.suppress(OSError, ValueError):  # It has not run before.
+            before = json.loads(path.read_bytes())
+            changed = [k for k, x in origin._asdict().items() if before.get(k) != x]
+            if changed and (name, changed[0]) not in self._told:
+                self._told.add((name, changed[0]))
+                log.info("%s is computed again: its %s changed.", name, changed[0])
+        write_json(path, origin._asdict())
+
+    def _trained(
+        self, configs: dict[str, ConfigDict], split: Split, sets: dict[Any, TrainingSet]
+    ) -> list[tuple[Arrays, Model | None]]:
+        """Of configs that share an encoder. Through `sets`, others share its words."""
+        started, (name, first) = time.perf_counter(), next(iter(configs.items()))
+        recipe, ready, each = Recipe.of(first), None, list(configs.values())
+        if split.encoder is not None:
+            few, given = self._dataset.select(split.encoder), {"seed": split.seed}
+            ready = fit_encoder(few, config=first, workdir=self._workdir, **given)
+            heads = ({"classifier": x.classifier.to_dict()} for x in each)
+            each = [inputs.config_after(ready, head) for head in heads]
+        if (reading := (reading_of(recipe), ready and ready.framing)) not in sets:
+            sets.clear()  # Each holds decoded images.
+            sets[reading] = self._images.training_set(recipe, split, ready)
+        training, tested = sets[reading], self._images.test_images(recipe, split)
+        models: Sequence[Model | None]
+        if classifier := self._classifiers.get(name):
+            encoder = ready or learn_encoder(training, first).encoder
+            features = encoder.encode(training.dataset.images)
+            score, noted = classifier(features, training.dataset, first, split.seed)
+            models, diagnostics = [None], [encoder.diagnostics | noted]
+            trained = time.perf_counter()
+            stream = encode_images(tested, encoder, recipe.runtime)
+            blocks = iter(lambda: list(itertools.islice(stream, _SCORED_AT_ONCE)), [])
+            scores = [np.concatenate([score(np.stack(block)) for block in blocks])]
+        else:
+            models = ours = train_models(training, each, ready)
+            diagnostics, trained = [x.diagnostics for x in ours], time.perf_counter()
+            scores = scores_of(ours, tested, recipe.runtime)
+        seconds = np.array([trained - started, time.perf_counter() - trained])
+        return [
+            (
+                {
+                    "scores": own,
+                    "seconds": seconds,
+                    "noted": np.array(json.dumps(noted)),
+                },
+                model,
+            )
+            for own, noted, model in zip(scores, diagnostics, models, strict=True)
+        ]
+
+    def _result(self, name: str, split: Split, arrays: Arrays) -> SplitResult:
+        scores, targets = arrays["scores"], self._dataset.targets[split.test]
+        score = scoring.headline(scores, targets, self._dataset.multilabel)
+        diagnostics = json.loads(str(arrays["noted"]))
+        return SplitResult(
+            name, split, scores, score, diagnostics, *arrays["seconds"].tolist()
+        )

@@ -1,22 +1,39 @@
-"""A grid of settings, and the table and the picture of its scores."""
+"""A grid of settings, and the tables and the picture of its scores."""
 
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
 
-from bvwc_jax.core.errors import require
+from ml_collections import ConfigDict
+
+from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.core.errors import plural, require, some
+from bvwc_jax.evaluation.metrics import percent
 from bvwc_jax.host.files import PathLike, replacing
 
-CREATOR = "bvwc crossval"
+CREATOR, TRAIN_SIZE = "bvwc crossval", "train_size"
 FIGURES = ["score", "standard_deviation", "train_seconds", "predict_ms_per_image"]
 
 _MOST_POINTS, _MOST_NAMED = 1000, 20
 
 
-def grid_points(flags: Sequence[str]) -> list[dict[str, str]]:
-    """Every combination of the values of each KEY=V1,V2. The last runs fastest."""
+class Point(NamedTuple):
+    """A `base` config with some `values` of a grid, as text."""
+
+    base: str
+    values: dict[str, str]
+    config: ConfigDict
+
+    @property
+    def name(self) -> str:
+        """As in "bvwc coding.theta=5"."""
+        return _named(self.base, self.values)
+
+
+def parse_grid(flags: Sequence[str]) -> dict[str, list[str]]:
+    """Of flags such as KEY=V1,V2."""
     grid: dict[str, list[str]] = {}
     for flag in flags:
         key, _, text = flag.partition("=")
@@ -27,14 +44,63 @@ def grid_points(flags: Sequence[str]) -> list[dict[str, str]]:
         require(values, f"--grid must be like coding.theta=5,10,20, not {flag}.")
         require(key not in grid, f"--grid has {key} twice. Give its values at once.")
         grid[key] = values
+    return grid
+
+
+def points_of(
+    configs: str | Sequence[str] | Mapping[str, ConfigLike],
+    grid: Mapping[str, Sequence[Any]],
+    fixed: Mapping[str, Any],
+) -> list[Point]:
+    """Each config with every combination of the grid. The last key runs fastest."""
+    names = [configs] if isinstance(configs, str) else list(configs)
+    require(names, "No preset is named.")
+    require(
+        all(isinstance(name, str) for name in names),
+        "Give configs as names of presets or files, or as a dict of configs by name.",
+    )
+    both = some(grid.keys() & fixed.keys())
+    require(not both, f"{both} is in the grid, so it cannot be set by a flag too.")
+    for key, values in grid.items():
+        listed = isinstance(values, Sized) and not isinstance(values, str)
+        require(listed and len(values), f"The grid's {key} must be a list of values.")
     count = math.prod(map(len, grid.values()))
     require(count <= _MOST_POINTS, f"A grid has up to 1,000 points, not {count:,}.")
-    return [dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values())]
+    points = [
+        dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values())
+    ]
+    bases = (
+        configs
+        if isinstance(configs, Mapping)
+        else dict(zip(names, names, strict=True))
+    )
+    return [
+        Point(
+            name,
+            {k: str(x) for k, x in point.items()},
+            get_config(base, {**fixed, **point}),
+        )
+        for name, base in bases.items()
+        for point in points
+    ]
 
 
-def point_name(config: str, point: Mapping[str, str]) -> str:
-    """As in "bvwc coding.theta=5"."""
-    return " ".join([config, *(f"{key}={value}" for key, value in point.items())])
+def checked_sizes(sizes: Sequence[Any]) -> list[int | None]:
+    """Rising training sizes. None stands for all images."""
+    require(
+        all(str(size).strip().isdigit() and int(size) for size in sizes),
+        f"The training sizes must be whole numbers above 0, not {some(sizes, 10)}.",
+    )
+    return [*sorted(set(map(int, sizes)))] or [None]
+
+
+def sized_name(name: str, size: int | None) -> str:
+    """As in "bvwc train_size=5"."""
+    return _named(name, {TRAIN_SIZE: str(size)} if size else {})
+
+
+def _named(base: str, values: Mapping[str, str]) -> str:
+    return " ".join([base, *(f"{key}={value}" for key, value in values.items())])
 
 
 def table(results: Mapping[str, Any]) -> Iterator[list[str]]:
@@ -45,23 +111,75 @@ def table(results: Mapping[str, Any]) -> Iterator[list[str]]:
         yield [row["base"], *row["point"].values(), *(f"{row[x]:.6f}" for x in FIGURES)]
 
 
-def save_plot(results: Mapping[str, Any], path: PathLike) -> None:
+def plot(results: Mapping[str, Any]) -> Any:
     """The score along the last key, with a line for each value of the others."""
     from matplotlib.figure import Figure  # Slow to import.
 
     figure = Figure((7, 4), layout="constrained")
     axes, lines = figure.subplots(), dict[str, Any]()
     for row in results["configs"].values():
-        *others, (key, value) = row["point"].items()
-        line = lines.setdefault(point_name(row["base"], dict(others)), {})
-        line[value] = 100 * row["score"]
-    for name, line in lines.items():
+        point = row["point"] or {"config": row["base"]}
+        *others, (key, value) = point.items()
+        name = _named(row["base"], dict(others)) if row["point"] else ""
         # Dollar signs would be read as mathematics.
-        ticks, label = [x.replace("$", r"\$") for x in line], name.replace("$", r"\$")
-        axes.plot(ticks, list(line.values()), "o-", label=label)
-    axes.set(xlabel=key, ylabel=f"Held-out {results['metric'].replace('_', ' ')}, %")
+        place = int(value) if key == TRAIN_SIZE else value.replace("$", r"\$")
+        figures = 100 * row["score"], 100 * row["standard_deviation"]
+        lines.setdefault(name.replace("$", r"\$"), []).append((place, *figures))
+    for name, line in lines.items():
+        axes.errorbar(*zip(*line, strict=True), fmt="o-", capsize=3, label=name)
+    metric = results["metric"].replace("_", " ")
+    axes.set_xlabel("Training images of each class" if key == TRAIN_SIZE else key)
+    axes.set_ylabel(f"Held-out {metric}, % ± s.d. of splits")
     axes.grid(alpha=0.3)
-    if len(lines) <= _MOST_NAMED:
+    if any(lines) and len(lines) <= _MOST_NAMED:
         figure.legend(loc="outside right upper", fontsize="small")
+    return figure
+
+
+def save_plot(results: Mapping[str, Any], path: PathLike) -> None:
+    """Writes `plot` as a PNG."""
     with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=150, metadata={"Software": CREATOR})
+        plot(results).savefig(
+            file, format="png", dpi=150, metadata={"Software": CREATOR}
+        )
+
+
+def summary(results: Mapping[str, Any]) -> str:
+    """The content of crossval.json as a table of text."""
+    metric = results["metric"].replace("_class", " per-class").replace("_", " ")
+    metric = metric.replace("average precision", "11-point average precision")
+    rows = results["configs"]
+    leaked = any(x["score_without_near_duplicates"] is not None for x in rows.values())
+    lines = [
+        f"{metric.capitalize()} of "
+        f"{plural(results['images'], 'image')} over {len(results['held_out'])} "
+        f"{'grouped' if results['grouped'] else 'stratified'} splits",
+        f" Score  Spread  {'Without the leak  ' * leaked}Training  Per image  Config",
+    ]
+    for name, row in rows.items():
+        corrected = f"{percent(row['score_without_near_duplicates']):>16}  " * leaked
+        lines.append(
+            f"{percent(row['score']):>6}  ± {100 * row['standard_deviation']:4.1f}  "
+            f"{corrected}{row['train_seconds']:6.1f} s  "
+            f"{row['predict_ms_per_image']:6.1f} ms  {name}"
+        )
+    if compared := {k: x["difference"] for k, x in rows.items() if x["difference"]}:
+        first = next(iter(rows.values()))
+        values = {k: x for k, x in first["point"].items() if k != TRAIN_SIZE}
+        lines.append(
+            f"Paired difference from {_named(first['base'], values)}, in points:"
+        )
+        for name, difference in compared.items():
+            low, high = (f"{100 * end:+.1f}" for end in difference["interval"])
+            mean = 100 * difference["mean"]
+            lines.append(f"{mean:+6.1f}  (95% interval {low} to {high})  {name}")
+        best, chosen = results["best"], results["recommended"]
+        reason = f"it is faster than {best}, and within a standard error of it"
+        reason = "none scores better" if best == chosen else reason
+        lines.append(f"Use {chosen}: {reason}.")
+    if any(row["point"].keys() - {TRAIN_SIZE} for row in rows.values()):
+        lines.append(
+            "Later points reuse stages, so they train faster than they would alone.\n"
+            "The best of several flatters a little. Confirm it on new images."
+        )
+    return "\n".join(lines)

@@ -49,10 +49,10 @@ def fingerprint(*parts: Any) -> str:
 
 
 @functools.cache
-def _sources() -> list[str]:
+def package_hash() -> str:
     """Stands for the package's files, of which the host's also shape a result."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    return fingerprint([hashlib.sha256(x.read_bytes()).hexdigest() for x in files])
 
 
 class Cache:
@@ -61,8 +61,8 @@ class Cache:
     def __init__(self, workdir: PathLike | None = None) -> None:
         self.folder = None if workdir is None else as_path(workdir) / "cache"
         self._memory: dict[str, Arrays] = {}
+        self.code = self.folder and (package_hash(), method_digest())
         if self.folder:
-            self._code = _sources(), method_digest()
             check_writable(self.folder / "stage")
 
     def check_room(self, size: float) -> None:
@@ -73,7 +73,7 @@ class Cache:
 
     def path(self, name: str, inputs: Any, suffix: str) -> Path | None:
         """Where a stage's result belongs, if there is a work folder."""
-        digest = self.folder and fingerprint(self._code, inputs)
+        digest = self.folder and fingerprint(self.code, inputs)
         return self.folder and self.folder / f"{name}-{digest}{suffix}"
 
     def has(self, name: str, inputs: Any) -> bool:
@@ -92,12 +92,28 @@ class Cache:
                 log.info("Reusing the finished stage %s", name)
             else:
                 stored = {k: np.asarray(v) for k, v in compute().items()}
-                if path and stored:
-                    with replacing(path) as file:
-                        names = np.array(sorted(stored))
-                        np.savez(file, names, allow_pickle=False, **stored)
+                _write(path, stored)
             self._memory[key] = stored
         return self._memory[key]
+
+    def stored(self, name: str, inputs: Any) -> Arrays:
+        """What `store` was given for these inputs, or else nothing."""
+        if self.folder:
+            return _read(self.path(name, inputs, ".npz"))
+        return self._memory.get(fingerprint(name, inputs), {})
+
+    def store(self, name: str, inputs: Any, arrays: Arrays) -> None:
+        """Keeps arrays in the work folder, and only without one in memory."""
+        if self.folder:
+            _write(self.path(name, inputs, ".npz"), arrays)
+        else:
+            self._memory[fingerprint(name, inputs)] = arrays
+
+
+def _write(path: Path | None, arrays: Arrays) -> None:
+    if path and arrays:
+        with replacing(path) as file:
+            np.savez(file, np.array(sorted(arrays)), allow_pickle=False, **arrays)
 
 
 def _read(path: Path | None) -> Arrays:

@@ -129,6 +129,19 @@ class Model(PureModel):
         stack = getattr(self.head.bias, "shape", ())[:-1]
         return f"A stack of shape {stack} of {text}" if stack else text
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """In a notebook, the `repr` and a row for each channel."""
+        lines = [
+            repr(self),
+            "Channel            Descriptor    Words  Coding      Pooling",
+        ]
+        for name, (channel, arrays) in self.encoder.parts.items():
+            stages = channel.descriptor, channel.coder, channel.pooling
+            descriptor, coder, pooling = (stage.registered_name for stage in stages)
+            words = arrays.words.shape[-2]
+            lines.append(f"{name:19}{descriptor:12}{words:7}  {coder:12}{pooling}")
+        printer.text("\n".join(lines))
+
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds the file format, and so outlives this class's fields.
         return model_from_bytes, (model_to_bytes(self),)

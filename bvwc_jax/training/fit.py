@@ -58,7 +58,7 @@ def fit(
 
     Args:
       images: Paths, arrays or `LocalFeatures`. Without `labels`: a `Dataset`, or
-        what `read_dataset` reads.
+        what `read_dataset` reads. Arrays are RGB, which OpenCV's are not.
       labels: For each image a name or number, or a list of them.
       config: What `get_config` takes. With `encoder`, the default is its config,
         and only `classifier.*`, `keep.*` and `runtime.*` can differ from that.

@@ -1,11 +1,11 @@
-"""The one loop over folds: learns without each, and scores it."""
+"""Learns without each fold of a training set, and scores that fold."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.judging import in_blocks, observations
@@ -14,13 +14,11 @@ from bvwc_jax.training.training_set import TrainingSet
 
 
 class Trial(NamedTuple):
-    """A fold's `rows`, a `model` without them, their `scores`, and each step's time."""
+    """A fold's `rows`, a `model` that learned without them, and their `scores`."""
 
     rows: np.ndarray
     model: Any
     scores: np.ndarray
-    training_seconds: float = 0
-    scoring_seconds: float = 0
 
 
 def trials(
@@ -28,23 +26,23 @@ def trials(
 ) -> Iterator[Trial]:
     """`learn` gives a model."""
     for mask in progress(folds.masks, "Holding images out"):
-        rest = training.select(np.flatnonzero(~mask))
-        yield from tried(training, mask, lambda: [learn(rest)])  # noqa: B023
+        rows, model = (
+            np.flatnonzero(mask),
+            learn(training.select(np.flatnonzero(~mask))),
+        )
+        (scores,) = scores_of([model], training.share_of(rows), training.runtime)
+        yield Trial(rows, model, scores)
 
 
-def tried(
-    training: TrainingSet, held: np.ndarray, learn: Callable[[], list[Any]]
-) -> list[Trial]:
-    """Scores a fold. The models of `learn` share an encoder, and the times."""
-    started, rows = time.perf_counter(), np.flatnonzero(held)
-    models, trained = learn(), time.perf_counter()
-    observed = observations(models, training.share_of(rows), training.runtime)
+def scores_of(
+    models: Sequence[Any], images: Sequence[Any], runtime: Runtime
+) -> list[np.ndarray]:
+    """Each model's scores. They share an encoder, and `images` are this host's."""
+    observed = observations(models, images, runtime)
     blocks = (
         np.stack([x.scores for x in own], 1) for own in in_blocks(models, observed)
     )
-    scores = np.concatenate(parallel.gather_lists(blocks))
-    seconds = trained - started, time.perf_counter() - trained
-    return [Trial(rows, x, scores[:, i], *seconds) for i, x in enumerate(models)]
+    return list(np.concatenate(parallel.gather_lists(blocks)).swapaxes(0, 1))
 
 
 def pooled(done: Iterable[Trial]) -> np.ndarray:

@@ -19,4 +19,6 @@ def get_config() -> ConfigDict:
         paper_method("BVWC", "bvwc", paper={15: 67.51, 30: 74.43}),
         *CONTROLS,
     ]
-    return experiment("caltech101", methods, train_sizes=(15, 30), max_test=50)
+    return experiment(
+        "caltech101", methods, train_sizes=(15, 30), codebook_train_size=15, max_test=50
+    )

@@ -21,4 +21,6 @@ def get_config() -> ConfigDict:
         paper_method("BVWC", "bvwc", paper={50: 79.03, 100: 82.53}),
         *CONTROLS,
     ]
-    return experiment("scenes15", methods, train_sizes=(50, 100))
+    return experiment(
+        "scenes15", methods, train_sizes=(50, 100), codebook_train_size=50
+    )

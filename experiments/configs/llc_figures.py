@@ -48,4 +48,10 @@ def get_config() -> ConfigDict:
         for figure in FIGURES.values()
         for name, changes in figure.items()
     ]
-    return experiment("caltech101", methods, train_sizes=(5, 15, 30), max_test=50)
+    return experiment(
+        "caltech101",
+        methods,
+        train_sizes=(5, 15, 30),
+        codebook_train_size=5,
+        max_test=50,
+    )

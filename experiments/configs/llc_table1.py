@@ -17,4 +17,10 @@ OPTIMIZED = {"codebook.optimize": True}
 def get_config() -> ConfigDict:
     """The paper's own row."""
     methods = [paper_method("LLC", "llc", OPTIMIZED, paper=PAPER)]
-    return experiment("caltech101", methods, train_sizes=tuple(PAPER), max_test=50)
+    return experiment(
+        "caltech101",
+        methods,
+        train_sizes=tuple(PAPER),
+        codebook_train_size=5,
+        max_test=50,
+    )

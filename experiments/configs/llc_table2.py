@@ -16,4 +16,6 @@ def get_config() -> ConfigDict:
     """4,096 words, without the clutter class."""
     paper = {15: 34.36, 30: 41.19, 45: 45.31, 60: 47.68}
     methods = [Method("LLC", "llc", {"codebook.size": 4096, **OPTIMIZED}, paper=paper)]
-    return experiment("caltech256", methods, train_sizes=tuple(paper))
+    return experiment(
+        "caltech256", methods, train_sizes=tuple(paper), codebook_train_size=min(paper)
+    )

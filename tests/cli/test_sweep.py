@@ -75,7 +75,7 @@ def test_it_picks_up_after_a_kill_and_keeps_a_users_table(
         (["--grid=coding.teta=1,2"], "Did you mean coding.theta"),
         (["--grid=coding.theta=1,-2"], "0 or more"),
         ([GRID[0], "--grid=config.coding.theta=3"], "twice"),
-        ([GRID[0], "--config.coding.theta=3"], "is in --grid"),
+        ([GRID[0], "--config.coding.theta=3"], "is in the grid"),
         ([f"--grid=a{n}=1,2" for n in range(40)], "up to 1,000 points"),
     ],
 )
@@ -85,5 +85,5 @@ def test_a_wrong_grid_is_refused_before_any_work(crossval, tmp_path, flags, mess
 
 
 def test_a_list_is_one_value_within_brackets():
-    points = sweeps.grid_points(["pooling.grids=1, (1,2), [1,2,3x1],1"])
-    assert [x["pooling.grids"] for x in points] == ["1", "(1,2)", "[1,2,3x1]"]
+    grid = sweeps.parse_grid(["pooling.grids=1, (1,2), [1,2,3x1],1"])
+    assert grid["pooling.grids"] == ["1", "(1,2)", "[1,2,3x1]"]

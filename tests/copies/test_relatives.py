@@ -99,7 +99,7 @@ def test_every_fold_that_training_makes_is_of_that_kind(use, monkeypatch):
     monkeypatch.setattr(Folds, "__new__", lambda *x: made.append(new(*x)) or made[-1])
     config = small_config("lsac", **USES[use])
     if use == "crossval":
-        cross_validate(dataset, {"": [({}, config)]}, folds=2, repeats=2, seed=0)
+        cross_validate(dataset, configs={"": config}, folds=2, repeats=2, seed=0)
     else:
         bvwc_jax.fit(dataset, config=config, normal_only=use == "detector")
     assert made

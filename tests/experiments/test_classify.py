@@ -1,7 +1,6 @@
 import functools
 import json
 import shutil
-import types
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import bvwc_jax
 from bvwc_jax.cli import common
 from bvwc_jax.data import benchmarks, splits
 from bvwc_jax.training.scoring import mean_class_accuracy
-from experiments import classify, datasets, losses, protocol, results_file, settings
+from experiments import classifiers, classify, datasets, losses, settings
 from tests.helpers import ROOT, SMALL_FLAGS, small_config
 
 CONFIGS = ROOT / "experiments" / "configs"
@@ -33,8 +32,9 @@ def run(bvwc, tmp_path):
     return run
 
 
-def test_matches_plain_training_resumes_and_refuses_to_mix(run, data, monkeypatch):
+def test_matches_plain_training_resumes_and_never_mixes(run, data, tmp_path):
     flags = ["--config.train_sizes=2,5", "--method=BVWC", "--method=VQ"]
+    flags += ["--config.codebook_train_size=2"]
     _, first = run("bvwc_table2", data, *flags, "--config.splits=1")
     dataset = benchmarks.read_benchmark("scenes15", data)
     train, test = map(dataset.select, splits.per_class_split(dataset, [2, 5], 0, 0)[2])
@@ -51,20 +51,38 @@ def test_matches_plain_training_resumes_and_refuses_to_mix(run, data, monkeypatc
         100 * metrics["mean_class_accuracy"], abs=1e-3
     )
 
-    seeds, run_split = [], protocol.run_split
-    monkeypatch.setattr(
-        protocol, "run_split", lambda *a: seeds.append(a[3]) or run_split(*a)
-    )
     outcome, second = run("bvwc_table2", data, *flags, "--config.splits=2")
-    assert seeds == [1]
+    assert "VQ, 5 images, split 1: " in outcome.err and "split 0" not in outcome.err
     both = [
         split["scores"]["5"] for split in second["methods"]["VQ"]["splits"].values()
     ]
     assert f"{np.mean(both):.2f} ± {np.std(both, ddof=1):.2f}" in outcome.out
-    for change in ("--config.coding.theta=3", "--config.max_test=2"):
-        outcome, kept = run("bvwc_table2", data, *flags, change)
-        assert "another --workdir" in outcome.err
-        assert kept == second
+    assert len(list(tmp_path.glob("predictions/*.csv"))) == 8
+    assert second["provenance"]["version"] == bvwc_jax.__version__
+
+    outcome, third = run(
+        "bvwc_table2", data, *flags, "--config.splits=1", "--row=VQ:classifier.c=3"
+    )
+    assert "VQ is computed again: its settings changed." in outcome.err
+    assert (
+        "BVWC, " not in outcome.err
+        and third["methods"]["BVWC"] == second["methods"]["BVWC"]
+    )
+    assert list(third["methods"]["VQ"]["splits"]) == ["0"]
+    assert json.loads((tmp_path / "earlier/1/results.json").read_text()) == second
+    assert len(list(tmp_path.glob("predictions/*.csv"))) == 6
+
+
+def test_a_cell_does_not_depend_on_the_others(run, data, tmp_path):
+    flags = ["--config.dataset=own", "--config.splits=1", "--method=VQ"]
+    flags += ["--config.codebook_train_size=0"]
+    run("bvwc_table2", data, *flags, "--config.train_sizes=5")
+    alone = (table := tmp_path / "predictions/VQ_5_images_split_0.csv").read_text()
+    outcome, _ = run("bvwc_table2", data, *flags, "--config.train_sizes=2,5")
+    assert "VQ, 2 images" in outcome.err and "VQ, 5 images" not in outcome.err
+    shutil.rmtree(tmp_path / "cache")
+    outcome, _ = run("bvwc_table2", data, *flags, "--config.train_sizes=2,5")
+    assert "VQ, 5 images" in outcome.err and table.read_text() == alone
 
 
 def test_validation_never_sees_a_test_image(data):
@@ -122,13 +140,17 @@ def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
     wanted = 100 * mean_class_accuracy(model.scores(test.images), test.targets)
     entry = results["methods"]["vlad"]
     assert entry["splits"]["0"]["scores"]["5"] == pytest.approx(wanted, abs=1e-3)
-    assert entry["splits"]["0"]["diagnostics"]["chosen"] == {"transform.position": 0}
+    assert entry["splits"]["0"]["training"]["5"]["chosen"] == {"transform.position": 0}
     assert entry["encoding_ms"] > 0
 
 
-def test_the_hash_in_results_files_stays_the_same():
-    dataset = bvwc_jax.Dataset(["x"], ("a", "b"), np.int8([[1, -1]]))
-    assert results_file.data_hash(dataset, [5]) == "53a05c79ed9c1f7beb15c48c"
+def test_a_results_file_of_an_earlier_release_is_kept_apart(run, data, tmp_path):
+    stored = ROOT / "experiments/results/bvwc_table2.json"
+    shutil.copy(stored, tmp_path / "results.json")
+    flags = ["--config.train_sizes=2", "--config.splits=1", "--method=VQ"]
+    _, results = run("bvwc_table2", data, *flags)
+    assert (tmp_path / "earlier/1/results.json").read_bytes() == stored.read_bytes()
+    assert not results["methods"]["BVWC"]["splits"]
 
 
 def test_a_table_runs_on_a_manifest_and_keeps_its_groups_apart(run, data, tmp_path):
@@ -176,7 +198,7 @@ def test_a_peer_classifies_in_place_of_ours(run, data):
     encoder = bvwc_jax.fit_encoder(train, config=small_config("lsac"))
     svm = SVC(kernel="linear").fit(encoder.encode(train.images), train.labels)
     split = results["methods"][name]["splits"]["0"]
-    assert split["svm"] == {"8": {"c": 1}}
+    assert split["training"]["8"]["c"] == 1
     assert split["scores"]["8"] == pytest.approx(
         100 * svm.score(encoder.encode(test.images), test.labels)
     )
@@ -199,10 +221,11 @@ def test_a_chosen_c_does_not_depend_on_the_scale_of_the_features():
     features = np.float32(rng.random((30, 20)) + np.eye(20)[labels])
     train = bvwc_jax.Dataset.from_labels(list(features), labels)
     summed = {"pooling.normalization": "sum", **settings.choosing_c()}
-    encoder = types.SimpleNamespace(config=bvwc_jax.get_config("llc", summed))
-    long, short = (
-        protocol._fit(features * x, train, encoder, None, 0) for x in (1, 2**-10)
+    config = bvwc_jax.get_config("llc", summed)
+    fit = classifiers.classifier_for(config, None)
+    (long, _), (short, noted) = (
+        fit(features * x, train, config, 0) for x in (1, 2**-10)
     )
-    assert short.diagnostics["svm_converged"]
-    np.testing.assert_allclose(short.scores(features / 1024), long.scores(features))
-    assert np.all(long.scores(features).argmax(1) == labels)
+    assert noted["svm_converged"]
+    np.testing.assert_allclose(short(features / 1024), long(features))
+    assert np.all(long(features).argmax(1) == labels)

@@ -1,0 +1,71 @@
+"""What a result came from: the code, the machine, the data and the user's files."""
+
+import hashlib
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from bvwc_jax import __version__, native
+from bvwc_jax.configs.config_file import files_that_ran
+from bvwc_jax.configs.loading import ConfigLike, get_config
+from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.retrieval.collection import content_hash
+from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.cache import fingerprint, package_hash
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> dict[str, Any]:
+    """Returns the `provenance` of metrics.json and results.json.
+
+    It has the package's `version`, its git `commit` if it runs from a checkout, and a
+    hash of its `sources`; the `command` line; the `kernels` and `devices`; a hash of
+    the `data` with its labels; and under `files` the SHA-256 of each config file that
+    has run, and of each file that defines one of these configs' stages.
+    """
+    labels = list(map(str, dataset.classes)), dataset.targets
+    groups = list(map(str, dataset.groups or ()))
+    files = {*files_that_ran, *(x for config in configs for x in _stage_files(config))}
+    return {
+        "version": __version__,
+        "commit": _commit(),
+        "sources": package_hash(),
+        "command": sys.argv,
+        "jax": jax.__version__,
+        "kernels": native.path(),
+        "devices": [device.device_kind for device in jax.devices()],
+        "data": fingerprint(image_hashes(dataset.images), labels, groups),
+        "files": {
+            str(file): hashlib.sha256(file.read_bytes()).hexdigest()
+            for file in sorted(files)
+            if file.is_file() and not file.is_relative_to(_PACKAGE)
+        },
+    }
+
+
+def image_hashes(images: Sequence[Any]) -> list[str]:
+    """Of each file's bytes, or each array's values."""
+    return [digest.hex() for digest in parallel.thread_map(content_hash, images)]
+
+
+def _stage_files(config: ConfigLike) -> Iterator[Path]:
+    for channel, codebook in Recipe.of(get_config(config)).channels.values():
+        for stage in (*vars(channel).values(), codebook):
+            codes = (getattr(x, "__code__", None) for x in vars(type(stage)).values())
+            yield from (Path(code.co_filename).resolve() for code in codes if code)
+
+
+def _commit() -> str | None:
+    if not (_PACKAGE.parent / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.check_output(command, cwd=_PACKAGE, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
