@@ -15,6 +15,7 @@ SKLEARN = ["scikit-learn>=1.6"]
 SEARCH = ["faiss-cpu>=1.11", "opencv-python-headless>=4.12.0.88"]
 # Its wheels are under the GPL, so users must ask for it.
 HEIC = ["pillow-heif>=1.1"]
+ONNX = ["jax2onnx>=0.20", "onnxruntime>=1.24.1"]
 TEST = [
     "ipykernel",
     "nbclient",
@@ -86,8 +87,19 @@ setup(
         "sklearn": SKLEARN,
         "search": SEARCH,
         "heic": HEIC,
+        "onnx": ONNX,
         "benchmark": [*SEARCH, *SKLEARN],
-        "dev": [*SEARCH, *SKLEARN, *HEIC, *TEST, "build", "mypy", "ruff", "setuptools"],
+        "dev": [
+            *SEARCH,
+            *SKLEARN,
+            *HEIC,
+            *ONNX,
+            *TEST,
+            "build",
+            "mypy",
+            "ruff",
+            "setuptools",
+        ],
     },
     entry_points={"console_scripts": ["bvwc = bvwc_jax.cli.main:main"]},
 )

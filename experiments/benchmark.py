@@ -15,8 +15,8 @@ from absl import flags
 from bvwc_jax import InputError, mains
 from bvwc_jax.mains import suggestion, write_json
 from experiments import log, machine, tables, timing
-from experiments.contests import Contests
-from experiments.file_contests import FileContests
+from experiments.speed.contests import Contests
+from experiments.speed.file_contests import FileContests
 from third_party import vlfeat
 
 FLAGS = flags.FlagValues()

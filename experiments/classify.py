@@ -22,9 +22,10 @@ from tqdm import tqdm
 import bvwc_jax
 from bvwc_jax import Encoder, InputError, get_config, mains
 from bvwc_jax.mains import suggestion, write_json
-from experiments import machine, results_file, settings, tables, timing
-from experiments.classifiers import classifier_for
+from experiments import machine, settings, tables, timing
 from experiments.datasets import Benchmark
+from experiments.papers import results_file
+from experiments.papers.classifiers import classifier_for
 
 FLAGS = flags.FlagValues()
 _CONFIG = flags.DEFINE_string("config", None, "A file of experiments/configs.", FLAGS)
@@ -97,7 +98,7 @@ class _Table:
         self._dataset, self._folder = benchmark.dataset, folder
         self._path = folder / results_file.RESULTS
         mains.check_writable(self._path)
-        papers = {
+        papers: dict[str, Any] = {
             x.name: x.paper if benchmark.is_papers else {} for x in config.methods
         }
         self.results: dict[str, Any] = {

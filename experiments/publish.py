@@ -12,14 +12,9 @@ from absl import flags
 
 from bvwc_jax import mains
 from bvwc_jax.mains import write_text
-from experiments import (
-    claims,
-    defaults_tables,
-    inspection_tables,
-    plots,
-    tables,
-    verdicts,
-)
+from experiments import plots, tables, verdicts
+from experiments.inspection import inspection_tables
+from experiments.papers import claims, defaults_tables
 
 ROOT = Path(__file__).parent.parent
 

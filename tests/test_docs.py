@@ -16,8 +16,9 @@ import bvwc_jax.mains
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import defaults
 from bvwc_jax.configs.values import convert, flatten
-from experiments import inspection_tables, publish, verdicts
-from experiments.drawn_parts import write_parts
+from experiments import publish, verdicts
+from experiments.inspection import inspection_tables
+from experiments.inspection.drawn_parts import write_parts
 from tests.helpers import PAGES, ROOT, SMALL, code_blocks, small_accurate
 
 RELEASED_CODE = {
@@ -34,7 +35,12 @@ def pages_with_code():
     """Today's pages, and those of each release whose code has changed since."""
     today = {name: list(map(list, code_blocks(name))) for name in PAGES}
     return [
-        pytest.param(name, blocks, id=f"{version} {name}")
+        pytest.param(
+            name,
+            blocks,
+            id=f"{version} {name}",
+            marks=[pytest.mark.slow] * (version == "v2"),
+        )
         for version, pages in {"today": today, **RELEASED_CODE}.items()
         for name, blocks in pages.items()
         if blocks and (pages is today or blocks != today.get(name))

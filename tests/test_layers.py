@@ -113,7 +113,7 @@ def test_experiments_stand_on_the_public_api():
     for module in (bvwc_jax, bvwc_jax.mains):
         public |= {f"{module.__name__}.{name}" for name in module.__all__}
     modules = trees("experiments")
-    for name in ("contests", "timing", "index_scale"):
+    for name in ("speed.contests", "timing", "search.index_scale"):
         del modules[f"experiments.{name}"]  # They time stages and paths from within.
     for module, tree in modules.items():
         used = {name for name in imports(tree) if name.startswith("bvwc_jax")}

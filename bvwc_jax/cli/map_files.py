@@ -1,5 +1,6 @@
 """The files and the columns of `predict --maps`."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from PIL import Image, PngImagePlugin
 from bvwc_jax.cli.outputs import DEFECT_COLUMNS, begins_with, check_output, path_text
 from bvwc_jax.data.inputs import shown
 from bvwc_jax.data.masks import MAP_ENDINGS
+from bvwc_jax.encoder.regions import covered
 from bvwc_jax.evaluation.heat import heated
 from bvwc_jax.heads.maps import CoarseMap
 from bvwc_jax.host.files import as_path, replacing
@@ -25,15 +27,31 @@ def planned(images: Sequence[Any], folder: str) -> list[list[Path]]:
     """Each image's two files. It fails now if one of them could not be written.
 
     They keep the image's whole name, and its folders from the one that holds them all.
+    Where that would replace the maps of other images, they keep more of their folders.
     """
     paths = [Path(os.path.abspath(as_path(image))) for image in images]
-    top = Path(os.path.commonpath([path.parent for path in paths])).parent
-    stems = (as_path(folder) / path.relative_to(top) for path in paths)
+    common = Path(os.path.commonpath([path.parent for path in paths]))
+    for top in common.parents or [common]:
+        stems = [as_path(folder) / path.relative_to(top) for path in paths]
+        if not any(map(_is_of_another, stems, paths)):
+            break
     ours = begins_with(_CREATOR, 200)
     return [
         [check_output(f"{stem}{end}", "an earlier map", ours) for end in MAP_ENDINGS]
         for stem in stems
     ]
+
+
+def _stamp(image: Any) -> str:
+    """Tells one image's maps from another's, without giving its path away."""
+    digest = hashlib.sha256(os.fsencode(os.path.abspath(as_path(image)))).hexdigest()
+    return f"{_CREATOR} {digest[:16]}"
+
+
+def _is_of_another(stem: Path, image: Path) -> bool:
+    files = filter(os.path.isfile, (Path(f"{stem}{end}") for end in MAP_ENDINGS))
+    is_map, is_own = begins_with(_CREATOR, 200), begins_with(_stamp(image), 200)
+    return any(is_map(file) and not is_own(file) for file in files)
 
 
 def write_maps(
@@ -47,11 +65,12 @@ def write_maps(
         encoder.framing._replace(color=False, tiled=True),
         encoder.runtime,
     )
-    (stamp := PngImagePlugin.PngInfo()).add_text("Software", _CREATOR)
 
     def write(row: int) -> list[str]:
+        (stamp := PngImagePlugin.PngInfo()).add_text("Software", _stamp(images[row]))
         pixels = shown(images[row], framing, runtime)
         values = maps[row].at(pixels.shape)
+        values[covered(framing.ignored, pixels.shape, pixels.shape)] = -1
         for path, picture in zip(
             files[row], (heated(pixels, values), values > 0), strict=True
         ):

@@ -17,6 +17,7 @@ import jax
 import tqdm
 from absl import flags
 from absl import logging as absl_logging
+from absl.logging import converter
 
 from bvwc_jax.host.files import as_path, cache_folder
 from bvwc_jax.host.progress import log
@@ -75,7 +76,7 @@ def follow_logging_flags() -> None:
     """With --log_dir, notes go to a file there, and only warnings to the terminal."""
     given = flags.FLAGS
     if given["verbosity"].present:
-        log.setLevel(absl_logging.converter.absl_to_standard(given.verbosity))
+        log.setLevel(converter.absl_to_standard(given.verbosity))
     for handler in [x for x in log.handlers if isinstance(x, logging.FileHandler)]:
         log.removeHandler(handler)
         handler.close()

@@ -40,6 +40,8 @@ FLAGS = define(
     config=(DEFAULT, f"A FILE.py[:ARGUMENT], or a preset: {', '.join(PRESETS)}."),
     encoder=(str, "A saved encoder or model, to keep. Only the classifier is learned."),
     normal_only=(False, "Learn from good images alone, to flag all others."),
+    ignore=(str, "A mask of the images. What is white in it is never read."),
+    keep_outliers=(False, "With --normal_only, keep the images that look defective."),
     workdir=(str, "Keeps finished stages, so that a killed run picks up."),
     **hosts.FLAGS,
 )
@@ -68,7 +70,9 @@ def main(arguments: Arguments) -> None:
         )
     else:
         dataset = read_data(FLAGS)
-    names = "seed codebook workdir skip_unreadable encoder normal_only"
+    names = (
+        "seed codebook workdir skip_unreadable encoder normal_only ignore keep_outliers"
+    )
     model = fit(dataset, config=config, **keywords(FLAGS, names))
     if jax.process_index() == 0:
         model.save(path)
@@ -95,6 +99,8 @@ def summary(model: Model, path: object) -> str:
     classes = "good images alone" if model.normal_only else classes
     line = f"Saved {path}: {classes}, {plural(images, 'image')}"
     line += f", {skipped:,} skipped" if skipped else ""
+    if outliers := model.diagnostics.get("outliers"):
+        line += f", less {len(outliers):,} that looked defective"
     if chosen := model.diagnostics.get("chosen"):
         line += "\nChose " + ", ".join(f"{k}={v}" for k, v in chosen.items())
     for point in model.diagnostics.get("operating_points", []):

@@ -13,6 +13,7 @@ from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import as_float, centre_of, einsum, map_tiles, same_space
+from bvwc_jax.core.platforms import by_platform, largest
 from bvwc_jax.core.stages import register
 from bvwc_jax.neighbors.exact import largest_by_packing
 
@@ -76,7 +77,11 @@ def posteriors(
         scores = _scores(tile, *model)
         # Near zero, a packed index would make a score denormal.
         ranked = lax.stop_gradient(scores - scores.max(0) - 1)
-        _, indices = largest_by_packing(ranked, neighbors)
+        indices = by_platform(
+            ranked,
+            cpu=lambda x: largest_by_packing(x, neighbors)[1],
+            accelerator=lambda x: largest(x.T, neighbors)[1].T,
+        )
         best = jnp.take_along_axis(scores, indices, 0, mode="clip")
         return Codes(indices.T, jax.nn.softmax(best, axis=0).T)
 

@@ -114,7 +114,7 @@ _HUES = {
 _AUTO = {
     "image.shrink_to_fit": True,
     # Beside the other channels, more of these buy no accuracy.
-    "descriptor.stride": 10,
+    "descriptor.stride": 9,
     "codebook.size": 1024,
     "codebook.words_per_class": 100,
     "codebook.samples_per_word": 10,
@@ -127,7 +127,7 @@ _AUTO = {
             **_FISHER,
             "transform.position": 0.7,
             "transform.whiten_dim": 46,
-            "codebook.size": 96,
+            "codebook.size": 128,
             "codebook.mixture_steps": 5,
         },
         "shape": {

@@ -92,8 +92,13 @@ class Recipe(NamedTuple):
     def framing(self) -> Framing:
         """How images are read. Unused channels count, so that hashes stay put."""
         descriptors = [each.channel.descriptor for each in self.channels.values()]
-        return Framing(
+        source, least, most = (
+            self.image.source_side,
+            self.image.min_side,
             self.image.max_side,
+        )
+        return Framing(
+            min(max(source, least), most) if source else most,
             self.image.min_side,
             self.image.range,
             color=any(each.needs_color for each in descriptors),
@@ -104,4 +109,6 @@ class Recipe(NamedTuple):
             colorful=self.image.colorful,
             longest=self.image.longest if self.image.by_area else 0,
             tiled=self.image.tiles,
+            source_side=source if source < least else 0,
+            ignored=self.image.ignore,
         )

@@ -43,12 +43,21 @@ class Image(Settings):
     profiles: bool = True
     by_area: bool = False
     tiles: bool = False
+    ignore: tuple[float, ...] = ()
     # Training sets these.
+    source_side: int = setting(0, least=0)
     longest: int = setting(MAX_SIDE, least=0, most=MAX_SIDE)
     range_learned: bool = False
     colorful: bool = False
 
     def check(self) -> None:
+        boxes = self.ignore
+        require(
+            len(boxes) % 4 == 0
+            and all(not isinstance(x, tuple) and 0 <= x <= 1 for x in boxes),
+            "image.ignore must be top,left,bottom,right of each box, as shares from 0 "
+            "to 1. To give a mask, use --ignore=MASK.png.",
+        )
         limits = self.range
         plain = len(limits) == 2 and not any(isinstance(x, tuple) for x in limits)
         require(

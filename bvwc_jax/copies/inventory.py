@@ -97,11 +97,11 @@ def _exif_tags(exif: Image.Exif) -> Iterator[Hashable]:
     for number in _SUBDIRECTORIES:
         if number in exif or number in directories.get(ExifTags.IFD.Exif, ()):
             directories[number] = exif.get_ifd(number)
-    for number, tags in directories.items():
+    for directory, tags in directories.items():
         for tag, value in tags.items():
             upright = (tag, value) == (ExifTags.Base.Orientation, 1)
             if tag not in _LAYOUT_TAGS and not upright:
-                yield number, tag, repr(value)
+                yield int(directory), tag, repr(value)
 
 
 def _jpeg_blocks(content: bytes) -> Iterator[Hashable]:

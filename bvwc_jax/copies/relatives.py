@@ -36,8 +36,13 @@ class Relatives:
         identities: Sequence[Hashable],
         thumbnails: Sequence[Any] = (None,),
         near: Finder | None = None,
+        proof: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        """`thumbnails` give the strict test of a copy, and `near` the loose one."""
+        """`thumbnails` give the strict test of a copy, and `near` the loose one.
+
+        `proof` gives those of some pairs that are to count.
+        """
+        self._proof = proof or (lambda pairs: pairs)
         self._dataset, self._links = dataset, [identities, dataset.groups]
         self._finders = [near] if near else []
         if thumbnails[0] is not None:
@@ -86,7 +91,8 @@ class Relatives:
         for find in self._finders if len(rows) else ():
             found = find(rows)
             found[:, 0] = rows[found[:, 0].astype(int)]
-            self.pairs = np.vstack([self.pairs, found[found[:, 0] != found[:, 1]]])
+            found = self._proof(found[found[:, 0] != found[:, 1]])
+            self.pairs = np.vstack([self.pairs, found])
         self._asked[rows] = True
 
     def _joined(self) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.scan import Scan
 
 _CROWD, _LEAST_LEAD, _SURE_COSINE = 20, 0.33, 0.8
 # A pattern fits others of its kind about as well as its own turned and mirrored views.
@@ -148,6 +149,23 @@ def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndar
         return own[(fits[1 : 1 + len(own)] >= least) | (usual < _ABOVE_CHANCE)]
 
     return _for_each_query(kept, pairs, queries)
+
+
+def copies_only(
+    scan: Scan, framing: Framing, runtime: Runtime
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """`beyond_alignment`, for pairs among the scanned images themselves."""
+    if framing.precomputed:
+        return None
+    own = np.array(scan.prints)
+    queries = Queries(scan.images, framing, runtime, own, np.array(scan.blank), None)
+
+    def proof(pairs: np.ndarray) -> np.ndarray:
+        pairs = pairs[np.argsort(-pairs[:, 2])]
+        firsts = np.unique(pairs[:, :2], axis=0, return_index=True)[1]
+        return beyond_alignment(queries, pairs[firsts], own)
+
+    return proof
 
 
 def _for_each_query(

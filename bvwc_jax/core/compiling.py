@@ -2,20 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from bvwc_jax.core.arguments import is_known
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # LLVM then takes a quarter of the time. Products, factorisations and kernels are calls
 # into libraries, and run as fast as ever. Other operations are several times slower.
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 
 
-def quick_jit(most_values: float, **options: Any) -> Callable[[F], F]:
+def quick_jit(
+    most_values: float, **options: Any
+) -> Callable[[Any], Callable[..., Any]]:
     """As `jax.jit`. A call on a CPU with up to so many values is not optimised."""
 
     def decorate(function: Any) -> Any:

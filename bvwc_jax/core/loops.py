@@ -48,7 +48,7 @@ def _executor_for(values: Any) -> Executor | None:
     return _executor.get() if is_known(values) else None
 
 
-def jit(**options: Any) -> Callable[[F], F]:
+def jit(**options: Any) -> Callable[[Any], Callable[..., Any]]:
     """As `jax.jit`, unless an executor is to run the function's loops."""
 
     def decorate(function: Any) -> Any:

@@ -15,6 +15,7 @@ _ONE_HOT_VALUES = 1 << 22
 
 # Part of every `jit`'s key, so that no trace outlives a change.
 _forced = jax.make_user_context(False)
+_exporting = jax.make_user_context(False)
 
 
 def by_platform(*inputs: Any, cpu: Callable[..., Any], accelerator: Any) -> Any:
@@ -31,8 +32,17 @@ def as_accelerator() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def for_export() -> Iterator[None]:
+    """Makes this thread take plain forms, for a runtime that has a fast `top_k`."""
+    with _forced(True), _exporting(True):
+        yield
+
+
 def largest(scores: Array, k: int) -> tuple[Array, Array]:
     """As `lax.top_k`, which on a GPU sorts every row of a batch in full."""
+    if _exporting.value:
+        return lax.top_k(scores, k)  # type: ignore[return-value]
     columns = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
 
     def next_largest(last: Any, _: None) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -71,7 +72,13 @@ def read_picture(
     framing.check_kind(source)
     if isinstance(source, Picture):
         return source
-    reading = Reading(framing, max_megapixels)
+    if framing.source_side and not framing.tiled:
+        small = _decoded(source, Reading(framing.at_source, max_megapixels))
+        return small.resized(framing.shape(*small.size)).ignoring(framing)
+    return _decoded(source, Reading(framing, max_megapixels)).ignoring(framing)
+
+
+def _decoded(source: Any, reading: Reading) -> Picture:
     if isinstance(source, Image.Image):
         return decode_pillow(source, reading)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -91,4 +98,4 @@ def read_picture(
     check_array(array)
     reading.check_size(*array.shape[:2])
     check_not_descriptors(array)
-    return from_array(array, framing)
+    return from_array(array, reading.framing)

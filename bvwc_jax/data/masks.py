@@ -128,7 +128,7 @@ def _facts(file: Path) -> _Facts | None:
     levels = np.rint(255 * picture.pixels).astype(np.int16)
     is_shaded = np.count_nonzero(np.bincount(levels.ravel())) > _LEAST_SHADES
     is_plain = _is_plain(levels)
-    return _Facts(picture.size, is_plain, is_shaded and not is_plain)
+    return _Facts(picture.size, is_plain, bool(is_shaded and not is_plain))
 
 
 def _is_plain(levels: np.ndarray) -> bool:

@@ -101,7 +101,7 @@ def from_pillow(
 
     if image.mode.startswith("I;16") and not image.has_transparency_data:
         return pixels.from_array(np.asarray(image), framing)
-    translucent = image.mode == "RGBA" and image.getchannel("A").getextrema()[1] < 255
+    translucent = image.mode == "RGBA" and not image.getchannel("A").histogram()[255]
     if translucent and not pixels.is_alpha(np.asarray(image)):
         picture = from_pillow(image.convert("RGB"), framing, extent)
         return picture.noting(more_bands=True)

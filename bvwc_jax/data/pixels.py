@@ -12,6 +12,7 @@ from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.data.ranges import Extent, range_for, range_of
 from bvwc_jax.descriptors.canvas import LUMA, TO_PLANES
 from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.regions import IGNORED_GREY, covered
 
 _STRIP_PIXELS = 1 << 21
 _SLACK = 0.005
@@ -64,6 +65,25 @@ class Picture(NamedTuple):
         """With the names of the facts that hold among its notes."""
         holding = tuple(filter(facts.get, facts))
         return self._replace(notes=self.notes + holding) if holding else self
+
+    def resized(self, shape: tuple[int, int]) -> "Picture":
+        """At another resolution."""
+        pixels, chroma = _resize(self.pixels, shape, self.pixels.shape), self.chroma
+        if chroma is not None:
+            planes = [_resize(x, shape, x.shape) for x in np.moveaxis(chroma, 2, 0)]
+            chroma = np.stack(planes, -1).clip(-1, 1)
+        return self._replace(pixels=pixels.clip(0, 1), chroma=chroma)
+
+    def ignoring(self, framing: Framing) -> "Picture":
+        """With the framing's ignored regions painted grey."""
+        if not framing.ignored:
+            return self
+        shape, chroma = self.pixels.shape, self.chroma
+        inside = covered(framing.ignored, shape, shape, framing.margin)
+        return self._replace(
+            pixels=np.where(inside, np.float32(IGNORED_GREY), self.pixels),
+            chroma=None if chroma is None else chroma * ~inside[..., None],
+        )
 
     def shown(self) -> np.ndarray:
         """The grey pixels, or with chroma [height, width, 3] RGB."""
@@ -126,8 +146,8 @@ def from_array(
     """Frames decoded pixels. `premultiplied` ones have been multiplied by alpha."""
     check_array(array)
     if (eight_bits := _as_8_bits(array, framing)) is not None:
-        picture = from_array(eight_bits, framing, premultiplied)
-        return picture._replace(extent=_ALL_16_BITS)
+        twin = from_array(eight_bits, framing, premultiplied)
+        return twin._replace(extent=_ALL_16_BITS)
     height, width = array.shape[:2]
     if is_ready(array.shape, framing) and (picture := _as_it_is(array, framing)):
         return picture

@@ -84,26 +84,33 @@ def _listed(folder: Path) -> list[Path]:
     return entries(folder) if os.access(folder, os.R_OK | os.X_OK) else []
 
 
-def read_mask(path: Path, shape: Sequence[int]) -> np.ndarray:
+def read_mask(path: Path, shape: Sequence[int] = ()) -> np.ndarray:
     """True where it is not black. An `InputError` gives the cause."""
     try:
         with path.open("rb") as file, pillow.overheard():
             image = pillow.open_image(file)
             lossy = image.format == "JPEG"
-            fits = sorted(image.size) == sorted(shape)
+            fits = not shape or sorted(image.size) == sorted(shape)
             image = ImageOps.exif_transpose(image) if fits else image
             require(
-                image.size[::-1] == tuple(shape),
+                not shape or image.size[::-1] == tuple(shape),
                 "it is {} × {}, and its image {} × {}".format(
-                    *image.size, *shape[::-1]
+                    *image.size, *(shape or image.size)[::-1]
                 ),
             )
             # A palette's first entry is the background, whatever its colour.
-            values = np.atleast_3d(np.asarray(image)).astype(np.float32)
+            values = np.asarray(image)
     except InputError:
         raise
     except Exception as error:  # Decoders raise many kinds for a bad file.
         raise InputError(f"it cannot be read ({error})") from error
+    return marked_pixels(values, lossy)
+
+
+def marked_pixels(pixels: np.ndarray, lossy: bool = False) -> np.ndarray:
+    """[height, width] which pixels a mask marks."""
+    require(pixels.ndim in (2, 3) and pixels.size, f"its shape is {pixels.shape}")
+    values = np.atleast_3d(pixels).astype(np.float32)
     if values.shape[2] in (2, 4):
         values, alpha = values[..., :-1], values[..., -1:]
         # A layer is mostly transparent, and whatever is drawn on it counts.

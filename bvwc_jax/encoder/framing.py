@@ -15,6 +15,7 @@ from bvwc_jax.core.numerics import as_float, einsum, pad_rows
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resampling
+from bvwc_jax.encoder.regions import IGNORED_GREY, covered
 
 # A grey picture saved as a colour JPEG strays less than this from grey.
 COLORLESS = 0.02
@@ -41,6 +42,10 @@ class Framing(NamedTuple):
       longest: If not 0, `max_side` and `min_side` are those of a square of the same
         area, and the longer side is at most this.
       tiled: Whether images keep their size, to be judged in tiles.
+      source_side: If not 0, a larger image is first shrunk to this, so that it has no
+        finer detail than the training images had before they were enlarged.
+      ignored: The top, left, bottom and right of boxes that are painted grey, as
+        shares of the image's sides.
     """
 
     max_side: int
@@ -55,10 +60,13 @@ class Framing(NamedTuple):
     quick: bool = True
     longest: int = 0
     tiled: bool = False
+    source_side: int = 0
+    ignored: tuple[float, ...] = ()
 
     def resized(self, max_side: int, min_side: int, color: bool) -> "Framing":
         """Reads values in the same way, at another size."""
         sizes: Any = {"max_side": max_side, "min_side": min_side, "least_side": 1}
+        sizes |= {"source_side": 0, "ignored": ()}
         return self._replace(
             color=color, precomputed=0, longest=0, tiled=False, **sizes
         )
@@ -70,6 +78,19 @@ class Framing(NamedTuple):
         scale = min(max(side, self.min_side), self.max_side) / side
         scale = 1 if self.tiled else min(scale, self.widest / longer)
         return max(1, round(height * scale)), max(1, round(width * scale))
+
+    @property
+    def at_source(self) -> "Framing":
+        """The first of the two steps that `source_side` asks for."""
+        sizes: Any = {"max_side": self.source_side, "min_side": 0, "least_side": 1}
+        return self._replace(source_side=0, ignored=(), **sizes)
+
+    @property
+    def margin(self) -> int:
+        """How many pixels resizing can spread an ignored one over."""
+        return (
+            math.ceil(4 * self.min_side / self.source_side) if self.source_side else 4
+        )
 
     @property
     def widest(self) -> int:
@@ -160,39 +181,60 @@ def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
     chex.assert_type(pixels, float)
     planes, stored = _planes(pixels, framing.color), pixels.shape[:2]
     sides = stored if own_size is None else tuple(own_size)
-    shape: Any
     if framing.tiled:
-        return _as_it_is(planes, framing)
-    if own_size is not None:
-        least = max(framing.min_side, framing.least_side)
-        most = [min(max(side, least), framing.widest) for side in stored]
-        shape = _traced_shape(sides, framing)
-        canvas = (framing.widest,) * 2 if framing.longest else (most[0], most[1])
-    elif any(map(jax.export.is_symbolic_dim, sides)):
-        shape, canvas = _traced_shape(sides, framing), (framing.widest,) * 2
+        planes, size = _as_it_is(planes, framing)
     else:
-        shape = framing.shape(*sides)
-        canvas = (max(shape[0], framing.least_side), max(shape[1], framing.least_side))
-    size = jnp.maximum(jnp.asarray(shape, jnp.int32), framing.least_side)
-    if not isinstance(shape, tuple) or not canvas == shape == sides:
-        down, across = (
-            resampling(sides[axis], shape[axis], (canvas[axis], stored[axis]))
-            * (jnp.arange(canvas[axis]) < size[axis])[:, None]
-            for axis in (0, 1)
-        )
-        planes = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, planes))
-        lowest = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
-        # Unlike `clip`, this keeps the whole gradient of pure black and white.
-        planes = jnp.where(planes < lowest, lowest, jnp.where(planes > 1, 1, planes))
+        shape, canvas = _shape_and_canvas(sides, stored, own_size is not None, framing)
+        if framing.source_side:
+            first = _shape_and_canvas(
+                sides, stored, own_size is not None, framing.at_source
+            )
+            planes, sides = _resized(planes, sides, *first, 1)[0], tuple(first[0])
+        planes, size = _resized(planes, sides, shape, canvas, framing.least_side)
+    if framing.ignored:
+        inside = covered(framing.ignored, planes.shape, size, framing.margin, jnp)
+        grey = np.array([IGNORED_GREY, 0, 0], np.float32)[: planes.shape[2]]
+        planes = jnp.where(inside[..., None], grey, planes)
     return Canvas(planes[..., 0], planes[..., 1:] if framing.color else None, size)
 
 
-def _as_it_is(planes: Array, framing: Framing) -> Canvas:
+def _shape_and_canvas(
+    sides: Any, stored: Any, padded: bool, framing: Framing
+) -> tuple[Any, tuple[int, int]]:
+    """An image's resized shape, which may be traced, and that of its array."""
+    if padded:
+        least = max(framing.min_side, framing.least_side)
+        most = [min(max(side, least), framing.widest) for side in stored]
+        canvas = (framing.widest,) * 2 if framing.longest else (most[0], most[1])
+        return _traced_shape(sides, framing), canvas
+    if any(map(jax.export.is_symbolic_dim, sides)):
+        return _traced_shape(sides, framing), (framing.widest,) * 2
+    shape = framing.shape(*sides)
+    return shape, (max(shape[0], framing.least_side), max(shape[1], framing.least_side))
+
+
+def _resized(
+    planes: Array, sides: Any, shape: Any, canvas: tuple[int, int], least_side: int
+) -> tuple[Array, Array]:
+    size = jnp.maximum(jnp.asarray(shape, jnp.int32), least_side)
+    if isinstance(shape, tuple) and canvas == shape == sides:
+        return planes, size
+    down, across = (
+        resampling(sides[axis], shape[axis], (canvas[axis], planes.shape[axis]))
+        * (jnp.arange(canvas[axis]) < size[axis])[:, None]
+        for axis in (0, 1)
+    )
+    planes = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, planes))
+    lowest = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
+    # Unlike `clip`, this keeps the whole gradient of pure black and white.
+    return jnp.where(planes < lowest, lowest, jnp.where(planes > 1, 1, planes)), size
+
+
+def _as_it_is(planes: Array, framing: Framing) -> tuple[Array, Array]:
     sides = [jax.core.max_dim(side, framing.least_side) for side in planes.shape[:2]]
     rows, columns = (jnp.arange(side) for side in sides)
     planes = planes.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-    size = jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
-    return Canvas(planes[..., 0], planes[..., 1:] if framing.color else None, size)
+    return planes, jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
 
 
 def _planes(pixels: Array, color: bool) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.copies.relatives import Relatives
+from bvwc_jax.copies.twins import copies_only
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset, Label
 from bvwc_jax.data.truth import masks_of
@@ -87,7 +88,9 @@ def evaluate(
     matched = Dataset(given.images, head.classes, targets, given.groups)
     warn_of_lone_groups(dataset := matched.select(scanned.rows))
     twins, near = leaks.look_up(model, scanned)
-    relatives = Relatives(dataset, scanned.identities, scanned.thumbnails, near)
+    framing = model.encoder.framing
+    proof = copies_only(scanned, framing, runtime) if head.normal_only else None
+    relatives = Relatives(dataset, scanned.identities, scanned.thumbnails, near, proof)
     with quietly():  # Only a threshold's intervals count related images once.
         units = relatives.units if head.flagged else None
     seen = leaks.trained_on(model, dataset, scanned)
@@ -98,7 +101,9 @@ def evaluate(
     metrics["training_images_known"] = bool(model.training_hashes)
     if mapped:
         truth = dataset.targets[:, 0] > 0, masks
-        metrics |= against_masks(dataset.images, scanned.sizes, maps, *truth)
+        metrics |= against_masks(
+            dataset.images, scanned.sizes, maps, *truth, framing.ignored
+        )
     if head.normal_only:
         log.info(
             "The good class is: %s", some(itertools.compress(given.classes, columns))

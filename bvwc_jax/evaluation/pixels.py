@@ -7,6 +7,7 @@ import numpy as np
 
 from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.data.truth import masks_of, read_mask
+from bvwc_jax.encoder.regions import covered
 from bvwc_jax.heads.maps import CoarseMap
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, progress
@@ -23,18 +24,20 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (ordered >> (32 - _BITS)) + (1 << (_BITS - 1))
 
 
-def pixel_scores(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
+def pixel_scores(pairs: Iterable[tuple[np.ndarray, ...]]) -> dict[str, Any]:
     """`pixel_auc` and `aupro` of maps with masks. None without both kinds of pixel.
 
     AUPRO (Bergmann et al., 2021) is the mean share found of each connected defect, over
-    false-positive rates from 0 to 0.3.
+    false-positive rates from 0 to 0.3. A third array, if given, says which pixels
+    count.
     """
     from scipy import ndimage  # Slow to import, and not needed to predict.
 
     good, bad, regions = np.zeros((3, 1 << _BITS))
-    for values, mask in pairs:
+    for values, mask, *counted in pairs:
+        good_pixels, mask = (x & counted[0] if counted else x for x in (~mask, mask))
         ranks, labels = _ranks(values), ndimage.label(mask, np.ones((3, 3)))[0][mask]
-        np.add.at(good, ranks[~mask], 1.0)
+        np.add.at(good, ranks[good_pixels], 1.0)
         np.add.at(bad, ranks[mask], 1.0)
         np.add.at(regions, ranks[mask], 1 / np.bincount(labels)[labels])
     if not (good.any() and bad.any()):
@@ -57,6 +60,7 @@ def against_masks(
     maps: Sequence[CoarseMap],
     defective: np.ndarray,
     folder: PathLike | None,
+    ignored: Sequence[float] = (),
 ) -> dict[str, Any]:
     """The `pixel_scores`, and the `faulty_masks` whose images those leave out.
 
@@ -81,7 +85,9 @@ def against_masks(
             mask = read_mask(file, shape) if file else np.zeros(shape, bool)
         except InputError as error:
             faults[row] = f"{file}: {error}"
-        return None if row in faults else (maps[row].at(shape), mask)
+        if row in faults:
+            return None
+        return maps[row].at(shape), mask, ~covered(ignored, shape, shape)
 
     pairs = parallel.thread_map(pair, range(len(maps)), 0)
     scores = pixel_scores(filter(None, progress(pairs, "Scoring maps", len(maps))))

@@ -214,7 +214,8 @@ class SplitLoop:
         file = self._cache.stored("model", self._origin(name, lean, split))["model"]
         with quietly():
             model = model_from_bytes(file.tobytes())
-        return dataclasses.replace(model, config={"runtime": config.runtime})
+        changes: Any = {"config": {"runtime": config.runtime}}
+        return dataclasses.replace(model, **changes)
 
     def _origin(self, name: str, config: ConfigDict, split: Split) -> _Origin:
         dataset, groups = self._dataset, self._dataset.groups
@@ -254,8 +255,10 @@ class SplitLoop:
         started, (name, first) = time.perf_counter(), next(iter(configs.items()))
         recipe, ready, each = Recipe.of(first), None, list(configs.values())
         if split.encoder is not None:
-            few, given = self._dataset.select(split.encoder), {"seed": split.seed}
-            ready = fit_encoder(few, config=first, workdir=self._workdir, **given)
+            few = self._dataset.select(split.encoder)
+            ready = fit_encoder(
+                few, config=first, workdir=self._workdir, seed=split.seed
+            )
             heads = ({"classifier": x.classifier.to_dict()} for x in each)
             each = [inputs.config_after(ready, head) for head in heads]
         if (reading := (reading_of(recipe), ready and ready.framing)) not in sets:

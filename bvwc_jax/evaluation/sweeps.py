@@ -126,7 +126,8 @@ def plot(results: Mapping[str, Any]) -> Any:
         figures = 100 * row["score"], 100 * row["standard_deviation"]
         lines.setdefault(name.replace("$", r"\$"), []).append((place, *figures))
     for name, line in lines.items():
-        axes.errorbar(*zip(*line, strict=True), fmt="o-", capsize=3, label=name)
+        places, scores, deviations = zip(*line, strict=True)
+        axes.errorbar(places, scores, deviations, fmt="o-", capsize=3, label=name)
     metric = results["metric"].replace("_", " ")
     axes.set_xlabel("Training images of each class" if key == TRAIN_SIZE else key)
     axes.set_ylabel(f"Held-out {metric}, % ± s.d. of splits")

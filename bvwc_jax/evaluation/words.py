@@ -209,5 +209,5 @@ def _cut(
             pixels = shown(images[image], encoder.framing, encoder.runtime)
             picture = Image.fromarray(np.rint(255 * pixels).astype(np.uint8))
             patch = picture.convert("RGB").crop((left, top, left + side, top + side))
-            patches[row, column] = patch.resize((_SIDE, _SIDE))
+            patches[row, column] = np.asarray(patch.resize((_SIDE, _SIDE)))
     return patches

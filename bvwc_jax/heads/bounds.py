@@ -40,6 +40,14 @@ def expected_bound(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[-max(int(share * (len(values) + 1) + 1e-9), 1)])
 
 
+def predicted_bound(values: np.ndarray, trials: float, share: float) -> float:
+    """What a new value exceeds with this probability, if they are normal."""
+    from scipy import special
+
+    factor = special.stdtrit(max(trials - 1, 1), 1 - share) * (1 + 1 / trials) ** 0.5
+    return float(values.mean() + factor * values.std(ddof=1))
+
+
 def least_share(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:
     """Clopper and Pearson's lower bound on the share of hits."""
     from scipy import special

@@ -66,7 +66,12 @@ def _minimum(scores: Array, targets: Array, multilabel: bool) -> tuple[Array, Ar
         chosen = jax.tree.map(functools.partial(jnp.where, loss < least), *options)
         return *chosen, count + 1
 
-    start = as_float([1, 0]), as_float(jnp.inf), as_float([0, 0]), jnp.int32(0)
+    start: tuple[Array, ...] = (
+        as_float([1, 0]),
+        as_float(jnp.inf),
+        as_float([0, 0]),
+        jnp.int32(0),
+    )
     calibration, loss, _, _ = lax.while_loop(unfinished, improve, start)
     return calibration, loss
 

@@ -13,6 +13,7 @@ from bvwc_jax.heads.head import Head, columns_of
 
 CLASSES = ("anomalous", "normal")
 
+_LEAST_BATCH = 3
 _GOOD_NAMES = ("good", "normal", "ok")
 
 
@@ -45,6 +46,18 @@ class Detector(Head):
 
     def answers(self, scores: np.ndarray, top: int | None = None) -> list[int]:
         return [0 if scores[0] > 0 else 1]
+
+    def warning_for(self, novelties: np.ndarray | None) -> str | None:
+        if novelties is None or not self.reads_novelty:
+            return None
+        stopped = int(np.sum(novelties > np.asarray(self.novelty_limit)))
+        if stopped < _LEAST_BATCH or 2 * stopped <= len(novelties):
+            return None
+        return (
+            f"{stopped:,} of {len(novelties):,} images are stopped because they are "
+            "unfamiliar as a whole. The conditions have changed, such as the light, "
+            "the camera or the part. Restore them, or train again on new good images."
+        )
 
     def scored_by(self, column: int) -> int:
         return 0

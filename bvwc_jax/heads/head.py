@@ -87,6 +87,10 @@ class Head:
         count = top or (int(np.sum(scores > 0)) if self.multilabel else 1)
         return np.argsort(-scores, kind="stable")[:count].tolist()
 
+    def warning_for(self, novelties: np.ndarray | None) -> str | None:
+        """What to tell the user of a batch of images, if anything."""
+        return None
+
     def scored_by(self, column: int) -> int:
         """The column of the score that stands for an answer."""
         return column

@@ -89,7 +89,8 @@ def fit_least_squares(
       score is 0 where its target is, or its image is never held out.
     """
     chex.assert_rank([features, targets], 2)
-    folds = np.arange(len(features)) if folds is None else folds
+    alone: Any = np.arange(len(features))
+    folds = alone if folds is None else folds
     chex.assert_equal_shape_prefix([features, targets, folds], 1)
     chex.assert_type(folds, int)
     problem = centred_gram(features), targets, c, image_weights, fold_blocks(folds)

@@ -28,6 +28,14 @@ def heif_opener() -> Any:
     return importlib.import_module("pillow_heif").HeifImageFile
 
 
+def onnx_libraries() -> tuple[Any, Any]:
+    """jax2onnx and onnxruntime."""
+    names = "jax2onnx", "onnxruntime"
+    if not all(map(_is_there, names)):
+        raise InputError("Export to ONNX needs a converter. Run: pip install jax2onnx")
+    return importlib.import_module(names[0]), importlib.import_module(names[1])
+
+
 def _is_there(name: str) -> bool:
     try:
         importlib.import_module(name)

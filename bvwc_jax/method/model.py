@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -119,7 +120,11 @@ def _decide_by_tiles(image: Any, arrays: tuple[PureEncoder, Any], _: None) -> Ju
     encoder, (head, reference) = arrays
 
     def of_tile(tile: Any) -> tuple[Array, Array | None]:
-        feature, whole = observe(encoder, tile, Runner(), reference is not None)
+        described = describe(encoder, tile, run := Runner())
+        # The map spans the whole tile, even where the image does not.
+        size = jnp.array(tile.grey.shape, jnp.int32)
+        feature = pool(encoder, [x._replace(size=size) for x in described], run)
+        whole = summary(encoder, tile, run, described[0]) if reference else None
         return head.field(feature).values, _novelty(feature, whole, arrays[1])
 
     return _mapped(*stitched(image, head.base.shape, of_tile), head)

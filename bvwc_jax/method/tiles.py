@@ -39,7 +39,11 @@ def stitched(
             for i, n in enumerate(shape)
         )
         planes = jax.tree.map(lambda x: x[rows[:, None], columns], image[:2])
-        return Canvas(planes[0], planes[1], jnp.array(CELL * tile, jnp.int32))
+        # An image that is shorter than a tile keeps its own size, and so its own
+        # patches.
+        short = image.size <= CELL * (tile - 1)
+        size = jnp.where(short, image.size, CELL * tile).astype(jnp.int32)
+        return Canvas(planes[0], planes[1], size)
 
     def add(number: Array, sums: Any) -> Any:
         corner = jnp.minimum(jnp.stack(jnp.divmod(number, counts[1])) * step, last)

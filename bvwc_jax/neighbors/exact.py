@@ -122,7 +122,7 @@ def _search_on_accelerator(descriptors: Array, words: Array, k: int) -> Neighbor
     def search(tile: Array) -> Neighbors:
         queries, margin = extend(tile)
         scores = einsum("nd,md->nm", queries, extended).reshape(-1, groups, members)
-        best, indices = largest(scores.max(2), k)
+        best, indices = largest(scores.max(2) if members > 1 else scores[..., 0], k)
         if members > 1:
             picked = jnp.take_along_axis(scores, indices[..., None], 1, mode="clip")
             best, slots = largest(picked.reshape(len(tile), k * members), k)

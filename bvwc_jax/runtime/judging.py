@@ -13,6 +13,7 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.data.images import ImageSource
 from bvwc_jax.encoder.encoder import STACKED
+from bvwc_jax.host.progress import log
 from bvwc_jax.method.model import (
     Deciders,
     Judgement,
@@ -113,4 +114,6 @@ def judge_images(
             kept += [jax.tree.map(np.array, one.map)] if maps else []
             blocks.append(parallel.stack([one._replace(map=None)], 1))
     judged = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+    if warning := model.head.warning_for(judged.novelty):
+        log.warning("%s", warning)
     return inspection.scan, judged._replace(map=kept or None)

@@ -144,9 +144,8 @@ class Inspection(Sequence[Any]):
         for row, image, size in zip(
             scanned.rows, scanned.images, scanned.sizes, strict=True
         ):
-            if row in self.results and framing.shape(*size) == self._framing.shape(
-                *size
-            ):
+            same = framing.shape(*size) == self._framing.shape(*size)
+            if same and row in self.results and framing.margin == self._framing.margin:
                 again.results[row], again._decoded[row] = self.results[row], image
         return again
 

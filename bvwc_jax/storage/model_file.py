@@ -27,7 +27,7 @@ from bvwc_jax.storage.upgrades import UPGRADES, Named
 from bvwc_jax.storage.weights import named_weights
 
 MODEL, ENCODER = "bvwc_jax model", "bvwc_jax encoder"
-VERSION = 3
+VERSION = 4
 HEADS: dict[str, type[Head]] = {x.name: x for x in (Classifier, Detector, Mapper)}
 _KEPT, _NOVELTY = "kept.", "novelty."
 

@@ -163,8 +163,9 @@ class Record:
             provenance.pop("signatures", None)
         if keep.signatures or keep.novelty:
             return dataclasses.replace(self, provenance=provenance)
-        skipped = {"skipped": ["an image" for _ in self.diagnostics.get("skipped", ())]}
-        diagnostics = self.diagnostics | skipped
+        lists = {"skipped", "outliers"} & {"skipped", *self.diagnostics}
+        unnamed = {x: ["an image"] * len(self.diagnostics.get(x, ())) for x in lists}
+        diagnostics = self.diagnostics | unnamed
         return dataclasses.replace(self, provenance={}, diagnostics=diagnostics)
 
     @property

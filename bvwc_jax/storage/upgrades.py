@@ -56,4 +56,9 @@ def _from_version_2(header: Named, arrays: Named) -> None:
     header["good"] = names + [x.split("/")[-1] for x in map(str, names) if "/" in x]
 
 
-UPGRADES = {1: _from_version_1, 2: _from_version_2}
+def _from_version_3(header: Named, _: Named) -> None:
+    """There no region was ignored, and no image was resized in two steps."""
+    header["image"] |= {"source_side": 0, "ignored": []}
+
+
+UPGRADES = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}

@@ -1,4 +1,4 @@
-"""Further images for a detector's words: tiles, and shifted copies."""
+"""Further images for a detector's words: tiles, and varied copies."""
 
 import dataclasses
 import math
@@ -11,9 +11,10 @@ from bvwc_jax.data.pixels import Picture
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.training.training_set import TrainingSet
+from bvwc_jax.training.variations import varied
 
 _CROPS = 320
-_ENOUGH, _MOST_COPIES, _MOST_SHIFT = 96, 8, 4
+_ENOUGH, _MOST_COPIES, _MOST_VARIED = 128, 12, 600
 
 
 def crops_of(
@@ -39,24 +40,22 @@ def crops_of(
     return _of_each(training, rows, cut)
 
 
-def with_shifted(training: TrainingSet) -> TrainingSet:
-    """Few images, each also moved by a few pixels.
-
-    Or an edge that falls between the patches in a new way would look like a defect.
-    """
+def varied_copies(training: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
+    """Harmless variations of the images, and each one's image. Few images give more."""
     count = len(training.dataset)
-    if (copies := min(_ENOUGH // count, _MOST_COPIES)) < 2:
-        return training
+    copies = int(np.clip(_ENOUGH // count, 1, _MOST_COPIES))
+    rows = np.sort(
+        np.random.default_rng(training.seed).permutation(count)[:_MOST_VARIED]
+    )
 
-    def moved(row: int) -> list[Picture]:
+    def vary(row: int) -> list[Picture]:
         image = read_input(
             training.dataset.images[row], training.framing, training.runtime
         )
         rng = np.random.default_rng([training.seed, row])
-        shifts = rng.integers(-_MOST_SHIFT, _MOST_SHIFT + 1, (copies - 1, 2))
-        return [image, *(_cut(image, shift, image.pixels.shape) for shift in shifts)]
+        return [varied(image, rng) for _ in range(copies)]
 
-    return _of_each(training, np.arange(count), moved)[0]
+    return _of_each(training, rows, vary)
 
 
 def _cut(image: Picture, corner: np.ndarray, shape: tuple[int, ...]) -> Picture:

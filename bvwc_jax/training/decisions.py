@@ -117,10 +117,19 @@ def threshold_for(
     elif goal == "recall":
         name = f"a recall of {rate:g}"
         threshold = -_exceeded_by(-margins[truth], units[truth], 1 - rate, name)
+        # Obvious cases widen the margin below the faintest. Where the sides are wholly
+        # apart, it need not reach into the other.
+        others = margins[~truth]
+        if len(others) and others.max() < margins[truth].min():
+            threshold = max(threshold, float(others.max()))
     elif not stated:
         # The final words are not the folds', which moves all scores of few images.
         leeway = 2 * margins.std() / len(margins) ** 0.5 + 1e-5
         threshold = bounds.expected_bound(margins, rate) + float(leeway)
+        if (trials := scoring.trials_of(units)) < 1 / rate - 1:
+            threshold = max(
+                threshold, bounds.predicted_bound(margins, trials, rate / 2)
+            )
     else:
         name = f"{rate:g} false alarms"
         threshold = _exceeded_by(margins[~truth], units[~truth], rate, name)

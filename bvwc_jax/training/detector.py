@@ -1,9 +1,10 @@
 """A model from good images alone: what is far from all their words is anomalous."""
 
 import dataclasses
+import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,17 +19,21 @@ from bvwc_jax.descriptors.grid import GridDescriptor
 from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.heads.mapper import Mapper
+from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.host.progress import log, progress, quietly
 from bvwc_jax.method.model import decide, judgement
 from bvwc_jax.pooling.maps import CELL
 from bvwc_jax.runtime import parallel, trunks
 from bvwc_jax.runtime.plan import encode_images, run_on
+from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model
 from bvwc_jax.training import inputs
-from bvwc_jax.training.crops import crops_of, with_shifted
+from bvwc_jax.training.crops import crops_of, varied_copies
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.learn import learn_encoder
 from bvwc_jax.training.novelty import learn_novelty
+from bvwc_jax.training.outliers import outliers
 from bvwc_jax.training.recording import recorded
 from bvwc_jax.training.scales import rescaled, scaled_head
 from bvwc_jax.training.suiting import suited_settings
@@ -38,7 +43,8 @@ from bvwc_jax.training.vocabulary import learn_vocabulary
 
 _LEAST_UNITS = 3
 _FOLDS, _FOLDS_OF_MANY, _MANY_IMAGES = 5, 3, 150
-_MOST_SHRUNK = 4
+_MOST_HELD_OUT, _OUTLIER_ROUNDS = 2000, 2
+_LEAST_SHRUNK, _MOST_SHRUNK = 1.1, 4
 _LEAST_LIMIT = 0.3
 
 _decide = jax.jit(decide)
@@ -86,60 +92,118 @@ def unlabelled(images: Any, groups: Any = None, **selection: Any) -> Dataset:
     return Dataset.from_labels(found, [name] * len(found), groups)
 
 
-def train_detector(training: TrainingSet, asked: ConfigDict) -> Model:
+def train_detector(
+    training: TrainingSet, asked: ConfigDict, keep_outliers: bool = False
+) -> Model:
     """Its threshold is set on images that the words had not seen."""
-    recipe, dataset = Recipe.of(asked), training.dataset
-    log.info("Training on %s", plural(len(dataset), "good image"))
-    rows = np.flatnonzero(sampled := training.sampled)
-    # The more images there are, the less the words miss those of one fold.
-    count = _FOLDS if len(dataset) < _MANY_IMAGES else _FOLDS_OF_MANY
-    folds = Folds.covering(dataset, training.relatives, rows, training.seed, count)
-    require(
-        len(set(folds.units)) >= _LEAST_UNITS,
-        f"Training needs {_LEAST_UNITS} or more different good images, or groups.",
-    )
-    _warn_of_shrinking(training)
+    recipe = Recipe.of(asked)
+    log.info("Training on %s", plural(len(training.dataset), "good image"))
+    _say_what_it_can_see(training)
+    suited = get_config(asked, suited_settings(recipe, training.scan.statistics))
+    good, left_out = dataclasses.replace(training, aligned=True), list[str]()
     with trunks.remembering(1e9 * recipe.runtime.memory_gb):
-        return _trained(training, asked, folds, sampled)
+        trial = _held_out_trial(good, suited)
+        # An obvious defect can hide a fainter one, so there is a second look.
+        for _ in range(0 if keep_outliers else _OUTLIER_ROUNDS):
+            if not (far := trial.rows[outliers(trial.scores)]).size:
+                break
+            left_out += [good.scan.names[row] for row in far]
+            good = good.select(np.setdiff1d(np.arange(len(good.dataset)), far))
+            trial = _held_out_trial(good, suited)
+        if left_out:
+            log.warning(
+                "Left out %s whose score stands far above the others', as a defect's "
+                "would: %s. To keep a rare kind of good part, give --keep_outliers.",
+                plural(len(left_out), "image"),
+                some(left_out, len(left_out)),
+            )
+        encoder, head, reference, diagnostics = _finished(good, asked, trial)
+    diagnostics |= {"outliers": left_out}
+    return recorded(training, asked, encoder, head, reference, diagnostics, {})
 
 
-def _warn_of_shrinking(training: TrainingSet) -> None:
+def _say_what_it_can_see(training: TrainingSet) -> None:
     sizes, framing = training.scan.sizes, training.framing
     factor = np.median([max(x) / max(framing.shape(*x)) for x in sizes])
-    if factor > _MOST_SHRUNK and not framing.precomputed:
-        log.warning(
+    if factor > _LEAST_SHRUNK and not framing.precomputed:
+        log.log(
+            logging.WARNING if factor > _MOST_SHRUNK else logging.INFO,
             "The images are shrunk %.1f-fold, so a defect under about %d pixels across "
             "may pass. To score at full resolution, add --config.image.tiles.",
             *(factor, 6 * factor),
         )
 
 
-def _trained(
-    training: TrainingSet, asked: ConfigDict, folds: Folds, sampled: np.ndarray
-) -> Model:
-    suited = get_config(
-        asked, suited_settings(Recipe.of(asked), training.scan.statistics)
+class _HeldOutTrial(NamedTuple):
+    """What holding good images out has shown.
+
+    Attributes:
+      pieces: What words are learned from: crops, varied copies or the images.
+      folds: Of the pieces.
+      sources: Each piece's image.
+      head: With the scales of all held-out maps, and no threshold.
+      rows: The images that were held out.
+      units: Theirs.
+      scores: Theirs, by words and scales that had not seen them.
+      maps: Theirs, in the same way.
+    """
+
+    pieces: TrainingSet
+    folds: Folds
+    sources: np.ndarray
+    head: Mapper
+    rows: np.ndarray
+    units: np.ndarray
+    scores: np.ndarray
+    maps: list[CoarseMap]
+
+
+def _folds(training: TrainingSet, tiled: bool) -> Folds:
+    count = len(training.dataset)
+    # Only an image that is held out can be found to be a defect.
+    rows = np.random.default_rng(training.seed).permutation(count)[:_MOST_HELD_OUT]
+    rows = np.union1d(np.flatnonzero(training.sampled), [] if tiled else rows).astype(
+        int
     )
+    # The more images there are, the less the words miss those of one fold.
+    parts = _FOLDS if count < _MANY_IMAGES else _FOLDS_OF_MANY
+    folds = Folds.covering(
+        training.dataset, training.relatives, rows, training.seed, parts
+    )
+    require(
+        len(set(folds.units)) >= _LEAST_UNITS,
+        f"Training needs {_LEAST_UNITS} or more different good images, or groups.",
+    )
+    return folds
+
+
+def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
     recipe, runtime, pooling = Recipe.of(suited), training.runtime, suited.pooling
+    folds = _folds(training, tiled := recipe.image.tiles)
     pieces, sources = training, np.arange(len(training.dataset))
-    if recipe.image.tiles:
+    descriptors = [each.channel.descriptor for each in recipe.used.values()]
+    if tiled:
         tile = tuple(CELL * cells for cells in pooling.map_shape)
         pieces, sources = crops_of(training, tile, folds.held)
+    elif all(isinstance(each, GridDescriptor) for each in descriptors):
+        pieces, sources = varied_copies(training)
     parted = Folds(pieces.dataset, folds.units[sources], folds.assigned[sources])
-
-    descriptors = [each.channel.descriptor for each in recipe.used.values()]
-    on_grids = all(isinstance(each, GridDescriptor) for each in descriptors)
-
-    def for_words(own: TrainingSet) -> TrainingSet:
-        return with_shifted(own) if on_grids and not recipe.image.tiles else own
+    held = [np.flatnonzero(mask) for mask in folds.masks]
 
     encoders, maps = [], []
     with quietly():
-        for mask in progress(parted.masks, "Holding images out"):
-            rest = for_words(pieces.select(np.flatnonzero(~mask)))
-            encoders.append(own := learn_vocabulary(rest, suited).encoder)
-            held = encode_images(pieces.share_of(np.flatnonzero(mask)), own, runtime)
-            features = np.stack(parallel.gather_lists(held))
+        for rows in progress(held, "Holding images out"):
+            is_held = np.isin(sources, rows)
+            rest = pieces.select(np.flatnonzero(~is_held))
+            encoders.append(encoder := learn_vocabulary(rest, suited).encoder)
+            images = (
+                pieces.share_of(np.flatnonzero(is_held))
+                if tiled
+                else training.share_of(rows)
+            )
+            features = np.stack(
+                parallel.gather_lists(encode_images(images, encoder, runtime))
+            )
             maps.append(features.reshape(len(features), -1, *pooling.map_shape))
     fields = {"good": training.dataset.classes, "strangest": pooling.strangest}
 
@@ -148,33 +212,39 @@ def _trained(
         return scaled_head(np.concatenate(others), encoders[0].weights, **fields)
 
     # Neither its words nor its scales have seen an image that sets a threshold.
-    judged, units = [], []
-    for fold, (own, mask) in enumerate(zip(encoders, folds.masks, strict=True)):
-        images, deciders = (
-            training.share_of(np.flatnonzero(mask)),
-            (head_without(fold), None),
-        )
-        if recipe.image.tiles:  # Its maps were of crops.
-            each = run_on(images, judgement, own, runtime, deciders)
+    judged = []
+    for fold, (encoder, rows) in enumerate(zip(encoders, held, strict=True)):
+        deciders = head_without(fold), None
+        if tiled:  # Its maps were of crops.
+            each = run_on(
+                training.share_of(rows), judgement, encoder, runtime, deciders
+            )
             judged += parallel.gather_lists(each)
         else:
-            judged += [
-                jax.device_get(_decide(x.ravel(), None, deciders)) for x in maps[fold]
-            ]
-        units += folds.units[mask].tolist()
-    scores = [each.scores[0] for each in judged]
-    noted = held_out(scores, units, [each.map for each in judged])
+            judged += jax.device_get(
+                [_decide(x.ravel(), None, deciders) for x in maps[fold]]
+            )
+    rows, scores = np.concatenate(held), np.array([each.scores[0] for each in judged])
+    found = rows, folds.units[rows], scores, [each.map for each in judged]
+    return _HeldOutTrial(pieces, parted, sources, head_without(None), *found)
+
+
+def _finished(
+    training: TrainingSet, asked: ConfigDict, trial: _HeldOutTrial
+) -> tuple[Encoder, Mapper, Novelty | None, dict[str, Any]]:
+    """The thresholds, and the words and the novelty of all the images."""
+    recipe, noted = Recipe.of(asked), held_out(trial.scores, trial.units, trial.maps)
     # So the map of a good image is about -1, where its threshold is 0.
     factor = 1 / max(pixel_limit(noted), _LEAST_LIMIT)
     noted |= {k: [factor * x for x in noted[k]] for k in ("scores", "pixels")}
-    head = rescaled(head_without(None), factor)
+    head = rescaled(trial.head, factor)
     head, diagnostics = with_thresholds(head, noted, recipe.classifier.goal)
-
-    encoder, reference = learn_encoder(for_words(pieces), asked).encoder, None
+    encoder, reference = learn_encoder(trial.pieces, asked).encoder, None
     if recipe.keep.novelty:
-        margins = np.zeros((parted.held.sum(), len(CLASSES)), np.float32)
+        margins = np.zeros((trial.folds.held.sum(), len(CLASSES)), np.float32)
+        sampled = training.sampled[trial.sources]
         reference = learn_novelty(
-            pieces, encoder, head, parted, sampled[sources], margins
+            trial.pieces, encoder, head, trial.folds, sampled, margins
         )
         head = dataclasses.replace(head, novelty_limit=reference.far_out)
-    return recorded(training, asked, encoder, head, reference, diagnostics, {})
+    return encoder, head, reference, diagnostics

@@ -13,6 +13,8 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.data.ignored import read_ignored
+from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.walk import Images
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log
@@ -50,6 +52,8 @@ def fit(
     encoder: Encoder | Model | PathLike | None = None,
     normal_only: bool = False,
     overrides: Mapping[str, Any] | None = None,
+    ignore: ImageSource | None = None,
+    keep_outliers: bool = False,
 ) -> Model:
     """Learns an encoder and a classifier.
 
@@ -72,6 +76,10 @@ def fit(
       normal_only: The images are all good, and need no labels. The model then has the
         classes "anomalous" and "normal".
       overrides: Changes to the config by dotted key, such as `{"coding.theta": 5}`.
+      ignore: A mask of the images' proportions, as a file or an array. The model never
+        reads the pixels that are white in it.
+      keep_outliers: With `normal_only`, also learn from the images that look defective
+        beside the others. Otherwise those are named and left out.
 
     Returns:
       The `Model`.
@@ -80,6 +88,10 @@ def fit(
     inputs.check_seed(seed)
     cache, ready = Cache(workdir), None if encoder is None else as_encoder(encoder)
     require(not ready or codebook is None, "Give an encoder or a codebook, not both.")
+    require(normal_only or not keep_outliers, "keep_outliers is for normal_only.")
+    mask = None if ignore is None else read_ignored(ignore)
+    if mask is not None:
+        overrides = {**(overrides or {}), "image.ignore": mask.boxes}
     if normal_only:
         require(
             ready is None and codebook is None,
@@ -102,8 +114,10 @@ def fit(
     asked, words = with_codebook(asked, codebook)
     recipe = Recipe.of(asked)
     training = checked_set(listed, recipe, seed, cache, skip_unreadable, ready)
+    if mask is not None:
+        mask.check_fits(training.scan.sizes, training.scan.names)
     if normal_only:
-        model = detector.train_detector(training, asked)
+        model = detector.train_detector(training, asked, keep_outliers)
     else:
         model = train_model(training, asked, ready, words)
     log.info("Trained in %.0f s", time.perf_counter() - started)

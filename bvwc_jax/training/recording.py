@@ -15,7 +15,7 @@ from bvwc_jax.training.training_set import TrainingSet
 
 # What an earlier model's encoder may bring along of that model's head.
 _OF_A_HEAD = {"cross_validation", "operating_points", "class_gains", "offsets"}
-_OF_A_HEAD |= {"normal_classes", "chosen", "held_out"}
+_OF_A_HEAD |= {"normal_classes", "chosen", "held_out", "outliers"}
 
 
 def recorded(

@@ -56,7 +56,7 @@ class _Slots:
             self._filled[pool, slots] = True
 
     def finish(self) -> Sample:
-        filled = parallel.gather_rows(self._filled[None]).any(0)
+        filled: Any = parallel.gather_rows(self._filled[None]).any(0)
         require(
             filled.any(1).all(), "The images, or those of a class, have no descriptors."
         )
@@ -82,7 +82,7 @@ def draw(
     visited = np.column_stack([x.schedule.turns.max(1) >= 0 for x in slots])
     groups = collections.defaultdict(list)  # Images that the same samples draw from.
     for row in parallel.host_share(len(dataset)):
-        groups[tuple(np.flatnonzero(visited[row]))].append(row)
+        groups[tuple(np.flatnonzero(visited[row]).tolist())].append(row)
     groups.pop((), None)
 
     def described() -> Any:

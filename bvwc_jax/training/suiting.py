@@ -1,5 +1,6 @@
 """Suits a config to its training images: their range, their size and their colour."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -17,6 +18,7 @@ from bvwc_jax.runtime.scan import ImageStatistics
 # Smaller images are enlarged, by up to this much, and their patches shrink.
 _SMALL_SIDE, _ENLARGEMENT, _LEAST_SIDE = 160, 1.5, 48
 _PATCH_POWER = 0.5
+_ONE_RESOLUTION = 1.02
 # The longest side is rounded up to halves of `max_side`.
 _HALVES = 2
 _OF_THE_GRID = (
@@ -72,9 +74,8 @@ def _gives_maps(recipe: Recipe) -> bool:
 
 def suited_framing(recipe: Recipe, images: ImageStatistics) -> Framing:
     """How the images are to be read under those."""
-    names = {"range": "value_range"}
     settings: Any = _image_settings(recipe, images) | {"colorful": False}
-    return recipe.framing._replace(**{names.get(k, k): x for k, x in settings.items()})
+    return recipe._replace(image=dataclasses.replace(recipe.image, **settings)).framing
 
 
 def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
@@ -93,6 +94,12 @@ def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
     elif recipe.choose.scale and on_grid and not image.min_side:
         # The words were learned at this size, so a thumbnail is enlarged to it.
         values["min_side"] = min(round(images.longer_side), image.max_side)
+    if _gives_maps(recipe) and image.by_area and not image.tiles:
+        sides = np.sqrt(np.prod(images.sizes, 1))
+        if sides.max() <= _ONE_RESOLUTION * sides.min():
+            # One camera took them, so a new image is brought to its resolution.
+            source = min(math.ceil(sides.max()), image.max_side)
+            values |= {"source_side": source, "min_side": max(source, image.min_side)}
     return values
 
 

@@ -2,16 +2,21 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bvwc_jax.copies.relatives import Relatives
+from bvwc_jax.copies.twins import copies_only
 from bvwc_jax.core.errors import require
+from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.data.walk import Images, list_images
 from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.host.progress import quietly
 from bvwc_jax.method.model import PureModel
 from bvwc_jax.runtime.judging import judge_images
+from bvwc_jax.runtime.scan import Scan
 from bvwc_jax.storage.encoder import with_record
 from bvwc_jax.storage.model import Model, as_model
 from bvwc_jax.training import decisions, scoring
@@ -20,7 +25,7 @@ from bvwc_jax.training import decisions, scoring
 _SHARES = np.logspace(-8, np.log10(0.5), 40)
 # By default a mask marks this share of good pixels, or in large images so many cells.
 _USUAL_SHARE, _USUAL_CELLS = 0.001, 8
-_LEAST_GOOD = 10
+_LEAST_GOOD, _MOST_NOVEL = 10, 0.05
 _FIRST = np.array([1, 0], np.float32)
 
 
@@ -42,21 +47,41 @@ def pixel_limit(noted: dict[str, Any], share: float = 0) -> float:
     return float(np.interp(np.log(share), np.log(_SHARES), noted["pixels"]))
 
 
+class Judged(NamedTuple):
+    """Images' unshifted `scores`, their `units`, and which of them novelty stops."""
+
+    scores: np.ndarray
+    units: np.ndarray
+    novel: np.ndarray
+
+
+_NONE = Judged(np.empty(0), np.empty(0, int), np.empty(0, bool))
+
+
 def with_thresholds(
-    head: Any, noted: dict[str, Any], goal: dict[str, float], defects: Any = ()
+    head: Any, noted: dict[str, Any], goal: dict[str, float], defects: Judged = _NONE
 ) -> tuple[Any, dict[str, Any]]:
-    """The head and its diagnostics. `defects` are unshifted scores of bad images."""
+    """The head and its diagnostics."""
     good, units = np.array(noted["scores"]), np.array(noted["units"])
-    truth = np.arange(len(good) + len(defects)) >= len(good)
-    scores = np.r_[good, defects]
-    units = np.r_[units, units.max() + 1 + np.arange(len(defects))]
-    if len(defects) and not goal:
-        threshold = _between(scores, truth)
-        rates = scoring.rates(scores > threshold, truth, units)
-        point = {"goal": {}, "threshold": threshold, **rates}
+    truth = np.arange(len(good) + len(defects.scores)) >= len(good)
+    novel = np.r_[np.isin(np.arange(len(good)), noted.get("novel", [])), defects.novel]
+    scores = np.r_[good, defects.scores]
+    # No threshold lets a novel image pass, so it counts as the worst of its side.
+    for side in (x for x in (truth, ~truth) if x.any()):
+        scores[side & novel] = scores[side].max()
+    every_unit = np.r_[units, units.max() + 1 + defects.units]
+    point: dict[str, Any]
+    if truth.any() and not goal:
+        point = {"goal": {}, "threshold": _between(scores, truth)}
     else:
-        point = decisions.threshold_for(goal, scores, truth, units, 0 * units)
-    point = {"classes": [CLASSES[0]], **point}
+        point = decisions.threshold_for(goal, scores, truth, every_unit, 0 * every_unit)
+    if "recall" in goal:  # A margin below the faintest defect must not stop good parts.
+        usual = decisions.threshold_for({}, good, truth[~truth], units, 0 * units)
+        floor = min(usual["threshold"], float(scores[truth].min()) - 1e-5)
+        point["threshold"] = max(point["threshold"], floor)
+    rates = scoring.rates(novel | (scores > point["threshold"]), truth, every_unit)
+    rates |= {} if truth.any() else {"precision": None, "precision_interval": None}
+    point = {"classes": [CLASSES[0]], **point, **rates}
     head = dataclasses.replace(head, bias=-np.float32(point["threshold"]) * _FIRST)
     return _with_mask(head, noted), {"operating_points": [point], "held_out": noted}
 
@@ -113,30 +138,26 @@ def move_threshold(
     moves = stated or defects is not None or good is not None
     require(moves or mask_false_alarms, "Give false_alarms, defects or another goal.")
 
-    # The whole image's novelty has a limit of its own, which stays.
-    bare = dataclasses.replace(head, bias=0 * _FIRST, novelty_limit=None)
-    bare = (
-        dataclasses.replace(bare, mask_limit=np.float32(0)) if head.gives_maps else bare
-    )
-
-    def judged(images: Images, maps: bool = False) -> Any:
-        own = PureModel(model.encoder, bare, None), list_images(images)
-        return judge_images(*own, model.encoder.runtime, maps=maps, hashed=True)
-
     noted = model.diagnostics.get("held_out", {})
     if good is not None:
-        scanned, (scores, _, _, maps) = judged(good, head.gives_maps)
+        scanned, new, maps = _judged(model, good)
         seen = len(model.training_hashes.intersection(scanned.hashes))
         require(
             not seen,
             f"The model was trained on {seen} of the good images. Give new ones.",
         )
-        units = np.unique(list(map(str, scanned.identities)), return_inverse=True)[1]
         require(
-            units.max() + 1 >= _LEAST_GOOD,
+            len(set(new.units)) >= _LEAST_GOOD,
             f"A threshold needs {_LEAST_GOOD} or more different good images.",
         )
-        noted = noted | held_out(scores[:, 0], units, maps or ())
+        require(
+            new.novel.mean() <= (false_alarms or _MOST_NOVEL),
+            f"{new.novel.sum()} of the {len(new.novel)} good images are unfamiliar as "
+            "a whole, so no threshold lets them pass. The conditions have changed "
+            "since training: train again, with images such as these.",
+        )
+        noted = noted | held_out(new.scores, new.units, maps or ())
+        noted["novel"] = np.flatnonzero(new.novel).tolist()
         if not stated and defects is None:  # The same goal, on these images.
             rate = model.config.classifier.false_alarms
             stated = {"false_alarms": rate} if rate else {}
@@ -147,7 +168,7 @@ def move_threshold(
     if not moves:
         changes: Any = {"diagnostics": model.diagnostics | {"held_out": noted}}
         return dataclasses.replace(model, head=_with_mask(head, noted), **changes)
-    bad: Any = () if defects is None else judged(defects)[1].scores[:, 0]
+    bad = _NONE if defects is None else _judged(model, defects)[1]
     head, diagnostics = with_thresholds(head, noted, stated, bad)
     asked = {"classifier.false_alarms": stated.get("false_alarms", 0.0)}
     record = dataclasses.replace(
@@ -156,3 +177,34 @@ def move_threshold(
         diagnostics=model.diagnostics | diagnostics,
     )
     return Model(with_record(model.encoder, record), head, model.reference, record)
+
+
+def _judged(model: Model, images: Images) -> tuple[Scan, Judged, Any]:
+    """By the model's own `judge`, with its thresholds at 0. The maps come last."""
+    head: Any = model.head
+    bare = dataclasses.replace(head, bias=0 * _FIRST, novelty_limit=None)
+    if head.gives_maps:
+        bare = dataclasses.replace(bare, mask_limit=np.float32(0))
+    encoder, runtime = model.encoder, model.encoder.runtime
+    scanned, judged = judge_images(
+        PureModel(encoder, bare, model.reference),
+        list_images(images),
+        runtime,
+        novelty=head.reads_novelty,
+        maps=head.gives_maps,
+        hashed=True,
+    )
+    count = len(scanned.rows)
+    novel = (
+        judged.novelty > head.novelty_limit
+        if head.reads_novelty
+        else np.zeros(count, bool)
+    )
+    # With no class to learn, copies stay one unit even if they are all that was given.
+    dataset = Dataset(scanned.images, CLASSES, np.zeros((count, 2), np.int8))
+    proof = copies_only(scanned, encoder.framing, runtime)
+    with quietly():
+        units = Relatives(
+            dataset, scanned.identities, scanned.thumbnails, None, proof
+        ).units
+    return scanned, Judged(judged.scores[:, 0].astype(float), units, novel), judged.map

@@ -12,6 +12,7 @@ from jax import Array
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.copies.relatives import Finder, Relatives
+from bvwc_jax.copies.twins import copies_only
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.method.sampling import Sample
@@ -31,6 +32,7 @@ class TrainingSet:
     Attributes:
       near: Finds near-duplicates among them, if they are looked for.
       signatures: Gives what a model keeps, to do so later.
+      aligned: Whether they may all look alike, as good parts before one camera do.
       samples: Descriptors that have been drawn, by what was asked for.
       summaries: What novelty reads of some images, by the encoder and the row.
     """
@@ -43,6 +45,7 @@ class TrainingSet:
     runtime: Runtime
     near: Finder | None = None
     signatures: Callable[[], bytes] | None = None
+    aligned: bool = False
     samples: dict[str, Sample] = dataclasses.field(default_factory=dict)
     summaries: dict[str, dict[int, Any]] = dataclasses.field(default_factory=dict)
 
@@ -55,7 +58,10 @@ class TrainingSet:
     def relatives(self) -> Relatives:
         """Which of its images belong together."""
         scan = self.scan
-        return Relatives(self.dataset, scan.identities, scan.thumbnails, self.near)
+        proof = copies_only(scan, self.framing, self.runtime) if self.aligned else None
+        return Relatives(
+            self.dataset, scan.identities, scan.thumbnails, self.near, proof
+        )
 
     @property
     def key(self) -> Array:
@@ -76,9 +82,8 @@ class TrainingSet:
         """The images at these indices. Their results and signatures are not kept."""
         dataset, scan = self.dataset.select(rows), self.scan.select(rows)
         near = functools.partial(self.relatives.among, rows) if self.near else None
-        return TrainingSet(
-            dataset, scan, self.framing, self.seed, Cache(), self.runtime, near
-        )
+        same = self.framing, self.seed, Cache(), self.runtime
+        return TrainingSet(dataset, scan, *same, near, aligned=self.aligned)
 
     def record(
         self, asked: Any, settled: Any, noted: Any, provenance: Any = ()

@@ -40,9 +40,14 @@ H100 = {
     "block_dim_limit_y": 2**16 - 1,
     "block_dim_limit_z": 2**16 - 1,
 }
-# Turns of the loops in `train` that depend on the data, by a part of their names, as
-# measured on 15-Scenes.
-TRAINING_LOOPS = {}
+# Turns of the loops in `train` that depend on the data, by the end of their names. On
+# 15-Scenes 2.0% of a block's 1,024 triplets are active, and the SVM takes 40 steps.
+TRAINING_LOOPS = {
+    "branch_0_fun/while": 0.02 * 1024,
+    "jit(kmeans)/while": 12,
+    "jit(fit_kernel_svm)/while": 1,
+    "jit(fit_kernel_svm)/while/body/while": 4,
+}
 
 
 def h100():
@@ -81,7 +86,7 @@ def training(key, images, labels):
 def turns_in_training(loop):
     name = re.search(r'op_name="(.*?)"', loop)[1]
     for part, turns in TRAINING_LOOPS.items():
-        if part in name:
+        if name.endswith(part):
             return turns
     raise LookupError(f"The length of the loop {name} has not been measured.")
 

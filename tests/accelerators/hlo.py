@@ -83,7 +83,7 @@ def cost_of(text, length_of):
                 body = re.findall(r"body=%([\w.-]+)", each.text)
                 parts = list(map(total, body if known else calls))
             elif each.operation == "conditional":
-                listed = re.search(r"branch_computations=\{(.*?)\}", each.text)[1]
+                listed = each.text.partition("_computation")[2]
                 parts, turns = [max(map(total, re.findall(r"%([\w.-]+)", listed)))], 1
             elif each.operation == "call":
                 parts, turns = list(map(total, calls)), 1

@@ -11,7 +11,8 @@ import bvwc_jax
 from bvwc_jax.cli import common
 from bvwc_jax.data import benchmarks, splits
 from bvwc_jax.training.scoring import mean_class_accuracy
-from experiments import classifiers, classify, datasets, losses, settings
+from experiments import classify, datasets, settings
+from experiments.papers import classifiers, losses
 from tests.helpers import ROOT, SMALL_FLAGS, small_config
 
 CONFIGS = ROOT / "experiments" / "configs"

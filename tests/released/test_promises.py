@@ -64,6 +64,7 @@ RETUNED = {
         "codebook.samples_per_word",
         "codebook.iterations",
         "projection.steps",
+        "channels.texture.codebook.size",
         *(
             f"channels.{name}.codebook.{key}"
             for name in ("texture", "shape", "color", "palette")

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from bvwc_jax import find_duplicates
 from bvwc_jax.core.errors import plural
 from bvwc_jax.retrieval import grouping
-from experiments.lookalikes import burst, receipts, screenshots
+from experiments.search.lookalikes import burst, receipts, screenshots
 from tests.helpers import SHARED, needs_shared
 
 

@@ -13,7 +13,7 @@ from bvwc_jax import InputError, build_index, open_index
 from bvwc_jax.copies.signer import Signer
 from bvwc_jax.retrieval import building, lists, updating
 from bvwc_jax.retrieval.index import read_signing
-from experiments.holidays import average_precision
+from experiments.search.holidays import average_precision
 from tests.runtime.test_processes import start_hosts
 from tests.test_damage import damaged
 

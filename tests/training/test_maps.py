@@ -14,7 +14,7 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax.data import synthetic
 from bvwc_jax.storage.exported import serialize
-from experiments.drawn_parts import FAULTS, plate, write_parts
+from experiments.inspection.drawn_parts import FAULTS, plate, write_parts
 from tests import oracles
 from tests.helpers import ROOT, SHARED, needs_shared, released, small_config
 

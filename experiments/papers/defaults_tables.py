@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from experiments.inspection_tables import mean_percent
+from experiments.inspection.inspection_tables import mean_percent
 from experiments.tables import Results, markdown
 
 

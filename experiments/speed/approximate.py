@@ -1,6 +1,6 @@
 """Recall and accuracy against time: shortlists beside faiss's IVF and HNSW.
 
-    python -m experiments.approximate --data=CALTECH101 --workdir=DIR
+    python -m experiments.speed.approximate --data=CALTECH101 --workdir=DIR
 
 A classifier is trained on exact codes. Each search then codes the test images. Run it
 on an idle machine. It writes DIR/approximate.json, and skips the sizes that it holds.

@@ -102,7 +102,27 @@ def _defect_speed(part: Results) -> str:
     return markdown(["", "Training, s", "File to map, ms", "Model, MB"], rows)
 
 
-DEFECT_TABLES = {"scores": _defect_scores, "speed": _defect_speed}
+def _defect_conditions(part: Results) -> str:
+    sets, rates = part["normal"], {"false_alarms": "false alarms", "recall": "recall"}
+    conditions = next(iter(next(iter(sets.values())).values()))
+    rows = [
+        [condition]
+        + [
+            f"{100 * np.mean([run[condition][rate] for run in runs.values()]):.1f}"
+            for runs in sets.values()
+            for rate in rates
+        ]
+        for condition in conditions
+    ]
+    titles = (f"{name.capitalize()}, {x}" for name in sets for x in rates.values())
+    return markdown(["", *titles], rows)
+
+
+DEFECT_TABLES = {
+    "scores": _defect_scores,
+    "conditions": _defect_conditions,
+    "speed": _defect_speed,
+}
 TABLES = {
     "leak": _leak,
     "threshold": _threshold,

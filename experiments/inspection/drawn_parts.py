@@ -1,6 +1,7 @@
 """Draws plates with screws, some faulty, and the manual's picture of their maps.
 
-Usage: python -m experiments.drawn_parts [--folder=parts] [--picture=docs/maps.png]
+Usage: python -m experiments.inspection.drawn_parts \\
+    [--folder=parts] [--picture=docs/maps.png]
 """
 
 import subprocess

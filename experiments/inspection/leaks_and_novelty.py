@@ -1,6 +1,7 @@
 """Leaks, thresholds and unknown images, on real data.
 
-Usage: python -m experiments.inspection --tiles=PATH --workdir=DIR [--parts=leak,...]
+Usage: python -m experiments.inspection.leaks_and_novelty \\
+    --tiles=PATH --workdir=DIR [--parts=leak,...]
 
 The part novelty also needs --neu, --scenes and --caltech.
 Results: docs/measurements/inspection.md.
@@ -19,8 +20,9 @@ from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from experiments import inspection_tables, machine
-from experiments.tiles import GOOD, read_tiles, split_tiles
+from experiments import machine
+from experiments.inspection import inspection_tables
+from experiments.inspection.tiles import GOOD, read_tiles, split_tiles
 
 FLAGS = flags.FlagValues()
 _PATHS = {

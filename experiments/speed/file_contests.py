@@ -16,7 +16,7 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax import Model
 from experiments import machine
-from experiments.contests import Contests
+from experiments.speed.contests import Contests
 from experiments.timing import Contest
 from third_party import peer_pipeline, resnet
 

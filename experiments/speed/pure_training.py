@@ -1,6 +1,6 @@
 """`train` against `fit` on 15-Scenes at one size, and what a sweep costs.
 
-Usage: python -m experiments.pure_training --data=PATH --workdir=DIR
+Usage: python -m experiments.speed.pure_training --data=PATH --workdir=DIR
 
 Results: docs/measurements/speed.md.
 """
@@ -78,7 +78,7 @@ def main(_: mains.Arguments) -> None:
         if name not in results["runs"]:
             words = [
                 "-m",
-                "experiments.pure_training",
+                "experiments.speed.pure_training",
                 f"--data={data}",
                 f"--only={name}",
             ]

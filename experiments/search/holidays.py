@@ -1,6 +1,7 @@
 """Search by example on INRIA Holidays, or a subset of it.
 
-Usage: python -m experiments.holidays --data=PATH --workdir=DIR [--config=pretrained]
+Usage: python -m experiments.search.holidays \\
+    --data=PATH --workdir=DIR [--config=pretrained]
 
 Settings are chosen with --develop, which sees only every third scene.
 """

@@ -1,6 +1,7 @@
 """The index's speed and memory, and its approximate search among a million signatures.
 
-Usage: python -m experiments.index_scale --photos=CALTECH101 --small=DIR --workdir=DIR
+Usage: python -m experiments.search.index_scale \\
+    --photos=CALTECH101 --small=DIR --workdir=DIR
 
 --small holds 70,000 images, such as those that experiments.scale writes.
 """

@@ -1,6 +1,7 @@
 """The defaults on small images, rare classes, thresholds and other colours.
 
-Usage: python -m experiments.defaults --fashion=PATH --scenes=PATH --caltech=PATH \\
+Usage: python -m experiments.papers.defaults \\
+    --fashion=PATH --scenes=PATH --caltech=PATH \\
     --workdir=DIR [--parts=small,rare,threshold,color]
 
 Results: docs/measurements/presets.md and docs/measurements/inspection.md.
@@ -17,8 +18,9 @@ from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from experiments import defaults_tables, machine
+from experiments import machine
 from experiments.datasets import read_fashion
+from experiments.papers import defaults_tables
 
 FLAGS = flags.FlagValues()
 _PATHS = {

@@ -1,6 +1,6 @@
 """Times DINOv2's forward pass beside PyTorch and ONNX Runtime, on an idle CPU.
 
-Usage: python -m experiments.network_speed --workdir=DIR
+Usage: python -m experiments.speed.network_speed --workdir=DIR
 """
 
 import os

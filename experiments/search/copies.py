@@ -1,6 +1,6 @@
 """Plants edited copies among real photos, and looks for them.
 
-Usage: python -m experiments.copies PATH... --workdir=DIR [--develop] [--peers]
+Usage: python -m experiments.search.copies PATH... --workdir=DIR [--develop] [--peers]
 
 A sixth of the photos, by a seeded draw, is for --develop; the others are reported on.
 """
@@ -18,8 +18,8 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax import mains
 from experiments import machine, tables
-from experiments.edits import EDITS
-from experiments.lookalikes import plant_lookalikes
+from experiments.search.edits import EDITS
+from experiments.search.lookalikes import plant_lookalikes
 from third_party.hash_peers import PEERS
 
 FLAGS = flags.FlagValues()
@@ -91,7 +91,7 @@ def judge_verdicts(
         if _coarseness(path) >= _coarseness(photo):
             no_finer[kind].append(path in rows and not rows[path].keep)
         # A data set can hold one photo twice, so only going for a planted copy counts.
-        original = photo in rows and rows[photo].original
+        original: Any = photo in rows and rows[photo].original
         originals_to_go += bool(original) and Path(original).resolve() in sources
     parts = {"may_go": may_go, "may_go_if_no_finer": no_finer}
     shares = {

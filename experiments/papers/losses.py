@@ -1,6 +1,7 @@
 """Compares the SVM with least squares on one preset's features, balanced or not.
 
-    python -m experiments.losses --dataset=caltech101 --data=PATH --workdir=DIR \\
+    python -m experiments.papers.losses \\
+    --dataset=caltech101 --data=PATH --workdir=DIR \\
         [--preset=auto]
 
 One pool of images is encoded once, by words from other images, and every split is

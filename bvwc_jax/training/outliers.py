@@ -1,0 +1,18 @@
+"""Finds the defects that lie among a detector's good images."""
+
+import numpy as np
+
+# In robust standard deviations. Good images seldom reach four.
+_FAR_OUT = 5
+# Where all images are very alike, a far-out score can still be a harmless one.
+_LEAST_SPREAD = 0.12
+_LEAST_IMAGES, _MOST_SHARE = 10, 0.2
+_MAD_TO_DEVIATION = 1.4826
+
+
+def outliers(scores: np.ndarray) -> np.ndarray:
+    """Which held-out scores lie far above the rest, unless they are too many."""
+    median = np.median(scores)
+    spread = _MAD_TO_DEVIATION * np.median(np.abs(scores - median))
+    far = scores > median + _FAR_OUT * max(spread, _LEAST_SPREAD * max(median, 1))
+    return far & (len(scores) >= _LEAST_IMAGES and far.mean() <= _MOST_SHARE)

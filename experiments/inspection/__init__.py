@@ -1,0 +1,1 @@
+"""The measurements of detectors, thresholds and novelty."""

@@ -1,0 +1,1 @@
+"""What `experiments.classify` needs, and the studies of accuracy."""

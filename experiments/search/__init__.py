@@ -1,0 +1,1 @@
+"""The measurements of search and of finding copies."""

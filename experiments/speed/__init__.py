@@ -1,0 +1,1 @@
+"""The contests of `experiments.benchmark`, and other timings."""
