@@ -29,6 +29,12 @@ def pytest_addoption(parser):
 
 # The costly cases of tests whose other cases always run.
 SLOW_CASES = (
+    "test_a_small_run[accurate]",
+    "test_a_small_run[pretrained_accurate]",
+    "test_a_small_run[normal]",
+    "true_gradient[tiles]",
+    "true_gradient[auto]",
+    "runs_without_jax[classifier]",
     "finite_differences[two channels]",
     "finite_differences[fisher]",
     "survives_saving[sparse]",
