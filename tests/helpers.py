@@ -210,3 +210,12 @@ def blind_to_patches(detector):
     """Only the image as a whole can be anomalous for it."""
     head = dataclasses.replace(detector.head, bias=np.float32([-100, 0]))
     return dataclasses.replace(detector, head=head)
+
+
+def leak_figures(metrics):
+    """Less the provenance, and the one interval that is now computed in another way."""
+    return {
+        key: leak_figures(value) if isinstance(value, dict) else value
+        for key, value in metrics.items()
+        if key not in ("provenance", "mean_class_accuracy_interval")
+    }

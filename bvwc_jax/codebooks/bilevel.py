@@ -65,7 +65,7 @@ def bilevel_codebook(
 
     A descriptor x is then coded in the words' space (Eq. 5), by Eq. 18:
     `soft_assignment(x @ projection, words)`. The earlier coders that the paper reviews
-    are `vq` (Eq. 1), `sparse_code` (Eq. 2) and `llc` (Eq. 3).
+    are `vq` (Eq. 1), `sparse_code` (Eq. 2) and `llc_exact` (Eq. 3).
 
     Args:
       key: Random key.
@@ -113,6 +113,7 @@ def bilevel_codebook(
         return BilevelWords(words, projection, first_level, embedding, diagnostics)
 
     # The localized rule (Eqs. 6 and 7) names the words that should code a descriptor.
+    # `draw_triplets` later takes b⁺ from those, and b⁻ from the others.
     class_embedding = embedding.reshape(classes, -1, embedding_dim)
     rule = map_each(
         rule_words,

@@ -55,7 +55,7 @@ class Queries(NamedTuple):
         return Queries([self.images[i] for i in rows], self.framing, self.runtime, *own)
 
 
-class _Search(NamedTuple):
+class _Effort(NamedTuple):
     """How far a candidate must lead, and how many are tried in which edits."""
 
     lead: float
@@ -63,15 +63,15 @@ class _Search(NamedTuple):
     edits: prints.Edits
 
 
-_USUAL_SEARCH = _Search(_LEAST_LEAD, _MOST_EDITED, prints.SINGLE_EDITS)
-_TILTED_SEARCH = _Search(0.15, 1, prints.JOINT_EDITS)
+_USUAL_EFFORT = _Effort(_LEAST_LEAD, _MOST_EDITED, prints.SINGLE_EDITS)
+_TILTED_EFFORT = _Effort(0.15, 1, prints.JOINT_EDITS)
 
 
 def near_pairs(
     queries: Queries,
     signatures: Any,
     known_prints: Any,
-    search: _Search = _USUAL_SEARCH,
+    effort: _Effort = _USUAL_EFFORT,
 ) -> np.ndarray:
     """[m, 3] a query, a near-duplicate among the known images, and their likeness.
 
@@ -82,7 +82,7 @@ def near_pairs(
     if queries.views is None:
         others, cosines, near = _by_print(queries.prints, known_prints)
     else:
-        others, cosines, near = _by_signature(queries.views, signatures, search.lead)
+        others, cosines, near = _by_signature(queries.views, signatures, effort.lead)
     near[queries.blank] = False
     pairs = np.column_stack([np.nonzero(near)[0], others[near], cosines[near]])
     pairs = pairs[np.lexsort((-pairs[:, 2], pairs[:, 0]))]
@@ -92,7 +92,7 @@ def near_pairs(
 
     def proved(own: np.ndarray) -> np.ndarray:
         candidates = known_prints[own[:, 1].astype(int)]
-        return own[_proved(queries, int(own[0, 0]), candidates, search)]
+        return own[_proved(queries, int(own[0, 0]), candidates, effort)]
 
     return _for_each_query(proved, pairs, queries)
 
@@ -113,7 +113,7 @@ def tilted_pairs(
         own = np.array([prints.print_of(image.pixels) for image in images])
         views = None if queries.views is None else sign(images)
         tilted = queries._replace(images=images, prints=own, views=views)
-        found.append(near_pairs(tilted, signatures, known_prints, _TILTED_SEARCH))
+        found.append(near_pairs(tilted, signatures, known_prints, _TILTED_EFFORT))
     return np.vstack(found)
 
 
@@ -202,7 +202,7 @@ def _by_print(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _proved(
-    queries: Queries, row: int, candidates: np.ndarray, search: _Search
+    queries: Queries, row: int, candidates: np.ndarray, effort: _Effort
 ) -> np.ndarray:
     """Which of a query's candidates, the likeliest first, have its fine detail."""
     own = queries.prints[row]
@@ -215,7 +215,7 @@ def _proved(
         return sure | (np.max(others, 1) > _SMALL_SURE)
     least = np.clip(_LEAD * itself[1:].max(), _ABOVE_CHANCE, _ABOVE_PATTERNS)
     sure |= np.max(others, 1) > least
-    if len(doubtful := np.flatnonzero(~sure)[: search.tried]):
-        fits = prints.fits(pixels, candidates[doubtful], search.edits)
+    if len(doubtful := np.flatnonzero(~sure)[: effort.tried]):
+        fits = prints.fits(pixels, candidates[doubtful], effort.edits)
         sure[doubtful] = fits.max(1) > least
     return sure

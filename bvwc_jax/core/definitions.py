@@ -5,6 +5,7 @@ cache and a work folder's cache. Each asks here whether it still may.
 """
 
 import ast
+import dataclasses
 import functools
 import hashlib
 import importlib
@@ -12,8 +13,9 @@ import linecache
 import operator
 import pkgutil
 import sys
+import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -34,6 +36,9 @@ _PLUMBING = (
     "core.errors",
     "core.meshes",
 )
+_DEEPEST = 8
+# Python 3.11's parser can fail if two threads use it at once.
+_PARSING = threading.Lock()
 _NOT_CODE = ("annotation", "returns", "ctx", "type_comment", "type_params", "kind")
 
 
@@ -86,10 +91,17 @@ def _is_plumbing(module: object) -> bool:
     return str(module).removeprefix(f"{_PACKAGE}.").startswith(_PLUMBING)
 
 
-def _is_library(file: object) -> bool:
+def is_library(file: object) -> bool:
+    """Whether a file is of Python itself, or of another installed package."""
     name = str(file)
     installed = "-packages" in name or name.startswith((_STANDARD_LIBRARY, "<frozen"))
     return installed and not name.startswith(_FOLDER)
+
+
+def _is_users(namespace: Any) -> bool:
+    """Whether a module's or a class's names are from outside the package."""
+    owner = namespace.get("__name__") or namespace.get("__module__")
+    return str(owner).partition(".")[0] != _PACKAGE
 
 
 def _is_followed(module: Any) -> bool:
@@ -97,7 +109,7 @@ def _is_followed(module: Any) -> bool:
     file = getattr(module, "__file__", None)
     if file is None:  # Built into Python, unless it is a notebook.
         return getattr(module, "__name__", "__main__") == "__main__"
-    return not (_is_library(file) or _is_plumbing(module.__name__))
+    return not (is_library(file) or _is_plumbing(module.__name__))
 
 
 class _Walk:
@@ -113,10 +125,33 @@ class _Walk:
                 value = namespace[name]
                 if not isinstance(value, types.ModuleType):
                     yield from self.tokens(value)
+                    if not self._portable and _is_users(namespace):
+                        yield from self._contents(value)
                 elif _is_followed(value) and value not in self._seen:
                     self._seen[value] = 0  # Modules can hold each other.
                     yield from self.named(names, vars(value))
                     del self._seen[value]
+
+    def _contents(self, value: Any, depth: int = 0) -> Iterator[str]:
+        """Of a user's table of constants. Our own tables are caches and registries."""
+        match value:
+            case _ if depth > _DEEPEST:
+                return
+            case Mapping():
+                items: Any = value.items()
+            case list() | tuple():
+                items = value
+            case set() | frozenset():
+                items = sorted(value, key=repr)
+            case _ if isinstance(value, types.SimpleNamespace) or (
+                dataclasses.is_dataclass(value) and not isinstance(value, type)
+            ):
+                items = getattr(value, "__dict__", {}).items()
+            case _:
+                yield from self.tokens(value) if depth else ()
+                return
+        for item in items:
+            yield from self._contents(item, depth + 1)
 
     def tokens(self, value: Any) -> Iterator[str]:
         match value:
@@ -172,7 +207,7 @@ class _Walk:
 
     def _of_function(self, function: types.FunctionType) -> Iterator[str]:
         code, module = function.__code__, function.__globals__.get("__name__")
-        if _is_library(code.co_filename) or _is_plumbing(module):
+        if is_library(code.co_filename) or _is_plumbing(module):
             inner = getattr(function, "__wrapped__", None)
             yield from self.tokens(inner) if inner else [function.__name__]
             return
@@ -227,7 +262,8 @@ def _source_of(code: types.CodeType) -> tuple[str, list[str]]:
 @functools.lru_cache(maxsize=64)
 def _statements(source: str) -> list[ast.stmt]:
     try:
-        module = ast.parse(source)
+        with _PARSING:
+            module = ast.parse(source)
     except SyntaxError:  # It is being edited.
         return []
     bodies = (x.body if isinstance(x, ast.ClassDef) else [x] for x in module.body)

@@ -66,6 +66,22 @@ def split_folders(root: Path) -> dict[str, Path]:
     return by_split if alike or len(_subfolders(by_split["train"])) > 1 else {}
 
 
+def of_split_folder(images: set[Path], split: str) -> set[Path]:
+    """Where a table lists the images of several split folders, those of one."""
+    parts = {x: Path(os.path.abspath(x)).parent.parts for x in images}
+    if not (top := os.path.commonprefix(list(parts.values()))):
+        return images
+    names = {image: "".join(own[len(top) :][:1]) for image, own in parts.items()}
+    found, listed = split_folders(Path(*top)), set(names.values())
+    splits = {key: folder for key, folder in found.items() if folder.name in listed}
+    if len(splits) < 2:
+        return images
+    held = " and ".join(folder.name for folder in splits.values())
+    require(split in splits, f"The table lists {held}, but no {split} folder.")
+    log.info("The data is divided into splits: reading only %s", splits[split])
+    return {image for image, name in names.items() if name == splits[split].name}
+
+
 def _has_images(folder: Path, exclude: Globs) -> bool:
     images = filter(walk.may_hold_image, walk.walk(folder))
     return not all(

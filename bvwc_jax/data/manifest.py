@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from bvwc_jax.core.errors import InputError, plural, require, some, suggestion
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import split_named
+from bvwc_jax.data.folders import of_split_folder, split_named
 from bvwc_jax.data.labels import (
     cell,
     class_columns,
@@ -131,6 +131,10 @@ def read_manifest(
         not has_lists or any(own != {"0", "1"} for own in labels.values()),
         f"The lists in {path} are zeros and ones. Give each image its class names.",
     )
+    if "split" not in columns:
+        wanted = of_split_folder({*labels, *blank}, split)
+        labels = {image: own for image, own in labels.items() if image in wanted}
+        blank &= wanted
     if unlabelled := sorted(blank - labels.keys()):
         count = plural(len(unlabelled), "row")
         log.warning("Left out %s with no label: %s", count, some(unlabelled))

@@ -31,6 +31,7 @@ _SEPARATORS = "_ .-"
 _SIDE, _NAMESAKES_TRIED = 1024, 8
 # Smoothing and JPEG disturb the pixels within this distance of a mask's edges.
 _EDGE = 8
+_PAPER = 200
 _MOST_LEVELS, _MOST_REGIONS, _LEAST_SHADES = 64, 100, 16
 
 
@@ -54,6 +55,8 @@ def find_masks(images: Sequence[Path]) -> set[Path]:
     def is_mask(file: Path) -> bool:
         if not ((own := facts(file)) and own.is_plain):
             return False
+        if own.is_bright and not is_marked("/".join(file.parts[-3:])):
+            return False  # A page in black and white, beside its scan in grey.
         others = filter(None, map(facts, suspects[file][:_NAMESAKES_TRIED]))
         return any(other.size == own.size and other.is_photo for other in others)
 
@@ -118,6 +121,7 @@ class _Facts(NamedTuple):
     size: tuple[int, ...]
     is_plain: bool
     is_photo: bool
+    is_bright: bool
 
 
 def _facts(file: Path) -> _Facts | None:
@@ -128,7 +132,8 @@ def _facts(file: Path) -> _Facts | None:
     levels = np.rint(255 * picture.pixels).astype(np.int16)
     is_shaded = np.count_nonzero(np.bincount(levels.ravel())) > _LEAST_SHADES
     is_plain = _is_plain(levels)
-    return _Facts(picture.size, is_plain, bool(is_shaded and not is_plain))
+    is_photo, is_bright = bool(is_shaded and not is_plain), bool(levels.mean() > _PAPER)
+    return _Facts(picture.size, is_plain, is_photo, is_bright)
 
 
 def _is_plain(levels: np.ndarray) -> bool:

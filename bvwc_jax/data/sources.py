@@ -9,7 +9,7 @@ import numpy as np
 
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset, warn_of_lookalikes
-from bvwc_jax.data.folders import read_folders, split_folder, split_folders
+from bvwc_jax.data.folders import read_folders, split_folder
 from bvwc_jax.data.labels_file import labels_file
 from bvwc_jax.data.manifest import read_manifest
 from bvwc_jax.data.voc import find_voc, read_voc
@@ -58,7 +58,6 @@ def read_dataset(
         check_not_archive(path)
         require(not pattern, "A pattern is for a folder. A manifest has columns.")
         dataset = read(path)
-        dataset = _of_split_folder(dataset, split)
     elif find_voc(path):
         plain = not (exclude or pattern or columns or root or separator)
         require(plain, "A VOC tree is read whole, by its lists.")
@@ -94,22 +93,6 @@ def read_dataset(
             dataset = read_folders(path, folder, split, exclude, pattern, include_masks)
     warn_of_lookalikes(dataset)
     return dataset
-
-
-def _of_split_folder(dataset: Dataset, split: str) -> Dataset:
-    """Where a table lists the images of several split folders, those of one."""
-    paths = [Path(os.path.abspath(str(image))) for image in dataset.images]
-    top = Path(*os.path.commonprefix([path.parent.parts for path in paths]))
-    names = [path.relative_to(top).parts[0] for path in paths] if top.parts else []
-    splits = {s: x.name for s, x in split_folders(top).items() if x.name in names}
-    if len(splits) < 2:
-        return dataset
-    require(
-        split in splits,
-        f"The table lists images of {some(splits.values())}, but of no {split} folder.",
-    )
-    log.info("The data is divided into splits: reading only %s", top / splits[split])
-    return dataset.select(np.flatnonzero(np.array(names) == splits[split]))
 
 
 def _warn_of_unlisted(dataset: Dataset, folder: Path, exclude: Globs) -> None:

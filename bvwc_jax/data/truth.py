@@ -98,8 +98,11 @@ def read_mask(path: Path, shape: Sequence[int] = ()) -> np.ndarray:
                     *image.size, *(shape or image.size)[::-1]
                 ),
             )
-            # A palette's first entry is the background, whatever its colour.
             values = np.asarray(image)
+            # Without black in its palette, the first entry is the background.
+            if image.mode == "P":
+                colors = np.asarray(image.convert("RGB"))
+                values = values if colors.any(2).all() else colors
     except InputError:
         raise
     except Exception as error:  # Decoders raise many kinds for a bad file.

@@ -13,6 +13,7 @@ from bvwc_jax import __version__, native
 from bvwc_jax.configs.config_file import files_that_ran
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.core.definitions import is_library
 from bvwc_jax.data.dataset import Dataset
 from bvwc_jax.retrieval.collection import content_hash
 from bvwc_jax.runtime import parallel
@@ -27,11 +28,14 @@ def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> dict[str
     It has the package's `version`, its git `commit` if it runs from a checkout, and a
     hash of its `sources`; the `command` line; the `kernels` and `devices`; a hash of
     the `data` with its labels; and under `files` the SHA-256 of each config file that
-    has run, and of each file that defines one of these configs' stages.
+    has run, of each file that defines one of these configs' stages, and of the modules
+    that were imported from beside those.
     """
     labels = list(map(str, dataset.classes)), dataset.targets
     groups = list(map(str, dataset.groups or ()))
     files = {*files_that_ran, *(x for config in configs for x in _stage_files(config))}
+    files = {file for file in files if not file.is_relative_to(_PACKAGE)}
+    files |= {*_imported_neighbors(files)}
     return {
         "version": __version__,
         "commit": _commit(),
@@ -44,7 +48,7 @@ def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> dict[str
         "files": {
             str(file): hashlib.sha256(file.read_bytes()).hexdigest()
             for file in sorted(files)
-            if file.is_file() and not file.is_relative_to(_PACKAGE)
+            if file.is_file()
         },
     }
 
@@ -58,7 +62,21 @@ def _stage_files(config: ConfigLike) -> Iterator[Path]:
     for channel, codebook in Recipe.of(get_config(config)).channels.values():
         for stage in (*vars(channel).values(), codebook):
             codes = (getattr(x, "__code__", None) for x in vars(type(stage)).values())
-            yield from (Path(code.co_filename).resolve() for code in codes if code)
+            files = (code.co_filename for code in codes if code)
+            yield from (Path(file).resolve() for file in files if not is_library(file))
+
+
+def _imported_neighbors(files: set[Path]) -> Iterator[Path]:
+    """The modules that have been imported from beside these files."""
+    folders = {file.parent for file in files}
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if (
+            isinstance(file, str)
+            and not is_library(file)
+            and Path(file).parent in folders
+        ):
+            yield Path(file)
 
 
 def _commit() -> str | None:

@@ -111,10 +111,26 @@ def run_splits(
     Returns:
       An iterator of `SplitResult`s, split by split.
     """
-    resolved = {k: inputs.config_for(dataset.images, x) for k, x in configs.items()}
+    loaded = side_by_side(configs).items()
+    resolved = {name: inputs.config_for(dataset.images, x) for name, x in loaded}
     loop = SplitLoop(dataset, ImagesAsGiven(dataset), workdir, classifiers or {})
     for split in splits:
         yield from loop.run(resolved, split, finished_only=finished_only)
+
+
+def side_by_side(configs: Mapping[str, ConfigLike]) -> dict[str, ConfigDict]:
+    """Loads configs, and fails if a later one replaces an earlier one's stage."""
+    loaded, code = {}, {}
+    for name, config in configs.items():
+        loaded[name] = get_config(config)
+        code[name] = fingerprint(Recipe.of(loaded[name]))
+    for name, config in loaded.items():
+        require(
+            code[name] == fingerprint(Recipe.of(config)),
+            f"A later config registers another stage under a name that {name} uses, so "
+            "both would run the same code. Register each under a name of its own.",
+        )
+    return loaded
 
 
 class ImagesAsGiven:
@@ -167,7 +183,7 @@ class SplitLoop:
         self._dataset, self._images, self._workdir = dataset, images, workdir
         self._classifiers, self._cache = classifiers, Cache(workdir)
         self._hashes = np.array(image_hashes(dataset.images))
-        self._told = set[tuple[str, str]]()
+        self._told, self._code = set[tuple[str, str]](), dict[str, str]()
 
     def run(
         self,
@@ -227,12 +243,14 @@ class SplitLoop:
         ]
         # Less the runtime, so that a run that ran out of memory can go on with less.
         values = {k: x for k, x in flatten(config).items() if "runtime." not in k}
-        classifier = self._classifiers.get(name)
-        own_code = classifier and class_digest(classifier)
+        if name not in self._code:  # Once, since running it may change its variables.
+            classifier = self._classifiers.get(name)
+            parts_of_code = self._cache.code, classifier and class_digest(classifier)
+            self._code[name] = fingerprint(parts_of_code, Recipe.of(config)[:-1])
         return _Origin(
             data=fingerprint(list(map(repr, dataset.classes)), parts),
             settings=fingerprint(values, split.seed, self._images.settings),
-            code=fingerprint(self._cache.code, Recipe.of(config)[:-1], own_code),
+            code=self._code[name],
         )
 
     def _say_why(self, name: str, split: Split, origin: _Origin) -> None:

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.evaluation.metrics import percent
+from bvwc_jax.evaluation.runs import side_by_side
 from bvwc_jax.host.files import PathLike, replacing
 
 CREATOR, TRAIN_SIZE = "bvwc crossval", "train_size"
@@ -80,7 +81,7 @@ def points_of(
             {k: str(x) for k, x in point.items()},
             get_config(base, {**fixed, **point}),
         )
-        for name, base in bases.items()
+        for name, base in side_by_side(bases).items()
         for point in points
     ]
 
@@ -131,6 +132,9 @@ def plot(results: Mapping[str, Any]) -> Any:
     metric = results["metric"].replace("_", " ")
     axes.set_xlabel("Training images of each class" if key == TRAIN_SIZE else key)
     axes.set_ylabel(f"Held-out {metric}, % ± s.d. of splits")
+    if key == TRAIN_SIZE:
+        axes.set_xticks(places)
+    axes.set_ylim(top=min(axes.get_ylim()[1], 100.5))
     axes.grid(alpha=0.3)
     if any(lines) and len(lines) <= _MOST_NAMED:
         figure.legend(loc="outside right upper", fontsize="small")
@@ -178,9 +182,7 @@ def summary(results: Mapping[str, Any]) -> str:
         reason = f"it is faster than {best}, and within a standard error of it"
         reason = "none scores better" if best == chosen else reason
         lines.append(f"Use {chosen}: {reason}.")
+        lines.append("Later rows may reuse stages, and then train faster than alone.")
     if any(row["point"].keys() - {TRAIN_SIZE} for row in rows.values()):
-        lines.append(
-            "Later points reuse stages, so they train faster than they would alone.\n"
-            "The best of several flatters a little. Confirm it on new images."
-        )
+        lines.append("The best of several flatters a little. Confirm it on new images.")
     return "\n".join(lines)

@@ -140,6 +140,7 @@ def fit_primal(
     hinge: bool,
 ) -> Svm:
     """`descend` on features that are at hand, with the derivative of the minimum."""
+    problem: Any
     fixed, *problem = lax.stop_gradient((features, targets, c, tolerance))
     end = descend(
         lambda errors: primal_weights(fixed, errors),

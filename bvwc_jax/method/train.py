@@ -102,6 +102,8 @@ def train_on_arrays(
 
     # 4. Learn the head: the channels' weights, and a classifier for each class.
     targets = jnp.where(present, 1, -1) * present.any(1, keepdims=True)
+    # An image of no class must not even move the centre of the Gram matrix.
+    features *= present.any(1, keepdims=True)
     if settings.weight_grid and len(channels) > 1:
         share = jnp.mean(colorful, where=present.any(1))
         old, weighed = learned.encoder, (features, targets, share, settings)

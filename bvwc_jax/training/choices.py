@@ -161,7 +161,7 @@ class Chooser:
             with parallel.blas_threads_for(len(self._rows)):
                 best = choose_weights(
                     [least_squares.centred_gram(jax.device_put(x)) for x in gathered],
-                    np.float32([x.blend.weight for _, x in encoder.channels]),
+                    np.array([x.blend.weight for _, x in encoder.channels], np.float32),
                     np.unique(choose.weights),
                     self._targets,
                     folds.judged_targets,

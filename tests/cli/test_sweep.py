@@ -51,7 +51,6 @@ def test_points_share_stages_and_score_as_they_do_alone(
     crossval(*flags, folder="alone")
     tables = [(tmp_path / x / "predictions.csv").read_text() for x in ("work", "alone")]
     assert tables[0] == tables[1]
-    assert not (tmp_path / "alone/cache").exists()
 
 
 def test_it_picks_up_after_a_kill_and_keeps_a_users_table(

@@ -102,6 +102,8 @@ def test_every_fold_that_training_makes_is_of_that_kind(use, monkeypatch):
         cross_validate(dataset, configs={"": config}, folds=2, repeats=2, seed=0)
     else:
         bvwc_jax.fit(dataset, config=config, normal_only=use == "detector")
+    # A detector's varied copies take their folds from the images that they are of.
+    made = [x for x in made if all(getattr(y, "size", 1) for y in x.dataset.images)]
     assert made
     for each in made:
         assigned = np.full(len(dataset), np.nan)

@@ -1,5 +1,6 @@
 """Files that a guess would drop, relabel or rescale."""
 
+import re
 import sys
 
 import imagecodecs
@@ -49,6 +50,7 @@ GLOW = np.uint8(200 * np.exp(-((DISC / 9) ** 2)))
     [
         ({"a/1.png": scan(), "b/label_1.png": scan()[::-1]}, []),
         ({"a/1.jpg": PHOTO, "a/1.png": scan()}, []),
+        ({"a/1.jpg": PHOTO, "a/1.tif": 255 - MASK}, []),
         ({"mask/1.png": PRODUCT, "hat/1.png": PRODUCT[::-1]}, []),
         (
             {
@@ -106,6 +108,11 @@ def test_a_table_above_the_split_folders_gives_one_split(tmp_path):
     for split in ("train", "test"):
         images = read_dataset(tmp_path / "all.csv", split).images
         assert [x.parent.name for x in images] == [split] * 2
+    write(tmp_path, {"all.csv": re.sub(r"(test/.*,).", r"\1NA", table)})
+    with pytest.raises(InputError, match="has a label"):
+        read_dataset(tmp_path / "all.csv", "test")
+    anew = "path,label,split\n" + "".join(f"{name},{name[-5]},val\n" for name in names)
+    assert len(read_dataset(write(tmp_path, {"all.csv": anew}) / "all.csv", "val")) == 4
 
 
 @pytest.mark.parametrize(
@@ -174,6 +181,13 @@ def test_true_masks_keep_all_their_defects(tmp_path):
     ]:
         path = write(tmp_path, {"mask.png": stored}) / "mask.png"
         np.testing.assert_array_equal(read_mask(path, wanted.shape), wanted)
+
+
+def test_a_mask_with_a_palette_is_read_by_its_colours(tmp_path):
+    image = Image.fromarray(np.uint8(MASK == 0)).convert("P")
+    image.putpalette([255, 255, 255, 0, 0, 0])
+    image.save(tmp_path / "mask.png")
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.png"), MASK > 0)
 
 
 def test_channels_first_gets_the_advice_that_works():

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from IPython.lib.pretty import pretty
 from PIL import Image
 
 import bvwc_jax
+from bvwc_jax.core.definitions import class_digest
 from bvwc_jax.evaluation.comparison import paired_difference
 from tests.helpers import SMALL_FLAGS, small_config
 
@@ -166,3 +168,21 @@ def test_a_notebook_shows_short_tables(model, data):
     assert "main               hog" in pretty(model)
     shown = pretty(bvwc_jax.evaluate(model, data))
     assert "stripes" in shown and "95% interval" in shown and len(shown) < 1500
+
+
+def test_two_files_cannot_share_a_stages_name(data, tmp_path):
+    files = [tmp_path / "first.py", tmp_path / "second.py"]
+    for gain, file in enumerate(files):
+        file.write_text(CODER.format(gain=gain))
+    with pytest.raises(bvwc_jax.InputError, match="a name of its own"):
+        bvwc_jax.cross_validate(data, configs=list(map(str, files)))
+
+
+@pytest.mark.parametrize("form", ["[1, {}]", "{{'a': [{}]}}", "{{{}}}", "Table(a={})"])
+def test_a_users_table_of_constants_is_part_of_the_code(form):
+    def digest(value):
+        names = {"__name__": "__main__", "Table": types.SimpleNamespace}
+        exec(f"TABLE = {form.format(value)}\ndef step(): return TABLE", names)
+        return class_digest(names["step"])
+
+    assert digest(2) == digest(2) != digest(3)

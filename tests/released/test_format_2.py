@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import bvwc_jax
-from tests.helpers import RELEASED
+from tests.helpers import RELEASED, leak_figures
 from tests.released.record import answers, leak_test
 
 STORED = RELEASED.with_name("v2")
@@ -44,7 +44,9 @@ def test_signatures_and_groups_name_the_same_leaks(tmp_path):
     wanted = json.loads((STORED / "leaks.json").read_text())
     for model in both_ways("signed", tmp_path):
         metrics = bvwc_jax.evaluate(model, leak_test([SEEN, *IMAGES])).metrics
-    assert metrics == wanted | {"training_images_known": True}
+    assert leak_figures(metrics) == leak_figures(wanted) | {
+        "training_images_known": True
+    }
 
 
 def test_a_detector_knows_its_folder_but_not_the_one_above():

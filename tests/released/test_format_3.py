@@ -9,7 +9,7 @@ import pytest
 
 import bvwc_jax
 from bvwc_jax.configs.values import from_json
-from tests.helpers import RELEASED
+from tests.helpers import RELEASED, leak_figures
 from tests.released.record import answers, leak_test
 
 STORED = RELEASED.with_name("v3")
@@ -43,7 +43,8 @@ def test_a_model_opens_whole(name, tmp_path):
 def test_signatures_and_groups_name_the_same_leaks(tmp_path):
     wanted = json.loads((STORED / "leaks.json").read_text())
     for model in both_ways("signed", tmp_path):
-        assert bvwc_jax.evaluate(model, leak_test([SEEN, *IMAGES])).metrics == wanted
+        metrics = bvwc_jax.evaluate(model, leak_test([SEEN, *IMAGES])).metrics
+        assert leak_figures(metrics) == leak_figures(wanted)
 
 
 def test_an_encoder_gives_its_features(tmp_path):

@@ -28,6 +28,10 @@ INTERFACES = {
 }
 # Names that no released manual showed. Nor did any show `Encoder`'s keywords of v3.
 UNDOCUMENTED = {
+    "Encoder.dials",
+    "Encoder.stamp",
+    "Encoder.tree_flatten_with_keys",
+    "Encoder.tree_unflatten",
     "Model",
     "Model.kernel",
     "Model.tree_flatten_with_keys",

@@ -65,8 +65,9 @@ def test_accuracy_is_as_uncertain_as_its_groups_make_it():
     labels, groups = np.arange(30) // 15, np.arange(30) // 3
     dataset = Dataset.from_labels(["x"] * 30, labels, groups)
     figures = bvwc_jax.compute_metrics(np.eye(2)[labels], dataset)
-    for key in ("accuracy_interval", "mean_class_accuracy_interval"):
-        assert figures[key] == pytest.approx(scoring.wilson_interval(1, 10))
+    assert figures["accuracy_interval"] == pytest.approx(scoring.wilson_interval(1, 10))
+    of_groups = scoring.interval_of_mean(np.ones(2), np.full(2, 5))
+    assert figures["mean_class_accuracy_interval"] == pytest.approx(of_groups)
 
 
 def test_areas_match_scikit_learn_with_ties():
