@@ -27,11 +27,28 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Also run the slow tests.")
 
 
-# The costly cases of tests whose other cases always run.
+# Costly cases, of which a cheaper case or another test always runs.
 SLOW_CASES = (
     "test_a_small_run[accurate]",
     "test_a_small_run[pretrained_accurate]",
     "test_a_small_run[normal]",
+    "test_a_small_run[normal_pretrained]",
+    "test_a_small_run[pretrained]",
+    "test_a_small_run[auto]",
+    "test_a_small_run[fisher]",
+    "test_a_small_run[scspm]",
+    "test_a_small_run[fast]",
+    "test_every_path_agrees[all]",
+    "test_tiles_find_what_shrinking_loses_and_leave_no_seams",
+    "test_a_flaw_in_a_long_strip_is_caught",
+    "test_jit_and_an_export_give_the_same_map",
+    "test_two_classes_on_a_stack_with_probabilities",
+    "weights_are_chosen_under_jit_as_fit_chooses_them",
+    "test_the_novelty_of_many_images_has_one_shape_for_any_seed",
+    "test_a_rare_kind_of_good_part_can_be_kept",
+    "takes_the_small_images_that_it_did[accurate-32]",
+    "the_same_under_jit[tiles]",
+    "test_a_notebook_runs_and_draws[sweeps-2]",
     "true_gradient[tiles]",
     "true_gradient[auto]",
     "runs_without_jax[classifier]",

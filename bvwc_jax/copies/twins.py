@@ -29,6 +29,7 @@ _ZOOM = 0.88
 _MOST_EDITED, _POOLED = 4, 3
 # From the usual fit of so many images, a copy's is this far towards the image's own.
 _USUAL, _OF_A_COPY = 9, 0.75
+_ALL_BUT_EQUAL = 0.9998
 
 
 class Queries(NamedTuple):
@@ -163,7 +164,9 @@ def copies_only(
     def proof(pairs: np.ndarray) -> np.ndarray:
         pairs = pairs[np.argsort(-pairs[:, 2])]
         firsts = np.unique(pairs[:, :2], axis=0, return_index=True)[1]
-        return beyond_alignment(queries, pairs[firsts], own)
+        # Where all are copies of one image, none stands out from the others.
+        same = (pairs := pairs[firsts])[:, 2] >= _ALL_BUT_EQUAL
+        return np.vstack([pairs[same], beyond_alignment(queries, pairs[~same], own)])
 
     return proof
 

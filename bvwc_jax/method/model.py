@@ -125,7 +125,13 @@ def _decide_by_tiles(image: Any, arrays: tuple[PureEncoder, Any], _: None) -> Ju
         size = jnp.array(tile.grey.shape, jnp.int32)
         feature = pool(encoder, [x._replace(size=size) for x in described], run)
         whole = summary(encoder, tile, run, described[0]) if reference else None
-        return head.field(feature).values, _novelty(feature, whole, arrays[1])
+        novelty = _novelty(feature, whole, arrays[1])
+        if (
+            novelty is not None
+        ):  # Part of a tile is unlike whole ones by its size alone.
+            usual = jnp.minimum(novelty, jnp.mean(reference.held_out))
+            novelty = jnp.where(jnp.all(tile.size == size), novelty, usual)
+        return head.field(feature).values, novelty
 
     return _mapped(*stitched(image, head.base.shape, of_tile), head)
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from bvwc_jax.data.pixels import Picture
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.variations import varied
+from bvwc_jax.training.variations import relit, varied
 
 _CROPS = 320
 _ENOUGH, _MOST_COPIES, _MOST_VARIED = 128, 12, 600
@@ -56,6 +57,22 @@ def varied_copies(training: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
         return [varied(image, rng) for _ in range(copies)]
 
     return _of_each(training, rows, vary)
+
+
+@dataclasses.dataclass
+class Relit(Sequence[Picture]):
+    """Some of the images, each in a light of its own."""
+
+    images: Sequence[Any]
+    training: TrainingSet
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, row: Any) -> Any:
+        training = self.training
+        image = read_input(self.images[row], training.framing, training.runtime)
+        return relit(image, np.random.default_rng([training.seed, row]))
 
 
 def _cut(image: Picture, corner: np.ndarray, shape: tuple[int, ...]) -> Picture:

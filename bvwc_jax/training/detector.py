@@ -29,7 +29,7 @@ from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model
 from bvwc_jax.training import inputs
-from bvwc_jax.training.crops import crops_of, varied_copies
+from bvwc_jax.training.crops import Relit, crops_of, varied_copies
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.learn import learn_encoder
 from bvwc_jax.training.novelty import learn_novelty
@@ -182,10 +182,11 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
     folds = _folds(training, tiled := recipe.image.tiles)
     pieces, sources = training, np.arange(len(training.dataset))
     descriptors = [each.channel.descriptor for each in recipe.used.values()]
+    on_grids = all(isinstance(each, GridDescriptor) for each in descriptors)
     if tiled:
         tile = tuple(CELL * cells for cells in pooling.map_shape)
         pieces, sources = crops_of(training, tile, folds.held)
-    elif all(isinstance(each, GridDescriptor) for each in descriptors):
+    elif on_grids:
         pieces, sources = varied_copies(training)
     parted = Folds(pieces.dataset, folds.units[sources], folds.assigned[sources])
     held = [np.flatnonzero(mask) for mask in folds.masks]
@@ -196,11 +197,11 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
             is_held = np.isin(sources, rows)
             rest = pieces.select(np.flatnonzero(~is_held))
             encoders.append(encoder := learn_vocabulary(rest, suited).encoder)
-            images = (
-                pieces.share_of(np.flatnonzero(is_held))
-                if tiled
-                else training.share_of(rows)
-            )
+            images: Any = training.share_of(rows)
+            if tiled:
+                images = pieces.share_of(np.flatnonzero(is_held))
+            elif on_grids:
+                images = Relit(images, training)
             features = np.stack(
                 parallel.gather_lists(encode_images(images, encoder, runtime))
             )

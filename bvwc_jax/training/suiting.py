@@ -99,7 +99,8 @@ def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
         if sides.max() <= _ONE_RESOLUTION * sides.min():
             # One camera took them, so a new image is brought to its resolution.
             source = min(math.ceil(sides.max()), image.max_side)
-            values |= {"source_side": source, "min_side": max(source, image.min_side)}
+            least = max(min(math.floor(sides.min()), source), image.min_side)
+            values |= {"source_side": source, "min_side": least}
     return values
 
 

@@ -180,9 +180,11 @@ def move_threshold(
 
 
 def _judged(model: Model, images: Images) -> tuple[Scan, Judged, Any]:
-    """By the model's own `judge`, with its thresholds at 0. The maps come last."""
+    """By the model's own `judge`, less its thresholds. The maps come last."""
     head: Any = model.head
-    bare = dataclasses.replace(head, bias=0 * _FIRST, novelty_limit=None)
+    # The novelty of a detector without maps reads its margins, so those must stay.
+    bias = 0 * _FIRST if head.gives_maps else head.bias
+    bare = dataclasses.replace(head, bias=bias, novelty_limit=None)
     if head.gives_maps:
         bare = dataclasses.replace(bare, mask_limit=np.float32(0))
     encoder, runtime = model.encoder, model.encoder.runtime
@@ -207,4 +209,8 @@ def _judged(model: Model, images: Images) -> tuple[Scan, Judged, Any]:
         units = Relatives(
             dataset, scanned.identities, scanned.thumbnails, None, proof
         ).units
-    return scanned, Judged(judged.scores[:, 0].astype(float), units, novel), judged.map
+    return (
+        scanned,
+        Judged(judged.scores[:, 0] - float(bias[0]), units, novel),
+        judged.map,
+    )

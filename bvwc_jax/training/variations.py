@@ -11,7 +11,7 @@ from bvwc_jax.encoder.framing import Framing
 # The light's greatest factor either way, the greatest zoom, and a shift in pixels.
 _LIGHT, _ZOOM, _SHIFT = 1.18, 1.06, 4
 _COMPRESSED_SHARE, _QUALITIES = 0.35, (60, 90)
-_ZOOMED_SHARE = 0.3
+_ZOOMED_SHARE, _ALLOWED_LIGHT = 0.3, 1.15
 # A larger source hides its JPEG blocks, and would only take longer to compress.
 _MOST_ENLARGED = 3
 
@@ -44,6 +44,13 @@ def varied(picture: Picture, rng: np.random.Generator) -> Picture:
 
     chroma = None if picture.chroma is None else changed(picture.chroma)
     return Picture(changed(picture.pixels).clip(0, 1), chroma)
+
+
+def relit(picture: Picture, rng: np.random.Generator) -> Picture:
+    """In as much more or less light as a threshold is to allow for."""
+    gain = np.float32(_ALLOWED_LIGHT ** rng.uniform(-1, 1))
+    chroma = None if picture.chroma is None else gain * picture.chroma
+    return Picture((gain * picture.pixels).clip(0, 1), chroma)
 
 
 def _compressed(picture: Picture, quality: int) -> Picture:

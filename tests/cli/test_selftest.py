@@ -1,19 +1,29 @@
 import json
 
 import jax
+import pytest
 
 from bvwc_jax.core import platforms
 from bvwc_jax.evaluation import selftest, trial_stages
 
 
-def test_every_path_agrees(bvwc, tmp_path):
+@pytest.mark.parametrize("which", ["all", "some"])
+def test_every_path_agrees(which, bvwc, tmp_path, monkeypatch):
+    wanted = {"search", "VLAD", "posteriors", "projection", "predict"}
+    if which == "some":
+        every = trial_stages.checks
+        monkeypatch.setattr(
+            selftest,
+            "checks",
+            lambda: {k: x for k, x in every().items() if k in wanted},
+        )
+    else:
+        wanted |= {"training", "detector"}
     outcome = bvwc("selftest", f"--output={tmp_path}/checked.json")
     assert outcome.status == 0, outcome
     stages = json.loads((tmp_path / "checked.json").read_text())["stages"]
     others = [x for x in stages if "accelerators" in x["path"]]
-    assert {"search", "VLAD", "training", "detector", "predict"} <= {
-        x["stage"] for x in others
-    }
+    assert wanted <= {x["stage"] for x in others}
     assert all(x["milliseconds"] > 0 for x in stages)
     assert any(x["error"] for x in others), "The reference was compared with itself."
 

@@ -15,7 +15,7 @@ def chosen(images, labels, /, **choose):
 
 def test_where_left_and_right_matter_position_is_used_and_mirrors_are_not():
     rng = np.random.default_rng(0)
-    kinds = [("dots", "stripes"), ("stripes", "dots")] * 8
+    kinds = [("dots", "stripes"), ("stripes", "dots")] * 24
     images = [np.hstack([synthetic.draw(k, rng, (100, 56)) for k in x]) for x in kinds]
     choices = chosen(images, [x[0] for x in kinds], positions=(0, 1.5), views=True)
     assert choices == {"transform.position": 1.5, "pooling.views": "one"}

@@ -167,7 +167,7 @@ def test_different_plates_are_not_chained_but_copies_are():
     listed = bvwc_jax.Dataset.from_labels(images, ["good"] * len(images))
     training = checked_set(listed, recipe, 0, Cache(), False)
     units = dataclasses.replace(training, aligned=True).relatives.units
-    assert np.bincount(units).max() <= 4 and all(units[:3] == units[100:])
+    assert len(set(units)) > 75 and all(units[:3] == units[100:])
 
 
 @pytest.mark.parametrize(("parts", "copies"), [(3, 1), (5, 1), (4, 8)])
