@@ -55,7 +55,7 @@ def find_masks(images: Sequence[Path]) -> set[Path]:
     def is_mask(file: Path) -> bool:
         if not ((own := facts(file)) and own.is_plain):
             return False
-        if own.is_bright and not is_marked("/".join(file.parts[-3:])):
+        if own.is_bright and not is_marked("/".join(file.parts[-2:])):
             return False  # A page in black and white, beside its scan in grey.
         others = filter(None, map(facts, suspects[file][:_NAMESAKES_TRIED]))
         return any(other.size == own.size and other.is_photo for other in others)

@@ -3,9 +3,9 @@
 import numpy as np
 
 # In robust standard deviations. Good images seldom reach four.
-_FAR_OUT = 5
+_FAR_OUT = 4
 # Where all images are very alike, a far-out score can still be a harmless one.
-_LEAST_SPREAD = 0.12
+_LEAST_SPREAD = 0.1
 _LEAST_IMAGES, _MOST_SHARE = 10, 0.2
 _MAD_TO_DEVIATION = 1.4826
 

@@ -11,7 +11,7 @@ from bvwc_jax.encoder.framing import Framing
 # The light's greatest factor either way, the greatest zoom, and a shift in pixels.
 _LIGHT, _ZOOM, _SHIFT = 1.18, 1.06, 4
 _COMPRESSED_SHARE, _QUALITIES = 0.35, (60, 90)
-_ZOOMED_SHARE, _ALLOWED_LIGHT = 0.3, 1.15
+_ZOOMED_SHARE, _ALLOWED_LIGHT = 0.3, 1.08
 # A larger source hides its JPEG blocks, and would only take longer to compress.
 _MOST_ENLARGED = 3
 
