@@ -24,6 +24,7 @@ _MAKERS = {
     "network_speed": tables.network_table,
     "holidays": tables.holidays_table,
     "copies": tables.copies_table,
+    "copies_verdicts": tables.copies_verdicts_table,
     "pure_training": tables.pure_training_table,
     "index_scale": tables.index_table,
 }

@@ -169,6 +169,11 @@ def copies_table(results: Results) -> str:
             *(str(len(x["mixed"])) for x in finders),
         ],
     ]
+    return markdown(["", *results["finders"]], rows)
+
+
+def copies_verdicts_table(results: Results) -> str:
+    """The percentage of each kind of copy that may go, and the originals that may."""
     verdicts = results["verdicts"]
     no_finer = verdicts["may_go_if_no_finer"]
     advice = [
@@ -181,7 +186,7 @@ def copies_table(results: Results) -> str:
     ]
     advice.append(["Originals marked to go", str(verdicts["originals_to_go"]), ""])
     header = ["", "Marked to go, %", "Of those saved no finer than their original, %"]
-    return f"{markdown(['', *results['finders']], rows)}\n\n{markdown(header, advice)}"
+    return markdown(header, advice)
 
 
 def index_table(results: Results) -> str:

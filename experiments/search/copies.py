@@ -150,7 +150,7 @@ def main(arguments: mains.Arguments) -> None:
             "machine": machine.describe(),
         }
         mains.write_json(folder / "copies.json", whole)
-    print(tables.copies_table(whole))
+    print(tables.copies_table(whole), tables.copies_verdicts_table(whole), sep="\n\n")
 
 
 if __name__ == "__main__":

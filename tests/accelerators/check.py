@@ -1,4 +1,7 @@
-"""What `.ci/accelerators` runs. The accepted figures are in figures.json."""
+"""What `.ci/accelerators` runs.
+
+The accepted figures are in figures.json. A program that has none need only compile.
+"""
 
 import argparse
 import json
@@ -127,7 +130,7 @@ def main():
             FIGURES.write_text(json.dumps(accepted, indent=1, sort_keys=True) + "\n")
         risen += [
             f"{name}: {figure} rose from {before} to {figures[figure]}"
-            for figure, before in accepted[name].items()
+            for figure, before in accepted.get(name, {}).items()
             if figures[figure] > ALLOWED_RISE * before
         ]
     sys.exit("\n".join(risen) or 0)
