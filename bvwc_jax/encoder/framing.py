@@ -224,7 +224,9 @@ def _resized(
         * (jnp.arange(canvas[axis]) < size[axis])[:, None]
         for axis in (0, 1)
     )
-    planes = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, planes))
+    # With the planes last, XLA's GPU compiler fails to tile a batch of these products.
+    narrowed = einsum("chw,xw->chx", jnp.moveaxis(planes, 2, 0), across)
+    planes = jnp.moveaxis(einsum("chx,yh->cyx", narrowed, down), 0, 2)
     lowest = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
     # Unlike `clip`, this keeps the whole gradient of pure black and white.
     return jnp.where(planes < lowest, lowest, jnp.where(planes > 1, 1, planes)), size
