@@ -114,7 +114,11 @@ def _defect_conditions(part: Results) -> str:
         ]
         for condition in conditions
     ]
-    titles = (f"{name.capitalize()}, {x}" for name in sets for x in rates.values())
+    titles = (
+        f"{name.capitalize()} ({len(sets[name])}), {x}"
+        for name in sets
+        for x in rates.values()
+    )
     return markdown(["", *titles], rows)
 
 
