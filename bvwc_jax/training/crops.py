@@ -72,7 +72,8 @@ class Relit(Sequence[Picture]):
     def __getitem__(self, row: Any) -> Any:
         training = self.training
         image = read_input(self.images[row], training.framing, training.runtime)
-        return relit(image, np.random.default_rng([training.seed, row]))
+        rng = np.random.default_rng([training.seed, row])
+        return relit(image, rng, len(training.dataset))
 
 
 def _cut(image: Picture, corner: np.ndarray, shape: tuple[int, ...]) -> Picture:

@@ -12,6 +12,8 @@ from bvwc_jax.encoder.framing import Framing
 _LIGHT, _ZOOM, _SHIFT = 1.18, 1.06, 4
 _COMPRESSED_SHARE, _QUALITIES = 0.35, (60, 90)
 _ZOOMED_SHARE, _ALLOWED_LIGHT = 0.3, 1.08
+# Few images seldom come near the ends of a range, so theirs is wider.
+_FEW_IMAGES, _ALLOWED_AMONG_FEW = 30, 1.15
 # A larger source hides its JPEG blocks, and would only take longer to compress.
 _MOST_ENLARGED = 3
 
@@ -46,9 +48,10 @@ def varied(picture: Picture, rng: np.random.Generator) -> Picture:
     return Picture(changed(picture.pixels).clip(0, 1), chroma)
 
 
-def relit(picture: Picture, rng: np.random.Generator) -> Picture:
+def relit(picture: Picture, rng: np.random.Generator, images: int) -> Picture:
     """In as much more or less light as a threshold is to allow for."""
-    gain = np.float32(_ALLOWED_LIGHT ** rng.uniform(-1, 1))
+    allowed = _ALLOWED_AMONG_FEW if images < _FEW_IMAGES else _ALLOWED_LIGHT
+    gain = np.float32(allowed ** rng.uniform(-1, 1))
     chroma = None if picture.chroma is None else gain * picture.chroma
     return Picture((gain * picture.pixels).clip(0, 1), chroma)
 
