@@ -271,7 +271,7 @@ def pure_training_table(results: Results) -> str:
     """Of pure_training.json."""
     rows = [
         [
-            "`{}` by `{}`".format(*name.split(",")),
+            "{}, `{}` by `{}`".format(*name.split(",")),
             f"{np.mean(run['scores']):.2f} ± {np.std(run['scores'], ddof=1):.2f}",
             f"{run['seconds'][0]:.0f}",
             f"{np.mean(run['seconds'][1:]):.0f}",
@@ -280,7 +280,4 @@ def pure_training_table(results: Results) -> str:
         for name, run in results["runs"].items()
     ]
     titles = ["", "Accuracy ± s.d.", "First call, s", "Later calls, s", "Peak GB"]
-    grid, point = results["sweep"]["grid"], results["sweep"]["point"]
-    times = [[f"{point:.0f}", f"{grid:.0f}", f"{grid / point:.1f}"]]
-    sweep = markdown(["One point, s", "4 values of θ by 4 of C, s", "Ratio"], times)
-    return f"{markdown(titles, rows)}\n\n{sweep}"
+    return markdown(titles, rows)

@@ -114,7 +114,6 @@ _HUES = {
 _AUTO = {
     "image.shrink_to_fit": True,
     # Beside the other channels, more of these buy no accuracy.
-    "descriptor.stride": 9,
     "codebook.size": 1024,
     "codebook.words_per_class": 100,
     "codebook.samples_per_word": 10,

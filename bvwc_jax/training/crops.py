@@ -9,6 +9,7 @@ import numpy as np
 
 from bvwc_jax.data.inputs import read_input
 from bvwc_jax.data.pixels import Picture
+from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.training.training_set import TrainingSet
@@ -41,7 +42,9 @@ def crops_of(
     return _of_each(training, rows, cut)
 
 
-def varied_copies(training: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
+def varied_copies(
+    training: TrainingSet, framing: Framing
+) -> tuple[TrainingSet, np.ndarray]:
     """Harmless variations of the images, and each one's image. Few images give more."""
     count = len(training.dataset)
     copies = int(np.clip(_ENOUGH // count, 1, _MOST_COPIES))
@@ -54,7 +57,7 @@ def varied_copies(training: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
             training.dataset.images[row], training.framing, training.runtime
         )
         rng = np.random.default_rng([training.seed, row])
-        return [varied(image, rng) for _ in range(copies)]
+        return [varied(image, framing, rng) for _ in range(copies)]
 
     return _of_each(training, rows, vary)
 
@@ -72,8 +75,7 @@ class Relit(Sequence[Picture]):
     def __getitem__(self, row: Any) -> Any:
         training = self.training
         image = read_input(self.images[row], training.framing, training.runtime)
-        rng = np.random.default_rng([training.seed, row])
-        return relit(image, rng, len(training.dataset))
+        return relit(image, row)
 
 
 def _cut(image: Picture, corner: np.ndarray, shape: tuple[int, ...]) -> Picture:

@@ -26,6 +26,7 @@ from bvwc_jax.method.model import decide, judgement
 from bvwc_jax.pooling.maps import CELL
 from bvwc_jax.runtime import parallel, trunks
 from bvwc_jax.runtime.plan import encode_images, run_on
+from bvwc_jax.runtime.scan import ImageStatistics
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model
 from bvwc_jax.training import inputs
@@ -117,7 +118,9 @@ def train_detector(
                 plural(len(left_out), "image"),
                 some(left_out, len(left_out)),
             )
-        encoder, head, reference, diagnostics = _finished(good, asked, trial)
+        encoder, head, reference, diagnostics = _finished(
+            good, asked, trial, training.scan.statistics
+        )
     diagnostics |= {"outliers": left_out}
     return recorded(training, asked, encoder, head, reference, diagnostics, {})
 
@@ -187,7 +190,7 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
         tile = tuple(CELL * cells for cells in pooling.map_shape)
         pieces, sources = crops_of(training, tile, folds.held)
     elif on_grids:
-        pieces, sources = varied_copies(training)
+        pieces, sources = varied_copies(training, recipe.framing)
     parted = Folds(pieces.dataset, folds.units[sources], folds.assigned[sources])
     held = [np.flatnonzero(mask) for mask in folds.masks]
 
@@ -231,7 +234,10 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
 
 
 def _finished(
-    training: TrainingSet, asked: ConfigDict, trial: _HeldOutTrial
+    training: TrainingSet,
+    asked: ConfigDict,
+    trial: _HeldOutTrial,
+    statistics: ImageStatistics,
 ) -> tuple[Encoder, Mapper, Novelty | None, dict[str, Any]]:
     """The thresholds, and the words and the novelty of all the images."""
     recipe, noted = Recipe.of(asked), held_out(trial.scores, trial.units, trial.maps)
@@ -240,7 +246,9 @@ def _finished(
     noted |= {k: [factor * x for x in noted[k]] for k in ("scores", "pixels")}
     head = rescaled(trial.head, factor)
     head, diagnostics = with_thresholds(head, noted, recipe.classifier.goal)
-    encoder, reference = learn_encoder(trial.pieces, asked).encoder, None
+    # The head's maps have the shape that suits all the images, outliers included.
+    encoder = learn_encoder(trial.pieces, asked, statistics=statistics).encoder
+    reference = None
     if recipe.keep.novelty:
         margins = np.zeros((trial.folds.held.sum(), len(CLASSES)), np.float32)
         sampled = training.sampled[trial.sources]

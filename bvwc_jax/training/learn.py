@@ -10,6 +10,7 @@ from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.host.progress import log
+from bvwc_jax.runtime.scan import ImageStatistics
 from bvwc_jax.storage.encoder import Encoder, with_record
 from bvwc_jax.training.choices import Chooser
 from bvwc_jax.training.finetune import finetune
@@ -34,10 +35,20 @@ class Trained(NamedTuple):
 
 
 def learn_encoder(
-    training: TrainingSet, asked: ConfigDict, words: np.ndarray | None = None
+    training: TrainingSet,
+    asked: ConfigDict,
+    words: np.ndarray | None = None,
+    statistics: ImageStatistics | None = None,
 ) -> Trained:
-    """Learns from a training set. `words` is a ready codebook."""
-    dataset, scan = training.dataset, training.scan.statistics
+    """Learns the encoder that a config describes from a training set.
+
+    Args:
+      training: The images.
+      asked: The config, as the user gave it.
+      words: A ready codebook, in place of clustering.
+      statistics: What the automatic settings follow, if not the training set's own.
+    """
+    dataset, scan = training.dataset, statistics or training.scan.statistics
     if chosen := idle_channels(Recipe.of(asked), scan):
         log.info("The images have no colour, so its channel is left out")
     suited = suited_settings(Recipe.of(asked), scan)

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-# In robust standard deviations. Good images seldom reach four.
-_FAR_OUT = 4
-# The deviation of fewer scores is itself so unsure that one must lie further out.
-_FEW_IMAGES, _FAR_OUT_AMONG_FEW = 30, 6
+# In robust standard deviations. Good images seldom reach this.
+_FAR_OUT = 6
 # Where all images are very alike, a far-out score can still be a harmless one.
 _LEAST_SPREAD = 0.1
 _LEAST_IMAGES, _MOST_SHARE = 10, 0.2
@@ -16,6 +14,5 @@ def outliers(scores: np.ndarray) -> np.ndarray:
     """Which held-out scores lie far above the rest, unless they are too many."""
     median = np.median(scores)
     spread = _MAD_TO_DEVIATION * np.median(np.abs(scores - median))
-    deviations = _FAR_OUT_AMONG_FEW if len(scores) < _FEW_IMAGES else _FAR_OUT
-    far = scores > median + deviations * max(spread, _LEAST_SPREAD * max(median, 1))
+    far = scores > median + _FAR_OUT * max(spread, _LEAST_SPREAD * max(median, 1))
     return far & (len(scores) >= _LEAST_IMAGES and far.mean() <= _MOST_SHARE)

@@ -8,50 +8,56 @@ from PIL import Image
 from bvwc_jax.data.pixels import Picture, from_array
 from bvwc_jax.encoder.framing import Framing
 
-# The light's greatest factor either way, the greatest zoom, and a shift in pixels.
-_LIGHT, _ZOOM, _SHIFT = 1.18, 1.06, 4
+# The greatest factor, either way, of the light and of each side of the camera's view.
+_LIGHT, _VIEW = 1.18, 1.12
+_SHIFT_PIXELS = 4
 _COMPRESSED_SHARE, _QUALITIES = 0.35, (60, 90)
-_ZOOMED_SHARE, _ALLOWED_LIGHT = 0.3, 1.08
-# Few images seldom come near the ends of a range, so theirs is wider.
-_FEW_IMAGES, _ALLOWED_AMONG_FEW = 30, 1.15
+_REFRAMED_SHARE = 0.3
+# A threshold is set on held-out images in each of these lights in turn.
+_ALLOWED_GAINS = (1.0, 1.05, 0.95)
 # A larger source hides its JPEG blocks, and would only take longer to compress.
 _MOST_ENLARGED = 3
 
 
-def varied(picture: Picture, rng: np.random.Generator) -> Picture:
-    """In other light and slightly moved, and at times zoomed or compressed.
+def varied(picture: Picture, framing: Framing, rng: np.random.Generator) -> Picture:
+    """Returns the picture in other light and slightly shifted.
 
-    Without the move, an edge that falls between the patches in a new way would look
-    like a defect.
+    Some are also compressed, and some show a little more or less of the scene. Without
+    the shift, an edge that falls between the patches in a new way would look like a
+    defect.
     """
     if rng.random() < _COMPRESSED_SHARE:
         picture = _compressed(picture, int(rng.integers(*_QUALITIES)))
     gain = np.float32(_LIGHT ** rng.uniform(-1, 1))
-    zoom = _ZOOM ** rng.uniform(-1, 1) if rng.random() < _ZOOMED_SHARE else 1
-    shifts = rng.integers(-_SHIFT, _SHIFT + 1, 2)
+    sides = view = shape = picture.pixels.shape
+    if rng.random() < _REFRAMED_SHARE:
+        view = tuple(side * _VIEW ** rng.uniform(-1, 1) for side in sides)
+        shape = framing.shape(*view)
+    shifts = rng.integers(-_SHIFT_PIXELS, _SHIFT_PIXELS + 1, 2)
 
     def changed(planes: np.ndarray) -> np.ndarray:
-        for axis, shift in enumerate(shifts):
-            middle = (side := planes.shape[axis]) / 2
-            places = ((np.arange(side) - middle) / zoom + middle + shift).clip(
-                0, side - 1
-            )
-            before = planes.take(places.astype(int), axis)
-            if zoom != 1:
-                after = planes.take(np.ceil(places).astype(int), axis)
-                shape = (-1,) + (1,) * (planes.ndim - axis - 1)
-                before += (after - before) * np.float32(places % 1).reshape(shape)
-            planes = before
+        for axis, side in enumerate(sides):
+            steps = np.arange(shape[axis]) - (shape[axis] - 1) / 2
+            places = steps * (view[axis] / shape[axis]) + (side - 1) / 2 + shifts[axis]
+            planes = _interpolated(planes, places.clip(0, side - 1), axis)
         return gain * planes
 
     chroma = None if picture.chroma is None else changed(picture.chroma)
     return Picture(changed(picture.pixels).clip(0, 1), chroma)
 
 
-def relit(picture: Picture, rng: np.random.Generator, images: int) -> Picture:
-    """In as much more or less light as a threshold is to allow for."""
-    allowed = _ALLOWED_AMONG_FEW if images < _FEW_IMAGES else _ALLOWED_LIGHT
-    gain = np.float32(allowed ** rng.uniform(-1, 1))
+def _interpolated(planes: np.ndarray, places: np.ndarray, axis: int) -> np.ndarray:
+    before = planes.take(places.astype(int), axis)
+    if (fractions := np.float32(places % 1)).any():
+        after = planes.take(np.ceil(places).astype(int), axis)
+        shape = (-1,) + (1,) * (planes.ndim - axis - 1)
+        before += (after - before) * fractions.reshape(shape)
+    return before
+
+
+def relit(picture: Picture, number: int) -> Picture:
+    """Returns the held-out picture of this number in one of the allowed lights."""
+    gain = np.float32(_ALLOWED_GAINS[number % len(_ALLOWED_GAINS)])
     chroma = None if picture.chroma is None else gain * picture.chroma
     return Picture((gain * picture.pixels).clip(0, 1), chroma)
 

@@ -75,8 +75,9 @@ def as_jpeg(image):
         lambda x: ImageEnhance.Brightness(x).enhance(0.9),
         lambda x: ImageEnhance.Brightness(x).enhance(1.1),
         as_jpeg,
+        lambda x: np.pad(x, ((0, 0), (10, 10), (0, 0)), "edge"),
     ],
-    ids=["none", "resolution", "darker", "brighter", "JPEG"],
+    ids=["none", "resolution", "darker", "brighter", "JPEG", "wider frame"],
 )
 def test_a_harmless_change_raises_no_alarm(detector, change):
     good, bad = (map(Image.fromarray, plates(10, 3, x)) for x in ("", "scratch"))
