@@ -10,7 +10,7 @@ import types
 
 import lazy_loader
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that `bvwc predict` loads only what it needs.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
@@ -22,14 +22,16 @@ class _Former(types.ModuleType):
     def __getattr__(self, name: str) -> object:
         if name.startswith("_"):  # Tools that look over all modules must load nothing.
             raise AttributeError(name)
-        return getattr(importlib.import_module(f"{__name__}.storage.pickles"), name)
+        return getattr(importlib.import_module(f"{__name__}.model.old_pickles"), name)
 
 
 for _name in [
-    *(f"classifiers.{x}" for x in ("classifier", "dual")),
-    *(f"models.{x}" for x in ("encoder", "model")),
-    *(f"pipeline.{x}" for x in ("channel", "classifier", "encode", "model")),
-    *(f"search.{x}" for x in ("approximate", "neighbors")),
+    *(f"classifiers.{name}" for name in ("classifier", "dual")),
+    *(f"models.{name}" for name in ("encoder", "model")),
+    *(f"pipeline.{name}" for name in ("channel", "classifier", "encode", "model")),
+    *(f"search.{name}" for name in ("approximate", "neighbors")),
+    *(f"storage.{name}" for name in ("encoder", "model")),
     *("classifiers", "errors", "models", "pipeline", "search", "training.classifier"),
+    *("data", "data.dataset", "heads.mapper", "storage"),
 ]:
     sys.modules[f"{__name__}.{_name}"] = _Former(f"{__name__}.{_name}")

@@ -15,7 +15,10 @@ from bvwc_jax.storage.model_file import HEADS
 from tests.helpers import ROOT
 
 PURE = "core native neighbors descriptors coding codebooks pooling encoder heads method"
-HOST = "host configs data runtime storage copies training retrieval evaluation cli"
+HOST = (
+    "host configs images datasets runtime model copies training inspection fitting "
+    "retrieval evaluation reports cli"
+)
 ORDER = f"__init__ __version__ {PURE} {HOST} mains sklearn __main__".split()
 HOST_LIBRARIES = {"absl", "logging", "ml_collections", "os", "pathlib", "PIL", "tqdm"}
 
@@ -68,7 +71,9 @@ def test_the_manual_shows_every_folder_in_that_order():
     sentence = page.partition("those before them:")[2].partition(".")[0]
     listed = re.findall(r"`(\w+)`", sentence)
     assert listed == f"{PURE} {HOST}".split()
-    assert {name.split(".")[1] for name in MODULES if name.count(".") > 1} == {*listed}
+    assert {name.split(".")[1] for name in MODULES if name.count(".") > 1} == {
+        *listed
+    } - {"fitting"}
 
 
 def test_nothing_reaches_into_jax_or_replaces_how_warnings_are_shown():
@@ -106,6 +111,18 @@ def test_nothing_is_chosen_by_a_stages_name_a_signature_or_an_address():
                     x.value for x in ast.walk(node) if isinstance(x, ast.Constant)
                 }
                 assert not compared & names, (module, node.lineno)
+
+
+def test_nothing_asks_a_stage_or_a_head_for_its_class():
+    kinds = {stage for kind in KINDS for stage in kind.registry.values()}
+    kinds |= {*HEADS.values()}
+    names = {base.__name__ for kind in kinds for base in kind.__mro__}
+    names -= {"object", "Settings", "Stage", "Head"}
+    for module, tree in MODULES.items():
+        for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+            if getattr(call.func, "id", "") in ("isinstance", "issubclass"):
+                asked = set(re.findall(r"\w+", ast.unparse(call.args[1])))
+                assert not asked & names, (module, call.lineno)
 
 
 def test_experiments_stand_on_the_public_api():

@@ -1,4 +1,4 @@
-"""What all mains share: parsing, logging, JAX's settings and plain errors."""
+"""What all commands share: flag parsing, logging, and plain error messages."""
 
 import signal
 import sys

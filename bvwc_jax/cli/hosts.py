@@ -1,4 +1,4 @@
-"""The flags that join several hosts."""
+"""The flags that join several hosts into one job."""
 
 from typing import Any
 

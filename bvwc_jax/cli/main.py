@@ -1,4 +1,4 @@
-"""Picks the command."""
+"""The entry point of `bvwc`, which picks the command and runs it."""
 
 import atexit
 import ctypes
@@ -39,13 +39,13 @@ _USAGE = "\n".join(
 
 
 def _interrupted(*_: Any) -> NoReturn:
-    """An exception would show a traceback during an import, and wait for threads."""
+    """Exits at once on Ctrl-C. An exception would show a traceback and wait."""
     os.write(2, b"Interrupted.\n")
     os._exit(128 + signal.SIGINT)
 
 
 def _share_heaps() -> None:
-    """glibc gives each thread a heap, and each grows to fit its largest image."""
+    """Limits glibc's heaps, each of which would grow to fit the largest image."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_ARENA_MAX, max(1, len(os.sched_getaffinity(0)) // 4))
 

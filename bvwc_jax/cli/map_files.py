@@ -1,4 +1,4 @@
-"""The files and the columns of `predict --maps`."""
+"""Writes the heat maps and masks of `predict --maps`, and their table columns."""
 
 import hashlib
 import os
@@ -60,7 +60,7 @@ def write_maps(
     maps: Sequence[CoarseMap],
     files: Sequence[Any],
 ) -> list[list[str]]:
-    """Writes them at the images' own sizes, and gives the cells of `DEFECT_COLUMNS`."""
+    """Writes each image's heat map and mask, and returns its cells for the table."""
     framing, runtime = (
         encoder.framing._replace(color=False, tiled=True),
         encoder.runtime,

@@ -1,4 +1,4 @@
-"""Guards on what the commands write."""
+"""Keeps commands from replacing a user's files, and writes CSV safely."""
 
 import csv
 import io
@@ -88,7 +88,7 @@ def spreadsheet_text(text: str, prefix: str = "'") -> str:
 
 
 def path_text(path: object) -> str:
-    """The same for a path, which still leads to its file."""
+    """Keeps a path from being run as a formula, so that it still leads to its file."""
     return spreadsheet_text(str(path), "./")
 
 
@@ -119,7 +119,7 @@ def check_table_and_page(flags: Any, command: str, header: list[str]) -> None:
 
 
 def write_table(rows: Iterable[Iterable[str]], path: str | Path | None) -> None:
-    """To a file, or else to standard output. A name keeps its bytes, so it opens."""
+    """Writes CSV to a file, or to standard output if there is no path."""
     if path:
         write_text(path, as_csv(rows), "surrogateescape")
         log.info("Wrote %s", path)

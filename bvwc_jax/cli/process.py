@@ -1,4 +1,4 @@
-"""The process-wide settings of a main: its streams, its log and JAX's cache."""
+"""The process-wide settings of a command: its streams, its log and JAX's cache."""
 
 import contextlib
 import glob
@@ -50,7 +50,7 @@ class _Outliving(io.FileIO):
 
 
 def configure() -> None:
-    """Sets what a library must leave alone."""
+    """Sets up the streams, the log and XLA's flags, which only a program may do."""
     for name, errors in [("stdout", "surrogateescape"), ("stderr", "backslashreplace")]:
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():

@@ -1,4 +1,4 @@
-"""The codebooks of two levels as stages, with their settings."""
+"""The two-level codebooks as stages that a config can name, with their settings."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -39,7 +39,10 @@ class BilevelKMeans(Codebook):
     samples_per_word: int = setting(20, above=0)
 
     def class_words(self, num_classes: int) -> int:
-        """h. With few classes it is raised, so that the second level has enough."""
+        """Returns h, the number of first-level words for each class.
+
+        With few classes it is raised, so that the second level has enough points.
+        """
         return max(self.words_per_class, -(-POINTS_PER_WORD * self.size // num_classes))
 
     def sample_size(self, num_classes: int) -> int:

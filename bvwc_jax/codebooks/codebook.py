@@ -1,4 +1,4 @@
-"""What a codebook says about itself, and what training offers it."""
+"""The base class of codebooks, and the sample of descriptors that they learn from."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ POINTS_PER_WORD = 3
 
 
 def cluster_count(wanted: int, points: int) -> int:
-    """How many of the words that are wanted so many points can give."""
+    """Returns the number of words to learn: `wanted`, or fewer if points are few."""
     return max(1, min(wanted, points // POINTS_PER_WORD))
 
 
@@ -87,7 +87,7 @@ class TrainingData:
         return {"words": result.words, "kmeans_objective": result.objective}
 
     def remember(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
-        """What `compute` gives. A work folder keeps that, with all that is learned."""
+        """Returns `compute()`. A work folder keeps whatever `learn` makes of it."""
         return compute()
 
 

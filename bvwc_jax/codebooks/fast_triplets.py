@@ -1,4 +1,7 @@
-"""Faster ways to scan a block of triplets, which hold only for the paper's Eq. 17."""
+"""Faster ways to run the passive-aggressive updates over a block of triplets.
+
+They hold only for the paper's Eq. 17, so any other step takes the plain scan.
+"""
 
 import functools
 from collections.abc import Callable
@@ -26,7 +29,7 @@ def run(
     margin: Scalar,
     aggressiveness: Scalar,
 ) -> tuple[Array, Array]:
-    """What `scan` gives for the other arguments. A changed step is really scanned."""
+    """Returns what `scan` would for the other arguments, faster if it is unchanged."""
     rates = as_float(margin), as_float(aggressiveness)
     inputs = projection, descriptors, words, triplets, *rates
     if not native.is_tested(_KERNEL, scan):

@@ -1,4 +1,4 @@
-"""The usual codebook: k-means of one pool of descriptors."""
+"""The usual one-level codebook: k-means of descriptors from all classes together."""
 
 import jax
 import numpy as np

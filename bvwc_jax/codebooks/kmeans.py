@@ -1,4 +1,4 @@
-"""k-means in bounded memory."""
+"""k-means clustering that never holds the whole distance matrix."""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The codebook of a channel that codes nothing."""
+"""A codebook of one word at zero, for channels that use descriptors as they are."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""BVWC's projection from descriptors to the second-level words."""
+"""Learns BVWC's projection from descriptors to the space of the second-level words."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""k-means words, each with how far its descriptors lie from it, and where."""
+"""A detector's codebook: k-means words, with their usual distances and places.
+
+For each word it learns how far good descriptors lie from it, and in which parts of the
+image it occurs.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What a coder says about itself."""
+"""The base classes of coders, which turn descriptors into weights on words."""
 
 import dataclasses
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class Coder(Stage):
         """Raises `InputError` if a choice among `reach` words is too small."""
 
     def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
-        """Itself, with any setting that depends on the learned words filled in.
+        """Returns a copy with the settings that depend on the learned words filled in.
 
         Args:
           words: [m, d].

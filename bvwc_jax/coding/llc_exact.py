@@ -1,4 +1,4 @@
-"""Exact LLC, with the locality adaptor over all words."""
+"""Exact LLC, which codes over all words and penalises the distant ones."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""Assignment by the posteriors of a Gaussian mixture."""
+"""Codes a descriptor by the posteriors of a Gaussian mixture, for Fisher vectors."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Localized soft assignment."""
+"""Localized soft assignment, which shares a descriptor among its nearest words."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The learned arrays of an encoder."""
+"""The container for the arrays that an encoder has learned."""
 
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ class Vocabulary(NamedTuple):
 
     @classmethod
     def of(cls, arrays: dict[str, Any]) -> "Vocabulary":
-        """From arrays by name. Those with no field of their own become `extras`."""
+        """Makes one from arrays by name. Unknown names go into `extras`."""
         known = {name: x for name, x in arrays.items() if name in cls._fields}
         extras = {name: x for name, x in arrays.items() if name not in known}
         return cls(**{"extras": extras or None, **known})

@@ -1,4 +1,4 @@
-"""Vector quantisation."""
+"""Vector quantisation, which gives each descriptor to its one nearest word."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Presets, overrides and their validation."""
+"""The presets, and the building and checking of configs."""

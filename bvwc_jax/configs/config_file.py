@@ -1,4 +1,4 @@
-"""Runs a user's config file."""
+"""Runs a user's Python config file, and returns the config that it defines."""
 
 import re
 import runpy

@@ -1,4 +1,4 @@
-"""A config's counterpart for good images alone."""
+"""Turns any config into that of a detector, for training on good images alone."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,10 +16,9 @@ from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY
 from bvwc_jax.configs.sections import MAX_SIDE, defaults
 from bvwc_jax.configs.values import convert, flatten
 from bvwc_jax.core.errors import require, some
-from bvwc_jax.descriptors.precomputed import Precomputed
+from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder.names import main_key
 from bvwc_jax.pooling.pooling import Pooling
-from bvwc_jax.pooling.strangeness import Strangeness
 
 # These make a classifier or its feature, and a detector has no use for them.
 _OF_A_CLASSIFIER = (
@@ -47,13 +46,13 @@ def detector_config(
     stated = stated_values(config)
     changes = {key: stated[key] for key in changed_keys(config, stated)} | overrides
     pooling = Pooling.registry.get(stated.get("pooling.method", ""), Pooling)
-    if issubclass(pooling, Strangeness):
+    if pooling.for_detector:
         methods = (key for key in stated if main_key(key) == "pooling.method")
         start = stated | dict.fromkeys(methods, DISTANCE_MAP["pooling.method"])
         start["image.longest"] = MAX_SIDE  # Training sets it anew.
         changes = {k: x for k, x in changes.items() if x == start.get(k)} | overrides
         kind = overrides.get("descriptor.kind", start.get("descriptor.kind", "hog"))
-        alone = kind == Precomputed.registered_name
+        alone = not Descriptor.registry.get(kind, Descriptor).needs_pixels
     else:
         kind = (defaults() | stated | overrides)["descriptor.kind"]
         start = stated_values(FOR_NORMAL_ONLY.get(kind, FOR_NORMAL_ONLY["hog"]))

@@ -1,4 +1,4 @@
-"""Builds a config from a preset or a file, and overrides."""
+"""Builds a checked config from a preset or a file, and overrides."""
 
 import contextlib
 import difflib
@@ -112,7 +112,7 @@ def changed_keys(config: ConfigLike, given: Mapping[str, Any]) -> set[str]:
 
 
 def _named_keys(config: ConfigLike, given: Mapping[str, Any]) -> set[str] | None:
-    """`changed_keys`, where they are known."""
+    """Returns the keys that the user set, or None if that is not recorded."""
     if isinstance(config, str) and config in PRESETS:
         return set()
     named, values = getattr(config, "__dict__", {}).get(_ORIGIN, (set(), None))
@@ -128,7 +128,7 @@ def stated_values(config: ConfigLike) -> dict[str, Any]:
 
 
 def opened_config(config: ConfigLike) -> Any:
-    """What a file gives, or a preset's checked name, or else the config itself."""
+    """Runs a config file, checks a preset's name, or returns a config as it is."""
     if not isinstance(config, str | os.PathLike):
         return config
     name = os.fspath(config)
@@ -140,7 +140,10 @@ def opened_config(config: ConfigLike) -> Any:
 
 
 def _workable(values: dict[str, Any], named: set[str]) -> dict[str, Any]:
-    """Without the further channels that the other settings rule out, unless `named`."""
+    """Drops the further channels that cannot work with the other settings.
+
+    The channels whose prefixes are `named` stay, so that their error is shown.
+    """
 
     def of(*prefixes: str) -> dict[str, Any]:
         return {key: x for key, x in values.items() if _prefix(key) in prefixes}
@@ -154,7 +157,7 @@ def _workable(values: dict[str, Any], named: set[str]) -> dict[str, Any]:
 
 
 def _shrunk(values: Mapping[str, Any], side: int) -> dict[str, Any]:
-    """The sizes that exceed an image's longer side, cut to it."""
+    """Returns the patch sizes and `min_side` cut down to an image of this side."""
     return {"image.min_side": min(values["image.min_side"], side)} | {
         key: (*(size for size in sizes if size < side), side)
         for key, sizes in values.items()

@@ -1,4 +1,4 @@
-"""Each preset's departures from the defaults."""
+"""The presets. Each lists only the settings in which it differs from the defaults."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A config as the stages and groups of settings that it names."""
+"""Reads a config into typed objects: its stages and its groups of settings."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -28,7 +28,10 @@ def channel_values(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def uninherited(
     adjusted: dict[str, Any], values: Mapping[str, Any], channels: Collection[str]
 ) -> dict[str, Any]:
-    """Adjusted values, and the other channels' own where the main one's has changed."""
+    """Adds to `adjusted` the values that keep other channels from inheriting it.
+
+    A channel takes the main channel's value for any key that it does not set.
+    """
     asked, main = channel_values(values), [k for k in adjusted if k.count(".") == 1]
     own = {
         channel_key(name, key): asked[name][key] for key in main for name in channels
@@ -90,7 +93,7 @@ class Recipe(NamedTuple):
 
     @property
     def framing(self) -> Framing:
-        """How images are read. Unused channels count, so that hashes stay put."""
+        """How images are read. Unused channels count too, so that hashes do not change."""
         descriptors = [each.channel.descriptor for each in self.channels.values()]
         source, least, most = (
             self.image.source_side,

@@ -1,4 +1,4 @@
-"""The settings that belong to no stage, and the list of all that a config has."""
+"""The settings that belong to no stage, and the list of all config keys."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -183,6 +183,6 @@ def hyperparameter_keys() -> set[str]:
 
 
 def hyperparameters_in(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a config's values, a channel's included."""
+    """Returns the traceable real-valued settings among these values, of any channel."""
     keys = hyperparameter_keys()
     return {key: x for key, x in values.items() if main_key(key) in keys}

@@ -10,7 +10,6 @@ from bvwc_jax.core.settings import check_value, fields_of
 from bvwc_jax.core.stages import read_stage
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.heads.kernels import LINEAR
-from bvwc_jax.pooling.maps import DistanceMap
 
 MAX_FEATURE_WIDTH = 1 << 24
 
@@ -43,7 +42,7 @@ def validate(values: Mapping[str, Any]) -> None:
         not recipe.choose.views or descriptors[0].symmetry,
         "choose.views needs a descriptor that has a symmetry: set it to false.",
     )
-    maps = [isinstance(x.channel.pooling, DistanceMap) for x in recipe.used.values()]
+    maps = [x.channel.pooling.gives_map for x in recipe.used.values()]
     require(
         not recipe.image.tiles or (all(maps) and descriptors[0].needs_pixels),
         "image.tiles is for a detector of pixels. Train with --normal_only.",

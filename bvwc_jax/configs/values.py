@@ -1,4 +1,4 @@
-"""Values by dotted key, and as people type them."""
+"""Converts config values between nested dicts, dotted keys, and typed text."""
 
 import ast
 import numbers

@@ -1,1 +1,1 @@
-"""Which images are the same picture: by signatures, and by their pixels."""
+"""Decides which images are the same picture, and groups them."""

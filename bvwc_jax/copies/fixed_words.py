@@ -1,4 +1,4 @@
-"""The words by which any model knows its training images. Nothing is learned for it.
+"""The fixed codebook for the signatures by which a model knows its training images.
 
 They were learned once from drawn pictures, by `python -m bvwc_jax.copies.fixed_words`.
 A mirrored or turned word is another word of the set. So one feature gives those of all
@@ -47,7 +47,7 @@ class FixedWords(NamedTuple):
 
 @functools.cache
 def fixed_words() -> FixedWords:
-    """Those that come with the package."""
+    """Loads the words that come with the package."""
     with np.load(_FILE) as stored:
         mean, matrix, base = (stored[x] for x in ("mean", "matrix", "words"))
     turns = _turns(matrix)

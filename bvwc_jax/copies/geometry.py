@@ -1,4 +1,4 @@
-"""Whether two pictures show the same thing: by keypoints, and by their pixels."""
+"""Aligns two pictures by their keypoints, and measures how well their pixels agree."""
 
 import functools
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _MIRRORED = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 
 class Scene:
-    """A picture's grey pixels, and what is worked out from them when first needed."""
+    """A picture's grey pixels, with its keypoints and thumbnail computed on demand."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         low, high = np.percentile(pixels[::2, ::2], [0.2, 99.8])
@@ -89,7 +89,10 @@ def align(
 
 
 def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
-    """The best of the eight ways to lay one frame on the other, and its fit."""
+    """Aligns two whole pictures by the best of the 8 mirror images and turns.
+
+    It returns the [2, 3] map, and the correlation of their thumbnails.
+    """
     (height, width), (rows, columns) = first.pixels.shape, second.pixels.shape
     best = np.zeros((2, 3)), -1.0
     for swap, down, across in np.ndindex(2, 2, 2):

@@ -1,4 +1,4 @@
-"""Lists all that an image file holds besides its pixels.
+"""Lists all that an image file holds besides its pixels, such as EXIF tags.
 
 Only what is known to be structure is left off the list. Any other block is a field, so
 a file with something that is not understood is never taken for a plain one.
@@ -64,7 +64,7 @@ class Inventory(NamedTuple):
 
 
 def read_inventory(path: Path) -> Inventory:
-    """A file that cannot be accounted for gets the defaults, with which it stays."""
+    """Reads a file's metadata. If that fails, the result keeps the file from going."""
     try:
         with path.open("rb") as file, pillow.overheard() as warnings:
             image = pillow.open_image(file)
@@ -105,7 +105,10 @@ def _exif_tags(exif: Image.Exif) -> Iterator[Hashable]:
 
 
 def _jpeg_blocks(content: bytes) -> Iterator[Hashable]:
-    """Its blocks but the first of EXIF, and None if the file holds anything else."""
+    """Yields a JPEG's metadata blocks, and None if it holds anything unexpected.
+
+    The first EXIF block is left to `_exif_tags`.
+    """
     start, exif_seen = 2, False
     while content[start] == 0xFF and (marker := content[start + 1]) != _END_OF_IMAGE:
         end = start + 2 + int.from_bytes(content[start + 2 : start + 4])

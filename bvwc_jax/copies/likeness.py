@@ -1,4 +1,7 @@
-"""The strict test: tells an edited copy from another picture of the same thing."""
+"""The strict test of the same picture, by keypoints and pixels. It needs OpenCV.
+
+It tells an edited copy from another photo of the same thing, for `bvwc duplicates`.
+"""
 
 from typing import NamedTuple
 
@@ -25,7 +28,7 @@ class Likeness(NamedTuple):
 
 
 def likeness(first: Scene, second: Scene) -> Likeness | None:
-    """None unless they show the same picture, or nearly."""
+    """Compares two pictures, and returns None unless one is a copy of the other."""
 
     def result(found: Agreement, matrix: np.ndarray, whole: bool = False) -> Likeness:
         ours, theirs = (geometry.to_pixels(x.pixels.shape) for x in (first, second))
@@ -52,13 +55,16 @@ def likeness(first: Scene, second: Scene) -> Likeness | None:
 
 
 def may_be_pages(first: Scene, second: Scene) -> bool:
-    """Whether both are paper, in one layout. Print is too fine for `likeness`."""
+    """Whether both look like printed pages with one layout.
+
+    Print is too fine for `likeness`, so such pairs go to `page_likeness`.
+    """
     paper = all(np.median(x.pixels) > _PAPER for x in (first, second))
     return paper and geometry.frame_to_frame(first, second)[1] > _SAME_LAYOUT
 
 
 def page_likeness(first: Scene, second: Scene) -> float:
-    """Of larger scenes: above 0 if keypoints agree all over, as in a second scan."""
+    """Returns a score above 0 if two pages are scans of the same sheet."""
     aligned = geometry.align(first, second)
     if not aligned or len(aligned.pairs) < _LEAST_PAIRS:
         return 0
@@ -69,6 +75,9 @@ def page_likeness(first: Scene, second: Scene) -> float:
 
 
 def _agrees(found: Agreement, in_the_middle: float) -> bool:
-    """A caption spoils the rim, and a shared frame cannot mend the middle."""
+    """Whether two aligned pictures agree enough, above all in their middle.
+
+    A caption only spoils the rim, and a shared frame only makes the rim agree.
+    """
     overlap = found.inside > 0.8 and found.covered > 0.2 and found.detail > 0.02
     return overlap and found.overall > 0.65 and found.central > in_the_middle

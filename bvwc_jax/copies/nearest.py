@@ -1,4 +1,4 @@
-"""The rows nearest to some others, and which of those are more than alike."""
+"""Finds nearest neighbours among signatures or thumbnails, in bounded memory."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def scan(
 def in_each_view(
     queries: np.ndarray, rows: np.ndarray, k: int, search: Search
 ) -> Found:
-    """`scan` of one array, for [m, views, ...] queries. It gives [m, views, k]."""
+    """Searches `rows` for [m, views, ...] queries, and gives [m, views, k] results."""
 
     def blocks(array: np.ndarray) -> list[np.ndarray]:
         return np.array_split(array, max(1, -(-len(array) // _BLOCK_ROWS)))
@@ -72,10 +72,10 @@ def in_each_view(
 def standing_out(
     distances: np.ndarray, bits: int, sure: float, lead: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The loose test of [m, views, k] nearest signatures: cosines, and which pass.
+    """Returns the cosines of [m, views, k] nearest signatures, and which stand out.
 
-    Images of one kind are all somewhat alike. A near-duplicate `lead`s the last of
-    these by far, or else is as `sure` as only a copy is.
+    Images of one kind are all somewhat alike. So a candidate must beat the last of the
+    k by `lead`, or have a cosine above `sure`.
     """
     cosines = np.cos(np.pi * np.minimum(distances / bits, 1))
     crowd = cosines[:, :, -1:].max(1, keepdims=True).clip(0)

@@ -1,4 +1,4 @@
-"""The one answer to which images belong together, and so share every fold."""
+"""Groups the images that must stay together in any fold, interval or threshold."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -6,20 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from bvwc_jax.copies import nearest
+from bvwc_jax.copies.thumbnails import SAME_PICTURE, detail, same_pictures
 from bvwc_jax.core.errors import some
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.prints import eight_views
 from bvwc_jax.data.splits import linked_units
 from bvwc_jax.host.progress import log
 
 # For some images: [m, 3] a place among those, another image, and their likeness.
 Finder = Callable[[np.ndarray], np.ndarray]
 
-_SAME_PICTURE, _MOST_COPIES = 0.98, 16
 # Where nearly all of a class is alike, as from a fixed camera or on a weave, nothing
 # could be held out. There the likeness must reach the first of these that parts it.
-_LIKENESSES = (0, _SAME_PICTURE, 0.998, 0.9998, 0.99998)
+_LIKENESSES = (0, SAME_PICTURE, 0.998, 0.9998, 0.99998)
 _NEARLY_ALL = 0.9
 
 
@@ -38,20 +36,22 @@ class Relatives:
         near: Finder | None = None,
         proof: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        """`thumbnails` give the strict test of a copy, and `near` the loose one.
+        """Takes the ways to find related images.
 
-        `proof` gives those of some pairs that are to count.
+        `identities` are equal for identical images. `thumbnails` find plain copies, and
+        `near` finds near-duplicates. `proof` keeps those of the found pairs that are to
+        count.
         """
         self._proof = proof or (lambda pairs: pairs)
         self._dataset, self._links = dataset, [identities, dataset.groups]
         self._finders = [near] if near else []
         if thumbnails[0] is not None:
-            self._finders.append(functools.partial(_same_pictures, _detail(thumbnails)))
+            self._finders.append(functools.partial(same_pictures, detail(thumbnails)))
         self._asked, self.pairs = np.zeros(len(dataset), bool), np.empty((0, 3))
 
     @functools.cached_property
     def units(self) -> np.ndarray:
-        """A number for each image, the same for those that belong together."""
+        """A group id for each image. Related images have the same one."""
         self._ask(np.arange(len(self._asked)))
         units, parted = self._joined()
         if parted.any():
@@ -65,11 +65,11 @@ class Relatives:
 
     @property
     def given(self) -> np.ndarray:
-        """As `units`, from the user's groups and identical images alone."""
+        """The group ids that follow from the user's groups and identical images alone."""
         return linked_units(len(self._asked), self._links)
 
     def around(self, rows: Any) -> np.ndarray:
-        """As `units`, but with only these images' units whole. That costs less."""
+        """Like `units`, but cheaper: only the groups of these rows are complete."""
         while True:
             self._ask(rows)
             units = self._joined()[0]
@@ -78,7 +78,7 @@ class Relatives:
                 return units
 
     def among(self, subset: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Given a subset of the images, this is a `Finder` for that."""
+        """Returns the pairs within a subset of the images, as a `Finder` for it would."""
         self._ask(subset[rows])
         places = np.full((2, len(self._asked)), -1)
         places[0, subset[rows]] = range(len(rows))
@@ -96,7 +96,7 @@ class Relatives:
         self._asked[rows] = True
 
     def _joined(self) -> tuple[np.ndarray, np.ndarray]:
-        """The units, and the classes in which looser pairs had to be parted."""
+        """Returns the group ids, and the classes in which loose pairs were split."""
         count, present = len(self._asked), self._dataset.targets > 0
         given, ends = self.given, self.pairs[:, :2].astype(int)
         least, partable = np.zeros(count), ~_crowded(given, present)
@@ -111,24 +111,8 @@ class Relatives:
 
 
 def _crowded(units: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """[classes] whether too little of it lies outside its largest unit, or two."""
+    """Returns for each class whether nearly all of it lies in one group."""
     # A lone class has no other to learn from while a unit of it is held out.
     largest = 1 if present.shape[1] > 1 else 2
     sizes = [np.sort(np.bincount(units[members])) for members in present.T]
     return np.array([x[-largest:].sum() > _NEARLY_ALL * x.sum() for x in sizes])
-
-
-def _detail(thumbnails: Sequence[Any]) -> np.ndarray:
-    """Their Laplacians, of length 1. Light and vignetting make no two images alike."""
-    x = np.array(thumbnails, np.float32)
-    detail = x[:, 2:, 1:-1] + x[:, :-2, 1:-1] + x[:, 1:-1, 2:] + x[:, 1:-1, :-2]
-    detail -= 4 * x[:, 1:-1, 1:-1]
-    return detail / np.maximum(np.linalg.norm(detail, axis=(1, 2), keepdims=True), 1)
-
-
-def _same_pictures(details: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    views = eight_views(details[rows])
-    every, count = details.reshape(len(details), -1), min(_MOST_COPIES, len(details))
-    others, distances = nearest.in_each_view(views, every, count, nearest.by_product)
-    same = -distances >= _SAME_PICTURE
-    return np.column_stack([np.nonzero(same)[0], others[same], -distances[same]])

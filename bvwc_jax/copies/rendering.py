@@ -1,4 +1,4 @@
-"""Proves that one file is a smaller or more compressed rendering of another.
+"""Proves that one file is a smaller or more compressed version of another.
 
 The proof is to make the file again. The other picture is resized, and saved with the
 file's own JPEG tables. The file may then differ from that picture by what saving it
@@ -47,7 +47,7 @@ class StillFile(NamedTuple):
 
 
 def could_stand_for(kept: StillFile, copy: StillFile) -> bool:
-    """What can be told without the pixels."""
+    """Whether `kept` could replace `copy`, going by their sizes and metadata."""
     ours, theirs = copy.inventory, kept.inventory
     if not (ours.plain and theirs.has_all_fields_of(ours)):
         return False
@@ -97,7 +97,7 @@ def _opaque_pixels(path: Path) -> Image.Image | None:
 
 
 class _Remake:
-    """A `picture` beside the `source`, resized and saved as the picture was."""
+    """Compares a `picture` with its `source`, resized and saved as the picture was."""
 
     def __init__(
         self,
@@ -127,17 +127,17 @@ class _Remake:
         self._excess = self._error - np.hypot(saving, _NOISE_GAIN * self._noise)
 
     def matches_on_average(self, resampling: float) -> bool:
-        """This sees a faint change all over, such as sharpening or another tone."""
+        """Whether no faint change, such as sharpening, lies over the whole picture."""
         excess = self._excess - resampling * self._resampling
         return bool(np.all(excess.mean((1, 2)) <= _MEAN_ROUNDING))
 
     def matches_in_every_block(self) -> bool:
-        """This sees a small change in one place, such as a digit or a retouch."""
+        """Whether no single block differs, as it would for a changed digit."""
         excess = self._excess - _BLOCK_RESAMPLING * self._resampling - self._noise
         return bool(np.all(excess <= _BLOCK_ROUNDING))
 
     def source_shows_steps(self) -> bool:
-        """Whether the source is the picture after all, enlarged or faintly edited."""
+        """Whether the source shows the picture's JPEG steps, and so was made from it."""
         finer = _block_errors(
             _saved(self._resized, self._inventory, _FINER), self._resized
         )

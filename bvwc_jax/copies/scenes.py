@@ -1,4 +1,4 @@
-"""Reads images for the geometric checks, and keeps the latest."""
+"""Reads images for keypoint matching, and caches the most recent ones."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -14,7 +14,7 @@ _KEPT_PIXELS = 1 << 26
 
 
 def read_scene(source: Any, side: int, like: Framing, runtime: Runtime) -> Scene | None:
-    """None if there are no pixels to be had, as for a file that has gone."""
+    """Reads an image at this size, or returns None if it cannot be read."""
     framing = like.resized(side, side, color=False)
     try:
         return Scene(read_picture(source, framing, runtime.max_megapixels).pixels)
@@ -25,7 +25,7 @@ def read_scene(source: Any, side: int, like: Framing, runtime: Runtime) -> Scene
 def scene_reader(
     source_of: Callable[[Any], Any], side: int, like: Framing, runtime: Runtime
 ) -> Callable[[Hashable], Scene | None]:
-    """`read_scene` by key, with a cache."""
+    """Returns a cached function from a key to the image that `source_of` names."""
     return functools.lru_cache(_KEPT_PIXELS // side**2)(
         lambda key: read_scene(source_of(key), side, like, runtime)
     )

@@ -1,4 +1,4 @@
-"""Signatures, by which an image's near-duplicates are recognised."""
+"""Computes signatures: short bit strings that are close for similar images."""
 
 import dataclasses
 import itertools
@@ -23,12 +23,14 @@ from bvwc_jax.runtime.plan import encode_images, run_on
 from bvwc_jax.storage import model_file
 from bvwc_jax.storage.encoder import Encoder, encoder_from_bytes
 
+# The names under which models and indexes store the two fields.
+PARTS = ("encoder", "signer")
 _SIGNED_AT_ONCE = 16
 
 
 @dataclasses.dataclass
 class Reframed(Sequence[Picture]):
-    """Images as a model reads them, and then as their signatures' encoder does."""
+    """Images as a model reads them, resized again for the signatures' encoder."""
 
     images: Sequence[Any]
     first: Framing
@@ -44,7 +46,7 @@ class Reframed(Sequence[Picture]):
 
 
 class Signing(NamedTuple):
-    """What gives an image its signature: in an index, of copies, and of leaks."""
+    """An encoder and a SimHash, which together give an image its signature."""
 
     encoder: Encoder
     signer: Signer
@@ -52,11 +54,11 @@ class Signing(NamedTuple):
     @classmethod
     def from_parts(cls, parts: Any) -> "Signing":
         """The reverse of `parts`."""
-        encoder, signer = (bytes(parts[name]) for name in cls._fields)
+        encoder, signer = (bytes(parts[name]) for name in PARTS)
         return cls(encoder_from_bytes(encoder), Signer.from_bytes(signer))
 
     def parts(self) -> dict[str, bytes]:
-        """Each field as a file's content."""
+        """Returns each field as bytes, under the name that files store it by."""
         encoder = model_file.to_bytes(self.encoder, self.encoder.record)
         return {"encoder": encoder, "signer": self.signer.to_bytes()}
 
@@ -65,7 +67,11 @@ class Signing(NamedTuple):
         return self._signed(encode_images(images, self.encoder, runtime))
 
     def of_views(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
-        """[n, 8, bytes]: each image's own first, and then mirrored and turned."""
+        """Returns [n, 8, bytes]: the signatures of each image's mirror images and
+        turns.
+
+        The first is that of the image as it is.
+        """
         fixed = fixed_words()
         if same_arrays(self.encoder.vocabulary, fixed.encoder.vocabulary):
             views: Any = map(

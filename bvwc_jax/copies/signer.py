@@ -1,4 +1,4 @@
-"""A feature of any width as a fixed number of bits, which keep its angles to others."""
+"""SimHash: turns a feature into bits, so that similar features differ in few."""
 
 import io
 from typing import NamedTuple
@@ -25,7 +25,10 @@ class Signer(NamedTuple):
 
     @classmethod
     def of(cls, features: np.ndarray, bits: int, damped: int, seed: int) -> "Signer":
-        """For features like these. `damped` axes shrink to the size of the next one."""
+        """Fits a SimHash to sample features.
+
+        Their `damped` strongest axes are shrunk to the size of the next one.
+        """
         mean = features.mean(0)
         centred, damped = features - mean, min(damped, len(features) // 6)
         values, vectors = np.linalg.eigh(centred @ centred.T)
@@ -47,7 +50,7 @@ class Signer(NamedTuple):
         return npz_bytes(self._asdict())
 
     def turned(self, features: np.ndarray) -> np.ndarray:
-        """Of [..., width] features, the [..., bits] values whose signs are kept."""
+        """Returns the [..., bits] rotated values whose signs make the signature."""
         import scipy.fft  # Slow to import, and not needed to predict.
 
         centred = features - self.mean.astype(np.float32)
@@ -61,7 +64,7 @@ class Signer(NamedTuple):
 
 
 def signs(signatures: np.ndarray) -> np.ndarray:
-    """[n, bits] of ±1."""
+    """Unpacks [n, bytes] signatures to [n, bits] values of ±1."""
     values = np.unpackbits(signatures, axis=1).astype(np.float32)
     values *= 2
     values -= 1
@@ -69,5 +72,5 @@ def signs(signatures: np.ndarray) -> np.ndarray:
 
 
 def cosines(turned: np.ndarray, signatures: np.ndarray) -> np.ndarray:
-    """[m, n] estimates from whole queries, with less noise than from their signs."""
+    """Estimates the [m, n] cosines between rotated queries and stored signatures."""
     return turned @ signs(signatures).T / (np.abs(turned).sum(1, keepdims=True) + 1e-30)

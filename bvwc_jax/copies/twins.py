@@ -1,4 +1,7 @@
-"""Finds images' near-duplicates in a set: candidates by signature, proof by print."""
+"""The loose test of the same picture, which finds near-duplicates and leaks.
+
+Signatures propose candidates, and perceptual hashes confirm them.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -50,7 +53,7 @@ class Queries(NamedTuple):
     views: np.ndarray | None
 
     def select(self, rows: np.ndarray) -> "Queries":
-        """Those at these indices."""
+        """Returns the queries at these indices."""
         views = None if self.views is None else self.views[rows]
         own = self.prints[rows], self.blank[rows], views
         return Queries([self.images[i] for i in rows], self.framing, self.runtime, *own)
@@ -74,9 +77,10 @@ def near_pairs(
     known_prints: Any,
     effort: _Effort = _USUAL_EFFORT,
 ) -> np.ndarray:
-    """[m, 3] a query, a near-duplicate among the known images, and their likeness.
+    """Finds the queries' near-duplicates among known images.
 
-    Models of format 2 have no prints, so their candidates go unproved.
+    Each row of the [m, 3] result has a query, a known image and their similarity.
+    Models of format 2 have no perceptual hashes, so their candidates are not confirmed.
     """
     if not len(queries.images):
         return np.empty((0, 3))
@@ -104,7 +108,7 @@ def tilted_pairs(
     signatures: Any,
     known_prints: Any,
 ) -> np.ndarray:
-    """As `near_pairs`, of the queries with an augmentation's turn and zoom undone.
+    """Like `near_pairs`, after undoing the turn and zoom of a usual augmentation.
 
     `sign` gives images' signatures in eight views.
     """
@@ -135,7 +139,7 @@ class _Tilted(Sequence[Picture]):
 
 
 def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndarray:
-    """Without the pairs that are alike only as all parts before one camera are."""
+    """Drops the pairs that are no more alike than any two parts before one camera."""
     if known is None or not len(pairs):
         return pairs
     others = known[:: -(-len(known) // _USUAL)]
@@ -155,7 +159,7 @@ def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndar
 def copies_only(
     scan: Scan, framing: Framing, runtime: Runtime
 ) -> Callable[[np.ndarray], np.ndarray] | None:
-    """`beyond_alignment`, for pairs among the scanned images themselves."""
+    """Returns a filter that applies `beyond_alignment` to pairs of scanned images."""
     if framing.precomputed:
         return None
     own = np.array(scan.prints)
@@ -188,7 +192,7 @@ def _by_signature(
 
 
 def _by_print(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Small images have too few patches for a signature."""
+    """Finds candidates by perceptual hash, for images too small for a signature."""
 
     def coarse(own: np.ndarray) -> np.ndarray:
         side, blocks = prints.SIDE // _POOLED, np.array_split(own, -(-len(own) // 1024))
@@ -207,7 +211,7 @@ def _by_print(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, ...]:
 def _proved(
     queries: Queries, row: int, candidates: np.ndarray, effort: _Effort
 ) -> np.ndarray:
-    """Which of a query's candidates, the likeliest first, have its fine detail."""
+    """Returns which of a query's candidates match its fine detail."""
     own = queries.prints[row]
     sure = (candidates == own).all(1)  # Such as the query itself.
     if sure.all():

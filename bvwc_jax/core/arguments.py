@@ -1,4 +1,8 @@
-"""Refuses the values for which a pure function would silently solve another problem."""
+"""Checks the arguments of the public pure functions.
+
+A wrong value, such as targets of 0 and 1 for an SVM, would silently pose another
+problem. It raises an error if it is known, and gives NaN if it is a traced image.
+"""
 
 import functools
 from collections.abc import Callable
@@ -34,9 +38,9 @@ def are_pixels(values: Any) -> Any:
 
 
 def nan_unless(valid: Array, results: T) -> T:
-    """A traced value cannot be refused, so it makes the floats that it gave NaN.
+    """Returns `results`, with its floats set to NaN unless `valid` is true.
 
-    Those that say where something lies in an image stay, since they serve as indices.
+    This stands in for an error where values are traced.
     """
 
     def spoiled(path: Any, leaf: Any) -> Any:
@@ -49,7 +53,7 @@ def nan_unless(valid: Array, results: T) -> T:
 
 
 def _real(rows: Any, given: dict[str, Any]) -> Any:
-    """The rows that are not padding. If it is not known which, none."""
+    """Returns the rows that are not padding, or no rows if that is not known."""
     mask, count = given.get("mask"), given.get("count")
     if not is_known((mask, count)):
         return rows[:0]

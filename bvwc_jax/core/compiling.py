@@ -1,4 +1,4 @@
-"""Compiles in haste the programs that would take longer to compile than to run."""
+"""A `jit` that skips LLVM's optimisations for small inputs, to compile faster."""
 
 import functools
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 def quick_jit(
     most_values: float, **options: Any
 ) -> Callable[[Any], Callable[..., Any]]:
-    """As `jax.jit`. A call on a CPU with up to so many values is not optimised."""
+    """Like `jax.jit`, but unoptimised for CPU calls of at most `most_values` numbers."""
 
     def decorate(function: Any) -> Any:
         usual = jax.jit(function, **options)

@@ -1,4 +1,4 @@
-"""Tells when the code that defines a result has been edited or replaced.
+"""Detects when the code that defines a result has been edited or replaced.
 
 Three things stand in for running the JAX code as it is now: native kernels, `jit`'s
 cache and a work folder's cache. Each asks here whether it still may.
@@ -69,7 +69,7 @@ def method_digest() -> str:
 
 
 def latest(function: Any) -> Any:
-    """What one of the package's functions has been replaced by, or else itself.
+    """Returns the function that now has this function's name in its module.
 
     Python binds a default argument once, so a replacement would not reach it.
     """
@@ -133,7 +133,10 @@ class _Walk:
                     del self._seen[value]
 
     def _contents(self, value: Any, depth: int = 0) -> Iterator[str]:
-        """Of a user's table of constants. Our own tables are caches and registries."""
+        """Yields the tokens of a user's dict, list or dataclass of constants.
+
+        The package's own containers are caches and registries, so they are skipped.
+        """
         match value:
             case _ if depth > _DEEPEST:
                 return
@@ -250,7 +253,7 @@ def _bytecode_of(code: types.CodeType) -> tuple[str, list[str]]:
 
 @functools.lru_cache(maxsize=4096)
 def _source_of(code: types.CodeType) -> tuple[str, list[str]]:
-    """As `_bytecode_of`, of the function or method that the code is written in."""
+    """Like `_bytecode_of`, from the source of the top-level function around the code."""
     linecache.checkcache(code.co_filename)
     for node in _statements("".join(linecache.getlines(code.co_filename))):
         if code.co_firstlineno <= (node.end_lineno or 0):
@@ -290,7 +293,7 @@ def _syntax(node: Any, names: set[str]) -> Iterator[str]:
 
 
 class _Bindings:
-    """What the names in the mathematics' modules and classes are bound to."""
+    """Watches what the names in the pure modules and their classes are bound to."""
 
     def __init__(self) -> None:
         self._modules, self._owners = 0, dict[Any, tuple[list[str], list[Any]]]()
@@ -303,7 +306,9 @@ class _Bindings:
             self._owners[owner] = names, [vars(owner)[name] for name in names]
 
     def state(self) -> int:
-        """0 while all are as they were first seen, and else a number of the change."""
+        """Returns 0 if nothing has been replaced, and otherwise a number for this
+        change.
+        """
         if self._modules != len(sys.modules):
             self._modules = len(sys.modules)
             for name, module in list(sys.modules.items()):

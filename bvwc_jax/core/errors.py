@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can mend, and the words of messages."""
+"""The one exception for mistakes that a user can mend, and helpers to word it."""
 
 import difflib
 from collections.abc import Collection, Iterable

@@ -1,6 +1,6 @@
-"""Random numbers by hashing, for NumPy and JAX alike.
+"""Random numbers made by hashing, which are the same in NumPy and in JAX.
 
-They cost next to nothing to compile, and NumPy gives the same ones as JAX.
+They cost next to nothing to compile.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from jax import Array
 
 
 def seed_of(key: Array | np.ndarray) -> Any:
-    """[1] uint32 that stands for a random key. That of NumPy's key data is NumPy's."""
+    """Returns a [1] uint32 seed for a random key. NumPy key data gives a NumPy array."""
     words = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
     return random_bits(words[:1], words[-1:])
 

@@ -1,4 +1,4 @@
-"""The two loops that learners are written with.
+"""The map and the while loop that the learners are written with.
 
 They are `lax.map` and `lax.while_loop`. Where nothing is traced, `fit` runs the same
 loops over threads, devices and hosts, by `run_by`. A learner need not know which.

@@ -1,4 +1,4 @@
-"""Lets functions of one image run on a user's mesh of devices."""
+"""Lets a function of one image run on a batch that is sharded over devices."""
 
 from collections.abc import Callable
 from typing import Any
@@ -36,7 +36,7 @@ def on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def varying(start: Any, *inputs: Any) -> Any:
-    """Makes a loop's start, say, vary under `shard_map` as these inputs do."""
+    """Marks a loop's start value as varying like `inputs`, as `shard_map` requires."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return start
     always = sum(jnp.ravel(x)[:0].sum() for x in jax.tree.leaves(inputs)) == 0
@@ -60,7 +60,7 @@ def _batched(arrays: Any, axes: Any, *, body: Any) -> Any:
 
 
 def slopes_by(body: Any, primals: Any, tangents: Any) -> Any:
-    """A primitive's rule of differentiation: that of a function that gives the same."""
+    """The JVP rule of a primitive, taken from a JAX function with the same result."""
     moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
 
     def of_moving(own: dict[int, Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Array helpers that every stage shares."""
+"""Array helpers that every stage shares: exact products, safe roots, and tiling."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""The operations that take another form on an accelerator."""
+"""Operations that are written one way for CPUs and another for accelerators."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ _exporting = jax.make_user_context(False)
 
 
 def by_platform(*inputs: Any, cpu: Callable[..., Any], accelerator: Any) -> Any:
-    """One of two functions that give the same, as the program's platform has it."""
+    """Calls `cpu` or `accelerator`, by the platform that the program is compiled for."""
     if _forced.value:
         return accelerator(*inputs)
     return lax.platform_dependent(*inputs, cpu=cpu, default=accelerator)
@@ -27,14 +27,14 @@ def by_platform(*inputs: Any, cpu: Callable[..., Any], accelerator: Any) -> Any:
 
 @contextlib.contextmanager
 def as_accelerator() -> Iterator[None]:
-    """Makes this thread take the accelerators' forms anywhere, to check them."""
+    """Makes this thread run the accelerator code on any device, so as to test it."""
     with _forced(True):
         yield
 
 
 @contextlib.contextmanager
 def for_export() -> Iterator[None]:
-    """Makes this thread take plain forms, for a runtime that has a fast `top_k`."""
+    """Makes this thread use `lax.top_k` and plain products, which suit ONNX Runtime."""
     with _forced(True), _exporting(True):
         yield
 

@@ -1,4 +1,4 @@
-"""Groups of settings: each says its names, defaults and limits in one place."""
+"""Declares groups of settings, each with its names, defaults and limits."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -59,7 +59,7 @@ class Settings:
         """Raises `InputError` if the settings cannot work together."""
 
     def without(self, *names: str) -> dict[str, Any]:
-        """Its other settings, as keywords for the function that it stands for."""
+        """Returns its settings as keyword arguments, except for those named."""
         return {name: x for name, x in vars(self).items() if name not in names}
 
 
@@ -125,6 +125,6 @@ def check_value(key: str, value: Any, field: dataclasses.Field[Any]) -> None:
 
 
 def narrowed(width: int, wanted: int, key: str) -> int:
-    """A descriptor's width after a setting that reduces it, unless that is 0."""
+    """Returns the width `wanted`, or the full `width` if `wanted` is 0."""
     require(wanted <= width, f"{key} is at most the descriptor's width, {width}.")
     return wanted or width

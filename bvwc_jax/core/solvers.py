@@ -1,4 +1,4 @@
-"""Small linear systems, and principal axes."""
+"""Solvers for small linear systems, and principal axes."""
 
 import functools
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def solve_positive_definite(matrices: Array, vectors: Array) -> Array:
 
 
 def implicitly(residual: Callable[[Array], Array], solution: Array) -> Array:
-    """Gives a ready root of `residual` its derivative, whichever solver found it.
+    """Returns `solution`, a root of `residual`, with its implicit derivative.
 
     The residual's Jacobian must be symmetric and positive definite.
     """
@@ -46,7 +46,7 @@ def implicitly(residual: Callable[[Array], Array], solution: Array) -> Array:
 
 
 def with_slope_of(value: Array, other: Array) -> Array:
-    """A value that was computed without a derivative, with that of its equal."""
+    """Returns `value`, with the gradient of `other`, which must be equal to it."""
     return value + (other - lax.stop_gradient(other))
 
 
@@ -135,7 +135,10 @@ def _pivot(matrix: Array, vector: Array) -> Array:
 
 
 def leading_eigenpairs(rows: Array, dim: int) -> tuple[Array, Array]:
-    """Of rowsᵀ rows. Past its width, both are padded with zeros."""
+    """Returns the `dim` largest eigenvalues and eigenvectors of rowsᵀ rows.
+
+    If there are fewer, both are padded with zeros.
+    """
     values, vectors = jnp.linalg.eigh(matmul(rows.T, rows))
     values, vectors = values[::-1][:dim], vectors[:, ::-1][:, :dim]
     # Fixing the signs makes the result the same on every platform.

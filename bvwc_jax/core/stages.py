@@ -1,4 +1,4 @@
-"""The registry of descriptors, codebooks, coders and poolings."""
+"""The registry in which descriptors, codebooks, coders and poolings get their names."""
 
 import re
 import sys
@@ -29,7 +29,10 @@ class Stage(Settings):
 
     @property
     def needs_host(self) -> str | None:
-        """The setting for which its `learn` cannot be traced, so `train` refuses it."""
+        """The key of the setting that keeps `learn` from being traced, or None.
+
+        `train` refuses a stage that has one.
+        """
         return self.selector
 
 

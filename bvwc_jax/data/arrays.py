@@ -1,4 +1,4 @@
-"""Arrays that have the shape of images, and are something else."""
+"""Refuses arrays that have the shape of images but hold something else."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _LEAST_ROWS = 5
 
 
 def check_not_descriptors(array: np.ndarray) -> None:
-    """Refuses a table of many different, full rows of a descriptor's length."""
+    """Refuses a 2-d array whose rows look like normalised descriptors, not pixels."""
     if array.ndim != 2 or array.dtype.kind not in "iuf" or len(array) < _LEAST_ROWS:
         return
     if array.shape[1] < 32:
@@ -37,7 +37,10 @@ def check_not_descriptors(array: np.ndarray) -> None:
 
 
 def check_not_channel_first(stack: np.ndarray) -> None:
-    """A stack of 3 or 4 grey images may be the bands of one. Those share edges."""
+    """Refuses a stack of 3 or 4 grey images that are the bands of one colour image.
+
+    Bands are recognised by their shared edges.
+    """
     if stack.ndim != 3 or len(stack) not in (3, 4) or stack.dtype.kind not in "biuf":
         return
     advice = (

@@ -1,4 +1,4 @@
-"""The papers' data sets, as their official archives unpack."""
+"""Downloads and reads the papers' data sets: Caltech-101, Caltech-256, 15-Scenes."""
 
 import shutil
 import tempfile

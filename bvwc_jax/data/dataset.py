@@ -1,4 +1,4 @@
-"""Images with their labels."""
+"""The container for images with their labels and groups."""
 
 import collections
 import dataclasses

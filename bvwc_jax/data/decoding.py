@@ -1,4 +1,4 @@
-"""Picks the decoder for a file, and says why a file cannot be read."""
+"""Picks the decoder for an image file, and says why a file cannot be read."""
 
 import io
 import math
@@ -35,7 +35,7 @@ def decode_file(file: IO[bytes], reading: Reading) -> Picture:
 
 
 def decode_pillow(image: Any, reading: Reading) -> Picture:
-    """An image that a user has opened, and perhaps loaded or changed."""
+    """Decodes a Pillow image that the user has opened, and perhaps loaded or changed."""
     with _ONE_USERS_IMAGE_AT_A_TIME, pillow.overheard():
         reading.check_size(image.height, image.width)
         try:
@@ -52,7 +52,10 @@ def decode_pillow(image: Any, reading: Reading) -> Picture:
 
 
 def _untouched_tiff(image: Any) -> bytes | None:
-    """Pillow misreads some TIFFs, and garbles a rotated one that it has mapped."""
+    """Returns the file's bytes if the image is a TIFF that has not been changed.
+
+    Pillow misreads some TIFFs, so those are decoded from their bytes instead.
+    """
     if image.format != "TIFF" or image.mode == "P" or image.tell():
         return None
     if image.tile and image.fp:

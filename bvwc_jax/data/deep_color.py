@@ -1,4 +1,4 @@
-"""Colour of more than 8 bits, which Pillow would cut to 8."""
+"""Decodes colour images of more than 8 bits, which Pillow would cut to 8."""
 
 import re
 from typing import IO, Any

@@ -1,4 +1,4 @@
-"""Finds splits and classes in the names of folders and files."""
+"""Finds the splits and classes of a data set in the names of its folders and files."""
 
 import os
 import re
@@ -67,7 +67,7 @@ def split_folders(root: Path) -> dict[str, Path]:
 
 
 def of_split_folder(images: set[Path], split: str) -> set[Path]:
-    """Where a table lists the images of several split folders, those of one."""
+    """Returns the images of one split, if these lie in train and test folders."""
     parts = {x: Path(os.path.abspath(x)).parent.parts for x in images}
     if not (top := os.path.commonprefix(list(parts.values()))):
         return images
@@ -124,7 +124,7 @@ def split_folder(
 
 
 def _of_inner_split(images: list[Path], root: Path, split: str) -> list[Path]:
-    """Where each class folder is divided, as in oak/train, only that split's images."""
+    """Returns one split's images, if each class folder is divided as in oak/train."""
     inner = ("".join(image.relative_to(root).parts[1:2]) for image in images)
     splits = list(map(split_named, inner))
     if None in splits or len(set(splits)) < 2:

@@ -1,4 +1,4 @@
-"""Reads the mask of the regions that a model is to ignore."""
+"""Reads the mask of `--ignore`, whose white regions a model never looks at."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ class IgnoredRegions(NamedTuple):
     shape: tuple[int, ...]
 
     def check_fits(self, sizes: Sequence[Sequence[int]], names: Sequence[str]) -> None:
-        """Fails for images of other proportions, on which it would lie elsewhere."""
+        """Fails if an image has other proportions than the mask."""
         stretches = np.divide(*np.divide(sizes, self.shape).T)
         wrong = [
             names[int(i)]
@@ -36,7 +36,10 @@ class IgnoredRegions(NamedTuple):
 
 
 def read_ignored(source: ImageSource) -> IgnoredRegions:
-    """Whatever is not black is ignored. A large mask is made coarser, never smaller."""
+    """Reads a mask as boxes. Every pixel that is not black is to be ignored.
+
+    A large mask is made coarser, in a way that never shrinks its regions.
+    """
     try:
         if isinstance(source, str | os.PathLike):
             mask = read_mask(as_path(source))

@@ -1,4 +1,4 @@
-"""The one image loader: a file or an array in, pixels in [0, 1] out."""
+"""Reads a file or an array as pixels from 0 to 1. All images go through here."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""What an encoder takes: a picture, or a user's own descriptors."""
+"""Reads what an encoder takes: a picture, or the user's own descriptors."""
 
 import math
 from typing import Any
@@ -28,7 +28,7 @@ def shown(source: ImageSource, framing: Framing, runtime: Runtime) -> np.ndarray
 
 
 def checked_features(image: LocalFeatures, width: int) -> LocalFeatures:
-    """Their real rows, as float32."""
+    """Checks `LocalFeatures`, and returns their unmasked rows as float32."""
     try:
         descriptors, positions, size = (
             np.asarray(x).astype(np.float32, casting="same_kind", copy=False)

@@ -1,4 +1,4 @@
-"""Tells a JPEG that cannot be decoded here from a damaged one."""
+"""Reads JPEG headers, to tell an unsupported kind of JPEG from a damaged one."""
 
 from typing import IO
 
@@ -32,7 +32,7 @@ def is_lossless(file: IO[bytes]) -> bool:
 
 
 def unusual(file: IO[bytes]) -> str | None:
-    """What its frame has that decoders commonly lack, if anything."""
+    """Describes the features of a JPEG that decoders commonly lack, or gives None."""
     marker, body = _frame(file)
     if not marker:
         return None

@@ -1,4 +1,4 @@
-"""The labels in a manifest's cells: lists of names, or a column for each class."""
+"""Reads the labels in a manifest's cells: lists of names, or a column per class."""
 
 import ast
 import collections
@@ -17,7 +17,7 @@ _UNLABELLED = ("unlabeled", "unlabelled")
 
 
 def cell(cells: Sequence[str], column: int) -> str:
-    """A row may end before its empty cells."""
+    """Returns one cell of a row, or "" if the row ends before it."""
     return "".join(cells[column : column + 1])
 
 
@@ -33,7 +33,7 @@ def mark(text: str) -> float | None:
 def class_columns(
     path: Path, header: list[str], rows: list[Row], taken: Collection[int]
 ) -> dict[int, str]:
-    """With no column of labels, each of the others may mark one class."""
+    """Returns the columns that each mark one class, for a table with no label column."""
     columns = {i: name for i, name in enumerate(header) if name and i not in taken}
     advice = (
         f"{path} needs a header with the column label, or a column of 0 and 1 for each "
@@ -59,7 +59,10 @@ def class_columns(
 
 
 def listed_tags(text: str) -> list[str] | None:
-    """Those of a cell that holds a list, as JSON, pandas or Label Studio write it."""
+    """Returns the tags in a cell that holds a list, or None if it holds no list.
+
+    It reads lists as JSON, pandas, NumPy and Label Studio write them.
+    """
     try:
         if text.startswith('{"choices"'):
             return list(map(str, json.loads(text)["choices"]))
@@ -75,7 +78,7 @@ def listed_tags(text: str) -> list[str] | None:
 
 
 def warn_of_joined_tags(labels: set[str]) -> None:
-    """Names the classes that look like several."""
+    """Warns of class names that look like several tags, such as "oak;leaf"."""
     for separator in "|;, ":
         parts = {x: {part.strip() for part in x.split(separator)} for x in labels}
         uses = collections.Counter(part for each in parts.values() for part in each)

@@ -1,4 +1,4 @@
-"""Finds the table that holds a folder's labels, as other tools export them."""
+"""Finds a table of labels inside an image folder, such as metadata.csv."""
 
 import contextlib
 import os
@@ -72,7 +72,7 @@ def labels_file(
 def _check_not_notes(
     manifest: Path, dataset: Dataset, folder: Path, named: Mapping[str, str]
 ) -> None:
-    """To overrule folders that could be classes, it must label most of their images."""
+    """Fails if it is unclear whether the table or the subfolders give the classes."""
     with quietly():
         there = walk.find_images(folder, ())
     places = (image.relative_to(folder).parts for image in there)
@@ -89,7 +89,7 @@ def _check_not_notes(
 
 
 def _is_users(path: Path) -> bool:
-    """A model's own answers are no labels."""
+    """Whether a table is the user's own, and not the output of `bvwc predict`."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         return not file.readline(100).startswith(_PREDICTIONS)
     return False

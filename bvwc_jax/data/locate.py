@@ -1,4 +1,4 @@
-"""Finds the file that a manifest means, where it spells the name a little otherwise."""
+"""Finds the file that a manifest means, if its name is spelled a little differently."""
 
 import collections
 import os

@@ -1,4 +1,4 @@
-"""Reads a manifest with the columns path, label and, optionally, group and split."""
+"""Reads a manifest: a table of paths and labels, and optionally groups and splits."""
 
 import os
 import re
@@ -185,7 +185,7 @@ def _read(path: Path, named: Mapping[str, str]) -> tuple[list[str], list[Row]]:
 
 
 def _places(header: list[str], role: str, named: Mapping[str, str]) -> list[int]:
-    """Where a header may have a role's column."""
+    """Returns the indices of the header's columns that could have this role."""
 
     def plain(name: str) -> str:
         return re.sub(r"[\s_-]", "", folded(name))
@@ -219,7 +219,7 @@ def _columns(path: Path, header: list[str], named: Mapping[str, str]) -> dict[st
 
 
 def _is_a_mark(header: list[str], rows: list[Row], columns: dict[str, int]) -> bool:
-    """Whether what is named like the labels, as "target", is one class's column."""
+    """Whether a column named like labels, such as "target", marks just one class."""
     if "label" not in columns or header[columns["label"]].lower() == "label":
         return False
     taken = {i for role, i in columns.items() if role != "label"}
@@ -238,7 +238,7 @@ def _names_no_split(
 
 
 def _missing_labels(rows: list[Row], column: int | None) -> set[str]:
-    """The texts that mean no label. Beside just one other class, -1 is a class."""
+    """Returns the texts that mean "no label". With one other class, -1 is a class."""
     texts = set() if column is None else {cell(cells, column) for _, cells in rows}
     minus_one = {text for text in texts if mark(text) == -1}
     others = texts - minus_one - {*_NO_LABEL}
@@ -249,7 +249,7 @@ def _missing_labels(rows: list[Row], column: int | None) -> set[str]:
 def _without_strays(
     path: Path, labels: dict[Path, set[str]], *, several_allowed: bool
 ) -> dict[Path, set[str]]:
-    """Where nearly every image has one label, the few others are slips."""
+    """Leaves out the few images with several labels, if nearly all have just one."""
     strays = {image: own for image, own in labels.items() if len(own) != 1}
     if not strays or len(strays) > _MOST_STRAYS * len(labels):
         return labels

@@ -1,4 +1,4 @@
-"""Tells masks from the photographs that they mark: by name, size and content."""
+"""Recognises segmentation masks among photos, so that they are not trained on."""
 
 import collections
 import concurrent.futures
@@ -36,7 +36,7 @@ _MOST_LEVELS, _MOST_REGIONS, _LEAST_SHADES = 64, 100, 16
 
 
 def without_masks(images: Sequence[Path]) -> list[Path]:
-    """The others. It says how many it has left out."""
+    """Returns the images that are not masks, and logs how many it left out."""
     if masks := find_masks(images):
         log.warning(
             "Left out %s of other images: %s. --include_masks takes them in.",
@@ -47,7 +47,7 @@ def without_masks(images: Sequence[Path]) -> list[Path]:
 
 
 def find_masks(images: Sequence[Path]) -> set[Path]:
-    """Those that are a few plain regions, and have a photo's size and name."""
+    """Returns the files that are plain regions, and have a photo's size and name."""
     maps = {image for image in images if image.name.endswith(MAP_ENDINGS)}
     suspects = _namesakes([image for image in images if image not in maps])
     facts = functools.lru_cache(1024)(_facts)
@@ -75,7 +75,7 @@ def is_marked(name: str) -> bool:
 
 
 def looks_like_mask(file: Path) -> bool:
-    """Whether it is a few plain regions. One that cannot be read may be."""
+    """Whether a file is a few plain regions. An unreadable file counts as one."""
     return (facts := _facts(file)) is None or facts.is_plain
 
 

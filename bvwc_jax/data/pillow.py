@@ -1,4 +1,4 @@
-"""Opens and decodes with Pillow, leaving its process-wide settings as they are."""
+"""Opens and decodes images with Pillow, without changing its global settings."""
 
 import contextlib
 import io
@@ -35,7 +35,7 @@ class _DecodersWarning(Warning, metaclass=_WhileDecoding):
 
 @contextlib.contextmanager
 def overheard() -> Iterator[list[type]]:
-    """Collects this thread's warnings. `catch_warnings` would take every thread's."""
+    """Collects the warnings of this thread alone, which `catch_warnings` cannot do."""
     if not warnings.filters or warnings.filters[0][2] is not _DecodersWarning:
         warnings.simplefilter("ignore", _DecodersWarning)
     _THREAD.heard = []
@@ -67,7 +67,7 @@ def open_image(file: IO[bytes]) -> Any:
 
 
 def without_metadata(png: IO[bytes]) -> IO[bytes]:
-    """A PNG less its text and colour profile, of which Pillow reads only a megabyte."""
+    """Returns a PNG without its text and profile, which Pillow refuses if large."""
     png.seek(0)
     parts = [png.read(8)]
     while head := png.read(8):
@@ -88,7 +88,10 @@ def orientation(image: Image.Image) -> Any:
 def from_pillow(
     image: Image.Image, framing: Framing, extent: tuple[float, float] | None = None
 ) -> Picture:
-    """A loaded image, as it lies. `extent` is its true size if that is a fraction."""
+    """Converts a loaded Pillow image to a `Picture`, without applying EXIF rotation.
+
+    `extent` is its true (width, height) if a scaled-down JPEG makes that a fraction.
+    """
     # Pillow takes every CMYK JPEG to be inverted, as only Adobe's are.
     negative = image.mode == "CMYK" and image.format == "JPEG"
     negative = negative and "adobe" not in image.info

@@ -1,4 +1,7 @@
-"""Brings decoded pixels of any type and size to [0, 1], a strip of rows at a time."""
+"""Resizes decoded pixels of any type and scales them to the range 0 to 1.
+
+A large image is handled a strip of rows at a time, to bound memory.
+"""
 
 import contextlib
 import threading
@@ -22,7 +25,7 @@ _ONE_HUGE_IMAGE_AT_A_TIME = threading.Lock()
 
 
 class Reading(NamedTuple):
-    """How to frame an image, and how large it may be."""
+    """The preprocessing for an image, and the limit on its size."""
 
     framing: Framing
     max_megapixels: float
@@ -37,7 +40,7 @@ class Reading(NamedTuple):
             )
 
     def admitted(self, height: int, width: int) -> Any:
-        """A context in which to hold that many decoded pixels."""
+        """Returns a context for decoding, which admits one huge image at a time."""
         self.check_size(height, width)
         huge = height * width > _HUGE_PIXELS
         return _ONE_HUGE_IMAGE_AT_A_TIME if huge else contextlib.nullcontext()
@@ -62,12 +65,12 @@ class Picture(NamedTuple):
     size: tuple[int, ...] = ()
 
     def noting(self, **facts: Any) -> "Picture":
-        """With the names of the facts that hold among its notes."""
+        """Returns a copy whose notes also name each keyword that is true."""
         holding = tuple(filter(facts.get, facts))
         return self._replace(notes=self.notes + holding) if holding else self
 
     def resized(self, shape: tuple[int, int]) -> "Picture":
-        """At another resolution."""
+        """Returns a copy at this (height, width)."""
         pixels, chroma = _resize(self.pixels, shape, self.pixels.shape), self.chroma
         if chroma is not None:
             planes = [_resize(x, shape, x.shape) for x in np.moveaxis(chroma, 2, 0)]
@@ -75,7 +78,7 @@ class Picture(NamedTuple):
         return self._replace(pixels=pixels.clip(0, 1), chroma=chroma)
 
     def ignoring(self, framing: Framing) -> "Picture":
-        """With the framing's ignored regions painted grey."""
+        """Returns a copy whose ignored regions are painted grey."""
         if not framing.ignored:
             return self
         shape, chroma = self.pixels.shape, self.chroma
@@ -143,7 +146,7 @@ def check_array(array: np.ndarray) -> None:
 def from_array(
     array: np.ndarray, framing: Framing, premultiplied: bool = False
 ) -> Picture:
-    """Frames decoded pixels. `premultiplied` ones have been multiplied by alpha."""
+    """Converts an array to a `Picture`. `premultiplied` colours include their alpha."""
     check_array(array)
     if (eight_bits := _as_8_bits(array, framing)) is not None:
         twin = from_array(eight_bits, framing, premultiplied)
@@ -177,9 +180,9 @@ def _as_8_bits(array: np.ndarray, framing: Framing) -> np.ndarray | None:
 
 
 def is_alpha(rgba: np.ndarray, opaque: float | None = None) -> bool:
-    """A fourth band that is nowhere opaque is another band, such as infrared.
+    """Whether the fourth band of an image is alpha, and not a band such as infrared.
 
-    But where the colour is the same all over, the fourth band is the picture.
+    It is alpha if it is opaque somewhere, or if the colour is the same all over.
     """
     somewhere = rgba.dtype == bool or not rgba[..., 3].max() < (opaque or 255)
     return bool(somewhere or not np.ptp(rgba[..., :3], (0, 1)).any())
@@ -192,7 +195,7 @@ def is_ready(shape: tuple[int, ...], framing: Framing) -> bool:
 
 
 def _as_it_is(array: np.ndarray, framing: Framing) -> Picture | None:
-    """What strips would give for 8 bits, or floats within 0 to 1, in fewer steps."""
+    """A shortcut for 8-bit or unit-range arrays that need no resizing."""
     extent, white = None, np.float32(255)
     if array.dtype != np.uint8:
         if array.dtype.kind != "f" or framing.value_range:

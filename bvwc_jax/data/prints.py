@@ -1,4 +1,4 @@
-"""A picture's fine detail in a few bits, and how well another picture fits that.
+"""A perceptual hash of a picture's fine detail, and how well a picture matches one.
 
 All frequencies count alike, so a regular pattern, which has few, proves little.
 """
@@ -21,26 +21,26 @@ JOINT_EDITS = [(1.05**i, j / 18) for i in range(-4, 7) for j in range(-3, 4)]
 
 
 def print_of(pixels: np.ndarray) -> np.ndarray:
-    """[SIDE² / 8] bytes: the signs of its whitened thumbnail."""
+    """Returns the hash: the signs of a whitened thumbnail, as [SIDE² / 8] bytes."""
     return np.packbits(_whitened(np.asarray(_square(pixels).reduce(2))) > 0)
 
 
 def signs_of(prints: np.ndarray) -> np.ndarray:
-    """[n, SIDE, SIDE] of ±1."""
+    """Unpacks [n, bytes] hashes to [n, SIDE, SIDE] values of ±1."""
     bits = np.unpackbits(prints, axis=1).reshape(-1, SIDE, SIDE)
     return bits * np.float32(2) - 1
 
 
 def eight_views(squares: np.ndarray) -> np.ndarray:
-    """[n, 8, side, side] of [n, side, side]: as they are, then turned and mirrored."""
+    """Returns the mirror images and quarter turns of squares: [n, 8, side, side]."""
     sides = squares, squares.mT
     return np.stack([np.rot90(x, k, (1, 2)) for x in sides for k in range(4)], 1)
 
 
 def fits(pixels: np.ndarray, prints: np.ndarray, edits: Edits = AS_IT_IS) -> np.ndarray:
-    """[prints, 8] the best correlation in each view, at any shift and edit.
+    """Correlates a picture with hashes, at its best shift and edit: [hashes, 8 views].
 
-    A copy's is 0.75.
+    An exact copy reaches about 0.75.
     """
     from scipy import fft  # Slow to import, and not needed to predict.
 
@@ -57,7 +57,7 @@ def _square(pixels: np.ndarray) -> Image.Image:
 
 
 def moved(image: Image.Image, zoom: float, angle: float, fill: float) -> Image.Image:
-    """Zoomed, and turned by an angle in radians, about its centre."""
+    """Zooms an image and turns it by an angle in radians, about its centre."""
     cos, sin, (x, y) = (
         np.cos(angle) / zoom,
         np.sin(angle) / zoom,

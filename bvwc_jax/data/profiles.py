@@ -1,4 +1,4 @@
-"""Brings an image that has a colour profile to sRGB, by Little CMS."""
+"""Converts an image that has an ICC colour profile to sRGB."""
 
 import functools
 import io
@@ -19,7 +19,10 @@ _SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 
 @functools.lru_cache(maxsize=32)
 def transform_for(profile: bytes | None, mode: str) -> Any:
-    """None where there is nothing to do. Viewers pass over a damaged profile too."""
+    """Returns the transform from a profile to sRGB, or None if none is needed.
+
+    A damaged profile is passed over, as image viewers do.
+    """
     if not profile or mode not in _RESULTS:
         return None
     flags = ImageCms.Flags.NOCACHE | ImageCms.Flags.BLACKPOINTCOMPENSATION
@@ -37,7 +40,7 @@ def transform_for(profile: bytes | None, mode: str) -> Any:
 
 
 def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """An 8-bit image."""
+    """Converts an 8-bit Pillow image from its profile to sRGB."""
     if not profile:
         return image
     if image.mode == "LA":
@@ -57,7 +60,9 @@ def from_profiled(
     framing: Framing,
     premultiplied: bool = False,
 ) -> Picture:
-    """Frames [height, width, bands] samples. Deep grey ones are measurements, and stay.
+    """Converts [height, width, bands] samples with a colour profile to a `Picture`.
+
+    Grey images of more than 8 bits are measurements, so their values are kept.
 
     A profile describes the whole range of an integer type, however dark the image is.
     """

@@ -1,4 +1,4 @@
-"""Which values of images that are not 8-bit are black and white."""
+"""Decides which values are black and white in images that are not 8-bit."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _LEAST_FILLED, _MARGIN = 1 / 8, 0.1
 
 
 class Extent(NamedTuple):
-    """An image's least and greatest value as stored, and the same less lone pixels."""
+    """An image's least and greatest stored value, with and without lone hot pixels."""
 
     low: float
     high: float

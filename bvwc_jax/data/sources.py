@@ -1,4 +1,4 @@
-"""Picks the reader for whatever `--data` names."""
+"""Reads a data set from class folders, a manifest or a PASCAL VOC tree."""
 
 import os
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""Seeded ways to divide images."""
+"""Divides images into training and test sets, or into folds, by a seed."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -44,7 +44,10 @@ def per_class_split(
 def assign_folds(
     present: np.ndarray, folds: int, seed: int, units: np.ndarray
 ) -> np.ndarray:
-    """Gives each unit a fold, spreading the classes of [images, classes] evenly."""
+    """Returns a fold for each image, keeping groups whole and the classes even.
+
+    `present` is [images, classes], and `units` has each image's group.
+    """
     units = np.unique(units, return_inverse=True)[1]
     # Images with no label are spread as a class of their own.
     present = np.column_stack([present, ~present.any(1)])
@@ -64,7 +67,11 @@ def assign_folds(
 def linked_units(
     length: int, links: Sequence[Sequence[Hashable] | None], joined: Any = ()
 ) -> np.ndarray:
-    """Numbers the sets of images that share a value of a link, or a `joined` pair."""
+    """Returns a group id for each image: the connected components of its links.
+
+    Images are linked if they have the same value in one of `links`, or are a `joined`
+    pair.
+    """
     from scipy import sparse  # Slow to import, and not needed to predict.
 
     pairs = [(row, row) for row in range(length)] + list(map(tuple, joined))

@@ -1,4 +1,4 @@
-"""Drawn images: the demo's four textures, and stand-ins for photos."""
+"""Draws images: the demo's four textures, and random shapes that stand in for photos."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Reads a CSV file as spreadsheets and people save it, or JSON Lines."""
+"""Reads CSV as spreadsheets and people save it, and JSON Lines."""
 
 import csv
 import io
@@ -70,7 +70,7 @@ def _rows(lines: list[str], start: int, delimiter: str, header: list[str]) -> li
 
 
 def _json_rows(path: Path, lines: list[str]) -> tuple[list[str], list[Row]]:
-    """A list stays JSON, as it does in a cell of a CSV file."""
+    """Reads JSON Lines as a header and rows of text. A list stays in JSON form."""
     records: dict[int, dict[str, Any]] = {}
     for number, line in enumerate(lines, 1):
         try:

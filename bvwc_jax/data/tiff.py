@@ -1,4 +1,4 @@
-"""TIFFs of deep, signed or unusual samples, which Pillow would misread."""
+"""Decodes TIFFs with deep, signed or unusual samples, which Pillow would misread."""
 
 from typing import IO, Any
 
@@ -39,7 +39,7 @@ def short_palette(image: Any) -> bytes | None:
 
 
 def read_tiff(file: IO[bytes], reading: Reading) -> Picture:
-    """The first page."""
+    """Decodes the first page of a TIFF with tifffile."""
     import tifffile  # Slow to import, and seldom needed.
 
     file.seek(0)

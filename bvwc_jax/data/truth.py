@@ -1,4 +1,4 @@
-"""Finds and reads the masks that say where defects truly are."""
+"""Finds and reads the ground-truth masks that mark where defects are."""
 
 import collections
 import functools
@@ -85,7 +85,7 @@ def _listed(folder: Path) -> list[Path]:
 
 
 def read_mask(path: Path, shape: Sequence[int] = ()) -> np.ndarray:
-    """True where it is not black. An `InputError` gives the cause."""
+    """Reads a mask, as True where it is not black. An `InputError` gives the cause."""
     try:
         with path.open("rb") as file, pillow.overheard():
             image = pillow.open_image(file)
@@ -124,7 +124,7 @@ def marked_pixels(pixels: np.ndarray, lossy: bool = False) -> np.ndarray:
 
 
 def _has_soft_edges(values: np.ndarray) -> bool:
-    """Whether its faint values are slopes. Numbered defects are flat regions."""
+    """Whether a mask's faint values are blurred edges, and not numbered regions."""
     if len(np.unique(values)) <= _MOST_LABELS:
         return False
     corner = values[:-1, :-1]

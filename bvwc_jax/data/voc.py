@@ -1,4 +1,4 @@
-"""PASCAL VOC 2007's classification task."""
+"""Reads the classification task of PASCAL VOC 2007."""
 
 from pathlib import Path
 

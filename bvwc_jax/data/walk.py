@@ -1,4 +1,4 @@
-"""Finds the images in folders."""
+"""Lists the image files in folders, leaving out clutter and excluded files."""
 
 import fnmatch
 import os
@@ -170,6 +170,6 @@ def list_images(
 
 
 def as_samples(images: Images) -> Images:
-    """Where each image has a label, the first axis of a stack is not in doubt."""
+    """Makes a list of a stack of grey images, where labels show that it is a stack."""
     shape: Any = getattr(images, "shape", ())
     return list(np.asarray(images)) if len(shape) == 3 and shape[2] > 4 else images

@@ -1,4 +1,4 @@
-"""An image as descriptors see it."""
+"""The padded image that a descriptor is given."""
 
 from typing import Any, NamedTuple
 

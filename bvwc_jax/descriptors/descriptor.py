@@ -1,7 +1,7 @@
-"""What a descriptor says about itself."""
+"""The base class of local descriptors, such as HOG."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -21,6 +21,8 @@ class Descriptor(Stage):
       works_in_grey: Whether, though it reads colour, it is of use for grey images.
       resizes: Whether it first resizes the image, so that padding costs it little.
       needs_pixels: False if it takes `LocalFeatures` in place of an image.
+      on_grid: Whether its patches are windows of the image's own pixels.
+      is_pretrained: Whether its arrays are weights that are fetched by name.
       native_kernel: The native kernel that computes it, at no cost for padding, if any.
     """
 
@@ -32,6 +34,8 @@ class Descriptor(Stage):
     works_in_grey: ClassVar[bool] = False
     resizes: ClassVar[bool] = False
     needs_pixels: ClassVar[bool] = True
+    on_grid: ClassVar[bool] = False
+    is_pretrained: ClassVar[bool] = False
     native_kernel: ClassVar[str | None] = None
 
     @property
@@ -69,9 +73,9 @@ class Descriptor(Stage):
 
     @property
     def trunk(self) -> tuple[Callable[[Any, Any], Any], ...]:
-        """Costly first steps, `step(image, arrays)`, whose result `leading` gets.
+        """The costly first steps, such as a network. Each is `step(image, arrays)`.
 
-        Channels whose steps are equal run them once, with the first one's arrays.
+        `leading` gets their result. Channels whose steps are equal run them only once.
         """
         return ()
 
@@ -84,6 +88,10 @@ class Descriptor(Stage):
         """About how many patches a canvas has, to estimate memory. 0 is unknown."""
         return 0
 
+    def for_small_images(self, side: int, factor: float) -> Self:
+        """Returns itself with its patches scaled by `factor`, to fit within `side`."""
+        return self
+
     def learn(self, key: Array, images: Iterator[Canvas]) -> dict[str, Any]:
         """Its arrays by name, from as many shuffled, unpadded images as it takes."""
         return {}
@@ -93,7 +101,11 @@ class Descriptor(Stage):
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
 
     def leading(self, image: Any, arrays: Any, length: Callable[[int], int]) -> Patches:
-        """The real patches first, in `length(the most that there could be)` rows."""
+        """Returns the patches with the real ones first, padded to a static length.
+
+        `length` takes the most patches that there could be, and gives the number of
+        rows.
+        """
         patches = self(image, arrays)
         return real_first(patches, length(len(patches.mask)))
 

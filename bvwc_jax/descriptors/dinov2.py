@@ -1,4 +1,4 @@
-"""The tokens of DINOv2 as local descriptors."""
+"""The patch tokens of the pretrained network DINOv2, as local descriptors."""
 
 import dataclasses
 import math
@@ -61,7 +61,7 @@ def dense_dinov2(image: Array, weights: Weights) -> Tokens:
 
 
 class _Seen(NamedTuple):
-    """Tokens, or the pixels that will become them, and the image's (height, width)."""
+    """An image on its way through the network, first as pixels and then as tokens."""
 
     patches: Patches
     places: Array | None

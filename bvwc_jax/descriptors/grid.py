@@ -1,9 +1,13 @@
-"""A dense grid of patches, each summing eight maps of the image over 4 × 4 cells."""
+"""The dense grid of patches that HOG, colour and curvature share.
 
+Each of them turns the image into eight maps, and a patch sums those over 4 × 4 cells.
+"""
+
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +40,7 @@ class GridDescriptor(Descriptor):
       constants: What the native kernel is told of the maps.
     """
 
+    on_grid = True
     mirrored: ClassVar[tuple[int, ...]]
     transposed: ClassVar[tuple[int, ...]]
     constants: ClassVar[np.ndarray]
@@ -79,6 +84,13 @@ class GridDescriptor(Descriptor):
 
     def count(self, shape: Sequence[int]) -> int:
         return count_patches(shape, self.patch_sizes, self.stride)
+
+    def for_small_images(self, side: int, factor: float) -> Self:
+        sizes = {min(max(round(x * factor), CELLS), side) for x in self.patch_sizes}
+        stride = max(int(self.stride * factor), 1)
+        return dataclasses.replace(
+            self, patch_sizes=tuple(sorted(sizes)), stride=stride
+        )
 
     def __call__(self, image: Canvas, arrays: Any) -> Patches:
         return self.leading(image, arrays, lambda most: most)

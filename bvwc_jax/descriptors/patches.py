@@ -1,4 +1,4 @@
-"""The local descriptors of one image."""
+"""The containers for the local descriptors of one image."""
 
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ class Described(NamedTuple):
     count: Array | None = None  # type: ignore[assignment]
 
     def holding(self, descriptors: Array) -> "Described":
-        """The same patches with other descriptors."""
+        """Returns a copy whose patches have these descriptors."""
         return self._replace(patches=self.patches._replace(descriptors=descriptors))
 
 

@@ -1,4 +1,4 @@
-"""Descriptors that the user has computed."""
+"""Descriptors that the user has computed elsewhere, in place of an image."""
 
 import dataclasses
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a descriptor with weights from elsewhere says about itself."""
+"""The base class of descriptors that use a pretrained network."""
 
 import dataclasses
 import re
@@ -23,18 +23,18 @@ class Weights:
 class Pretrained(Descriptor):
     """Its arrays are `Weights`, which the host fetches by name and checks by hash."""
 
-    works_in_grey = True
+    works_in_grey = is_pretrained = True
 
     weights: str = ""
     sha256: str = ""
 
     @staticmethod
     def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> Any:
-        """Its arrays, from a checkpoint's config.json and model.safetensors."""
+        """Converts a checkpoint's config.json and model.safetensors to the arrays."""
         raise NotImplementedError
 
     def settled(self, weights: Weights) -> dict[str, Any]:
-        """The settings that follow from the weights, by dotted key."""
+        """Returns the settings that follow from these weights, by dotted key."""
         return {"descriptor.sha256": weights.sha256}
 
     def check(self) -> None:

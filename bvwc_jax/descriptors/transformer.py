@@ -1,4 +1,4 @@
-"""The vision transformer of DINOv2 (Oquab et al., 2023), and its checkpoints."""
+"""The vision transformer of DINOv2 (Oquab et al., 2023), in pure JAX."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +26,7 @@ _ARCHITECTURE = {
 
 
 def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """From Hugging Face's names and layout. The shapes tell all of the structure."""
+    """Converts Hugging Face's tensors to the arrays that `forward` takes."""
     for key, value in _ARCHITECTURE.items():
         require(
             config.get(key) == value,
@@ -119,7 +119,7 @@ def _head(queries: Array, keys: Array, values: Array, mask: Array) -> Array:
 
 
 def _attention(tokens: Array, mask: Array, arrays: tuple[Array, Array]) -> Array:
-    """Head by head, whose scores stay in a CPU's cache."""
+    """Multi-head attention, one head at a time so that its scores fit the cache."""
     heads = arrays[1].shape[1]
     parts = jnp.hsplit(_linear(tokens, arrays), 3 * heads)
     return jnp.hstack([_head(*parts[head::heads], mask) for head in range(heads)])

@@ -1,4 +1,4 @@
-"""RootSIFT, whitening and appended position."""
+"""What is done to descriptors before coding: RootSIFT, whitening and position."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -167,7 +167,7 @@ class Transform(Settings):
         return width + 2 * bool(self.position)
 
     def rooted(self, descriptors: Array) -> Array:
-        """[n, d] rows after its first step."""
+        """Applies RootSIFT to [n, d] descriptors, if `root` is set."""
         return root_sift(descriptors) if self.root else descriptors
 
     def learn(self, rooted: Array) -> Whitening:
@@ -183,7 +183,10 @@ class Transform(Settings):
         elements: Array | None = None,
         count: Array | None = None,
     ) -> Array:
-        """The rest of it, for descriptors whose `elements` a view has reordered."""
+        """Whitens the descriptors and appends their positions.
+
+        `elements` is the order of a descriptor's elements in a mirrored or turned view.
+        """
         further = descriptors[:, :0]
         if self.position:
             further = append_position(further, positions, size, weight=self.position)

@@ -1,4 +1,4 @@
-"""The patches of a mirrored or turned image, without describing it again."""
+"""Derives the patches of a mirrored or turned image from those of the image itself."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,9 @@ VIEWS = {
 
 
 class View(NamedTuple):
-    """One of the eight ways to lay an image down, as arrays: one compilation for all.
+    """One of the eight mirror images and quarter turns, held as arrays.
+
+    As arrays, all eight share one compilation.
 
     Attributes:
       elements: [d] for each element of a descriptor, where it comes from.

@@ -1,1 +1,1 @@
-"""Channels put together: the encoder, a pytree that can be called."""
+"""Puts channels together into an encoder, which turns pixels into a feature."""

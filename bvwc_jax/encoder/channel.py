@@ -1,4 +1,4 @@
-"""One channel's structure: which stages, with which settings."""
+"""A channel: one descriptor, transform, coder and pooling, with their settings."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class Channel:
 
     @property
     def moves(self) -> tuple[tuple[int, int, int], ...]:
-        """The entry of `VIEWS` that it averages over."""
+        """The mirror images and turns that its feature is averaged over."""
         return views.VIEWS[self.blend.views]
 
     def each_view(self, function: Any, run: steps.Runner) -> list[Any]:
@@ -66,13 +66,13 @@ class Channel:
         return run.each_view(function, chosen)
 
     def shared(self, image: Any, run: steps.Runner) -> Any:
-        """A described image, after what is the same in every view."""
+        """Applies the transforms that are the same in every view to a described image."""
         return run(steps.root, [image], None, None) if self.transform.root else image
 
     def locate(
         self, image: Any, view: Any, vocabulary: Vocabulary, run: steps.Runner
     ) -> tuple[Any, Any]:
-        """The `shared` image in one view, transformed, and its nearest words."""
+        """Transforms the descriptors for one view, and finds their nearest words."""
         if view is not None or self.transform.whiten_dim or self.transform.position:
             whitening = Whitening(vocabulary.whitening_mean, vocabulary.whitening)
             image = run(steps.prepare, [image], (view, whitening), self.transform)
@@ -91,7 +91,7 @@ class Channel:
         return self.each_view(feature, run)
 
     def gradient_block(self, vocabulary: Vocabulary) -> str | None:
-        """Why no gradient reaches the descriptors, if none does."""
+        """Returns the reason why no gradient reaches the descriptors, or None."""
         if vocabulary.first_level is not None:
             return "a first-level search replaces each descriptor by a word"
         if not (self.coder.differentiable or self.pooling.reads_points):

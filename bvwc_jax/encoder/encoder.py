@@ -1,4 +1,4 @@
-"""The one definition of an image's feature."""
+"""Computes an image's feature: describe, code and pool each channel, and join them."""
 
 import dataclasses
 import functools
@@ -33,7 +33,7 @@ STACKED = (
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class PureEncoder:
-    """A pytree that can be called.
+    """The arrays and settings of an encoder, as a pytree that can be called.
 
     Attributes:
       vocabulary: The main channel's arrays, with the others' in its `channels`.
@@ -63,12 +63,12 @@ class PureEncoder:
         return on_one_device(_feature, self.pure, self.checked(pixels))
 
     def reading(self, novelty: bool = False) -> Framing:
-        """Its framing, `colorful` only if the feature or the novelty reads colour."""
+        """Returns the preprocessing, which expects colour only if something reads it."""
         colorful = self.framing.colorful and (self.needs_color or novelty)
         return self.framing._replace(colorful=colorful)
 
     def checked(self, pixels: Any, novelty: bool = False) -> Any:
-        """What it is called on, as floats."""
+        """Checks the image that the encoder is called on, and converts it to floats."""
         notice_replacements()
         pixels, framing = as_input(pixels, self.framing), self.reading(novelty)
         if framing.color and framing.colorful and pixels.shape[2:] != (3,):
@@ -77,7 +77,7 @@ class PureEncoder:
 
     @property
     def pure(self) -> "PureEncoder":
-        """Without a subclass's record, which would tell equal compilations apart."""
+        """A copy without any record, so that equal encoders share a compilation."""
         fields = self.vocabulary, self.structure, self.framing
         return PureEncoder(*fields, hyperparameters=self.hyperparameters)
 
@@ -125,7 +125,7 @@ class PureEncoder:
         return weights / xp.sqrt(xp.sum(weights**2))
 
     def reweighted(self, weights: Mapping[str, Any]) -> "PureEncoder":
-        """With only these channels, at these weights."""
+        """Returns a copy that has only the named channels, with these weights."""
 
         def weighted(name: str, channel: Channel) -> Channel:
             blend = dataclasses.replace(channel.blend, weight=weights[name])
@@ -191,7 +191,7 @@ def _feature(encoder: PureEncoder, pixels: Any) -> Array:
 
 
 def begin(encoder: PureEncoder, pixels: Any) -> tuple[PureEncoder, Any, steps.Runner]:
-    """The arguments with which a definition, such as `feature`, runs at once."""
+    """Preprocesses pixels, and returns the arguments for a function like `feature`."""
     for name, (channel, arrays) in encoder.parts.items():
         if reason := channel.gradient_block(arrays):
             message = f"The channel {name} has a zero gradient: {reason}."

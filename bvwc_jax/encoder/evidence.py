@@ -1,4 +1,4 @@
-"""Splits a linear function of the feature over the patches that gave it."""
+"""Splits a class's score over the patches of an image, for explanations."""
 
 import jax
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Brings an array of pixels to the size and planes that descriptors read."""
+"""Resizes an image and splits it into grey and colour planes, for the descriptors."""
 
 import math
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ GREY = (
 
 
 class Framing(NamedTuple):
-    """How an encoder wants its images.
+    """The settings by which an encoder's images are read and resized.
 
     Attributes:
       max_side: A longer side above this is shrunk to it.
@@ -64,7 +64,7 @@ class Framing(NamedTuple):
     ignored: tuple[float, ...] = ()
 
     def resized(self, max_side: int, min_side: int, color: bool) -> "Framing":
-        """Reads values in the same way, at another size."""
+        """Returns a copy that reads pixel values in the same way, at another size."""
         sizes: Any = {"max_side": max_side, "min_side": min_side, "least_side": 1}
         sizes |= {"source_side": 0, "ignored": ()}
         return self._replace(
@@ -81,7 +81,7 @@ class Framing(NamedTuple):
 
     @property
     def at_source(self) -> "Framing":
-        """The first of the two steps that `source_side` asks for."""
+        """The first of two resizings, which shrinks an image to `source_side`."""
         sizes: Any = {"max_side": self.source_side, "min_side": 0, "least_side": 1}
         return self._replace(source_side=0, ignored=(), **sizes)
 
@@ -113,7 +113,7 @@ class Padded(NamedTuple):
 
 
 def in_range(image: Any) -> Any:
-    """Whether what `as_input` gave holds no value that cannot be a pixel."""
+    """Whether all values of an image from `as_input` can be pixels."""
     if isinstance(image, LocalFeatures):
         return True
     return are_pixels(image.pixels if isinstance(image, Padded) else image)
@@ -166,7 +166,9 @@ def check_values(pixels: Any) -> None:
 
 
 def frame(image: Any, framing: Framing) -> Canvas | LocalFeatures:
-    """What `read_image` and the batches' padding do, as a pure function.
+    """Resizes an image and paints its ignored regions, as a pure function.
+
+    It gives what `read_image` and the padding of a batch give on the host.
 
     Symbolic sides, which `jax.export` allows, get the largest canvas.
     """

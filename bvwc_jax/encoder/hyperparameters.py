@@ -1,4 +1,6 @@
-"""An encoder's real-valued settings, such as θ, which are leaves of its pytree.
+"""Moves real-valued settings, such as θ, between an encoder's stages and its leaves.
+
+As leaves of the pytree they can be traced and differentiated.
 
 They are kept by their keys in a config. So channels that inherit a setting from the
 main one share its leaf.
@@ -20,7 +22,7 @@ Structure = tuple[tuple[str, Channel], ...]
 
 
 def _places(structure: Structure) -> Iterator[tuple[str, str, str, str]]:
-    """Each one's key, and the names of its channel, its stage and its field."""
+    """Yields each hyperparameter's key, and the names of its channel, stage and field."""
     for name, channel in structure:
         for part, stage in vars(channel).items():
             for field in dataclasses.fields(stage):
@@ -62,7 +64,9 @@ def as_leaf(value: Any) -> Any:
 
 
 def as_number(leaf: Any) -> Any:
-    """The reverse. What is traced, stacked or a placeholder stays as it is."""
+    """Converts a known scalar leaf to a Python float, and leaves anything else as it
+    is.
+    """
     array = isinstance(leaf, np.generic | np.ndarray | jax.Array)
     if array and jnp.isdtype(leaf.dtype, "real floating") and not leaf.shape:
         # The shortest decimal that gives the same float32.

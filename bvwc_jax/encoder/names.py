@@ -1,4 +1,4 @@
-"""The dotted names of an encoder's settings and arrays."""
+"""The dotted names of an encoder's settings and arrays, as files and configs use them."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The regions of a frame that a model ignores."""
+"""Converts between a mask of pixels to ignore and a list of boxes."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,7 @@
-"""The steps of encoding one image. Each is `step(*inputs, arrays, static)`."""
+"""The steps of encoding one image, which can be compiled together or apart.
+
+Each has the form `step(*inputs, arrays, static)`.
+"""
 
 import operator
 from typing import Any, NamedTuple
@@ -60,7 +63,7 @@ def describe(image: Any, arrays: Any, static: tuple[Descriptor, Rows]) -> Descri
 
 
 def advance(image: Any, arrays: Any, step: Any) -> Any:
-    """One step of a descriptor's trunk."""
+    """Runs one step of a descriptor's backbone."""
     return step(image, arrays)
 
 
@@ -72,7 +75,7 @@ def root(image: Described, arrays: None, static: None) -> Described:
 def prepare(
     image: Described, arrays: tuple[views.View | None, Whitening], transform: Transform
 ) -> Described:
-    """The image in one view, with the rest of its transform."""
+    """Mirrors or turns the descriptors, whitens them and appends their positions."""
     (view, whitening), (patches, size, count) = arrays, image
     if view is not None:
         positions, size = views.move(view, patches.positions, size)
@@ -158,7 +161,7 @@ def join(channels: list[list[Array]], gains: Array, norms: tuple[str, ...]) -> A
 
 
 class Runner:
-    """Runs the steps at once. The host's subclass plans compiled, batched calls."""
+    """Runs each step at once. `runtime.plan.Plan` records them instead, for batches."""
 
     def __init__(self, rows: Rows = Rows()) -> None:  # noqa: B008
         self.rows = rows

@@ -1,4 +1,4 @@
-"""A few numbers on an image as a whole, by which a foreign one stands out."""
+"""Statistics of a whole image, from which its novelty is computed."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ _HUES, _STEP = 9, 3
 
 
 class Summary(NamedTuple):
-    """Of the main channel, and of the pixels. Stacked, each has a leading axis.
+    """Statistics of one image's main channel and pixels, or a stack of them.
 
     Attributes:
       usage: [words] the root of each word's share of the patches.

@@ -1,1 +1,1 @@
-"""Scores, pictures and the report."""
+"""Metrics, cross-validation, sweeps, explanations, and the self-test."""

@@ -1,4 +1,4 @@
-"""How two configs' scores on the same folds differ."""
+"""The paired difference between two configs' scores, with its confidence interval."""
 
 from collections.abc import Sequence
 from typing import Any

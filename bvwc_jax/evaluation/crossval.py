@@ -1,4 +1,4 @@
-"""Compares configs on the same held-out folds."""
+"""`cross_validate`, which compares configs on the same held-out folds."""
 
 import collections
 import contextlib
@@ -34,8 +34,8 @@ from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.training import decisions, inputs, scoring
-from bvwc_jax.training.fit import check_room_for, checked_set
 from bvwc_jax.training.folds import Folds
+from bvwc_jax.training.preparation import check_room_for, checked_set
 from bvwc_jax.training.training_set import TrainingSet, prepare
 from bvwc_jax.training.trials import Trial, pooled
 
@@ -223,7 +223,10 @@ class _SharedImages(ImagesAsGiven):
 
 
 def _splits(plans: list[Folds], size: int | None, seed: int) -> list[Split]:
-    """Each fold, and so many of each class's other images. The sizes are nested."""
+    """Returns a split for each fold, with `size` training images of each class.
+
+    The images of a smaller size are among those of a larger one.
+    """
     dataset, splits = plans[0].dataset, []
     masks = [mask for plan in plans for mask in plan.masks]
     for number, held in enumerate(masks, 1):
@@ -245,7 +248,7 @@ def _splits(plans: list[Folds], size: int | None, seed: int) -> list[Split]:
 
 
 def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]:
-    """For each plan, the near-duplicates in other folds. The rest are noted."""
+    """Returns for each repeat the near-duplicates that lie in different folds."""
     every, names = np.arange(len(training.dataset)), training.scan.names
     pairs = training.relatives.among(every, every)
     pairs = np.vstack([pairs, pairs[:, [1, 0, 2]]])
@@ -258,7 +261,10 @@ def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]
 
 
 def _score(scores: list[np.ndarray], dataset: Dataset, rows: list[np.ndarray]) -> float:
-    """A fold of few groups can lack classes, so the score is of all folds at once."""
+    """Returns the mean over repeats of the score of all folds together.
+
+    A single fold of few groups can lack classes, so folds are not scored alone.
+    """
     pairs, targets = zip(scores, rows, strict=True), dataset.targets
     each = [scoring.headline(x[i], targets[i], dataset.multilabel) for x, i in pairs]
     return float(np.mean(each))
@@ -267,7 +273,7 @@ def _score(scores: list[np.ndarray], dataset: Dataset, rows: list[np.ndarray]) -
 def _as_good_as_the_best(
     runs: Mapping[str, Any], folds: Folds, rows: list[np.ndarray], seed: int
 ) -> tuple[str, list[str]]:
-    """The best, and all within a standard error of it, by resampling whole units."""
+    """Returns the best config, and all within a bootstrap standard error of it."""
 
     def scores(drawn: list[np.ndarray]) -> list[float]:
         return [_score(own, folds.dataset, drawn) for own in runs.values()]
@@ -289,7 +295,7 @@ def _pooled(run: list[SplitResult], plans: list[Folds]) -> list[np.ndarray]:
 
 
 def _milliseconds(run: list[SplitResult]) -> float:
-    """For one image. It is the median, since the first split also compiles."""
+    """Returns the median time for one image, since the first split also compiles."""
     return float(np.median([1000 * x.scoring_seconds / len(x.scores) for x in run]))
 
 

@@ -1,4 +1,4 @@
-"""The report's ROC, precision-recall and calibration curves."""
+"""Draws the ROC, precision-recall and calibration curves of the evaluation report."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""Scores a model on labelled images."""
+"""`evaluate`, which scores a model on labelled images and checks them for leaks."""
 
 import itertools
 from collections.abc import Collection, Iterable

@@ -1,4 +1,4 @@
-"""Splits a class's score exactly over an image's patches."""
+"""`explain`, which splits a class's score exactly over the patches of an image."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -150,7 +150,10 @@ def explain_each(
 
 
 def _by_patches(encoder: Any, described: Any, weights: np.ndarray) -> tuple[float, Any]:
-    """Of `weights` times the feature: what no patch gives; parts, words and boxes."""
+    """Splits `weights` times the feature over the patches.
+
+    It returns the part that no patch gives, and the patches' parts, words and boxes.
+    """
     parts, words, boxes, unplaced, first_word = [], [], [], 0.0, 0
     for (channel, arrays), image, own, gain in zip(
         encoder.parts.values(),

@@ -1,4 +1,4 @@
-"""A detector's map as a picture, on one scale for all images and models."""
+"""Draws a detector's map over its image, on one colour scale for all images."""
 
 import matplotlib
 import numpy as np

@@ -1,4 +1,4 @@
-"""Test images that a model has as good as seen."""
+"""Finds test images that are copies or near-duplicates of training images."""
 
 import io
 from collections.abc import Sequence
@@ -33,7 +33,10 @@ def trained_on(model: Model, dataset: Dataset, scanned: Scan) -> np.ndarray:
 
 
 def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:
-    """Images' near-duplicates in training, and what finds those among themselves."""
+    """Finds each test image's near-duplicate among the training images.
+
+    It also returns a `Finder` for near-duplicates among the test images themselves.
+    """
     if not (content := model.record.provenance.get("signatures")):
         return None, None
     arrays, runtime = read_arrays(io.BytesIO(content)), model.encoder.runtime
@@ -64,13 +67,13 @@ def look_up(model: Model, scanned: Scan) -> tuple[Twins, Finder | None]:
 
 
 def twins_of(pairs: np.ndarray, names: Any) -> dict[int, str]:
-    """Of each image's pairs, the likest."""
+    """Maps each image that has pairs to the name of its most similar partner."""
     rising = pairs[np.argsort(pairs[:, 2]), :2].astype(int).tolist()
     return {row: str(names[other]) for row, other in rising}
 
 
 def named(dataset: Dataset, twins: Twins, shared: list[str]) -> dict[str, Any]:
-    """The entries of metrics.json, with warnings that name the first few."""
+    """Returns the entries of metrics.json on leaks, and logs a warning for each kind."""
     listed = sorted((twins or {}).items())
     pairs = [[name_of(dataset.images[row], row), twin] for row, twin in listed]
     if pairs:

@@ -1,4 +1,4 @@
-"""Scores with their uncertainty, as plain JSON values."""
+"""Computes the figures of metrics.json, with their intervals, and words them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,9 +26,9 @@ def figures(
     flagged: Sequence[Sequence[int]],
     units: Any = None,
 ) -> dict[str, Any]:
-    """`summarize`, with the figures of each threshold, which flags these classes.
+    """Returns `summarize`, and the figures of each threshold in `flagged`.
 
-    In a threshold's intervals, each of the `units` counts once.
+    In a threshold's intervals, each group of images counts once.
     """
     groups = linked_units(len(dataset), [dataset.groups]) if dataset.groups else None
     result = summarize(scores, dataset.targets, dataset.classes, multilabel, groups)
@@ -118,7 +118,7 @@ def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]:
-    """Why the figures may flatter, each with the `headlines` that do not."""
+    """Returns each reason why the figures may flatter, with the corrected figures."""
     count, seen, notes = metrics["near_duplicates"], metrics["trained_on"], []
 
     def add(key: str, text: str) -> None:

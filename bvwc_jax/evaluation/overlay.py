@@ -1,4 +1,4 @@
-"""Draws an explanation over its image."""
+"""Draws an explanation over its image, in red for a class and blue against it."""
 
 import warnings
 

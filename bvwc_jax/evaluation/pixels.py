@@ -1,4 +1,4 @@
-"""Scores maps against masks, in memory that does not grow with their number."""
+"""Scores a detector's maps against ground-truth masks: pixel AUC and AUPRO."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

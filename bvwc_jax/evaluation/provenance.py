@@ -1,4 +1,4 @@
-"""What a result came from: the code, the machine, the data and the user's files."""
+"""Records what a result came from: the code, the machine, the data and user files."""
 
 import hashlib
 import subprocess

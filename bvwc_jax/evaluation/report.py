@@ -1,4 +1,4 @@
-"""report.html: one file, with its pictures inside."""
+"""Writes report.html, with the scores, curves, mistakes and most telling words."""
 
 import collections
 import contextlib
@@ -99,7 +99,7 @@ def _mistakes(
 
 
 def _caught(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
-    """Of a detector's true alarms, an even choice from the surest to the least sure."""
+    """Returns cards for some caught defects, spread from the surest to the least sure."""
     _, dataset, scores = evaluation
     rows = np.argsort(-scores[:, 0], kind="stable")
     rows = rows[(scores[rows, 0] > 0) & (dataset.targets[rows, 0] > 0)]
@@ -119,7 +119,7 @@ def _pictures(why: Explanation) -> dict[str, Any]:
 def _suspects(
     model: Model, evaluation: Evaluation, multilabel: bool, folded: bool
 ) -> list[dict[str, Any]]:
-    """Of the training images: those of all folds, or those that the model noted."""
+    """Returns cards for the training images whose labels may be wrong."""
     _, dataset, scores = evaluation
     if folded:
         present = dataset.targets > 0

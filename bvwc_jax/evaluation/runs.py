@@ -1,4 +1,7 @@
-"""The one loop over splits and settings, for `crossval` and for the papers' tables."""
+"""Trains and scores configs on splits, and keeps the results in a work folder.
+
+`crossval` and the papers' tables both use this loop.
+"""
 
 import collections
 import contextlib
@@ -26,8 +29,9 @@ from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model, model_from_bytes, model_to_bytes
 from bvwc_jax.training import decisions, inputs, scoring
-from bvwc_jax.training.fit import checked_set, fit_encoder
+from bvwc_jax.training.fit import fit_encoder
 from bvwc_jax.training.learn import learn_encoder
+from bvwc_jax.training.preparation import checked_set
 from bvwc_jax.training.supervised import encoder_settings, train_models
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.trials import scores_of
@@ -225,7 +229,7 @@ class SplitLoop:
                 yield result
 
     def model(self, name: str, config: ConfigDict, split: Split) -> Model:
-        """One that `run` has kept."""
+        """Loads a model that `run` has kept."""
         lean = get_config(config, {"keep.novelty": False})
         file = self._cache.stored("model", self._origin(name, lean, split))["model"]
         with quietly():
@@ -269,7 +273,10 @@ class SplitLoop:
     def _trained(
         self, configs: dict[str, ConfigDict], split: Split, sets: dict[Any, TrainingSet]
     ) -> list[tuple[Arrays, Model | None]]:
-        """Of configs that share an encoder. Through `sets`, others share its words."""
+        """Trains and scores configs that share an encoder.
+
+        `sets` keeps the training set, so that the next configs can reuse its words.
+        """
         started, (name, first) = time.perf_counter(), next(iter(configs.items()))
         recipe, ready, each = Recipe.of(first), None, list(configs.values())
         if split.encoder is not None:

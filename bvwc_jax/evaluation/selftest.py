@@ -1,4 +1,4 @@
-"""Checks each way that this machine can compute against pure JAX on its CPU."""
+"""Runs each stage on every device and kernel, and compares it with pure JAX."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 def _paths() -> dict[str, tuple[Any, str, Callable[[], Any]]]:
-    """Each one's device, its kernels, and the context of its forms."""
+    """Returns each way to compute: its device, its kernels, and a context to run in."""
     try:
         cpus = jax.local_devices(backend="cpu")
     except RuntimeError:
@@ -61,7 +61,7 @@ def _timed(check: Check, device: Any, usual: bool) -> tuple[list[np.ndarray], fl
 
 
 def outcomes() -> Iterator[Outcome]:
-    """Those of the reference, and then of every other path."""
+    """Yields each stage's outcome on the reference path, and then on every other."""
     paths, wanted = _paths(), dict[str, list[np.ndarray]]()
     with jax.default_device(paths[REFERENCE][0]), native.using(native.JAX):
         stages = checks()

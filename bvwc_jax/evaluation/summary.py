@@ -1,4 +1,4 @@
-"""The metrics of an evaluation as a table of text."""
+"""Formats the metrics of an evaluation as a table of text."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from bvwc_jax.evaluation.metrics import cautions, headlines, percent
 
 
 def summary(metrics: dict[str, Any], most_classes: int | None = None) -> str:
-    """The main figures come last. Of too many classes, it has those of least recall."""
+    """Returns the table. With too many classes, it shows those with the least recall."""
     lines, rows = ["Images  Precision   Recall  Class"], metrics["per_class"]
     if shortened := most_classes and len(rows) > most_classes:
         rows = sorted(rows, key=lambda x: (not x["images"], x["recall"]))[:most_classes]

@@ -1,4 +1,4 @@
-"""A grid of settings, and the tables and the picture of its scores."""
+"""Expands a grid of settings into configs, and tabulates and plots their scores."""
 
 import itertools
 import math
@@ -34,7 +34,7 @@ class Point(NamedTuple):
 
 
 def parse_grid(flags: Sequence[str]) -> dict[str, list[str]]:
-    """Of flags such as KEY=V1,V2."""
+    """Reads flags such as KEY=V1,V2 into lists of values by key."""
     grid: dict[str, list[str]] = {}
     for flag in flags:
         key, _, text = flag.partition("=")

@@ -1,4 +1,4 @@
-"""Each stage on small inputs, in a form whose result a near tie cannot upset."""
+"""The stages that the self-test runs, with small inputs and tolerances."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -100,7 +100,7 @@ def _projected(points: Any, words: Any, indices: Any) -> Any:
 
 
 def checks() -> dict[str, Check]:
-    """By name."""
+    """Returns every check, by the name of its stage."""
     rng, labels = np.random.default_rng(0), np.arange(120) // 2 % len(_KINDS)
     drawn = [synthetic.draw(_KINDS[x], rng, (_SIDE, _SIDE)) for x in labels]
     images = np.array(drawn, np.float32) / 255

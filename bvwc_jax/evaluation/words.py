@@ -1,4 +1,4 @@
-"""Finds and draws the patches that lie nearest to a model's words."""
+"""`show_words`, which draws the image patches that lie nearest to a model's words."""
 
 import io
 from collections.abc import Sequence

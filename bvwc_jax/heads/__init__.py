@@ -1,1 +1,1 @@
-"""From a feature to a decision: classifiers, the detector, and novelty."""
+"""Heads, which turn a feature into a decision: classifiers, detectors and novelty."""

@@ -1,4 +1,7 @@
-"""Thresholds that nine in ten samples of held-out scores would set safely."""
+"""Confidence bounds on held-out scores, from which thresholds are set.
+
+A bound holds for nine in ten samples of such scores.
+"""
 
 import math
 
@@ -11,12 +14,14 @@ _LEAST_FOR_SPREAD = 8
 
 
 def needed_for(share: float) -> int:
-    """How many independent values it takes for their largest to be such a bound."""
+    """Returns how many independent values `upper_bound` needs to be one of them."""
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-share))
 
 
 def upper_bound(values: np.ndarray, trials: float, share: float) -> float:
-    """What at most this share of new values exceeds. They are worth so many `trials`.
+    """Returns a value that at most this `share` of new values exceeds.
+
+    `trials` is the number of independent values among `values`.
 
     It is one of the values (Wilks, 1941). Where they are too few for that, it lies
     beyond them all, as far as it would if they were normal.
@@ -36,7 +41,10 @@ def upper_bound(values: np.ndarray, trials: float, share: float) -> float:
 
 
 def expected_bound(values: np.ndarray, share: float) -> float:
-    """What a new value exceeds with this probability, or else the largest."""
+    """Returns the value that a new one exceeds with this probability on average.
+
+    If the values are too few for that, it is the largest of them.
+    """
     return float(np.sort(values)[-max(int(share * (len(values) + 1) + 1e-9), 1)])
 
 

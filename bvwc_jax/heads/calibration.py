@@ -1,4 +1,4 @@
-"""Probabilities from SVM scores."""
+"""Turns scores into probabilities, by Platt scaling."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""The head that labels give: one against the rest, by an SVM or by least squares."""
+"""The one-vs-rest classifier that training with labels gives."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,7 +17,9 @@ from bvwc_jax.heads.kernels import ADDITIVE, LINEAR, kernel_matrix
 
 
 class Classifier(Head):
-    """With a nonlinear kernel, its `weights` are [support, classes].
+    """A linear or kernel classifier, fitted as an SVM or by least squares.
+
+    With a nonlinear kernel, its `weights` are [support, classes].
 
     Attributes:
       kernel: Its name.

@@ -1,4 +1,4 @@
-"""The head that good images alone give."""
+"""The base of the anomaly detectors, which learn from good images alone."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,7 +18,9 @@ _GOOD_NAMES = ("good", "normal", "ok")
 
 
 class Detector(Head):
-    """Its first score is above 0 for an anomalous image. The second is always 0.
+    """A head with the classes "anomalous" and "normal".
+
+    Its first score is above 0 for an anomalous image. The second is always 0.
 
     Attributes:
       good: The names that the good images had.

@@ -1,4 +1,4 @@
-"""The SVM on a Gram matrix, for few images or a nonlinear kernel."""
+"""Solves the SVM on a Gram matrix, which suits few images or a nonlinear kernel."""
 
 from typing import Any, NamedTuple
 
@@ -192,7 +192,7 @@ def primal_weights(features: Array, coefficients: Array) -> Array:
 
 
 def diagnostics_of(svm: Svm) -> dict[str, Any]:
-    """A fit in four numbers."""
+    """Sums a fit up by its objective, duality gap, steps and convergence."""
     return {
         "svm_objective": svm.objective.sum(),
         "svm_gap": svm.gap.max(),

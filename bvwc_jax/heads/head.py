@@ -1,4 +1,4 @@
-"""What a head says about itself."""
+"""The base class of heads, which turn a feature into class scores."""
 
 import dataclasses
 import unicodedata
@@ -57,13 +57,13 @@ class Head:
         return matmul(as_float(features), self.weights) + self.bias
 
     def field(self, feature: Array) -> CoarseMap | None:
-        """How strange each part of one image is, if it `gives_maps`."""
+        """Returns how unusual each part of one image is, or None without maps."""
         return None
 
     def conclude(
         self, field: CoarseMap, novelty: Array | None
     ) -> tuple[Array, CoarseMap]:
-        """The scores and the map of an image with this `field`."""
+        """Returns the scores and the final map of an image, from its raw map."""
         raise NotImplementedError
 
     def element_weights(self, feature: Array, column: int) -> Array:
@@ -71,7 +71,7 @@ class Head:
         return jnp.asarray(self.weights)[:, column]
 
     def uncertainty(self, margins: Any) -> Any:
-        """From [..., classes] margins, its own part of an image's novelty."""
+        """Returns how unsure [..., classes] margins are, which is part of novelty."""
         raise NotImplementedError
 
     def scores(self, margins: Array, novelty: Array | None) -> Array:
@@ -79,7 +79,7 @@ class Head:
         return margins
 
     def probabilities(self, scores: Any) -> Array | None:
-        """Those of [..., classes] scores, if it is calibrated."""
+        """Returns the probabilities of [..., classes] scores, if it is calibrated."""
         return None
 
     def answers(self, scores: np.ndarray, top: int | None = None) -> list[int]:
@@ -107,7 +107,7 @@ class Head:
         raise NotImplementedError
 
     def configured(self, values: Any) -> Self:
-        """The same arrays under a config's values."""
+        """Returns a copy with the same arrays, and the settings of a config's values."""
         return self
 
     def about(self) -> dict[str, Any]:

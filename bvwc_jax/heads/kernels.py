@@ -1,4 +1,4 @@
-"""Kernels between pooled features."""
+"""The linear, intersection and chi-square kernels between pooled features."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Least squares, where one factorisation gives the fit and every held-out score.
+"""The least-squares classifier. One factorisation also gives all held-out scores.
 
 The system is (K + 1 + ridge) α = y. Where images are nearly alike, K + 1 is a large
 constant plus the small differences that matter, and float32 would lose those. So K is
@@ -101,7 +101,7 @@ def fit_least_squares(
 
 @jax.jit(static_argnames="kernel")
 def centred_gram(features: Array, kernel: str = LINEAR) -> CentredGram:
-    """Of [n, d] features."""
+    """Returns the Gram matrix of [n, d] features about their mean."""
     features = as_float(features)
     if kernel == LINEAR:
         mean = features.mean(0)
@@ -163,7 +163,10 @@ def solve(
     blocks: FoldBlocks,
     most_missing: int | None = 0,
 ) -> Solution:
-    """The fit on a Gram matrix. The arguments are from the functions of their names."""
+    """Fits least squares on a Gram matrix.
+
+    `blocks` is from `fold_blocks`, and `most_missing` from the function of that name.
+    """
     targets = as_float(targets)
     used, length = targets.any(1), jnp.sqrt(gram.mean_square + 1)
     # With the bias's 1, a feature is this far along the mean, and the rest lies across.

@@ -1,4 +1,4 @@
-"""The detector that says where."""
+"""The detector that also gives a map of where the defects are."""
 
 import dataclasses
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""A map at the resolution that a model keeps it in."""
+"""A low-resolution map, and its interpolation to the size of an image."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ class CoarseMap(NamedTuple):
     extent: Any
 
     def at(self, shape: Sequence[Any]) -> Any:
-        """Interpolated to this (height, width), by the library of its values."""
+        """Interpolates the map to a (height, width), in NumPy or in JAX as it is held."""
         values = self.values
         xp: Any = np if isinstance(values, np.ndarray) else jnp
         for axis in (1, 0):

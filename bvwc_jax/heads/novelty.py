@@ -1,4 +1,4 @@
-"""How unlike its training images a model finds an image."""
+"""Measures how unlike the training images a new image is."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Gaussian(NamedTuple):
     ridge: Any
 
     def distance(self, point: Array) -> Array:
-        """Mahalanobis's, on a logarithmic scale."""
+        """Returns the logarithm of one plus the squared Mahalanobis distance."""
         chex.assert_equal_shape([point, self.mean])
         apart = point - self.mean
         squares = squared_norm(apart) - squared_norm(matmul(self.axes, apart))
@@ -61,12 +61,12 @@ class Novelty(NamedTuple):
         return cls._make(map(field, cls._fields))
 
     def arrays(self) -> dict[str, Any]:
-        """By name."""
+        """Returns its arrays by name, for saving."""
         leaves = jax.tree.leaves_with_path(self)
         return {"_".join(key.name for key in path): x for path, x in leaves}
 
     def measures(self, image: Summary, uncertainty: Array) -> Array:
-        """[7] or [8], each higher for a stranger image."""
+        """Returns 7 measures of an image, or 8 with colour. Higher is more unusual."""
         # The angle sees too few words, and the Gaussian an unknown mix of them.
         usual = safe_divide(self.usage.mean, jnp.linalg.norm(self.usage.mean))
         words = 1 - matmul(image.usage, usual), self.usage.distance(image.usage)

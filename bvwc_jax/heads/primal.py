@@ -1,4 +1,4 @@
-"""The linear SVM in the primal, by L-BFGS, for many images.
+"""Solves the linear SVM in the primal by L-BFGS, which suits many images.
 
 The features enter through two products only, so a caller of `descend` can stream or
 shard them. There, a target's size is the weight of its loss, and without `hinge` the
@@ -139,7 +139,7 @@ def fit_primal(
     max_iterations: int,
     hinge: bool,
 ) -> Svm:
-    """`descend` on features that are at hand, with the derivative of the minimum."""
+    """Runs `descend` on features in memory, and makes the result differentiable."""
     problem: Any
     fixed, *problem = lax.stop_gradient((features, targets, c, tolerance))
     end = descend(

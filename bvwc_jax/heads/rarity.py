@@ -1,4 +1,4 @@
-"""Raises the scores of rare classes.
+"""Raises the scores of classes that have few training images.
 
 With more features than images, a classifier fits every training image whatever its
 weight, and a class's score on new images grows with its number of examples.
@@ -20,7 +20,7 @@ USUAL_POWER = 0.5
 
 @jax.jit
 def gains_of(sizes: Array, power: float) -> Array:
-    """[classes] their rarity to this power. For even classes, exactly 1."""
+    """Returns each class's rarity to this power, or ones if the sizes are even."""
     chex.assert_rank(sizes, 1)
     sizes = as_float(jnp.maximum(sizes, 1))
     gains = jnp.exp(power * (jnp.log(sizes).mean() - jnp.log(sizes)))
@@ -28,5 +28,5 @@ def gains_of(sizes: Array, power: float) -> Array:
 
 
 def raised(scores: Any, gains: Any) -> Any:
-    """Multiplies how far each score lies above a clear no, which is -1."""
+    """Multiplies each score's distance above -1 by the gain of its class."""
     return scores * gains + (gains - 1)

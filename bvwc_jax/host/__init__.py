@@ -1,1 +1,1 @@
-"""Files that are whole or absent, notes and progress bars, and HTML pages."""
+"""Safe file writing, logging, progress bars, and optional libraries."""

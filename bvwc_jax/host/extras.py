@@ -1,4 +1,4 @@
-"""The libraries that a plain install does without."""
+"""Imports optional libraries, and says how to install one that is missing."""
 
 import importlib
 from typing import Any
@@ -9,7 +9,7 @@ _EXTRA = 'pip install ".[search]"'
 
 
 def require_search() -> None:
-    """Fails at once, with the command that helps, unless both can be imported."""
+    """Fails with the command to run unless faiss and OpenCV are installed."""
     faiss, cv2 = map(_is_there, ("faiss", "cv2"))
     if not cv2:
         missing = "OpenCV" if faiss else "faiss and OpenCV"

@@ -1,4 +1,4 @@
-"""Writing files so that a failure loses nothing, and leaves nothing behind."""
+"""Writes files so that a failure loses nothing and leaves no partial file."""
 
 import contextlib
 import io
@@ -105,7 +105,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _whole(path: Path) -> Iterator[IO[bytes]]:
-    """On Linux the file has no name until it is whole, so a kill leaves nothing."""
+    """Opens a new file. On Linux it has no name until it is whole."""
     try:
         number = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
     except (OSError, AttributeError):

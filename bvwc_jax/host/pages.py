@@ -1,4 +1,4 @@
-"""HTML pages that are one file, with their pictures inside."""
+"""Writes HTML pages as single files, with their pictures embedded."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""Notes and progress bars, both on standard error."""
+"""The package's logger and its progress bars, both on standard error."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterabl
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Drops the notes and warnings of a step that is not the user's own."""
+    """Drops the log messages of an internal step, which would only confuse the user."""
 
     def drop(_: logging.LogRecord) -> bool:
         return False

@@ -1,1 +1,1 @@
-"""An encoder and a head put together: pixels to a judgement."""
+"""The pure half of a model, and the whole of training as a function of arrays."""

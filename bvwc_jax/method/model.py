@@ -1,4 +1,7 @@
-"""The one definition of an answer."""
+"""Computes all that a model says of one image: scores, probabilities, novelty, map.
+
+`predict`, `evaluate`, `explain` and the exports all use this one definition.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -45,7 +48,7 @@ class Judgement(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class PureModel:
-    """A pytree that can be called. These fields are all that an answer depends on.
+    """The arrays and settings that a model's answers depend on, as a callable pytree.
 
     Attributes:
       encoder: From pixels to a feature.
@@ -75,7 +78,7 @@ class PureModel:
         return on_one_device(_judgement, encoder, image, deciders)
 
     def deciders(self, novelty: bool) -> Deciders:
-        """The head, and the reference if novelty is asked for or the head reads it."""
+        """Returns the head, and the novelty reference if it is asked for or needed."""
         needed = novelty or self.head.reads_novelty
         require(
             self.reference is not None or not needed,
@@ -86,7 +89,7 @@ class PureModel:
 
 
 def observe(encoder: PureEncoder, image: Any, run: Runner, summed: bool) -> Any:
-    """What `decide` reads of a framed image: its feature, and perhaps its summary."""
+    """Returns an image's feature and, if `summed`, the summary that novelty reads."""
     described = describe(encoder, image, run)
     feature = pool(encoder, described, run)
     return feature, summary(encoder, image, run, described[0]) if summed else None
@@ -95,7 +98,7 @@ def observe(encoder: PureEncoder, image: Any, run: Runner, summed: bool) -> Any:
 def decide(
     feature: Array, whole: Summary | None, deciders: Deciders, _: None = None
 ) -> Judgement:
-    """The last step, with a `CoarseMap`. The host may take it for many images."""
+    """Turns a feature and a summary into a `Judgement`, whose map is still coarse."""
     head, novelty = deciders[0], _novelty(feature, whole, deciders)
     if (field := head.field(feature)) is not None:
         return _mapped(field, novelty, head)
@@ -151,7 +154,7 @@ def _judgement(encoder: PureEncoder, pixels: Any, deciders: Deciders) -> Judgeme
 
 
 def _sides(image: Any) -> Any:
-    """Of `LocalFeatures` the size may be traced, and a map's shape cannot be."""
+    """Returns an image's (height, width), or a fixed shape if that is traced."""
     if not isinstance(image, LocalFeatures):
         return image.shape[:2]
     known = all(map(is_known, jax.tree.leaves(image.size)))

@@ -1,4 +1,4 @@
-"""The one sampler: which patches of which images a codebook learns from.
+"""Decides which patches of which images a codebook learns from.
 
 It is arithmetic on indices, written for NumPy and JAX alike. `train` traces it, `fit`
 runs it as files stream past, and for one key both draw the same descriptors.
@@ -50,7 +50,11 @@ class Request(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """[images, pools] each image's turn, or -1; [pools] how many images take turns."""
+    """The order in which images give descriptors to each pool.
+
+    `turns` is [images, pools], with -1 for no turn, and `visits` counts each pool's
+    images.
+    """
 
     turns: Any
     visits: Any
@@ -83,7 +87,9 @@ def schedule(seed: Any, present: Any, used: Any, request: Request) -> Schedule:
 def pick(
     seed: Any, image: Any, patches: Any, turn: Any, visits: Any, size: int, most: int
 ) -> tuple[Any, Any]:
-    """[most] of an image's real `patches`, and their slots. A slot of `size` is none.
+    """Chooses up to `most` of an image's patches, and a slot in the sample for each.
+
+    A slot of `size` marks a row that is not used.
 
     It takes one patch from each of equally long runs, so they spread over the image.
     """
@@ -100,7 +106,10 @@ def pick(
 
 
 def final_order(seed: Any, filled: Any, length: int) -> Any:
-    """[pools, length] the [pools, size] `filled` slots, shuffled. Too few repeat."""
+    """Returns a random order of each pool's filled slots, as [pools, length].
+
+    A pool with too few repeats them.
+    """
     xp = seed.__array_namespace__()
     lots = random_bits(seed, _SHUFFLE, xp.arange(filled.shape[1])) >> 1
     order = xp.argsort(xp.where(filled, lots, np.uint32(1 << 31)), axis=1, stable=True)

@@ -1,4 +1,4 @@
-"""Runs the sampler over a stack of images, in static shapes."""
+"""Draws the descriptor samples from a stack of images, under `jit`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Covers a large image with overlapping tiles, and blends what they give."""
+"""Covers a large image with overlapping tiles, and blends their maps into one."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The whole method, as one function of arrays."""
+"""The whole method as one function of arrays: sample, learn words, encode, classify."""
 
 import functools
 from collections.abc import Mapping

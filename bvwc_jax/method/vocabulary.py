@@ -1,4 +1,4 @@
-"""The second step of training: from each channel's sample to its arrays."""
+"""The second step of training: learns each channel's words from its sample."""
 
 import dataclasses
 import functools
@@ -80,7 +80,7 @@ def assemble(
     sample_of: Callable[[str], Sample],
     framing: Framing,
 ) -> Learned:
-    """The encoder of what `learn_words` gave. A coder may look at the sample again."""
+    """Builds the encoder from the arrays that `learn_words` gave for each channel."""
     structure, vocabularies = [], {}
     adjusted, diagnostics = dict[str, Any](), dict[str, Any]()
     for name, (channel, codebook) in channels.items():

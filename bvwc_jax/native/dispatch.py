@@ -1,4 +1,4 @@
-"""One operation with two bodies: a kernel, and the pure JAX that defines it.
+"""Runs a C++ kernel on a CPU, and the pure JAX that defines it everywhere else.
 
 `lax.platform_dependent` would trace both, and would put the kernel into exported
 programs. This primitive decides when it is lowered, and traces only what it takes.

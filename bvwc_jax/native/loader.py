@@ -1,4 +1,4 @@
-"""Chooses between the libraries that were built and pure JAX."""
+"""Loads the best compiled kernels for this processor, or falls back to pure JAX."""
 
 import contextlib
 import ctypes
@@ -28,7 +28,7 @@ _INSTALL = "pip install --force-reinstall --no-deps --no-cache-dir"
 
 
 def _again(options: str = "") -> str:
-    """The command that builds them anew, in the way that this copy was installed."""
+    """Returns the command that rebuilds the kernels for this kind of install."""
     editable = (Path(__file__).parents[2] / "setup.py").exists()
     return f"in bvwc_jax's folder run: {_INSTALL}{options} {'-e ' * editable}."
 
@@ -117,7 +117,7 @@ def available() -> list[str]:
 
 @functools.cache
 def _default() -> tuple[str, str]:
-    """The path, and why it is not the processor's best."""
+    """Returns the name of the path to take, and the reason if it is not the fastest."""
     if asked := os.environ.get(VARIABLE):
         if asked != JAX and asked not in available():
             raise InputError(
@@ -149,7 +149,7 @@ def announce_edit(kernel: str, digest: str) -> None:
 
 
 def path() -> str:
-    """What runs on a CPU: an instruction set, or `JAX`."""
+    """Returns what runs on a CPU: the name of an instruction set, or `JAX`."""
     with _loading:
         return _chosen.value or _announced()
 

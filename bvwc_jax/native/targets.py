@@ -1,4 +1,7 @@
-"""What is built. setup.py runs this file, so it imports nothing of the package."""
+"""The instruction sets and compiler flags that the kernels are built with.
+
+setup.py runs this file, so it imports nothing of the package.
+"""
 
 import zlib
 from pathlib import Path

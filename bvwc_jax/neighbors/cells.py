@@ -1,4 +1,4 @@
-"""Searches only the words of a descriptor's nearest cell."""
+"""Faster searches that look only at the words of a descriptor's nearest cell."""
 
 import functools
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What a search returns, and the derivative of its distances."""
+"""The result of a nearest-word search, and the derivative of its distances."""
 
 from typing import Any, NamedTuple
 

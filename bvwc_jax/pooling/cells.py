@@ -1,4 +1,4 @@
-"""The cells of a spatial pyramid."""
+"""Finds which cell of a spatial pyramid each patch lies in."""
 
 from collections.abc import Sequence
 

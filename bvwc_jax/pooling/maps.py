@@ -1,4 +1,4 @@
-"""How far each part of an image lies from the words of its place."""
+"""A detector's pooling: a map of how far each part of an image is from its words."""
 
 import math
 from typing import Any
@@ -32,6 +32,7 @@ class DistanceMap(Strangeness):
     """
 
     needs = ("spreads", "places")
+    gives_map = True
 
     map_shape: tuple[int, ...] = setting((80, 80), above=0)
     blur: float = setting(1.5, above=0)
@@ -62,7 +63,10 @@ class DistanceMap(Strangeness):
 def _distances(
     points: Array, positions: Array, image: Described, vocabulary: Vocabulary
 ) -> Array:
-    """To the nearest word that good images use about each place, in its spreads."""
+    """Returns each patch's distance to the nearest word that occurs near its place.
+
+    The distance is divided by that word's usual one.
+    """
     words = jnp.asarray(vocabulary.words)
     extras = dict[str, Any](vocabulary.extras or {})
     rows, columns, _ = (places := jnp.asarray(extras["places"]) > 0).shape

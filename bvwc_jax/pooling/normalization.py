@@ -1,4 +1,4 @@
-"""Scales pooled values."""
+"""Normalises pooled features, by their norm and by a power."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""What a pooling says about itself."""
+"""The base class of poolings, which turn an image's codes into one feature."""
 
 import math
 from typing import Any, ClassVar
@@ -27,6 +27,8 @@ class Pooling(Stage):
       needs: The arrays besides `words` that the codebook must give.
       signed: Whether codes without signs can give a negative value.
       reads_points: Whether it looks at the descriptors too, not only their codes.
+      for_detector: Whether it measures how unusual an image is, as a detector needs.
+      gives_map: Whether its feature is a map of the image, of the shape `map_shape`.
     """
 
     section = "pooling"
@@ -36,6 +38,8 @@ class Pooling(Stage):
     needs: ClassVar[tuple[str, ...]] = ()
     signed: ClassVar[bool] = False
     reads_points: ClassVar[bool] = False
+    for_detector: ClassVar[bool] = False
+    gives_map: ClassVar[bool] = False
 
     grids: tuple[Any, ...] = (1, 2, 4)
     power: float = setting(1.0, above=0, most=1)

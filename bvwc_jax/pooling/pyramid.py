@@ -1,4 +1,4 @@
-"""Sums and maxima of codes over a spatial pyramid."""
+"""Max and sum pooling of codes over a spatial pyramid."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Pools where descriptors lie around their words: VLAD and Fisher vectors."""
+"""VLAD and Fisher vectors, which pool the offsets of descriptors from their words."""
 
 from collections.abc import Callable
 from typing import Any

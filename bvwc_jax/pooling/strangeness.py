@@ -1,4 +1,7 @@
-"""How far an image's strangest patches lie from their words."""
+"""A pooling that scores an image by the patches that lie furthest from any word.
+
+The detectors of format 2 use it. Newer ones keep the whole map; see `maps.py`.
+"""
 
 from typing import Any, ClassVar
 
@@ -24,7 +27,7 @@ class Strangeness(Pooling):
     """Gives two values, whose sum is higher for a stranger image."""
 
     needs: ClassVar[tuple[str, ...]] = ("spreads",)
-    signed = reads_points = True
+    signed = reads_points = for_detector = True
 
     strangest: int = setting(10, above=0)
 

@@ -1,1 +1,1 @@
-"""The index, search by example, and the table of duplicates."""
+"""The image index, search by example, and the table of duplicates."""

@@ -1,4 +1,4 @@
-"""An index's SQLite file: its parts, and one checksummed row for each image."""
+"""An index's SQLite file, with its encoder and a checksummed row for each image."""
 
 import contextlib
 import json
@@ -88,7 +88,7 @@ def _connect(path: Path | None, create: bool) -> sqlite3.Connection:
 
 
 def _is_stranded(path: Path) -> bool:
-    """Whether it is whole, and yet marked for a log that cannot be made beside it."""
+    """Whether a complete file is in WAL mode, in a folder that cannot be written."""
     effective = os.access in os.supports_effective_ids
     if os.access(path.parent, os.W_OK, effective_ids=effective):
         return False
@@ -101,7 +101,7 @@ def _is_stranded(path: Path) -> bool:
 
 
 class Catalogue:
-    """A connection. With no path, the file is temporary and has no name."""
+    """A connection to an index's file. With no path, the file is temporary."""
 
     def __init__(self, path: Path | None, *, create: bool = False) -> None:
         self._name = path.parent if path else "in the temporary folder"
@@ -125,7 +125,7 @@ class Catalogue:
             self.close()
 
     def close(self) -> None:
-        """The last to leave puts the file back as a read-only folder can open it."""
+        """Closes the file. The last user leaves WAL mode, so that it opens read-only."""
         self._leave_wal()
         self.sql.close()
 
@@ -270,7 +270,7 @@ class Catalogue:
         return entries
 
     def entries(self, numbers: Iterable[Any]) -> dict[int, Entry]:
-        """Those of these numbers that are still there."""
+        """Returns the images with these ids, leaving out any that have been removed."""
         listed = json.dumps([int(number) for number in numbers])
         return self._checked("id IN (SELECT value FROM json_each(?))", listed)
 
@@ -306,6 +306,6 @@ class Catalogue:
 
 
 def stacked(entries: Iterable[Entry]) -> np.ndarray:
-    """Their [n, bytes] signatures."""
+    """Returns the entries' signatures as one [n, bytes] array."""
     rows = [entry.signature for entry in entries]
     return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1 if rows else 0)

@@ -1,4 +1,4 @@
-"""The images of an index, each known by a key.
+"""Gives each file or array of an index a key, and finds the image of a key again.
 
 A file's key is its path from the index's folder, so the two can move together. An
 array's is a NUL, which no path has, and then its name or its number as JSON.
@@ -28,7 +28,7 @@ HELD = b"\0"
 
 
 class Given(NamedTuple):
-    """What is to be listed.
+    """The images that the user gave, and how to list them.
 
     Attributes:
       paths: Files and folders.
@@ -44,7 +44,7 @@ class Given(NamedTuple):
 
     @classmethod
     def of(cls, images: Collection) -> "Given":
-        """Parts them, without listing any folder."""
+        """Sorts the images into paths and arrays, without listing any folder."""
         if isinstance(images, Mapping):
             return cls([], {_held_key(str(name)): x for name, x in images.items()})
         if isinstance(images, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""Groups the copies of an image."""
+"""`find_duplicates`, which groups copies and says which files can be deleted."""
 
 import collections
 import contextlib
@@ -21,7 +21,6 @@ from bvwc_jax.data.images import read_picture
 from bvwc_jax.data.walk import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log, progress, quietly
-from bvwc_jax.retrieval.building import Wish, fill
 from bvwc_jax.retrieval.catalogue import Catalogue
 from bvwc_jax.retrieval.collection import (
     HELD,
@@ -33,6 +32,7 @@ from bvwc_jax.retrieval.collection import (
     key_of,
     name_of_key,
 )
+from bvwc_jax.retrieval.filling import Wish, fill
 from bvwc_jax.retrieval.grouping import BITS, groups_of
 from bvwc_jax.retrieval.keeping import Companions, Member, choose_originals
 from bvwc_jax.retrieval.roots import Roots
@@ -310,7 +310,7 @@ def _is_file_link(path: Any) -> bool:
 def _without_links(
     members: list[Member], updater: Updater, theirs: set[bytes], folders: list[str]
 ) -> list[Member]:
-    """One name for each file, since a link, hard or symbolic, is no copy."""
+    """Keeps one name for each file, since a hard or symbolic link is not a copy."""
     names: dict[Any, list[Member]] = collections.defaultdict(list)
     for member in members:
         member = member._replace(against=member.key in theirs)

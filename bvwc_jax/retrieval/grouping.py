@@ -1,4 +1,7 @@
-"""Groups the images of a catalogue that show one picture."""
+"""Groups the images of a catalogue that show the same picture, for `duplicates`.
+
+Unlike the groups of a fold, these do not chain: each is one image and its own copies.
+"""
 
 import collections
 from collections.abc import Callable, Mapping
@@ -6,6 +9,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from bvwc_jax.copies.nearest import standing_out
+from bvwc_jax.copies.thumbnails import detail
 from bvwc_jax.host.progress import progress
 from bvwc_jax.retrieval import lists as search
 from bvwc_jax.retrieval.catalogue import Catalogue, stacked
@@ -18,7 +22,7 @@ _NEIGHBOURS, _CANDIDATES = 10, 5
 # A candidate is this alike, or stands out by this much from the last neighbour.
 _SURE_COSINE, _LEAST_LEAD = 0.3, 0.05
 # Signatures lose what all images share, so nearly equal ones go by their thumbnails.
-_SURE_THUMBNAILS, _FAR_LIKER = 0.97, 0.1
+_ALIKE_THUMBNAILS, _FAR_LIKER = 0.8, 0.1
 _SHORTLIST, _ASKED_AT_ONCE = 100, 2048
 
 Compare = Callable[[tuple[int, int]], float]
@@ -30,9 +34,10 @@ def groups_of(
     compare: Compare,
     threads: int,
 ) -> list[dict[int, float]]:
-    """Each has its images' numbers, with their likeness to the first.
+    """Returns the groups, each as image ids with their similarity to the first.
 
-    A large group fills its members' candidates, so its centre looks again alone.
+    In a large group, the members crowd out each other's candidates. So they are set
+    aside, and the group's centre is searched for again.
     """
     verified, hidden = dict[tuple[int, int], float](), set[int]()
     near = _nearest(catalogue, thumbnails, list(thumbnails))
@@ -64,11 +69,8 @@ def _nearest(
     lists, near = search.Lists.read(catalogue), {}
 
     def look_alike(*pair: int) -> bool:
-        first, second = (
-            x - x.mean() for x in (thumbnails[n].astype(np.float32) for n in pair)
-        )
-        lengths = np.linalg.norm(first) * np.linalg.norm(second)
-        return bool(np.vdot(first, second) > _SURE_THUMBNAILS * lengths)
+        first, second = detail([thumbnails[number] for number in pair])
+        return bool(np.vdot(first, second) > _ALIKE_THUMBNAILS)
 
     for start in progress(range(0, len(asking), _ASKED_AT_ONCE), "Finding candidates"):
         entries = catalogue.entries(asking[start : start + _ASKED_AT_ONCE])

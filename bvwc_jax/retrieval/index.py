@@ -1,4 +1,4 @@
-"""An index that can be searched."""
+"""`Index`, which finds the stored images that are most like a query."""
 
 import functools
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 
 from bvwc_jax.copies import geometry
 from bvwc_jax.copies.scenes import read_scene, scene_reader
-from bvwc_jax.copies.signatures import Signing
+from bvwc_jax.copies.signatures import PARTS, Signing
 from bvwc_jax.copies.signer import cosines
 from bvwc_jax.core.errors import require
 from bvwc_jax.data.inputs import read_input
@@ -85,7 +85,7 @@ class Index:
         return f"Index({len(self):,} images; {self.encoder.summary})"
 
     def _refresh(self) -> None:
-        """Catches up with any writer."""
+        """Reloads whatever another process has changed in the file."""
         about, before = self._catalogue.about, self._about
         require(about, f"The index {self._folder} has no images yet.")
         if about["vocabulary"] != before.get("vocabulary"):
@@ -94,7 +94,6 @@ class Index:
             self._lists = lists.Lists.read(self._catalogue)
         if any(about.get(k) != before.get(k) for k in ("vocabulary", "base")):
             self._places = Whereabouts(self._catalogue, self._folder)
-            self._base = self._places.base
         self._about = about
 
     @property
@@ -103,13 +102,19 @@ class Index:
         with self._lock, self._catalogue.transaction():
             self._refresh()
             roots = self._places.roots().items()
-        return {name_of_key(os.fsencode(x), self._base): own for x, own in roots if own}
+        return {
+            name_of_key(os.fsencode(x), self._places.base): own
+            for x, own in roots
+            if own
+        }
 
     def source(self, image: Name) -> Any:
         """The file or the array of a result. None for an array that is not at hand."""
         if isinstance(image, Path):
             return image
-        named = {name_of_key(key, self._base): x for key, x in self._held.items()}
+        named = {
+            name_of_key(key, self._places.base): x for key, x in self._held.items()
+        }
         return named.get(image)
 
     def search(
@@ -188,7 +193,7 @@ class Index:
         self, forms: list["_Forms"], ranked: list[list[tuple[Entry, float]]], count: int
     ) -> Iterator[list[Hit]]:
         framing, runtime = self.encoder.framing, self.encoder.runtime
-        source = functools.partial(source_of, base=self._base, held=self._held)
+        source = functools.partial(source_of, base=self._places.base, held=self._held)
         scene_of = scene_reader(source, _SCENE_SIDE, framing, runtime)
 
         def hits_of(
@@ -202,7 +207,7 @@ class Index:
                 matches = _matches(scene, other)
                 telling = max(len(matches) - _CHANCE_INLIERS, 0)
                 score += (1 - score) * telling / (telling + _TELLING_INLIERS)
-                hits.append(Hit(name_of_key(key, self._base), score, matches))
+                hits.append(Hit(name_of_key(key, self._places.base), score, matches))
             return sorted(hits, key=lambda hit: -hit.score)
 
         with parallel.one_blas_thread():
@@ -212,7 +217,7 @@ class Index:
 
 
 class _Forms(NamedTuple):
-    """A query or its region, the pictures that are searched, and what each counts."""
+    """The pictures that stand for one query, and the weight of each one's score."""
 
     source: Any
     pictures: list[Any]
@@ -229,7 +234,7 @@ def _matches(query: Any, other: Any) -> np.ndarray:
 
 def read_signing(catalogue: Catalogue) -> Signing:
     """A catalogue's encoder, and what makes signatures of its features."""
-    parts = {name: catalogue.part(name) for name in Signing._fields}
+    parts = {name: catalogue.part(name) for name in PARTS}
     catalogue.check(all(parts.values()), "its encoder is missing")
     return Signing.from_parts(parts)
 

@@ -1,4 +1,4 @@
-"""Which files of a group may go, and in which order they are listed."""
+"""Decides which files of a group of copies stay, and which can be deleted."""
 
 import collections
 import functools
@@ -69,7 +69,9 @@ def choose_originals(
     is_colorful: Callable[[int], bool],
     misfit: Callable[[int, int], float],
 ) -> dict[Member, Member]:
-    """For each member the one that stays in its place, or itself, in the order to list.
+    """Maps each member to the file that stays in its place, which may be itself.
+
+    The result is in the order of listing.
 
     One that may go has been compared with that very file, and not by way of others.
     `is_colorful` and `misfit` take the members' numbers of content.
@@ -119,7 +121,7 @@ def _sources(
     must_stay: Callable[[Member], bool],
     misfit: Callable[[int, int], float],
 ) -> dict[Member, Member]:
-    """For each file that is a rendering of one that stays, that one."""
+    """Maps each file that can be made again from one that stays to that file."""
 
     def richest_first(member: Member) -> tuple[int, int]:
         return -member.width * member.height, files[member].inventory.coarseness

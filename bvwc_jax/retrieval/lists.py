@@ -1,4 +1,4 @@
-"""Searches a catalogue with faiss: by a scan, or by inverted lists."""
+"""Finds the nearest signatures with faiss, by an exact scan or by inverted lists."""
 
 import io
 from typing import Any, NamedTuple
@@ -52,7 +52,8 @@ def scan(catalogue: Catalogue, queries: np.ndarray, k: int) -> Found:
 
 
 class Lists(NamedTuple):
-    """Signatures on their principal axes, a byte each, in inverted lists.
+    """An approximate search: signatures reduced to 256 bytes, in faiss's inverted
+    lists.
 
     Attributes:
       axes: [bits, 256].
@@ -66,7 +67,7 @@ class Lists(NamedTuple):
 
     @classmethod
     def read(cls, catalogue: Catalogue) -> "Lists | None":
-        """Those that a catalogue holds, if any."""
+        """Loads the lists that a catalogue holds, or returns None."""
         if (content := catalogue.part("lists")) is None:
             return None
         arrays = read_arrays(io.BytesIO(content))

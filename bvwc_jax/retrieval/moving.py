@@ -1,4 +1,4 @@
-"""Where an index's images are, after the index or their folders have moved."""
+"""Finds an index's images again after the index or their folders have been moved."""
 
 import collections
 import functools
@@ -14,7 +14,7 @@ _TRIED = 12
 
 
 class Whereabouts:
-    """Each folder that was given has either come along with the index, or stayed.
+    """Tells for each indexed folder whether it moved with the index, or stayed.
 
     Another folder can have the same names, so their content decides.
 
@@ -74,7 +74,7 @@ class Whereabouts:
         return stored if came else relative_key(path, self.base)
 
     def roots(self) -> dict[str, Any]:
-        """The catalogue's, by such keys."""
+        """Returns the catalogue's folders and their globs, under their present keys."""
         stored = self._catalogue.about.get("roots", {}).items()
         return {os.fsdecode(self.key(os.fsencode(root))): own for root, own in stored}
 

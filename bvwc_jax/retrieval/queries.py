@@ -1,4 +1,4 @@
-"""The forms in which a query is looked for."""
+"""Makes the turned and rescaled versions of a query that a search looks for."""
 
 from collections.abc import Sequence
 from typing import Any

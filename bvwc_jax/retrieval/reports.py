@@ -1,4 +1,4 @@
-"""The pages of bvwc search and bvwc duplicates."""
+"""Writes the HTML reports of `bvwc search` and `bvwc duplicates`."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -37,7 +37,7 @@ def _picture(source: Any, like: Framing, runtime: Runtime) -> dict[str, Any] | N
 
 
 def _drawn(section: Any, pictures: Sequence[int], runtime: Runtime) -> list[Any]:
-    """`section(row)` of as many rows, with so many pictures each, as a page holds."""
+    """Builds `section(row)` for as many rows as a page has room for pictures."""
     fitting = int(np.sum(np.cumsum(pictures) <= _MOST_PICTURES))
     count = min(len(pictures), max(1, fitting))
     sections = parallel.thread_map(section, range(count), runtime.threads)

@@ -1,4 +1,4 @@
-"""Where an index looks for its images, what it leaves out, and what is away."""
+"""Tracks the folders of an index, what each excludes, and which are missing."""
 
 import functools
 import os
@@ -34,7 +34,7 @@ class Roots:
         globs: Sequence[str],
         is_new_place: Callable[[str, Path], bool],
     ) -> None:
-        """New globs join the earlier ones: of these paths, or with none, of all."""
+        """Adds paths and globs. The globs apply to these paths, or with none, to all."""
         given = [os.fsdecode(key_of(path, self.base)) for path in paths]
         gone = [root for root in self.vacant if self.globs[root]]
         for path, root in zip(paths, given, strict=True):
@@ -66,7 +66,7 @@ class Roots:
         return {path: own for path, own in self._paths.items() if own}
 
     def excludes(self, key: bytes) -> bool:
-        """A root's globs hold for its files, even if another root leads to them."""
+        """Whether a glob of any folder above this file leaves it out."""
         if not self._filters or key.startswith(HELD):
             return False
         path = path_of(key, self.base)
@@ -97,7 +97,7 @@ class Roots:
         self._vacancies.clear()
 
     def named(self, folders: Iterable[Path]) -> str:
-        """A few of them, for a message."""
+        """Names a few of these folders, for a message."""
         return some([name_of_key(os.fsencode(x), self.base) for x in sorted(folders)])
 
 

@@ -1,4 +1,4 @@
-"""Brings a catalogue up to date with its images, one committed chunk at a time."""
+"""Brings a catalogue up to date with its images, saving after each chunk."""
 
 import collections
 import json
@@ -41,7 +41,9 @@ class Update(NamedTuple):
 
 
 class Updater:
-    """Lists the images in a temporary table, so that memory does not grow with them.
+    """Encodes the images that are new or changed, and drops those that are gone.
+
+    It lists them in a temporary table, so that memory does not grow with their number.
 
     Every host makes one, and only process 0's has a catalogue.
 
@@ -149,7 +151,10 @@ class Updater:
         return Update(encoded, total - encoded, removed + counts["removed"], faults)
 
     def _store(self, entries: list[Entry], failed: list[bytes]) -> int:
-        """Counts the images that it drops. A drive that went meanwhile drops none."""
+        """Writes entries, drops the images that failed, and counts those.
+
+        Images on a drive that was unplugged meanwhile are kept.
+        """
         catalogue = self.catalogue
         self.roots.look_again()
         with catalogue.transaction(writes=True):
@@ -176,7 +181,11 @@ class Updater:
         return {key: folder for (key,) in rows if (folder := self.roots.away(key))}
 
     def _drop_the_gone(self, prune: bool) -> tuple[int, int]:
-        """Named arrays stay. Numbered ones go only for another list of arrays."""
+        """Drops the files that are gone, and returns their count and the new total.
+
+        Named arrays stay, and numbered arrays go only if a new list of arrays was
+        given.
+        """
         catalogue, roots = self.catalogue, self.roots
         numbered = any(isinstance(json.loads(key[1:]), int) for key in self.given.held)
         query = "SELECT key FROM images WHERE key NOT IN (SELECT key FROM seen)"

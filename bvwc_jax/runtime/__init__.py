@@ -1,1 +1,1 @@
-"""Threads, devices and hosts; batches; the cache of stages; features on disk."""
+"""Runs the pure functions over many images: batching, threads, devices and caching."""

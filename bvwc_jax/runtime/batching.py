@@ -1,4 +1,4 @@
-"""Streams images of any mix of sizes through a few compiled shapes."""
+"""Pads images of any size into batches of a few shapes, so that little is compiled."""
 
 import collections
 import contextlib
@@ -44,7 +44,7 @@ def few_shapes(size: Sequence[int], max_side: int) -> list[int]:
 
 
 def one_shape(size: Sequence[int], max_side: int) -> list[int]:
-    """One square for all sizes. Past 512 pixels, a side has one for each doubling."""
+    """Pads every size to one square, or above 512 pixels to one for each doubling."""
     shape = [max_side, max_side]
     for axis, needed in enumerate(size):
         while shape[axis] > _ONE_SHAPE_SIDE and shape[axis] >= 2 * needed:
@@ -84,7 +84,7 @@ def canvases(
 
 
 def canvas(picture: Picture, framing: Framing) -> Canvas:
-    """One picture in its own shape."""
+    """Converts one picture to a `Canvas` without padding."""
     return parallel.unstack(
         canvases([picture], framing, _size(picture, framing), 1), 1
     )[0]

@@ -1,4 +1,4 @@
-"""Remembers finished stages, keyed by content, config and code."""
+"""Keeps finished stages of training, keyed by their data, settings and code."""
 
 import dataclasses
 import functools
@@ -50,7 +50,7 @@ def fingerprint(*parts: Any) -> str:
 
 @functools.cache
 def package_hash() -> str:
-    """Stands for the package's files, of which the host's also shape a result."""
+    """Returns a hash of all the package's source files."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return fingerprint([hashlib.sha256(x.read_bytes()).hexdigest() for x in files])
 

@@ -1,4 +1,4 @@
-"""Runs the learners' loops over this job's threads, devices and hosts."""
+"""Runs the learners' loops over the threads, devices and hosts of a job."""
 
 import dataclasses
 import itertools

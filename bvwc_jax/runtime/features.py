@@ -1,4 +1,4 @@
-"""Holds training features, in memory or on disk."""
+"""Holds the training features, in memory if they fit and otherwise on disk."""
 
 import contextlib
 import tempfile
@@ -93,7 +93,7 @@ def holding(
     memory_gb: float,
     kept_at: Path | None = None,
 ) -> Iterator[Features]:
-    """Streamed features: on disk if they exceed the budget or must be kept."""
+    """Collects streamed features, in a file if they exceed the budget or must be kept."""
     size = 4 * length * width
     if kept_at:
         if _is_whole(kept_at, size):

@@ -1,4 +1,4 @@
-"""A model's judgements of many images."""
+"""Scores many images with a model, checking each file as it is read."""
 
 import dataclasses
 import itertools
@@ -63,7 +63,7 @@ def in_blocks(
 def observations(
     models: Sequence[PureModel], images: Any, runtime: Runtime, novelty: bool = False
 ) -> Iterator[Any]:
-    """What models that share an encoder read of each image."""
+    """Yields each image's feature and summary, for models that share an encoder."""
     summed = any(model.deciders(novelty)[1] is not None for model in models)
     return run_on(images, observe, models[0].encoder, runtime, summed)
 

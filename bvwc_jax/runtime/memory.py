@@ -1,4 +1,4 @@
-"""Refuses work that the memory cannot hold, before native code aborts on it."""
+"""Estimates the memory that work needs, and refuses it before it would crash."""
 
 import contextlib
 import functools
@@ -39,7 +39,7 @@ def host_bytes() -> int:
 
 
 def _check(needs: Mapping[str, float], on_device: bool = False) -> None:
-    """`needs` has bytes by their use, with the advice that lowers them."""
+    """Fails if the `needs` exceed the memory. Each key names a use and how to lower it."""
     if (total := sum(needs.values())) <= _CERTAIN_BYTES:
         return
     stats = jax.local_devices()[0].memory_stats() if on_device else None

@@ -1,4 +1,4 @@
-"""Spreads work over a host's threads and devices, and over hosts."""
+"""Spreads work over a host's threads and devices, and gathers it from all hosts."""
 
 import collections
 import concurrent.futures
@@ -36,7 +36,7 @@ _jax_process: int | None = None
 
 
 def _note_jax() -> None:
-    """Before a fork. JAX does not say whether it has started, but Linux does."""
+    """Notes before a fork whether JAX has started its threads."""
     global _jax_process
     for name in Path("/proc/self/task").glob("*/comm"):
         with contextlib.suppress(OSError):
@@ -92,7 +92,7 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 def thread_count(threads: int) -> int:
-    """For 0, one for each core, and one more to fill the gaps between calls.
+    """Returns `threads`, or for 0 the number of cores plus one.
 
     One XLA call on one image keeps little more than one core busy.
     """
@@ -100,7 +100,7 @@ def thread_count(threads: int) -> int:
 
 
 def one_blas_thread() -> Any:
-    """A context for our own threads' small NumPy products, which BLAS's would slow."""
+    """Returns a context that limits BLAS to one thread, for use in our own threads."""
     import threadpoolctl
 
     return threadpoolctl.threadpool_limits(1, "blas")

@@ -1,4 +1,7 @@
-"""Runs the encoder's steps on batches: with little to compile, and none done twice."""
+"""Records the steps of encoding an image, and runs them on batches of images.
+
+Equal steps of different channels or encoders run only once.
+"""
 
 import collections
 import itertools
@@ -53,7 +56,7 @@ def _frozen(numbers: Any) -> _Numbers:
 
 
 class Plan(Runner):
-    """Notes each step and gives a number for its result. The image is `IMAGE`.
+    """Records each step, and gives a number in place of its result. The image is 0.
 
     Steps with equal settings, arrays and inputs are one step. Compiling them apart
     lets images of many shapes share all but the first, and views share theirs. A few
@@ -175,7 +178,10 @@ def run_on(
     runtime: Runtime,
     *more: Any,
 ) -> Iterator[Any]:
-    """The one loop: `definition(encoder, image, runner, *more)` of each image."""
+    """Yields `definition(encoder, image, runner, *more)` for each image.
+
+    Scores, features, novelty and signatures all go through this one loop.
+    """
     plan = _plan_for(encoder)
     wanted = definition(encoder, IMAGE, plan, *more)
     results = plan.run(wanted, images, encoder.framing, runtime)

@@ -1,4 +1,4 @@
-"""Reads every image once, so that all faults are known before the long work."""
+"""Reads and checks every image, so that all faults are known before the long work."""
 
 import collections
 import contextlib
@@ -45,7 +45,7 @@ _WARNINGS = {
 
 
 class ImageStatistics(NamedTuple):
-    """Of training images: their sizes, the share that has colour, and their range."""
+    """The sizes of the training images, the share with colour, and their range."""
 
     sizes: Sequence[Sequence[int]]
     colorful_share: float
@@ -53,7 +53,7 @@ class ImageStatistics(NamedTuple):
 
     @property
     def longer_side(self) -> float:
-        """Its median, before resizing."""
+        """The median of the images' longer sides, before resizing."""
         return float(np.median(np.max(self.sizes, 1)))
 
 
@@ -90,12 +90,12 @@ class Scan(NamedTuple):
 
     @property
     def statistics(self) -> "ImageStatistics":
-        """What settings are suited to."""
+        """The facts about the images from which the automatic settings follow."""
         share = self.colorful / len(self.rows)
         return ImageStatistics(self.sizes, share, self.value_range)
 
     def select(self, rows: np.ndarray) -> "Scan":
-        """Of some of the readable images."""
+        """Returns the scan of the readable images at these indices."""
         lists = {k: x for k, x in self._asdict().items() if isinstance(x, list)}
         del lists["skipped"]
         own: Any = {key: [x[row] for row in rows] for key, x in lists.items()}
@@ -104,7 +104,10 @@ class Scan(NamedTuple):
 
 
 class Inspection(Sequence[Any]):
-    """Images that are checked as they are read. A blank stands in for a faulty one."""
+    """A sequence of images that checks each one as it is read.
+
+    An unreadable image is recorded, and a blank stands in for it.
+    """
 
     def __init__(
         self,
@@ -139,7 +142,7 @@ class Inspection(Sequence[Any]):
         return image
 
     def resizing(self, framing: Framing, scanned: Scan) -> "Inspection":
-        """With other limits on sizes. Only images that these change are read again."""
+        """Returns a validator for another size, which rereads only what that changes."""
         again = Inspection(self._images, framing, self._runtime, self._hashed)
         for row, image, size in zip(
             scanned.rows, scanned.images, scanned.sizes, strict=True
@@ -152,7 +155,10 @@ class Inspection(Sequence[Any]):
     def finish(
         self, skip_unreadable: bool, across_hosts: bool = False, spare_bytes: float = 0
     ) -> Scan:
-        """Reads the rest, keeps up to `spare_bytes` of them, and reports as `scan`."""
+        """Reads the remaining images, logs any warnings, and returns the `Scan`.
+
+        It keeps up to `spare_bytes` of decoded images in memory.
+        """
         scanned = self.survey(skip_unreadable, across_hosts, spare_bytes)
         self.report()
         return scanned
@@ -160,7 +166,8 @@ class Inspection(Sequence[Any]):
     def through(
         self, work: Callable[[Any], Any], encoder: PureEncoder, skip_unreadable: bool
     ) -> Iterator[Any]:
-        """What `work(images)` yields for the readable ones. Then `scan` is set.
+        """Yields the results of `work(images)` for the readable images, and sets
+        `scan`.
 
         Each file is read once, unless the work is so slow that faults must come first.
         """

@@ -1,4 +1,4 @@
-"""Keeps what a network gave, for work that reads the same images many times."""
+"""Caches a pretrained network's outputs, for work that reads images many times."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ _open: list[_Kept] = []
 
 @contextlib.contextmanager
 def remembering(room: float) -> Iterator[None]:
-    """Within it, results are kept, up to so many bytes. An outer one serves instead."""
+    """Turns the cache on, for up to `room` bytes. A nested use shares the outer cache."""
     _open.append(own := _Kept(room))
     try:
         yield
@@ -29,12 +29,12 @@ def remembering(room: float) -> Iterator[None]:
 
 
 def is_remembering() -> bool:
-    """Whether that is so now."""
+    """Whether the cache is on."""
     return bool(_open)
 
 
 def remembered(step: Callable[[Any, Any], Any], name: Any) -> Callable[[Any, Any], Any]:
-    """A batched step that is not run again for equal inputs. `name` tells it apart."""
+    """Wraps a batched step, so that equal inputs are computed once under this `name`."""
     kept = _open[0]
 
     def run(inputs: Any, arrays: Any) -> Any:

@@ -1,1 +1,1 @@
-"""What users hold and save, its file and its versions, export, and weights."""
+"""What users hold: `Model` and `Encoder`, their files, exports and network weights."""

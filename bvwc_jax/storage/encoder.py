@@ -1,4 +1,4 @@
-"""A trained encoder."""
+"""`Encoder`, the trained object that turns images into features."""
 
 import copy
 import dataclasses
@@ -96,7 +96,7 @@ class Encoder(PureEncoder):
 
     @property
     def current_record(self) -> Record:
-        """Its record, with the values that its leaves have now."""
+        """Its record, updated with the values that its leaves have now."""
         return self.record.with_values(self.hyperparameters)
 
     @property
@@ -154,14 +154,14 @@ def _count(words: Any) -> str:
 
 
 def with_record(encoder: PureEncoder, record: Record) -> Encoder:
-    """The encoder that users hold."""
+    """Returns an `Encoder` with these arrays and settings, and this record."""
     if isinstance(encoder, Encoder):
         return dataclasses.replace(encoder, record=record)
     return Encoder(encoder.vocabulary, encoder.channels, encoder.framing, record)
 
 
 def stackable(encoder: Encoder, diagnostics: Mapping[str, Any]) -> Encoder:
-    """With all its real-valued settings, and these diagnostics, as leaves."""
+    """Returns a copy whose real-valued settings and `diagnostics` are all leaves."""
     record = encoder.record.stackable(encoder.values, encoder.hyperparameters)
     static = {k: x for k, x in record.diagnostics.items() if k not in diagnostics}
     arrays = {key: as_leaf(x) for key, x in diagnostics.items()}
@@ -188,7 +188,7 @@ def _arrays_in(values: Mapping[str, Any]) -> Collection[str]:
 
 
 def reconfigured(encoder: Encoder, config: Any) -> Encoder:
-    """The same arrays under a whole config, or under changes to its own."""
+    """Returns an encoder with the same arrays, under another config or changes."""
     old, given, record = encoder.values, flatten(config), encoder.record
     given |= {key: as_number(x) for key, x in hyperparameters_in(given).items()}
     start = {} if isinstance(config, ConfigDict) else old
@@ -237,7 +237,7 @@ def opened_encoder(stored: model_file.Stored) -> Encoder:
 
 
 def encoder_from_bytes(data: bytes) -> Encoder:
-    """Of a file's content. Pickles name this function, so it must stay."""
+    """Reads an encoder from a file's content. Pickles name this function."""
     return opened_encoder(model_file.from_bytes(data))
 
 

@@ -1,4 +1,4 @@
-"""A model or an encoder as a `jax.export` program that needs none of this package."""
+"""Exports a model or an encoder as a JAX program that runs without this package."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""A trained model."""
+"""`Model`, the trained object that classifies images or finds defects in them."""
 
 import dataclasses
 import operator
@@ -98,7 +98,7 @@ class Model(PureModel):
         return cls(encoder, head, reference, record)
 
     def _change(self, encoder_given: bool, config: Any = None, **changes: Any) -> None:
-        """The rest of `__init__`. A given encoder keeps its own settings."""
+        """Applies the changes that `dataclasses.replace` passes to `__init__`."""
         fields = vars(self)
         fields["head"] = changes.pop("classifier", self.head)
         for name, value in changes.items():
@@ -247,12 +247,12 @@ def model_to_bytes(model: Model) -> bytes:
 
 
 def model_from_bytes(data: bytes) -> Model:
-    """Of a file's content. Pickles name this function, so it must stay."""
+    """Reads a model from a file's content. Pickles name this function."""
     return opened(model_file.from_bytes(data))
 
 
 def as_model(source: Any) -> Model:
-    """A model, or that in a file. It fails for an encoder, which has no head."""
+    """Returns a model as it is, or loads it from a path. An encoder is refused."""
     model = load(source) if isinstance(source, str | os.PathLike) else source
     require(
         isinstance(model, Model),
@@ -263,7 +263,7 @@ def as_model(source: Any) -> Model:
 
 
 def as_encoder(source: Encoder | Model | PathLike) -> Encoder:
-    """An encoder, a model's, or that in the file of either."""
+    """Returns the encoder of a model, an encoder, or a file of either."""
     if isinstance(source, str | os.PathLike):
         source = load(source)
     if not isinstance(source, Encoder | Model):

@@ -1,4 +1,4 @@
-"""A model's or encoder's file: one .npz of arrays and a JSON header, without pickle."""
+"""Reads and writes a model's file: one .npz of arrays and a JSON header, no pickle."""
 
 import dataclasses
 import io
@@ -46,7 +46,7 @@ class Stored(NamedTuple):
 
 
 def to_bytes(*stored: Any) -> bytes:
-    """The content of the file of a `Stored`'s parts."""
+    """Returns a file's content. The arguments are the fields of `Stored`."""
     _write(buffer := io.BytesIO(), Stored(*stored))
     return buffer.getvalue()
 

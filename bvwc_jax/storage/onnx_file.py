@@ -1,4 +1,4 @@
-"""A model as an ONNX file, converted by jax2onnx and checked in ONNX Runtime."""
+"""Exports a model to ONNX with jax2onnx, and checks the result in ONNX Runtime."""
 
 import json
 from pathlib import Path

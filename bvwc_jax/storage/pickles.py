@@ -1,6 +1,7 @@
-"""What the pickles of earlier releases name. `bvwc_jax/__init__.py` leads them here.
+"""The classes and functions that the pickles of earlier releases refer to.
 
-Those of format 1 are handed on as files of that format, and those of 2 hold files.
+`bvwc_jax/__init__.py` leads the former module names here. A model of format 1 is read
+as a file of that format, and later pickles hold a file's content.
 """
 
 import dataclasses
@@ -10,14 +11,18 @@ import numpy as np
 
 from bvwc_jax.coding.vocabulary import Vocabulary as Vocabulary
 from bvwc_jax.core.errors import InputError as InputError
+from bvwc_jax.data.dataset import Dataset as Dataset
 from bvwc_jax.encoder.names import named_arrays
 from bvwc_jax.heads import classifier as today
 from bvwc_jax.heads.dual import Svm as Svm
+from bvwc_jax.heads.mapper import Mapper
 from bvwc_jax.neighbors.cells import Shortlists as Shortlists
 from bvwc_jax.neighbors.result import Neighbors as Neighbors
 from bvwc_jax.storage import encoder, model, model_file
 
-unpickle_encoder, unpickle_model = encoder.encoder_from_bytes, model.model_from_bytes
+encoder_from_bytes = unpickle_encoder = encoder.encoder_from_bytes
+model_from_bytes = unpickle_model = model.model_from_bytes
+OLD_MAPPER = Mapper
 _ARRAYS = ("weights", "bias", "support", "calibration")
 
 

@@ -1,4 +1,4 @@
-"""Ready codebooks: NumPy files, and the LLC authors' MATLAB files."""
+"""Encodes with a codebook from elsewhere: a NumPy file, or the LLC authors' .mat."""
 
 import os
 from typing import Any

@@ -1,4 +1,7 @@
-"""How an encoder or a model came to be. Encoding and scoring never read it."""
+"""The record of a training run: its settings, diagnostics and image hashes.
+
+No feature or score depends on it.
+"""
 
 import dataclasses
 import json
@@ -79,7 +82,7 @@ class Record:
 
     @classmethod
     def of(cls, config: Any, settled: Any = (), **rest: Any) -> "Record":
-        """From the config before training, and the values that training put in it."""
+        """Makes one from the config as given, and the values that training chose."""
         values, usage = defaults() | flatten(config), fields_of(Runtime)
         for key, field in usage.items():
             check_value(key, values[key], field)
@@ -95,7 +98,7 @@ class Record:
         return {k: x for k, x in values.items() if main_key(k) in known}
 
     def with_values(self, leaves: Mapping[str, Any]) -> "Record":
-        """A record without leaves, in which these and its own have become numbers."""
+        """Returns a copy without leaves, whose settings have these leaves' values."""
         parts = {"asked": dict(self.asked), "settled": dict(self.settled)}
         values = self.values
         for key, leaf in (self.hyperparameters | dict(leaves)).items():
@@ -130,7 +133,7 @@ class Record:
         )
 
     def under(self, config: Any) -> "Record":
-        """With another config."""
+        """Returns a copy with another config."""
         ours, theirs, new = self.values, defaults() | flatten(config), Record.of(config)
         keys = (ours | theirs).keys() - fields_of(Runtime).keys()
         changed = [key for key in keys if ours.get(key) != theirs.get(key)]
@@ -140,7 +143,7 @@ class Record:
         return record.as_kept() if forgets else record
 
     def with_encoder(self, other: "Record") -> "Record":
-        """With another encoder's settings and images, and its own head's."""
+        """Returns a copy with another encoder's settings, keeping those of the head."""
 
         def joined(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Any:
             own = {k: x for k, x in ours.items() if k.startswith(AFTER_THE_ENCODER)}
@@ -157,7 +160,7 @@ class Record:
         )
 
     def as_kept(self) -> "Record":
-        """Without the names that its `keep` settings rule out."""
+        """Returns a copy without the file names that the `keep` settings rule out."""
         keep, provenance = read(Keep, self.asked), dict(self.provenance)
         if not keep.signatures:
             provenance.pop("signatures", None)

@@ -1,4 +1,4 @@
-"""Turns the header and the arrays of each format version into those of the next."""
+"""Upgrades the header and arrays of an older model file, one version at a time."""
 
 import io
 from typing import Any
@@ -16,7 +16,7 @@ Named = dict[str, Any]
 
 
 def _from_version_1(header: Named, arrays: Named) -> None:
-    """There the config, with what training had put in it, was also the structure."""
+    """Version 1 had no separate structure, so that is read from its config."""
     recipe = Recipe.of(defaults() | from_json(header["config"]))
     header["image"], header["settled"] = recipe.framing._asdict(), {}
     header["channels"] = {name: x.channel.values() for name, x in recipe.used.items()}
@@ -24,7 +24,7 @@ def _from_version_1(header: Named, arrays: Named) -> None:
 
 
 def _from_version_2(header: Named, arrays: Named) -> None:
-    """There the diagnostics held much of the head, and novelty was a file within.
+    """Version 2 kept much of the head in its diagnostics, and novelty in a nested file.
 
     Colour profiles were not applied, and JPEGs were decoded more fully.
     """
@@ -57,7 +57,7 @@ def _from_version_2(header: Named, arrays: Named) -> None:
 
 
 def _from_version_3(header: Named, _: Named) -> None:
-    """There no region was ignored, and no image was resized in two steps."""
+    """Version 3 had no ignored regions, and never resized an image in two steps."""
     header["image"] |= {"source_side": 0, "ignored": []}
 
 

@@ -1,4 +1,4 @@
-"""Pretrained weights: from Hugging Face's hub or a folder, checked by their hash."""
+"""Loads pretrained weights from Hugging Face's hub or a folder, and checks their hash."""
 
 import functools
 import hashlib
@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -78,7 +78,7 @@ def _opened(folder: Path, descriptor: Pretrained) -> Weights:
 
 
 def _is_damaged(folder: Path, descriptor: Pretrained) -> bool:
-    """The hub checks no file in its cache, but links a large one to its SHA-256."""
+    """Whether cached weights fail to load, or differ from the hash that names them."""
     try:
         found = _opened(folder, descriptor).sha256
     except _DamagedError:
@@ -92,9 +92,11 @@ def _is_damaged(folder: Path, descriptor: Pretrained) -> bool:
 def named_weights(structure: Iterable[tuple[str, Channel]]) -> dict[str, Weights]:
     """The weights that these channels need, by the names of `named_arrays`."""
     return {
-        channel_key(name, "descriptor"): open_weights(channel.descriptor)
+        channel_key(name, "descriptor"): open_weights(
+            cast(Pretrained, channel.descriptor)
+        )
         for name, channel in structure
-        if isinstance(channel.descriptor, Pretrained)
+        if channel.descriptor.is_pretrained
     }
 
 
@@ -102,7 +104,8 @@ def with_weights(config: ConfigDict) -> ConfigDict:
     """The config with each network's hash and width, and any folder made absolute."""
     values = dict[str, Any]()
     for name, (channel, _) in Recipe.of(config).channels.items():
-        if isinstance(own := channel.descriptor, Pretrained):
+        if channel.descriptor.is_pretrained:
+            own = cast(Pretrained, channel.descriptor)
             settled = own.settled(open_weights(own))
             if (folder := as_path(own.weights)).is_dir():
                 settled["descriptor.weights"] = str(folder.absolute())

@@ -1,1 +1,1 @@
-"""From images to an encoder and a classifier."""
+"""Trains an encoder and a classifier from files, with folds, caching and logging."""

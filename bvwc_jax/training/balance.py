@@ -1,4 +1,4 @@
-"""Chooses how far to raise the scores of rare classes."""
+"""Chooses how far to raise the scores of rare classes, from held-out scores."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _DOUBT, _AS_GOOD = 0.02, 1.01
 
 
 def applies(dataset: Dataset, settings: SvmSettings) -> bool:
-    """Whether it is asked for, and classes of different sizes compete for an image.
+    """Whether rare classes are to be raised for this data set and these settings.
 
     A threshold states a trade-off of its own, and probabilities must follow the
     classes' frequencies.
@@ -24,12 +24,12 @@ def applies(dataset: Dataset, settings: SvmSettings) -> bool:
 
 
 def usual_gains(dataset: Dataset) -> np.ndarray:
-    """[classes] where no image can be held out."""
+    """Returns the default gain of each class, for when no image can be held out."""
     return np.asarray(gains_of(np.sum(dataset.targets > 0, 0), USUAL_POWER))
 
 
 def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:
-    """[classes] the least power of rarity that suits these held-out scores best.
+    """Returns each class's gain: the least power of its rarity that is about best.
 
     The classes that no fold can judge gain no more than another does.
     """

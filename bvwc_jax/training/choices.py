@@ -1,4 +1,4 @@
-"""Chooses what depends on the data, by cross-validation on the training images."""
+"""Chooses channel weights, position and views by cross-validation."""
 
 import functools
 import itertools
@@ -198,7 +198,10 @@ class Chooser:
     def _all_features(
         self, encoder: PureEncoder, parts: list[tuple[np.ndarray, np.float32]]
     ) -> Iterator[np.ndarray]:
-        """`parts` are each channel's features of the compared images, and a factor."""
+        """Yields every image's feature, reusing those that the choice has computed.
+
+        `parts` has each channel's features of the compared images, and its new factor.
+        """
         share = parallel.host_share(len(self._training.dataset))
         compared, done = np.isin(share, self._rows), itertools.count()
         others = self._encode(np.array(share, int)[~compared], encoder)

@@ -1,4 +1,4 @@
-"""Further images for a detector's words: tiles, and varied copies."""
+"""Makes the images that a detector's words learn from: tiles, or varied copies."""
 
 import dataclasses
 import math
@@ -22,7 +22,10 @@ _ENOUGH, _MOST_COPIES, _MOST_VARIED = 128, 12, 600
 def crops_of(
     training: TrainingSet, shape: tuple[int, ...], needed: np.ndarray
 ) -> tuple[TrainingSet, np.ndarray]:
-    """Crops of this shape, and each one's image. Each `needed` image gives one."""
+    """Cuts random tiles of this shape, at least one from each `needed` image.
+
+    It returns them as a training set, with the index of each tile's image.
+    """
     rng, dataset = np.random.default_rng(training.seed), training.dataset
     rows = np.union1d(np.flatnonzero(needed), rng.permutation(len(dataset))[:_CROPS])
     quota = -(-_CROPS // len(rows))
@@ -45,7 +48,10 @@ def crops_of(
 def varied_copies(
     training: TrainingSet, framing: Framing
 ) -> tuple[TrainingSet, np.ndarray]:
-    """Harmless variations of the images, and each one's image. Few images give more."""
+    """Makes varied copies of the images, and more of each if the images are few.
+
+    It returns them as a training set, with the index of each copy's image.
+    """
     count = len(training.dataset)
     copies = int(np.clip(_ENOUGH // count, 1, _MOST_COPIES))
     rows = np.sort(
@@ -64,7 +70,7 @@ def varied_copies(
 
 @dataclasses.dataclass
 class Relit(Sequence[Picture]):
-    """Some of the images, each in a light of its own."""
+    """Held-out images, each made slightly lighter or darker as it is read."""
 
     images: Sequence[Any]
     training: TrainingSet
@@ -79,7 +85,7 @@ class Relit(Sequence[Picture]):
 
 
 def _cut(image: Picture, corner: np.ndarray, shape: tuple[int, ...]) -> Picture:
-    """Beyond the image, its edge repeats."""
+    """Crops an image. Where the crop passes its border, the edge repeats."""
     lines = zip(corner, shape, image.pixels.shape, strict=True)
     inside = np.ix_(*(np.arange(at, at + n).clip(0, side - 1) for at, n, side in lines))
     return Picture(

@@ -1,4 +1,4 @@
-"""Weights of classes, and thresholds for a stated recall, precision or false alarms."""
+"""Sets thresholds for a stated recall, precision or false alarms, and class weights."""
 
 import math
 from typing import Any
@@ -96,7 +96,9 @@ def threshold_for(
     units: np.ndarray,
     assigned: np.ndarray,
 ) -> dict[str, Any]:
-    """A threshold that nine in ten such models meet, and its held-out rates.
+    """Sets a threshold on held-out margins, and returns it with its rates.
+
+    Nine in ten such thresholds meet the `stated` goal on new images.
 
     With no goal, as a detector may have, it is for a little under 5% false alarms.
     """
@@ -143,7 +145,7 @@ def threshold_for(
 def _exceeded_by(
     values: np.ndarray, units: np.ndarray, share: float, goal: str
 ) -> float:
-    """Just above what at most this share of new values exceeds."""
+    """Returns a threshold that at most this share of new values exceeds."""
     require(len(values), f"There is no held-out image to set {goal} by.")
     trials = scoring.trials_of(units)
     if trials < (needed := bounds.needed_for(share)):
@@ -158,7 +160,7 @@ def _exceeded_by(
 def _for_precision(
     margins: np.ndarray, truth: np.ndarray, units: np.ndarray, wanted: float
 ) -> tuple[float, bool]:
-    """The threshold, and whether it is sure to reach that."""
+    """Returns the threshold for a precision, and whether it surely reaches that."""
     steps, hits, flagged = scoring.sweep(margins, truth)
     worth = scoring.trials_of(units) / len(units)
     least = bounds.least_share(hits * worth, flagged * worth)

@@ -1,4 +1,7 @@
-"""A model from good images alone: what is far from all their words is anomalous."""
+"""Trains a defect detector from good images alone.
+
+It learns the words of good images, and sets a threshold on images that it held out.
+"""
 
 import dataclasses
 import logging
@@ -15,7 +18,6 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.descriptors.grid import GridDescriptor
 from bvwc_jax.heads.detector import CLASSES
 from bvwc_jax.heads.head import columns_of
 from bvwc_jax.heads.mapper import Mapper
@@ -54,7 +56,10 @@ _decide = jax.jit(decide)
 def good_images(
     images: Any, labels: Any, groups: Any, settings: SvmSettings
 ) -> Dataset:
-    """Of the arguments of `fit`: the one class, or those of `classifier.negative`."""
+    """Returns the good images among the arguments of `fit`.
+
+    They are all the images, or the classes that `classifier.negative` names.
+    """
     require(
         settings.goal.keys() <= {"false_alarms"} and not settings.calibrate,
         "Good images alone can set classifier.false_alarms, but no recall, precision "
@@ -96,7 +101,7 @@ def unlabelled(images: Any, groups: Any = None, **selection: Any) -> Dataset:
 def train_detector(
     training: TrainingSet, asked: ConfigDict, keep_outliers: bool = False
 ) -> Model:
-    """Its threshold is set on images that the words had not seen."""
+    """Trains a detector, leaving out good images that look defective."""
     recipe = Recipe.of(asked)
     log.info("Training on %s", plural(len(training.dataset), "good image"))
     _say_what_it_can_see(training)
@@ -185,7 +190,7 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
     folds = _folds(training, tiled := recipe.image.tiles)
     pieces, sources = training, np.arange(len(training.dataset))
     descriptors = [each.channel.descriptor for each in recipe.used.values()]
-    on_grids = all(isinstance(each, GridDescriptor) for each in descriptors)
+    on_grids = all(each.on_grid for each in descriptors)
     if tiled:
         tile = tuple(CELL * cells for cells in pooling.map_shape)
         pieces, sources = crops_of(training, tile, folds.held)
@@ -239,7 +244,7 @@ def _finished(
     trial: _HeldOutTrial,
     statistics: ImageStatistics,
 ) -> tuple[Encoder, Mapper, Novelty | None, dict[str, Any]]:
-    """The thresholds, and the words and the novelty of all the images."""
+    """Sets the thresholds, and learns the words and the novelty from all images."""
     recipe, noted = Recipe.of(asked), held_out(trial.scores, trial.units, trial.maps)
     # So the map of a good image is about -1, where its threshold is 0.
     factor = 1 / max(pixel_limit(noted), _LEAST_LIMIT)

@@ -1,4 +1,4 @@
-"""The third step of training: features, and what novelty reads, in one pass."""
+"""The third step of training: encodes the images, and keeps what novelty reads."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Moves the words and the projection down the gradient of the classifier's loss."""
+"""Fine-tunes the words and the projection by the gradient of the classifier's loss."""
 
 import dataclasses
 import functools

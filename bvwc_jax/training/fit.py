@@ -1,4 +1,4 @@
-"""Training, from images to an encoder or a model."""
+"""`fit` and `fit_encoder`, which check their arguments and start the right training."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -18,18 +18,17 @@ from bvwc_jax.data.images import ImageSource
 from bvwc_jax.data.walk import Images
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log
-from bvwc_jax.runtime import memory, parallel
+from bvwc_jax.runtime import memory
 from bvwc_jax.runtime.cache import Cache
-from bvwc_jax.runtime.features import check_spill
 from bvwc_jax.storage.encoder import Encoder
 from bvwc_jax.storage.model import Model, as_encoder
 from bvwc_jax.storage.ready_codebook import with_codebook
 from bvwc_jax.training import decisions, detector, inputs
 from bvwc_jax.training.learn import learn_encoder
+from bvwc_jax.training.preparation import checked_set
 from bvwc_jax.training.signing import signed
-from bvwc_jax.training.solvers import uses_dual
 from bvwc_jax.training.supervised import train_model
-from bvwc_jax.training.training_set import TrainingSet, prepare
+from bvwc_jax.training.training_set import prepare
 
 
 class _Default(str):
@@ -122,34 +121,6 @@ def fit(
         model = train_model(training, asked, ready, words)
     log.info("Trained in %.0f s", time.perf_counter() - started)
     return model
-
-
-def checked_set(
-    listed: Dataset,
-    recipe: Recipe,
-    seed: int,
-    cache: Cache,
-    skip_unreadable: bool,
-    ready: Encoder | None = None,
-) -> TrainingSet:
-    """The training set of a model, if the memory and the disk have room for that."""
-    check_room_for(listed, recipe, cache, ready)
-    framing = ready.framing if ready else None
-    training = prepare(listed, recipe, seed, cache, skip_unreadable, framing)
-    return signed(training, recipe)
-
-
-def check_room_for(
-    listed: Dataset, recipe: Recipe, cache: Cache, ready: Encoder | None = None
-) -> None:
-    """Fails now if a model's training would not fit."""
-    width, share = (ready or recipe).width, len(parallel.host_share(len(listed)))
-    dual = uses_dual(recipe.classifier, recipe.runtime, len(listed), width)
-    memory.check_training(recipe, share, len(listed.classes), dual)
-    if cache.folder:
-        cache.check_room(4 * share * width)
-    else:
-        check_spill(share, width, recipe.runtime.memory_gb)
 
 
 def fit_encoder(

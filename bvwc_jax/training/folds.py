@@ -1,4 +1,4 @@
-"""The one kind of fold, and how held-out scores are judged."""
+"""Divides the training images into folds, and scores held-out predictions."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ SAMPLE, LEAST_SAMPLED, _SAMPLE_FOLDS = 256, 231, 5
 
 
 class Folds(NamedTuple):
-    """A division of the training images that parts no unit of `Relatives`.
+    """A division of the training images that keeps each group in one fold.
 
     Attributes:
       dataset: The images.
@@ -63,7 +63,7 @@ class Folds(NamedTuple):
         seed: int,
         parts: int = _SAMPLE_FOLDS,
     ) -> "Folds":
-        """Holds out these rows and their units, in folds of 1 / `parts` of all."""
+        """Holds out these rows and their groups, in folds of about 1 / `parts` of all."""
         units, assigned = relatives.around(rows), np.full(len(dataset), -1)
         held, present = np.isin(units, units[rows]), dataset.targets > 0
         count = max(1, round(parts * held.mean()))
@@ -82,12 +82,12 @@ class Folds(NamedTuple):
 
     @property
     def singly(self) -> "Folds":
-        """The same images held out one unit at a time."""
+        """The same held-out images, with each group as a fold of its own."""
         return self._replace(assigned=np.where(self.held, self.units, -1))
 
     @property
     def lonely(self) -> np.ndarray:
-        """The classes that no fold can judge, because they lie in one or in none."""
+        """For each class, whether it lies in a single fold and so cannot be judged."""
         members = self.dataset.targets.T > 0
         return np.array([len(set(self.assigned[rows])) < 2 for rows in members])
 
@@ -97,7 +97,7 @@ class Folds(NamedTuple):
         return bool(np.sum(~self.lonely) >= 2)
 
     def of_every_class(self) -> "Folds":
-        """Itself. It fails if a class cannot be held out."""
+        """Returns the folds, or fails if some class cannot be held out."""
         names = [self.dataset.classes[index] for index in np.flatnonzero(self.lonely)]
         unit = "groups" if self.dataset.groups else "different images"
         require(
@@ -126,7 +126,7 @@ class Folds(NamedTuple):
         return scoring.headline(*self._judged(scores), self.dataset.multilabel)
 
     def quality(self, scores: np.ndarray) -> "Quality":
-        """Judges held-out images' scores."""
+        """Returns the calibrated log-loss and the accuracy of held-out scores."""
         multilabel = self.dataset.multilabel
         loss = calibration.calibrated_loss(*self._judged(scores), multilabel=multilabel)
         return Quality(float(loss), self.score(scores))
@@ -146,12 +146,12 @@ class Quality(NamedTuple):
 
 
 def learnable(targets: np.ndarray, lonely: np.ndarray) -> np.ndarray:
-    """[n] whether an image is of none of the `lonely` classes."""
+    """Returns for each image whether it is of none of the singleton classes."""
     return np.sum(targets[:, lonely] > 0, 1) == 0
 
 
 def held_out_sample(dataset: Dataset, relatives: Relatives, seed: int) -> np.ndarray:
-    """[n] a few hundred images, spread over the classes, with their known groups."""
+    """Marks a few hundred images, spread over the classes, in whole groups."""
     count, units = max(_SAMPLE_FOLDS, len(dataset) // SAMPLE), relatives.given
     parts = assign_folds(dataset.targets > 0, count, seed, units)
     sampled = np.zeros(len(dataset), bool)

@@ -1,4 +1,4 @@
-"""Trains the classifier: picks the solver and C, and calibrates."""
+"""Fits the classifier on features: chooses C, calibrates, and sets thresholds."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

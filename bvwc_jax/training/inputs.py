@@ -1,4 +1,4 @@
-"""Checks what training is given, before the long work."""
+"""Checks and converts the arguments of training, before the long work starts."""
 
 import collections
 import os
@@ -155,7 +155,11 @@ def settings_for(images: Sequence[ImageSource]) -> dict[str, Any]:
 def config_after(
     encoder: Encoder, config: ConfigLike, start: ConfigDict | None = None
 ) -> ConfigDict:
-    """A ready encoder's config, or `start`, with the head and runtime of `config`."""
+    """Returns the config for training on a ready encoder.
+
+    Only the classifier and the runtime come from `config`. The rest is the encoder's,
+    or that of `start`.
+    """
     is_preset = isinstance(config, str) and config in PRESETS
     given = flatten(get_config(config)) if is_preset else stated_values(config)
     record, changes = encoder.current_record, {}

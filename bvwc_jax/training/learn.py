@@ -1,4 +1,4 @@
-"""Learns all that comes before the classifier: choices, vocabularies, fine-tuning."""
+"""Learns the whole encoder: its automatic settings, its words, and any fine-tuning."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from bvwc_jax.training.vocabulary import learn_vocabulary
 
 
 class Trained(NamedTuple):
-    """An encoder, and what came with it.
+    """A learned encoder, and the by-products that the classifier can reuse.
 
     Attributes:
       encoder: With its record.

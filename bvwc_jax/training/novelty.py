@@ -1,4 +1,4 @@
-"""Learns what held-out training images are like."""
+"""Learns what usual images are like, as the reference for novelty."""
 
 from typing import Any
 
@@ -38,7 +38,10 @@ def learn_novelty(
     sampled: np.ndarray,
     margins: np.ndarray,
 ) -> Novelty:
-    """From the `sampled` images, folds that cover them, and held-out margins."""
+    """Fits the novelty reference to the `sampled` images.
+
+    `folds` holds those images out, and `margins` are their held-out margins.
+    """
     rng = np.random.default_rng(training.seed)
     rows = np.sort(rng.permutation(np.flatnonzero(sampled))[: 2 * SAMPLE])
 

@@ -11,7 +11,7 @@ _MAD_TO_DEVIATION = 1.4826
 
 
 def outliers(scores: np.ndarray) -> np.ndarray:
-    """Which held-out scores lie far above the rest, unless they are too many."""
+    """Marks the held-out scores that lie far above the rest, unless too many do."""
     median = np.median(scores)
     spread = _MAD_TO_DEVIATION * np.median(np.abs(scores - median))
     far = scores > median + _FAR_OUT * max(spread, _LEAST_SPREAD * max(median, 1))

@@ -1,4 +1,4 @@
-"""Gives a trained model its record."""
+"""Puts a trained encoder and head together into a `Model`, with its record."""
 
 import json
 from collections.abc import Sequence
@@ -28,7 +28,11 @@ def recorded(
     chosen: dict[str, Any],
     suspects: Sequence[tuple[int, int]] = (),
 ) -> Model:
-    """`diagnostics` and `chosen` are the head's. A suspect has a row and a class."""
+    """Returns the finished model.
+
+    `diagnostics` and `chosen` are those of the head. Each of `suspects` is an image
+    whose label may be wrong, with the likelier class.
+    """
     dataset, before = training.dataset, encoder.current_record.diagnostics
     earlier = {k: x for k, x in before.get("chosen", {}).items() if k != "classifier.c"}
     noted = {key: x for key, x in before.items() if key not in _OF_A_HEAD}

@@ -1,4 +1,4 @@
-"""Runs the sampler over streamed images, for every channel in one pass."""
+"""The first step of training: draws descriptors for all channels as files stream by."""
 
 import collections
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ def draw(
     framing: Framing,
     runtime: Runtime,
 ) -> list[Sample]:
-    """The samples, for which each image is read once at most."""
+    """Returns each wanted sample. It reads each image once at most."""
     seed = seed_of(np.asarray(key))
     slots = [_Slots(seed, dataset, each) for each in wanted]
     visited = np.column_stack([x.schedule.turns.max(1) >= 0 for x in slots])

@@ -1,4 +1,4 @@
-"""Scales a detector's maps by those of good images that its words had not seen."""
+"""Calibrates a detector's maps on those of held-out good images."""
 
 import dataclasses
 from typing import Any
@@ -53,6 +53,6 @@ def scaled_head(maps: np.ndarray, weights: list[float], **fields: Any) -> Mapper
 
 
 def rescaled(head: Mapper, factor: float) -> Mapper:
-    """The same head without thresholds, in other units."""
+    """Multiplies the maps of a head that has no thresholds yet by a factor."""
     own = np.float32(factor)
     return dataclasses.replace(head, weights=head.weights * own, base=head.base * own)

@@ -1,4 +1,4 @@
-"""The papers' two scores, and the figures of a decision between two sides."""
+"""Accuracy, average precision, recall and false alarms, with confidence intervals."""
 
 import math
 from typing import Any
@@ -35,7 +35,7 @@ def interval_of_mean(shares: np.ndarray, trials: np.ndarray) -> list[float]:
 
 
 def trials_of(units: np.ndarray) -> float:
-    """How many independent images these are worth, if those of a unit all agree."""
+    """Returns the effective number of independent images, given their group ids."""
     sizes = np.unique(units, return_counts=True)[1]
     return float(sizes.sum() ** 2 / np.sum(sizes**2))
 
@@ -72,7 +72,10 @@ def headline(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> float
 def decision(
     scores: np.ndarray, targets: np.ndarray, columns: Any, multilabel: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """To flag some classes: margins, flagged above 0; the truth; and their rows."""
+    """Reduces scores to one decision: whether to flag an image as one of `columns`.
+
+    It returns the margins, which flag above 0, the truth, and the rows that count.
+    """
     margins = scores[:, (columns := list(columns))].max(1)
     if not multilabel:
         margins = margins - np.delete(scores, columns, 1).max(1)
@@ -81,14 +84,14 @@ def decision(
 
 
 def sweep(margins: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The distinct margins, falling, and how many hits and images reach each."""
+    """Returns each distinct margin, falling, with the hits and flags at that threshold."""
     order = np.argsort(-margins, kind="stable")
     ends = np.flatnonzero(np.append(np.diff(margins[order]) != 0, True))
     return margins[order][ends], np.cumsum(truth[order])[ends], ends + 1
 
 
 def areas(margins: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
-    """Under the ROC curve, and under precision by recall, without interpolation."""
+    """Returns the area under the ROC curve and the average precision."""
     if truth.all() or not truth.any():
         return {"auc": None, "average_precision": None}
     _, hits, flagged = sweep(margins, truth)
@@ -98,7 +101,9 @@ def areas(margins: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
 
 
 def rates(flagged: np.ndarray, truth: np.ndarray, units: np.ndarray) -> dict[str, Any]:
-    """Recall, precision and false alarms. In their intervals, a unit counts once."""
+    """Returns recall, precision and false alarms. In their intervals a group counts
+    once.
+    """
     result = dict[str, Any]()
     for name, hits, among in [
         ("recall", flagged, truth),
@@ -126,7 +131,7 @@ def gaps(
 def suspect_labels(
     scores: np.ndarray, targets: np.ndarray, multilabel: bool
 ) -> list[tuple[int, int]]:
-    """Images whose held-out scores look like the other side's, with that class."""
+    """Returns the images whose labels may be wrong, each with its likelier class."""
     sizes, columns = gaps(scores, targets, multilabel)
     suspects = []
     for row in np.argsort(-sizes, kind="stable")[: np.sum(sizes > 0)]:

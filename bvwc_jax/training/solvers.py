@@ -1,4 +1,4 @@
-"""Runs the classifier's solvers on the host's features."""
+"""Runs the classifier's solvers on features that are in memory, on disk or on hosts."""
 
 import abc
 from collections.abc import Sequence

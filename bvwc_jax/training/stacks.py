@@ -14,7 +14,7 @@ from bvwc_jax.encoder.framing import Padded, check_values
 
 
 def checked(images: Any, labels: Any, sizes: Any, num_classes: int) -> Any:
-    """The images as one pytree, whose leaves have a row for each."""
+    """Checks the arguments of `train`, and returns the images as one pytree."""
     if isinstance(images, LocalFeatures):
         require(sizes is None, "LocalFeatures hold their own sizes.")
         stack = _checked_features(images)

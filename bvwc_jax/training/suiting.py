@@ -1,4 +1,4 @@
-"""Suits a config to its training images: their range, their size and their colour."""
+"""Derives settings from the training images: their value range, size and colour."""
 
 import dataclasses
 import math
@@ -8,11 +8,11 @@ import numpy as np
 
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import MAX_SIDE
-from bvwc_jax.descriptors.grid import CELLS, GridDescriptor, count_patches
+from bvwc_jax.core.settings import values_of
 from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
 from bvwc_jax.method.train import LEAST_COLORFUL
-from bvwc_jax.pooling.maps import CELL, DistanceMap
+from bvwc_jax.pooling.maps import CELL
 from bvwc_jax.runtime.scan import ImageStatistics
 
 # Smaller images are enlarged, by up to this much, and their patches shrink.
@@ -29,20 +29,19 @@ _OF_THE_GRID = (
 
 
 def suited_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
-    """The values, by dotted key, that follow from the images alone."""
+    """Returns the settings that follow from the images alone, by dotted key."""
     values = {f"image.{name}": x for name, x in _image_settings(recipe, images).items()}
     values |= _map_settings(recipe, images)
     if not (side := values.get("image.max_side")):
         return values
     shrink = (side / _SMALL_SIDE) ** _PATCH_POWER
     for name, (channel, codebook) in recipe.channels.items():
-        if isinstance(own := channel.descriptor, GridDescriptor):
-            sizes = {min(max(round(x * shrink), CELLS), side) for x in own.patch_sizes}
-            grid = tuple(sorted(sizes)), max(int(own.stride * shrink), 1)
+        if channel.descriptor.on_grid:
+            smaller = channel.descriptor.for_small_images(side, shrink)
             # Where each image has few patches, more images must be drawn from.
-            drawn = min(codebook.samples_per_image, count_patches((side, side), *grid))
-            for key, value in zip(_OF_THE_GRID, (*grid, drawn), strict=True):
-                values[channel_key(name, key)] = value
+            drawn = min(codebook.samples_per_image, smaller.count((side, side)))
+            scaled = values_of(smaller) | {"codebook.samples_per_image": drawn}
+            values |= {channel_key(name, key): scaled[key] for key in _OF_THE_GRID}
     return values
 
 
@@ -69,11 +68,11 @@ def _map_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
 
 
 def _gives_maps(recipe: Recipe) -> bool:
-    return isinstance(recipe.channels[MAIN].channel.pooling, DistanceMap)
+    return recipe.channels[MAIN].channel.pooling.gives_map
 
 
 def suited_framing(recipe: Recipe, images: ImageStatistics) -> Framing:
-    """How the images are to be read under those."""
+    """Returns how the images are to be read under the automatic settings."""
     settings: Any = _image_settings(recipe, images) | {"colorful": False}
     return recipe._replace(image=dataclasses.replace(recipe.image, **settings)).framing
 
@@ -86,7 +85,7 @@ def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
             "range": images.value_range,
             "range_learned": bool(images.value_range),
         }
-    on_grid = isinstance(recipe.channels[MAIN].channel.descriptor, GridDescriptor)
+    on_grid = recipe.channels[MAIN].channel.descriptor.on_grid
     if recipe.choose.scale and on_grid and images.longer_side < _SMALL_SIDE:
         side = 8 * round(_ENLARGEMENT * images.longer_side / 8)
         side = min(max(side, _LEAST_SIDE), _SMALL_SIDE)

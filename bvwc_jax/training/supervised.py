@@ -1,4 +1,4 @@
-"""Trains a model on labelled images that have been checked."""
+"""Trains a classifier model from a checked set of labelled images."""
 
 import dataclasses
 import functools
@@ -45,7 +45,7 @@ def train_model(
     ready: Encoder | None = None,
     words: np.ndarray | None = None,
 ) -> Model:
-    """`ready` is an encoder to keep, and `words` a codebook."""
+    """Trains one model. `ready` is an encoder to keep, and `words` a ready codebook."""
     return train_models(training, [asked], ready, words)[0]
 
 
@@ -99,7 +99,10 @@ def _fit_head(
     folds: Folds | None,
     solver_of: Callable[[SvmSettings], Solver],
 ) -> Callable[[], Model]:
-    """Does what needs the features. What it gives does the rest."""
+    """Fits the classifier, and returns a function that completes the model.
+
+    That function needs no features, so they can be freed before it runs.
+    """
     recipe, dataset = Recipe.of(asked), training.dataset
     settings = recipe.classifier
     if folds and trained.validation:
@@ -135,7 +138,10 @@ def _fit_head(
 def _hold_out(
     training: TrainingSet, solver: Solver, fitted: FittedClassifier, scores: np.ndarray
 ) -> tuple[Folds, np.ndarray, np.ndarray]:
-    """A sample's folds and its margins. The worst fits are held out too, at no cost."""
+    """Returns folds over a sample of the images, the sample, and its held-out margins.
+
+    The images that fit worst are held out too, to look for wrong labels.
+    """
     dataset, (head, diagnostics) = training.dataset, fitted
     gaps = scoring.gaps(scores, dataset.targets, dataset.multilabel)[0]
     worst = np.argsort(-gaps)[: min(_WORST_FITS, len(dataset) // 20)]
@@ -148,7 +154,7 @@ def _hold_out(
 
 
 def _suspect_labels(folds: Folds, margins: np.ndarray) -> list[tuple[int, int]]:
-    """Images, each with a likelier class, unless none of their own was learned from."""
+    """Returns the images whose labels may be wrong, each with its likelier class."""
     rows, targets = np.flatnonzero(folds.held), folds.dataset.targets[folds.held]
     found = scoring.suspect_labels(margins, targets, folds.dataset.multilabel)
     judged = learnable(targets, folds.lonely & (targets > 0).any(0))

@@ -1,4 +1,4 @@
-"""A detector's two thresholds: on an image's score, and on its map."""
+"""Sets and moves a detector's two thresholds: on an image's score, and on its map."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _FIRST = np.array([1, 0], np.float32)
 
 
 def held_out(scores: Any, units: Any, maps: Sequence[CoarseMap]) -> dict[str, Any]:
-    """What a model keeps of good images' unshifted scores and maps, in JSON."""
+    """Sums up good images' raw scores and maps as JSON, to move thresholds later."""
     noted = {"scores": np.float64(scores).tolist(), "units": np.int64(units).tolist()}
     if not maps:
         return noted
@@ -42,13 +42,13 @@ def held_out(scores: Any, units: Any, maps: Sequence[CoarseMap]) -> dict[str, An
 
 
 def pixel_limit(noted: dict[str, Any], share: float = 0) -> float:
-    """What this share of those maps' pixels exceeded."""
+    """Returns the map value that this share of the good pixels exceeded."""
     share = share or noted["usual_share"]
     return float(np.interp(np.log(share), np.log(_SHARES), noted["pixels"]))
 
 
 class Judged(NamedTuple):
-    """Images' unshifted `scores`, their `units`, and which of them novelty stops."""
+    """The raw `scores` of some images, their group ids, and which of them are novel."""
 
     scores: np.ndarray
     units: np.ndarray
@@ -61,7 +61,7 @@ _NONE = Judged(np.empty(0), np.empty(0, int), np.empty(0, bool))
 def with_thresholds(
     head: Any, noted: dict[str, Any], goal: dict[str, float], defects: Judged = _NONE
 ) -> tuple[Any, dict[str, Any]]:
-    """The head and its diagnostics."""
+    """Returns the head with thresholds for a goal, and diagnostics with its rates."""
     good, units = np.array(noted["scores"]), np.array(noted["units"])
     truth = np.arange(len(good) + len(defects.scores)) >= len(good)
     novel = np.r_[np.isin(np.arange(len(good)), noted.get("novel", [])), defects.novel]
@@ -180,7 +180,7 @@ def move_threshold(
 
 
 def _judged(model: Model, images: Images) -> tuple[Scan, Judged, Any]:
-    """By the model's own `judge`, less its thresholds. The maps come last."""
+    """Scores images with a detector's thresholds taken out. It also gives their maps."""
     head: Any = model.head
     # The novelty of a detector without maps reads its margins, so those must stay.
     bias = 0 * _FIRST if head.gives_maps else head.bias

@@ -1,4 +1,4 @@
-"""`train`: from a config to the pure function of the whole method."""
+"""`train`: reads a config, checks the arrays, and calls the pure method under `jit`."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -129,7 +129,7 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _code_of(recipe: Recipe) -> tuple[Any, ...]:
-    """So that a stage that is registered anew, or whose helper is, is traced anew."""
+    """Returns digests of the stages' code, so that an edited stage is traced again."""
     each = recipe.used.values()
     kinds = [
         type(x) for own in each for x in (*vars(own.channel).values(), own.codebook)
@@ -138,7 +138,7 @@ def _code_of(recipe: Recipe) -> tuple[Any, ...]:
 
 
 def _suited(config: Any, images: Any) -> dict[str, Any]:
-    """The settings that follow from the stack's shape, since values may be traced."""
+    """Returns the automatic settings that follow from the shape of the stack."""
     if isinstance(images, LocalFeatures):
         return {}
     recipe, colored = Recipe.of(config), images.shape[3:] == (3,)

@@ -1,4 +1,4 @@
-"""The checked images that training learns from."""
+"""Reads and checks the training images, and holds them with what configs can share."""
 
 import dataclasses
 import functools
@@ -51,7 +51,7 @@ class TrainingSet:
 
     @functools.cached_property
     def content(self) -> str:
-        """Tells its images and seed from others."""
+        """A hash of the images and the seed, for cache keys."""
         return fingerprint(self.scan.hashes, self.seed)
 
     @functools.cached_property
@@ -74,7 +74,7 @@ class TrainingSet:
         return held_out_sample(self.dataset, self.relatives, self.seed)
 
     def share_of(self, rows: Iterable[int]) -> list[Any]:
-        """Those images of these rising rows that are this host's to read."""
+        """Returns the images among these rows that this host is to read."""
         share = parallel.host_share(len(self.dataset))
         return [self.dataset.images[row] for row in map(int, rows) if row in share]
 
@@ -88,7 +88,7 @@ class TrainingSet:
     def record(
         self, asked: Any, settled: Any, noted: Any, provenance: Any = ()
     ) -> Record:
-        """Of what was trained on it. `noted` are further diagnostics."""
+        """Returns the `Record` of something that was trained on these images."""
         noted = noted | {"seed": int(self.seed), "images": len(self.dataset)}
         noted["skipped"], hashes = self.scan.skipped, frozenset(self.scan.hashes)
         seen = {"training_hashes": hashes, "provenance": dict(provenance)}

@@ -1,4 +1,4 @@
-"""Learns without each fold of a training set, and scores that fold."""
+"""Trains a model without each fold, and scores that fold with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 def trials(
     training: TrainingSet, folds: Folds, learn: Callable[[TrainingSet], Any]
 ) -> Iterator[Trial]:
-    """`learn` gives a model."""
+    """Yields a `Trial` for each fold. `learn` trains a model on the other folds."""
     for mask in progress(folds.masks, "Holding images out"):
         rows, model = (
             np.flatnonzero(mask),
@@ -37,7 +37,7 @@ def trials(
 def scores_of(
     models: Sequence[Any], images: Sequence[Any], runtime: Runtime
 ) -> list[np.ndarray]:
-    """Each model's scores. They share an encoder, and `images` are this host's."""
+    """Returns the scores of several models that share an encoder, encoding only once."""
     observed = observations(models, images, runtime)
     blocks = (
         np.stack([x.scores for x in own], 1) for own in in_blocks(models, observed)

@@ -1,4 +1,4 @@
-"""Harmless changes to good images, which a detector's words learn to expect."""
+"""Harmless changes of light, view and compression, which a detector learns to expect."""
 
 import io
 
@@ -63,7 +63,7 @@ def relit(picture: Picture, number: int) -> Picture:
 
 
 def _compressed(picture: Picture, quality: int) -> Picture:
-    """As if its file had been saved as a JPEG, at its own resolution."""
+    """Returns the picture as if its file had been saved as a JPEG of this quality."""
     image = Image.fromarray(np.rint(255 * picture.shown()).astype(np.uint8))
     size = np.minimum(
         picture.size[::-1] or image.size, np.multiply(image.size, _MOST_ENLARGED)

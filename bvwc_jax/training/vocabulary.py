@@ -1,9 +1,9 @@
-"""The first two steps of `fit`, with a cache and a log around the learners."""
+"""Samples descriptors and learns each channel's words, with caching and logging."""
 
 import functools
 import logging
 import threading
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -100,9 +100,9 @@ def learn_vocabulary(
 def _descriptor_arrays(
     training: TrainingSet, descriptor: Descriptor, framing: Framing
 ) -> Any:
-    """Its pretrained weights, or what it learns from the images, or None."""
-    if isinstance(descriptor, Pretrained):
-        return open_weights(descriptor)
+    """Returns a descriptor's pretrained weights or learned arrays, or None."""
+    if descriptor.is_pretrained:
+        return open_weights(cast(Pretrained, descriptor))
     framing = framing._replace(color=descriptor.needs_color)
 
     def learn() -> Arrays:

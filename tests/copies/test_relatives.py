@@ -13,8 +13,8 @@ from bvwc_jax.data.synthetic import dead_leaves
 from bvwc_jax.evaluation.crossval import cross_validate
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.training import folds, signing
-from bvwc_jax.training.fit import checked_set
 from bvwc_jax.training.folds import Folds
+from bvwc_jax.training.preparation import checked_set
 from tests.helpers import run_python, small_config
 
 

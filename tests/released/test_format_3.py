@@ -82,3 +82,13 @@ def test_an_index_finds_the_same_and_encodes_nothing_again(tmp_path, monkeypatch
         scores = [score for _, score in old]
         assert [hit.score for hit in hits] == pytest.approx(scores, abs=0.02)
     assert bvwc_jax.build_index((), "index").last_update[:3] == (0, 6, 0)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("data.dataset", "Dataset"), ("heads.mapper", "Mapper"), ("heads.dual", "Svm")],
+)
+def test_a_pickle_finds_a_class_under_its_former_module(module, name):
+    found = pickle.loads(f"cbvwc_jax.{module}\n{name}\n.".encode())
+    head = type(bvwc_jax.load(STORED / "maps.npz").head)
+    assert found is getattr(bvwc_jax, name, head)

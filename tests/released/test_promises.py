@@ -62,7 +62,6 @@ RETUNED = {
         "classifier.c_grid",
     },
     ("v3", "auto"): {
-        "descriptor.stride",
         "codebook.size",
         "codebook.words_per_class",
         "codebook.samples_per_word",

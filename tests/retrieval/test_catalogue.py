@@ -18,10 +18,10 @@ from tests.helpers import ROOT, start_python
 STORED = ROOT / "tests/released/v2"
 _KILLED = """
 import os, signal, sys
-from bvwc_jax.retrieval import building
-building.learn_signing = lambda *_: building.read_signing(building.Catalogue(index))
+from bvwc_jax.retrieval import building, filling, relearning
+filling._from_readable = lambda *_: building.read_signing(building.Catalogue(index))
 index = building.Path(sys.argv[1], "index.sqlite")
-building._swap = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+relearning._swap = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 building.build_index((), sys.argv[1], relearn=True)
 """
 

@@ -11,7 +11,7 @@ import pytest
 
 from bvwc_jax import InputError, build_index, open_index
 from bvwc_jax.copies.signer import Signer
-from bvwc_jax.retrieval import building, lists, updating
+from bvwc_jax.retrieval import building, filling, lists, updating
 from bvwc_jax.retrieval.index import read_signing
 from experiments.search.holidays import average_precision
 from tests.runtime.test_processes import start_hosts
@@ -214,7 +214,7 @@ def test_after_any_changes_it_answers_as_a_fresh_index(photos, seed):
     index = build_index((), "index")
     signing = read_signing(index._catalogue)
     with pytest.MonkeyPatch.context() as patch:  # The signer is part of the encoding.
-        patch.setattr(building, "learn_signing", lambda *_: signing)
+        patch.setattr(filling, "_from_readable", lambda *_: signing)
         fresh = build_index(["photos", "drive"], encoder=encoder, exclude=globs)
     for ours, wanted in zip(
         *(x.search(small[:3], top=99, verify=0) for x in (index, fresh)), strict=True

@@ -18,7 +18,7 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.encoder.regions import boxes_of, covered
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.training import decisions
-from bvwc_jax.training.fit import checked_set
+from bvwc_jax.training.preparation import checked_set
 from experiments.inspection.drawn_parts import plate
 from tests.helpers import SHARED, needs_shared, released
 
