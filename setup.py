@@ -16,6 +16,7 @@ SEARCH = ["faiss-cpu>=1.11", "opencv-python-headless>=4.12.0.88"]
 # Its wheels are under the GPL, so users must ask for it.
 HEIC = ["pillow-heif>=1.1"]
 ONNX = ["jax2onnx>=0.20", "onnxruntime>=1.24.1"]
+DOCS = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocs-jupyter", "mkdocstrings[python]"]
 TEST = [
     "ipykernel",
     "nbclient",
@@ -74,8 +75,7 @@ setup(
     package_data={
         "bvwc_jax": ["py.typed", "*.pyi"],
         "bvwc_jax.copies": ["*.npz"],
-        "bvwc_jax.evaluation": ["*.jinja"],
-        "bvwc_jax.retrieval": ["*.jinja"],
+        "bvwc_jax.reports": ["*.jinja"],
         "bvwc_jax.native": ["kernels/*.cc", "kernels/*.h"],
     },
     include_package_data=False,
@@ -88,6 +88,7 @@ setup(
         "search": SEARCH,
         "heic": HEIC,
         "onnx": ONNX,
+        "docs": DOCS,
         "benchmark": [*SEARCH, *SKLEARN],
         "dev": [
             *SEARCH,
@@ -95,6 +96,7 @@ setup(
             *HEIC,
             *ONNX,
             *TEST,
+            *DOCS,
             "build",
             "mypy",
             "ruff",

@@ -14,9 +14,9 @@ from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.walk import Images, as_samples, list_images
-from bvwc_jax.training.fit import fit, fit_encoder
+from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.datasets.listing import Images, as_samples, list_images
+from bvwc_jax.fitting import fit, fit_encoder
 
 __all__ = ["VisualWordsClassifier", "VisualWordsTransformer"]
 
@@ -50,6 +50,12 @@ class VisualWordsTransformer(TransformerMixin, _OfImages):
       num_words: If given, sets `codebook.size`.
       overrides: Other settings, by dotted key.
       seed: Fixes the result.
+
+    Examples:
+      >>> from bvwc_jax.sklearn import VisualWordsTransformer
+      >>> transformer = VisualWordsTransformer("llc", num_words=48)
+      >>> transformer.fit(bv.list_images("photos")).transform(["new/leaf.jpg"]).shape
+      (1, 1008)
     """
 
     def __init__(
@@ -121,6 +127,13 @@ class VisualWordsClassifier(ClassifierMixin, _OfImages):
       overrides: Other settings, by dotted key. `classifier.calibrate` adds
         `predict_proba`.
       seed: Fixes the result.
+
+    Examples:
+      >>> from bvwc_jax.sklearn import VisualWordsClassifier
+      >>> dataset = bv.read_dataset("photos")
+      >>> classifier = VisualWordsClassifier("bvwc").fit(dataset.images, dataset.labels)
+      >>> classifier.predict(["new/leaf.jpg"]).tolist()
+      [1]
     """
 
     def __init__(

@@ -10,7 +10,7 @@ import pytest
 import bvwc_jax
 from bvwc_jax.cli.main import main
 from bvwc_jax.configs.sections import KINDS
-from bvwc_jax.data import synthetic
+from bvwc_jax.datasets import synthetic
 from tests.helpers import COLOR, released, small_config, tinted, write_network
 
 FAST_COMPILES = (

@@ -16,7 +16,7 @@ import safetensors.numpy
 
 import bvwc_jax
 from bvwc_jax import native
-from bvwc_jax.data import synthetic
+from bvwc_jax.datasets import synthetic
 
 ROOT = Path(__file__).parent.parent
 RELEASED = ROOT / "tests" / "released" / "v1"

@@ -92,9 +92,14 @@ def test_code_runs(name, blocks, bvwc, data, tmp_path, monkeypatch, request):
 @pytest.mark.parametrize(("name", "pictures"), [("walkthrough", 8), ("sweeps", 2)])
 def test_a_notebook_runs_and_draws(name, pictures):
     notebook = nbformat.read(ROOT / "docs" / f"{name}.ipynb", 4)
+
+    def drawn():
+        outputs = (x for cell in notebook.cells for x in cell.get("outputs", []))
+        return sum("image/png" in output.get("data", {}) for output in outputs)
+
+    assert drawn() == pictures, "The manual shows the stored outputs."
     nbclient.execute(notebook, cwd=ROOT)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == pictures
+    assert drawn() == pictures
 
 
 def test_ci_runs_the_readmes_test_command():

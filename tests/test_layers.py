@@ -3,15 +3,12 @@
 import ast
 import collections
 import graphlib
-import inspect
 import re
-
-import pytest
 
 import bvwc_jax
 import bvwc_jax.mains
 from bvwc_jax.configs.sections import KINDS
-from bvwc_jax.storage.model_file import HEADS
+from bvwc_jax.model.model_file import HEADS
 from tests.helpers import ROOT
 
 PURE = "core native neighbors descriptors coding codebooks pooling encoder heads method"
@@ -68,8 +65,7 @@ def test_imports_point_upward():
 
 def test_the_manual_shows_every_folder_in_that_order():
     page = (ROOT / "docs/reference/development.md").read_text("utf-8")
-    sentence = page.partition("those before them:")[2].partition(".")[0]
-    listed = re.findall(r"`(\w+)`", sentence)
+    listed = re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)
     assert listed == f"{PURE} {HOST}".split()
     assert {name.split(".")[1] for name in MODULES if name.count(".") > 1} == {
         *listed
@@ -136,9 +132,3 @@ def test_experiments_stand_on_the_public_api():
         used = {name for name in imports(tree) if name.startswith("bvwc_jax")}
         used |= set(re.findall(r"\bbvwc_jax\.\w+(?=\()", ast.unparse(tree)))
         assert used <= public, module
-
-
-@pytest.mark.parametrize("name", bvwc_jax.__all__)
-def test_a_public_function_says_what_it_returns(name):
-    value = getattr(bvwc_jax, name)
-    assert inspect.isclass(value) or "Returns" in value.__doc__

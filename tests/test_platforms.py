@@ -11,9 +11,9 @@ import bvwc_jax as bv
 from bvwc_jax import native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.platforms import as_accelerator
+from bvwc_jax.model.encoder import from_record
+from bvwc_jax.model.record import Record
 from bvwc_jax.runtime import batching, memory, parallel
-from bvwc_jax.storage.encoder import from_record
-from bvwc_jax.storage.record import Record
 from tests.helpers import released, released_images, run_python, unit_rows
 
 CODERS = ("llc", "llc_exact", "posteriors", "soft_assignment", "sparse_code", "vq")

@@ -16,7 +16,17 @@ _LOGGING = ("verbosity", "v", "log_dir", "logtostderr", "alsologtostderr")
 
 
 class Arguments(NamedTuple):
-    """The command line's `paths`, and its `--config.KEY` flags as `overrides`."""
+    """What a main is given besides its own flags.
+
+    Attributes:
+      paths: The words of the command line that are not flags.
+      overrides: The `--config.KEY=VALUE` flags, by dotted key.
+
+    Examples:
+      >>> arguments = bv.mains.Arguments(["photos"], {"codebook.size": "64"})
+      >>> bv.get_config("llc", arguments.overrides).codebook.size
+      64
+    """
 
     paths: list[str]
     overrides: dict[str, Any]
@@ -36,7 +46,27 @@ def run(
     *,
     takes_paths: bool = False,
 ) -> NoReturn:
-    """Runs an absl main with its own flags. A user's mistake shows no traceback."""
+    """Runs an absl main as the commands are run, and exits.
+
+    A user's mistake ends with one message and no traceback.
+
+    Args:
+      main: Takes the `Arguments`.
+      values: The main's own flags. With one named `config`, `--config.KEY` works too.
+      usage: The text of `--help`.
+      argv: The words to parse, if not those of the command line.
+      takes_paths: Whether words that are not flags are allowed.
+
+    Examples:
+      >>> from absl import flags
+      >>> def main(arguments):
+      ...     print(arguments.paths)
+      >>> try:
+      ...     bv.mains.run(main, flags.FlagValues(), "", ["a.jpg"], takes_paths=True)
+      ... except SystemExit:
+      ...     pass
+      ['a.jpg']
+    """
     words = list(sys.argv[1:] if argv is None else argv)
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(words):
         process.configure()
@@ -46,7 +76,9 @@ def run(
     def parse(_: list[str]) -> Arguments:
         arguments = _parse(words, values)
         if arguments.paths and not takes_paths:
-            lines = [x for x in str(usage).splitlines() if x.startswith("Usage")]
+            lines = [
+                line for line in str(usage).splitlines() if line.startswith("Usage")
+            ]
             hint = lines[0] if lines else "See --help."
             raise InputError(f"Unexpected argument {arguments.paths[0]}. {hint}")
         return arguments
@@ -69,7 +101,22 @@ def run(
 
 
 def require(*holders: Any) -> list[str]:
-    """Returns the values of flags that must be given."""
+    """Checks that some flags were given.
+
+    Args:
+      *holders: What `flags.DEFINE_string` returned for each.
+
+    Returns:
+      Their values.
+
+    Examples:
+      >>> from absl import flags
+      >>> values = flags.FlagValues()
+      >>> data = flags.DEFINE_string("data", None, "The images.", values)
+      >>> _ = values(["main", "--data=photos"])
+      >>> bv.mains.require(data)
+      ['photos']
+    """
     if missing := [f"--{holder.name}" for holder in holders if not holder.value]:
         raise InputError(f"Missing {' and '.join(missing)}. See --help.")
     return [str(holder.value) for holder in holders]

@@ -27,10 +27,10 @@ from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.evaluation import sweeps
 from bvwc_jax.evaluation.crossval import CrossValidation, cross_validate
 from bvwc_jax.evaluation.evaluate import Evaluation
-from bvwc_jax.evaluation.summary import summary
+from bvwc_jax.evaluation.text_summary import summary
 from bvwc_jax.host.files import as_path, write_json
 from bvwc_jax.host.progress import log
-from bvwc_jax.training.trials import Trial
+from bvwc_jax.training.fold_models import FoldModel
 
 FLAGS = define(
     "seed exclude include_masks skip_unreadable",
@@ -130,24 +130,34 @@ def _folder_for_figures(workdir: Path) -> Path:
     return workdir / "crossval" if taken and not json_with("config")(path) else workdir
 
 
-def _predictions(evaluation: Evaluation, done: list[Trial]) -> Iterator[list[str]]:
+def _predictions(evaluation: Evaluation, done: list[FoldModel]) -> Iterator[list[str]]:
     """Each image's held-out answer. Of a multi-label one, those above 0 or the best."""
     (_, dataset, scores), head = evaluation, done[0].model.head
-    fold_of = {row: fold for fold, x in enumerate(done, 1) for row in x.rows}
+    fold_of = {
+        row: fold for fold, fold_model in enumerate(done, 1) for row in fold_model.rows
+    }
     yield _HEADER
-    for row, (image, own) in enumerate(zip(dataset.images, scores, strict=True)):
+    for row, (image, image_scores) in enumerate(
+        zip(dataset.images, scores, strict=True)
+    ):
         truth = [dataset.classes[c] for c in np.flatnonzero(dataset.targets[row] > 0)]
-        for column in head.answers(own) or head.answers(own, 1):
+        for column in head.answers(image_scores) or head.answers(image_scores, 1):
             labels = ", ".join(map(str, truth)), str(dataset.classes[column])
             start = path_text(image), str(fold_of[row])
-            yield [*start, *map(spreadsheet_text, labels), f"{own[column]:.6f}"]
+            yield [
+                *start,
+                *map(spreadsheet_text, labels),
+                f"{image_scores[column]:.6f}",
+            ]
 
 
 def _all_predictions(found: CrossValidation) -> Iterator[list[str]]:
     """The best class that each config gave each image, in each repeat."""
     dataset = found.evaluation.dataset
     classes = [spreadsheet_text(str(name)) for name in dataset.classes]
-    truths = [", ".join(itertools.compress(classes, x > 0)) for x in dataset.targets]
+    truths = [
+        ", ".join(itertools.compress(classes, target > 0)) for target in dataset.targets
+    ]
     yield _ALL_HEADER
     for name, repeats in found.predictions.items():
         for repeat, columns in enumerate(repeats, 1):

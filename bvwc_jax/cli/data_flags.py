@@ -7,9 +7,9 @@ from typing import Any
 
 from bvwc_jax.cli.options import keywords
 from bvwc_jax.core.errors import require
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.folders import split_folder, split_named
-from bvwc_jax.data.sources import read_dataset
+from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.datasets.folders import split_folder, split_named
+from bvwc_jax.datasets.reading import read_dataset
 from bvwc_jax.host.files import as_path
 
 DATA = {
@@ -26,8 +26,11 @@ def read_data(
     flags: Any, split: str = "train", classes: Collection[Any] = ()
 ) -> Dataset:
     """The data set that the flags name."""
-    pairs = [x.partition("=") for x in (flags.columns or "").split(",") if x]
-    require(all(x[2] for x in pairs), "--columns must be like path=image,label=choice.")
+    pairs = [part.partition("=") for part in (flags.columns or "").split(",") if part]
+    require(
+        all(pair[2] for pair in pairs),
+        "--columns must be like path=image,label=choice.",
+    )
     columns = {role.strip(): name for role, _, name in pairs}
     same = keywords(flags, "exclude include_masks pattern root separator")
     dataset = read_dataset(flags.data, split, columns=columns, classes=classes, **same)

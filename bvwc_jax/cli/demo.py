@@ -14,11 +14,11 @@ from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.options import define
 from bvwc_jax.cli.outputs import as_csv
 from bvwc_jax.core.errors import require
-from bvwc_jax.data import synthetic
+from bvwc_jax.datasets import synthetic
 from bvwc_jax.evaluation.evaluate import evaluate as evaluate_model
+from bvwc_jax.fitting import fit
 from bvwc_jax.host.files import as_path, check_writable, write_text
-from bvwc_jax.storage.model import load
-from bvwc_jax.training.fit import fit
+from bvwc_jax.model.model import load
 
 FLAGS = define("", workdir=(str, "For the images, model and report. Else temporary."))
 

@@ -18,8 +18,8 @@ from bvwc_jax.cli.outputs import (
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log
+from bvwc_jax.reports.retrieval_reports import write_duplicates_report
 from bvwc_jax.retrieval.duplicates import find_duplicates
-from bvwc_jax.retrieval.reports import write_duplicates_report
 
 FLAGS = define(
     "exclude include_masks seed output report",

@@ -20,10 +20,10 @@ from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.host.files import check_room, replacing
+from bvwc_jax.model.encoder import Encoder, scan_for
+from bvwc_jax.model.model import as_encoder
+from bvwc_jax.model.ready_codebook import codebook_encoder
 from bvwc_jax.runtime.plan import encode_images
-from bvwc_jax.storage.encoder import Encoder, scan_for
-from bvwc_jax.storage.model import as_encoder
-from bvwc_jax.storage.ready_codebook import codebook_encoder
 
 _CONFIG = (
     f"With --codebook a preset, llc by default. With --model: {options.STAGES_HELP}"

@@ -13,12 +13,12 @@ from bvwc_jax.cli.data_flags import DATA, read_data
 from bvwc_jax.cli.options import define, keywords, open_trained, required
 from bvwc_jax.cli.outputs import check_output, check_page, json_with
 from bvwc_jax.evaluation.evaluate import Evaluation, evaluate
-from bvwc_jax.evaluation.report import write_report
-from bvwc_jax.evaluation.summary import summary
+from bvwc_jax.evaluation.text_summary import summary
 from bvwc_jax.host.files import as_path, write_json
 from bvwc_jax.host.progress import log
-from bvwc_jax.storage.model import Model, as_model
-from bvwc_jax.training.trials import Trial
+from bvwc_jax.model.model import Model, as_model
+from bvwc_jax.reports.evaluation_report import write_report
+from bvwc_jax.training.fold_models import FoldModel
 
 FLAGS = define(
     "model config exclude include_masks skip_unreadable",
@@ -56,7 +56,7 @@ def check_results(folder: Path) -> None:
 
 
 def write_results(
-    model: Model, evaluation: Evaluation, folder: Path, folds: Sequence[Trial] = ()
+    model: Model, evaluation: Evaluation, folder: Path, folds: Sequence[FoldModel] = ()
 ) -> None:
     """Writes metrics.json and report.html."""
     write_json(folder / "metrics.json", evaluation.metrics)

@@ -10,8 +10,8 @@ from bvwc_jax.cli.options import define, open_trained, required
 from bvwc_jax.cli.outputs import begins_with, check_output
 from bvwc_jax.core.errors import require
 from bvwc_jax.evaluation.explain import explain
-from bvwc_jax.evaluation.overlay import CREATOR, save_overlay
-from bvwc_jax.storage.model import as_model
+from bvwc_jax.model.model import as_model
+from bvwc_jax.reports.overlay import CREATOR, save_overlay
 
 FLAGS = define(
     "model config",

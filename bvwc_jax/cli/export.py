@@ -14,9 +14,9 @@ from bvwc_jax.cli.outputs import check_output
 from bvwc_jax.configs.sections import MAX_SIDE
 from bvwc_jax.core.errors import require
 from bvwc_jax.host.files import replacing
-from bvwc_jax.storage.exported import is_exported, serialize
-from bvwc_jax.storage.model import as_model, load
-from bvwc_jax.storage.onnx_file import is_onnx_export, to_onnx
+from bvwc_jax.model.jax_export import is_exported, serialize
+from bvwc_jax.model.model import as_model, load
+from bvwc_jax.model.onnx_export import is_onnx_export, to_onnx
 
 FLAGS = define(
     "model config",

@@ -31,7 +31,7 @@ def join(flags: Any) -> None:
         port = str(value).rpartition(":")[2]
         require(port.isdigit(), f"--{name} must be HOST:PORT, not {value}.")
     numbers = devices.split(",") if devices else []
-    plain = all(x.strip().isdigit() for x in numbers)
+    plain = all(number.strip().isdigit() for number in numbers)
     require(plain, f"--local_devices must be like 0,1, not {devices}.")
     # That service would take SIGTERM for itself, and go on.
     jax.config.update("jax_enable_preemption_service", False)

@@ -16,8 +16,8 @@ from bvwc_jax.core.errors import plural
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import as_path
 from bvwc_jax.host.progress import log
+from bvwc_jax.model.model import as_encoder
 from bvwc_jax.retrieval.building import build_index
-from bvwc_jax.storage.model import as_encoder
 
 FLAGS = define(
     "exclude include_masks seed",

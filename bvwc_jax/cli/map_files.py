@@ -10,15 +10,15 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from bvwc_jax.cli.outputs import DEFECT_COLUMNS, begins_with, check_output, path_text
-from bvwc_jax.data.inputs import shown
-from bvwc_jax.data.masks import MAP_ENDINGS
+from bvwc_jax.datasets.mask_detection import MAP_ENDINGS
 from bvwc_jax.encoder.regions import covered
-from bvwc_jax.evaluation.heat import heated
-from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.host.files import as_path, replacing
 from bvwc_jax.host.progress import log, progress
+from bvwc_jax.images.encoder_input import shown
+from bvwc_jax.model.encoder import Encoder
+from bvwc_jax.reports.heat_maps import heated
 from bvwc_jax.runtime import parallel
-from bvwc_jax.storage.encoder import Encoder
 
 _CREATOR = "bvwc predict"
 
@@ -61,16 +61,16 @@ def write_maps(
     files: Sequence[Any],
 ) -> list[list[str]]:
     """Writes each image's heat map and mask, and returns its cells for the table."""
-    framing, runtime = (
-        encoder.framing._replace(color=False, tiled=True),
+    preprocessing, runtime = (
+        encoder.preprocessing._replace(color=False, tiled=True),
         encoder.runtime,
     )
 
     def write(row: int) -> list[str]:
         (stamp := PngImagePlugin.PngInfo()).add_text("Software", _stamp(images[row]))
-        pixels = shown(images[row], framing, runtime)
+        pixels = shown(images[row], preprocessing, runtime)
         values = maps[row].at(pixels.shape)
-        values[covered(framing.ignored, pixels.shape, pixels.shape)] = -1
+        values[covered(preprocessing.ignored, pixels.shape, pixels.shape)] = -1
         for path, picture in zip(
             files[row], (heated(pixels, values), values > 0), strict=True
         ):

@@ -13,7 +13,7 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import require, suggestion
 from bvwc_jax.core.settings import fields_of
-from bvwc_jax.data.walk import list_images
+from bvwc_jax.datasets.listing import list_images
 
 # A flag's default, or its type if it has none; its help; and a number's least value.
 Option = tuple[Any, ...]
@@ -42,9 +42,12 @@ _DEFINERS: dict[type, Any] = {
 }
 
 
-def define(shared: str, **own: Option) -> flags.FlagValues:
+def define(shared: str, **further: Option) -> flags.FlagValues:
     """The shared flags of these names, and a command's own."""
-    values, options = flags.FlagValues(), {x: _SHARED[x] for x in shared.split()} | own
+    values, options = (
+        flags.FlagValues(),
+        {part: _SHARED[part] for part in shared.split()} | further,
+    )
     for name, (default, text, *least) in options.items():
         kind = default if isinstance(default, type) else type(default)
         default = None if default is kind else default
@@ -79,7 +82,7 @@ def open_trained(
     for key in overrides:
         require(key in known, f"{fixed}.{key} cannot change. {suggestion(key, known)}")
     stated = flatten(run_config_file(config, required=False)) if config else {}
-    usage = {key: x for key, x in (stated | overrides).items() if key in known}
+    usage = {key: value for key, value in (stated | overrides).items() if key in known}
     if dataclasses.is_dataclass(trained := load(path)):
         return dataclasses.replace(trained, config=usage)  # type: ignore[type-var]
     trained.encoder = dataclasses.replace(trained.encoder, config=usage)  # An index.

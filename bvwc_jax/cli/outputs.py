@@ -82,7 +82,19 @@ def _is_written(row: list[str], figures: list[int]) -> bool:
 
 
 def spreadsheet_text(text: str, prefix: str = "'") -> str:
-    """Keeps a name from being run as a formula."""
+    """Keeps a text from being run as a formula when a spreadsheet opens it.
+
+    Args:
+      text: The content of a cell.
+      prefix: What is put before a text that starts like a formula.
+
+    Returns:
+      The text to write.
+
+    Examples:
+      >>> bv.mains.spreadsheet_text("=oak"), bv.mains.spreadsheet_text("oak")
+      ("'=oak", 'oak')
+    """
     risky = _FORMULA.match(text) and not _NUMBER.fullmatch(text)
     return prefix + text if risky else text
 

@@ -22,8 +22,8 @@ from bvwc_jax.cli.outputs import (
 )
 from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log
+from bvwc_jax.model.model import Model, as_model, novelty_limit
 from bvwc_jax.runtime.judging import judge_images
-from bvwc_jax.storage.model import Model, as_model, novelty_limit
 
 FLAGS = define(
     "model config output exclude include_masks skip_unreadable",
@@ -69,7 +69,7 @@ def predictions(
     )
     defects: list[list[str]] = [[]] * len(scanned.rows)
     if maps is not None:
-        readable = [[each[row] for row in scanned.rows] for each in (images, files)]
+        readable = [[listed[row] for row in scanned.rows] for listed in (images, files)]
         defects = map_files.write_maps(
             model.encoder, readable[0], judged.map, readable[1]
         )
@@ -77,7 +77,7 @@ def predictions(
         count = plural(len(scanned.rows), "image")
         log.info("Labelled %s; skipped %d", count, len(scanned.skipped))
     columns = {"score": judged.scores, "probability": judged.probabilities}
-    columns = {name: x for name, x in columns.items() if x is not None}
+    columns = {name: column for name, column in columns.items() if column is not None}
     yield (
         _HEADER[:2]
         + [*columns]
@@ -93,7 +93,9 @@ def predictions(
         last = [f"{judged.novelty[row]:.6f}"] if shown else []
         last += defects[row]
         for label, c in answers:
-            figures = (f"{x[row, head.scored_by(c)]:.6f}" for x in columns.values())
+            figures = (
+                f"{column[row, head.scored_by(c)]:.6f}" for column in columns.values()
+            )
             yield [name, spreadsheet_text(label), *figures, *last]
         if not answers:
             yield [name, "", *[""] * len(columns), *last]

@@ -29,16 +29,16 @@ _QUICK_COMPILING = (
 _UNREADABLE = "Error reading persistent compilation cache entry for '([^']*)'"
 
 
-class _AboveBars(logging.Handler):
+class _ProgressBarHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         tqdm.tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
-_HANDLER = _AboveBars()
+_HANDLER = _ProgressBarHandler()
 
 
-class _Outliving(io.FileIO):
+class _PipeTolerantFile(io.FileIO):
     """A stream whose reader, such as head, may leave before the work is saved."""
 
     def write(self, data: Any) -> int:
@@ -55,7 +55,9 @@ def configure() -> None:
         stream = getattr(sys, name)
         if stream and stream is getattr(sys, f"__{name}__") and not stream.isatty():
             stream.flush()
-            file = io.BufferedWriter(_Outliving(stream.fileno(), "w", closefd=False))
+            file = io.BufferedWriter(
+                _PipeTolerantFile(stream.fileno(), "w", closefd=False)
+            )
             stream = io.TextIOWrapper(file, "utf-8", newline="", line_buffering=True)
             setattr(sys, name, stream)
         if isinstance(stream, io.TextIOWrapper):
@@ -77,7 +79,9 @@ def follow_logging_flags() -> None:
     given = flags.FLAGS
     if given["verbosity"].present:
         log.setLevel(converter.absl_to_standard(given.verbosity))
-    for handler in [x for x in log.handlers if isinstance(x, logging.FileHandler)]:
+    for handler in [
+        handler for handler in log.handlers if isinstance(handler, logging.FileHandler)
+    ]:
         log.removeHandler(handler)
         handler.close()
     to_file = given.log_dir and not given.logtostderr
@@ -104,10 +108,13 @@ def keeping_compiled_code() -> Iterator[None]:
             warnings.filterwarnings("always", _UNREADABLE)
             yield
     finally:
-        for each in heard:
-            if not (program := re.match(_UNREADABLE, str(each.message))):
+        for warning in heard:
+            if not (program := re.match(_UNREADABLE, str(warning.message))):
                 warnings.warn_explicit(
-                    str(each.message), each.category, each.filename, each.lineno
+                    str(warning.message),
+                    warning.category,
+                    warning.filename,
+                    warning.lineno,
                 )
                 continue
             for entry in folder.glob(f"{glob.escape(program[1])}-*-cache"):

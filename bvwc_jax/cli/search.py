@@ -10,9 +10,9 @@ from bvwc_jax.cli.options import define, given_images, open_trained, required
 from bvwc_jax.cli.outputs import check_table_and_page, path_text, write_table
 from bvwc_jax.configs.values import convert
 from bvwc_jax.host.extras import require_search
+from bvwc_jax.model.encoder import scan_for
+from bvwc_jax.reports.retrieval_reports import write_search_report
 from bvwc_jax.retrieval.index import VERIFIED, open_index
-from bvwc_jax.retrieval.reports import write_search_report
-from bvwc_jax.storage.encoder import scan_for
 
 FLAGS = define(
     "config exclude include_masks skip_unreadable output report",

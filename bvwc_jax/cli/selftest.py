@@ -24,15 +24,23 @@ def main(_: Arguments) -> None:
     if FLAGS.output:
         check_output(FLAGS.output, "from bvwc selftest", json_with("stages", "agrees"))
     done: list[Outcome] = []
-    for each in outcomes():
-        if not done or each.path != done[-1].path:
-            print(f"{each.path}\n  Stage                  ms    Error")
-        figures = each.failure or f"{each.milliseconds:8.2f}  {each.error:7.1e}"
-        print(f"  {each.stage:17}{figures}{'' if each.agrees else '  DISAGREES'}")
-        done.append(each)
-    wrong = [f"{each.stage} on {each.path}" for each in done if not each.agrees]
+    for outcome in outcomes():
+        if not done or outcome.path != done[-1].path:
+            print(f"{outcome.path}\n  Stage                  ms    Error")
+        figures = (
+            outcome.failure or f"{outcome.milliseconds:8.2f}  {outcome.error:7.1e}"
+        )
+        print(f"  {outcome.stage:17}{figures}{'' if outcome.agrees else '  DISAGREES'}")
+        done.append(outcome)
+    wrong = [
+        f"{outcome.stage} on {outcome.path}" for outcome in done if not outcome.agrees
+    ]
     if FLAGS.output:
         about = {"bvwc_jax": __version__, "jax": jax.__version__, "agrees": not wrong}
-        write_json(FLAGS.output, about | {"stages": [x._asdict() for x in done]})
+        write_json(
+            FLAGS.output,
+            about | {"stages": [outcome._asdict() for outcome in done]},
+        )
     require(not wrong, f"These disagree with the reference: {'; '.join(wrong)}.")
-    print(f"All stages agree on {plural(len({each.path for each in done}), 'path')}.")
+    paths = {outcome.path for outcome in done}
+    print(f"All stages agree on {plural(len(paths), 'path')}.")

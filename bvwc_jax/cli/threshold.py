@@ -9,11 +9,11 @@ Usage: bvwc threshold --model=FILE --output=FILE --false_alarms=0.01
 from bvwc_jax.cli.common import Arguments
 from bvwc_jax.cli.options import define, keywords, open_trained, required
 from bvwc_jax.cli.outputs import check_output
-from bvwc_jax.data.walk import list_images
+from bvwc_jax.datasets.listing import list_images
 from bvwc_jax.evaluation.metrics import point_lines
-from bvwc_jax.storage.model import as_model
-from bvwc_jax.storage.model_file import is_model
-from bvwc_jax.training.thresholds import move_threshold
+from bvwc_jax.inspection.thresholds import move_threshold
+from bvwc_jax.model.model import as_model
+from bvwc_jax.model.model_file import is_model
 
 FLAGS = define(
     "model config exclude include_masks",

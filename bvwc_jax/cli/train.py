@@ -26,13 +26,13 @@ from bvwc_jax.configs.sections import AFTER_THE_ENCODER
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.evaluation.metrics import point_lines
+from bvwc_jax.fitting import fit
 from bvwc_jax.host.files import real_path
+from bvwc_jax.inspection import detector_training
+from bvwc_jax.model.model import Model, as_encoder
+from bvwc_jax.model.model_file import is_model
 from bvwc_jax.runtime.cache import Cache
-from bvwc_jax.storage.model import Model, as_encoder
-from bvwc_jax.storage.model_file import is_model
-from bvwc_jax.training import detector
-from bvwc_jax.training.fit import fit
-from bvwc_jax.training.inputs import check_seed, config_after, is_manifest
+from bvwc_jax.training.input_checks import check_seed, config_after, is_manifest
 
 FLAGS = define(
     "model codebook seed exclude include_masks skip_unreadable",
@@ -65,7 +65,7 @@ def main(arguments: Arguments) -> None:
     hosts.join(FLAGS)
     labelled = FLAGS.pattern or FLAGS.group_by_folder or is_manifest(FLAGS.data)
     if FLAGS.normal_only and not (labelled or get_config(config).classifier.negative):
-        dataset = detector.unlabelled(
+        dataset = detector_training.unlabelled(
             FLAGS.data, **keywords(FLAGS, "exclude include_masks")
         )
     else:
@@ -87,7 +87,11 @@ def _config(overrides: dict[str, Any]) -> ConfigLike:
     if FLAGS.encoder and is_config_file(FLAGS.config):
         # As in every command that opens a model, the file is there for its stages.
         stated = flatten(run_config_file(FLAGS.config, required=False))
-        kept = {k: x for k, x in stated.items() if k.startswith(AFTER_THE_ENCODER)}
+        kept = {
+            key: value
+            for key, value in stated.items()
+            if key.startswith(AFTER_THE_ENCODER)
+        }
         return kept | overrides
     return get_config(FLAGS.config, overrides)
 
@@ -102,7 +106,9 @@ def summary(model: Model, path: object) -> str:
     if outliers := model.diagnostics.get("outliers"):
         line += f", less {len(outliers):,} that looked defective"
     if chosen := model.diagnostics.get("chosen"):
-        line += "\nChose " + ", ".join(f"{k}={v}" for k, v in chosen.items())
+        line += "\nChose " + ", ".join(
+            f"{key}={value}" for key, value in chosen.items()
+        )
     for point in model.diagnostics.get("operating_points", []):
         line += "\nWith its threshold, on held-out training images:"
         line += "".join(f"\n  {name}: {text}" for name, text in point_lines(point))

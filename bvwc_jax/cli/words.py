@@ -8,7 +8,7 @@ from bvwc_jax.cli.options import define, given_images, keywords, open_trained, r
 from bvwc_jax.cli.outputs import begins_with, check_output
 from bvwc_jax.core.errors import require
 from bvwc_jax.evaluation.words import CREATOR, show_words
-from bvwc_jax.storage.model import load
+from bvwc_jax.model.model import load
 
 FLAGS = define(
     "model config exclude include_masks",

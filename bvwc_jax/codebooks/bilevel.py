@@ -87,6 +87,14 @@ def bilevel_codebook(
     Returns:
       The [m, dₑ] `words` and the [d, dₑ] `projection`, with the `first_level` words,
       their `embedding`, and `diagnostics`.
+
+    Examples:
+      >>> descriptors = jax.random.uniform(jax.random.key(0), (3, 200, 16))
+      >>> learned = bv.bilevel_codebook(
+      ...     jax.random.key(1), descriptors, num_words=12, embedding_dim=4
+      ... )
+      >>> learned.words.shape, learned.projection.shape
+      ((12, 4), (16, 4))
     """
     chex.assert_rank(descriptors, 3)
     classes, count, width = descriptors.shape

@@ -78,6 +78,13 @@ class BilevelCodebook(BilevelKMeans):
     `embed(self, first_level, dim)` gives the [n, dim] embedding. `step(self, ...)`
     has the arguments of `passive_aggressive_step`, and gives the new projection and the
     loss.
+
+    Examples:
+      >>> @bv.register("bilevel_first_columns")
+      ... class FirstColumns(bv.BilevelCodebook):
+      ...     def embed(self, first_level, dim):
+      ...         return first_level[:, :dim]
+      >>> config = bv.get_config("bvwc", {"codebook.method": "bilevel_first_columns"})
     """
 
     embedding_dim: int = setting(32, above=0)

@@ -92,10 +92,19 @@ class TrainingData:
 
 
 class Codebook(Stage):
-    """Learns the words. Subclass it, and `register` that.
+    """The base class of codebooks, which learn the visual words.
+
+    To add one, subclass it, define `learn`, and `register` the subclass.
 
     Attributes:
       needs_labels: Whether it reads `points_by_class`.
+
+    Examples:
+      >>> @bv.register("sampled")
+      ... class Sampled(bv.Codebook):
+      ...     def learn(self, training):
+      ...         return {"words": training.points()[: self.size]}
+      >>> config = bv.get_config("llc", {"codebook.method": "sampled"})
     """
 
     section = "codebook"

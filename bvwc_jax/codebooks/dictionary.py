@@ -52,14 +52,22 @@ def learn_dictionary(
 
     Returns:
       The [m, d] `words`, and each batch's `objectives`.
+
+    Examples:
+      >>> descriptors = jax.random.normal(jax.random.key(0), (64, 8))
+      >>> learned = bv.learn_dictionary(
+      ...     jax.random.key(1), descriptors, descriptors[:8], steps=3, batch_size=32
+      ... )
+      >>> learned.words.shape, learned.objectives.shape
+      ((8, 8), (3,))
     """
     descriptors, words = numerics.same_space(descriptors, words)
     State = tuple[Array, Array, Array]
 
     def step(state: State, index: Array) -> tuple[State, Array]:
         words, usage, targets = state
-        own = jax.random.fold_in(key, index)
-        batch = jax.random.choice(own, descriptors, (batch_size,))
+        batch_key = jax.random.fold_in(key, index)
+        batch = jax.random.choice(batch_key, descriptors, (batch_size,))
         codes = sparse_code(
             batch, words, sparsity=sparsity, ridge=ridge, max_words=max_words
         )
@@ -99,8 +107,8 @@ class SparseDictionary(Codebook):
     def learn(self, training: TrainingData) -> Arrays:
         points = training.points()
         start = training.cluster(points, self.size)["words"]
-        own = vars(self.coder) | {"batch_size": min(4096, len(points))}
+        options = vars(self.coder) | {"batch_size": min(4096, len(points))}
         words, objectives = learn_dictionary(
-            training.key(2), points, start, steps=self.dictionary_steps, **own
+            training.key(2), points, start, steps=self.dictionary_steps, **options
         )
         return {"words": words, "dictionary_objective": objectives[-1]}

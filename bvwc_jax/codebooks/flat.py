@@ -63,7 +63,9 @@ class KMeans(Codebook):
         used, counts = np.unique(owners, return_counts=True)
         size = max(1, self.reach(min(self.size, len(points) // POINTS_PER_WORD)))
         rows = np.arange(max(size, counts.max()))
-        members = [np.resize(np.flatnonzero(owners == x), len(rows)) for x in used]
+        members = [
+            np.resize(np.flatnonzero(owners == recipe), len(rows)) for recipe in used
+        ]
         words = loops.map_each(
             _words_of_subspace,
             jax.random.key_data(jax.random.split(training.key(1), len(used))),

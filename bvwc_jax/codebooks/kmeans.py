@@ -12,9 +12,9 @@ from bvwc_jax.core import loops
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.hashing import random_bits, seed_of
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, pad_rows, squared_norm
 from bvwc_jax.core.platforms import sum_by_owner
+from bvwc_jax.core.random_bits import random_bits, seed_of
 from bvwc_jax.neighbors.exact import nearest_words
 
 _SEEDING_ROUNDS = 16
@@ -98,7 +98,7 @@ def merge(blocks: Statistics) -> Statistics:
     *totals, outliers, distances = blocks
     farthest, rows = lax.top_k(distances.ravel(), distances.shape[1])
     outliers = outliers.reshape(-1, outliers.shape[2])[rows]
-    return Statistics._make([*(x.sum(0) for x in totals), outliers, farthest])
+    return Statistics._make([*(total.sum(0) for total in totals), outliers, farthest])
 
 
 def update(
@@ -115,8 +115,8 @@ def update(
     worthwhile = assigned.outlier_distances > 1e-6 * squared_norm(state.words).mean()
     reseed = empty & jnp.append(worthwhile, False)[rank]
 
-    settled = state.objective - objective <= tolerance * objective
-    converged = settled & ~reseed.any()
+    stalled = state.objective - objective <= tolerance * objective
+    converged = stalled & ~reseed.any()
     last = converged | (state.iterations + 1 >= iterations)
     means = assigned.sums / jnp.maximum(assigned.counts, 1)[:, None]
     step = jnp.where(last | (state.iterations == 0), 1, RELAXATION)
@@ -180,6 +180,12 @@ def kmeans(
     Returns:
       The [num_words, d] `words`, with `counts`, `objective`, `iterations` and
       `converged`.
+
+    Examples:
+      >>> points = np.array([[0.0], [1.0], [10.0], [11.0]])
+      >>> result = bv.kmeans(jax.random.key(0), points, num_words=2)
+      >>> sorted(result.words.ravel().tolist())
+      [0.5, 10.5]
     """
     chex.assert_rank(points, 2)
     require(

@@ -59,6 +59,11 @@ def optimize_codebook(
 
     Returns:
       The [m, d] `words`, and the size of each descriptor's `support`.
+
+    Examples:
+      >>> descriptors = jax.random.uniform(jax.random.key(0), (20, 8))
+      >>> bv.optimize_codebook(descriptors, words=descriptors[:6]).words.shape
+      (6, 8)
     """
     descriptors, words = same_space(descriptors, words)
     used = len(descriptors) // batch_size * batch_size
@@ -93,8 +98,8 @@ def learn_online(
     """Refines any codebook's words on these descriptors, and adds diagnostics."""
     points = points[: codebook.optimize_steps]
     batch = min(codebook.optimize_batch, len(points))
-    own = exact.without("support", "max_words")
-    words, support = optimize_codebook(points, words, batch_size=batch, **own)
+    options = exact.without("support", "max_words")
+    words, support = optimize_codebook(points, words, batch_size=batch, **options)
     low, median, high = jnp.percentile(support, jnp.array([5, 50, 95]))
     return {
         "words": words,

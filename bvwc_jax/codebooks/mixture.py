@@ -62,6 +62,11 @@ def fit_mixture(
 
     Returns:
       `means`, `variances`, `priors` and the mean `log_likelihood`.
+
+    Examples:
+      >>> points = np.array([[0.0], [1.0], [10.0], [11.0]])
+      >>> bv.fit_mixture(points, means=points[::2]).priors.round(2)
+      Array([0.5, 0.5], dtype=float32)
     """
     chex.assert_rank(means, 2)
     chex.assert_shape(points, (None, means.shape[1]))

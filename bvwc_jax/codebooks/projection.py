@@ -44,7 +44,20 @@ class ProjectionResult(NamedTuple):
 @checked
 @quick_jit(8e6)
 def regress_projection(first_level: Array, embedding: Array) -> Array:
-    """Returns the [d, dₑ] P that minimises ‖V - PᵀB₁‖² (section 3.2)."""
+    """Fits the projection P that minimises ‖V - PᵀB₁‖² (BVWC's section 3.2).
+
+    Args:
+      first_level: [n, d] first-level words B₁.
+      embedding: [n, dₑ] their embedding V.
+
+    Returns:
+      The [d, dₑ] projection.
+
+    Examples:
+      >>> first_level = jax.random.normal(jax.random.key(0), (30, 8))
+      >>> bv.regress_projection(first_level, embedding=first_level[:, :2]).shape
+      (8, 2)
+    """
     chex.assert_rank([first_level, embedding], 2)
     chex.assert_equal_shape_prefix([first_level, embedding], 1)
     first_level = as_float(first_level)
@@ -75,6 +88,13 @@ def rule_words(
 
     Returns:
       [n, k] indices of the words that should code each descriptor.
+
+    Examples:
+      >>> first_level, embedding = np.eye(2), np.array([[0.0], [5.0]])
+      >>> words = np.array([[4.0], [1.0]])
+      >>> descriptors = np.array([[0.9, 0.1]])
+      >>> bv.rule_words(descriptors, first_level, embedding, words, neighbors=1)
+      Array([[1]], dtype=int32)
     """
     chex.assert_equal_shape_prefix([first_level, embedding], 1)
     # Eq. 6: the nearest first-level word of the descriptor's own class.
@@ -116,6 +136,14 @@ def passive_aggressive_step(
 
     Returns:
       The new P, and the hinge loss (Eq. 10) of the old one.
+
+    Examples:
+      >>> x, positive, negative = jnp.ones(1), jnp.ones(1), -jnp.ones(1)
+      >>> projection, loss = bv.passive_aggressive_step(
+      ...     jnp.zeros((1, 1)), x, positive, negative, margin=1.0, aggressiveness=1.0
+      ... )
+      >>> projection.item(), loss.item()
+      (0.25, 1.0)
     """
     chex.assert_shape(projection, (*descriptor.shape, *positive.shape))
     chex.assert_equal_shape([positive, negative])
@@ -192,6 +220,16 @@ def learn_projection(
 
     Returns:
       The [d, dₑ] `projection`, with `loss`, `active_share` and the rule's `recall`.
+
+    Examples:
+      >>> descriptors = jax.random.uniform(jax.random.key(0), (50, 4))
+      >>> words = descriptors[:8]
+      >>> rule = bv.nearest_words(descriptors, words, 2).indices
+      >>> learned = bv.learn_projection(
+      ...     jax.random.key(1), jnp.zeros((4, 4)), descriptors, rule, words, steps=4096
+      ... )
+      >>> bool(learned.recall > learned.initial_recall)
+      True
     """
     chex.assert_shape(projection, (descriptors.shape[1], words.shape[1]))
     chex.assert_shape(rule, (len(descriptors), None))
@@ -255,12 +293,12 @@ def draw_triplets(
     bits = jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32)
     lots = (bits >> 1).astype(jnp.int32)
     rows = lots[0] % len(descriptors)
-    wanted, each = rule[rows], jnp.arange(_BLOCK)
-    positive = wanted[each, lots[1] % k]
+    wanted, triplet = rule[rows], jnp.arange(_BLOCK)
+    positive = wanted[triplet, lots[1] % k]
     if hard_negatives:
         near = nearest_words(matmul(descriptors[rows], projection), words, pool).indices
         allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
-        negative = near[each, jnp.where(allowed, lots[2:].T, -1).argmax(1)]
+        negative = near[triplet, jnp.where(allowed, lots[2:].T, -1).argmax(1)]
     else:
         # Uniform over the other words: count past the rule's that come before it.
         place = lots[2] % (len(words) - k)

@@ -35,6 +35,13 @@ def fit_shortlists(
 
     Returns:
       The cells' `centers`, and their `members`, for `nearest_words_approximate`.
+
+    Examples:
+      >>> descriptors = jax.random.normal(jax.random.key(0), (100, 4))
+      >>> words = descriptors[:16]
+      >>> lists = bv.fit_shortlists(jax.random.key(1), descriptors, words, size=6)
+      >>> lists.centers.shape, lists.members.shape
+      ((8, 4), (8, 6))
     """
     descriptors, words = same_space(descriptors, words)
     chex.assert_scalar_in(size, 1, len(words))

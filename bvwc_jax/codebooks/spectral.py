@@ -47,6 +47,11 @@ def spectral_embedding(
 
     Returns:
       The [n, dₑ] `points` and the [dₑ] `eigenvalues`.
+
+    Examples:
+      >>> first_level = jax.random.uniform(jax.random.key(0), (30, 8))
+      >>> bv.spectral_embedding(first_level, dim=3).points.shape
+      (30, 3)
     """
     chex.assert_rank(words, 2)
     one_of(scaling, SCALINGS, "scaling")

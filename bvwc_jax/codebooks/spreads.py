@@ -39,11 +39,13 @@ class Spreads(Codebook):
         distances = np.linalg.norm(points - words[owners], axis=1)
         mean = max(distances.mean(), _LEAST_SPREAD)
         totals = np.bincount(owners, distances, len(words)) + _PRIOR_POINTS * mean
-        own = totals / (np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS)
+        word_spreads = totals / (
+            np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS
+        )
         # Halfway to the mean: a word's own spread makes plain areas too touchy.
         # Floats, or `grad` would refuse the whole model.
         places = _places(training.places(), owners, len(words)).astype(np.float32)
-        return learned | {"spreads": np.sqrt(own * mean), "places": places}
+        return learned | {"spreads": np.sqrt(word_spreads * mean), "places": places}
 
 
 def _places(where: np.ndarray, owners: np.ndarray, num_words: int) -> np.ndarray:

@@ -14,11 +14,21 @@ from bvwc_jax.core.stages import Stage
 
 
 class Coder(Stage):
-    """Turns descriptors into sparse codes. Subclass it, and `register` that.
+    """The base class of coders, which turn descriptors into sparse weights on words.
+
+    To add one, subclass it, define `__call__`, and `register` the subclass.
 
     Attributes:
       needs: The arrays besides `words` that the codebook must give.
       differentiable: False if the weights are constants, so gradients are zero.
+
+    Examples:
+      >>> @bv.register("most_aligned")
+      ... class MostAligned(bv.Coder):
+      ...     def __call__(self, points, vocabulary, indices):
+      ...         weights, indices = jax.lax.top_k(points @ vocabulary.words.T, 3)
+      ...         return bv.Codes(indices, weights)
+      >>> config = bv.get_config("llc", {"coding.method": "most_aligned"})
     """
 
     section = "coding"
@@ -57,7 +67,15 @@ class Coder(Stage):
 
 
 class LocalCoder(Coder):
-    """A `Coder` over each descriptor's `coding.neighbors` nearest words."""
+    """A `Coder` that is given each descriptor's `coding.neighbors` nearest words.
+
+    Examples:
+      >>> @bv.register("even")
+      ... class Even(bv.LocalCoder):
+      ...     def __call__(self, points, vocabulary, indices):
+      ...         return bv.Codes(indices, jnp.ones(indices.shape) / self.neighbors)
+      >>> config = bv.get_config("llc", {"coding.method": "even"})
+    """
 
     neighbors: int = setting(5, above=0)
 

@@ -11,7 +11,16 @@ from bvwc_jax.neighbors.exact import nearest_words
 
 
 class Codes(NamedTuple):
-    """[n, k] word indices and their weights. Every other word has weight 0."""
+    """The sparse codes of n descriptors. A word that is not named has the weight 0.
+
+    Attributes:
+      indices: [n, k] the words that each descriptor uses.
+      weights: [n, k] their weights.
+
+    Examples:
+      >>> bv.Codes(jnp.array([[2, 0]]), jnp.array([[0.75, 0.25]])).dense(3)
+      Array([[0.25, 0.  , 0.75]], dtype=float32)
+    """
 
     indices: Array
     weights: Array

@@ -64,6 +64,12 @@ def llc(
 
     Returns:
       [n, K] codes.
+
+    Examples:
+      >>> words = np.array([[0.0], [1.0], [9.0]])
+      >>> codes = bv.llc(np.array([[0.25]]), words, neighbors=2)
+      >>> np.asarray(codes.dense(3)).round(2)
+      array([[0.75, 0.25, 0.  ]], dtype=float32)
     """
     wanted = CONSTRAINTS[one_of(constraint, CONSTRAINTS, "constraint")]
     indices = local_words(descriptors, words, neighbors, indices)

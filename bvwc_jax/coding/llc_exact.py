@@ -76,6 +76,11 @@ def llc_exact(
 
     Returns:
       [n, max_words] signed codes, largest first.
+
+    Examples:
+      >>> points = jax.random.uniform(jax.random.key(0), (40, 8))
+      >>> bv.llc_exact(points[:8], words=points[8:], max_words=10).weights.shape
+      (8, 10)
     """
     descriptors, words = numerics.same_space(descriptors, words)
 
@@ -115,6 +120,12 @@ def calibrate_sigma(
 
     Returns:
       σ.
+
+    Examples:
+      >>> points = jax.random.uniform(jax.random.key(0), (40, 8))
+      >>> sigma = bv.calibrate_sigma(points[:8], words=points[8:], support=5)
+      >>> bool(sigma > 0)
+      True
     """
     descriptors, words = as_float(descriptors), as_float(words)
 

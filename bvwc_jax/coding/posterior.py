@@ -65,6 +65,11 @@ def posteriors(
 
     Returns:
       [n, neighbors] codes, likeliest first.
+
+    Examples:
+      >>> means = np.array([[-1.0], [1.0]])
+      >>> bv.posteriors(np.array([[0.0]]), means, neighbors=2).weights
+      Array([[0.5, 0.5]], dtype=float32)
     """
     descriptors, means = same_space(descriptors, words)
     chex.assert_scalar_in(neighbors, 1, len(words))

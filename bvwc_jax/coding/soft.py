@@ -39,6 +39,11 @@ def soft_assignment(
 
     Returns:
       [n, k] codes, whose weights add up to 1.
+
+    Examples:
+      >>> words = np.array([[0.0], [1.0], [9.0]])
+      >>> bv.soft_assignment(np.array([[0.5]]), words, neighbors=2).dense(3)
+      Array([[0.5, 0.5, 0. ]], dtype=float32)
     """
     indices = local_words(descriptors, words, neighbors, indices)
 

@@ -66,6 +66,11 @@ def sparse_code(
     Returns:
       [n, max_words] signed codes; ScSPM pools their absolute values. Their
       derivative is that of the solution over the words in use.
+
+    Examples:
+      >>> codes = bv.sparse_code(np.array([[1.0, 0.1]]), np.eye(2), sparsity=0.25)
+      >>> np.asarray(codes.dense(2)).round(2)
+      array([[0.75, 0.  ]], dtype=float32)
     """
     descriptors, words = numerics.same_space(descriptors, words)
     shape = len(descriptors), min(max_words, len(words))

@@ -39,6 +39,6 @@ class Vocabulary(NamedTuple):
     @classmethod
     def of(cls, arrays: dict[str, Any]) -> "Vocabulary":
         """Makes one from arrays by name. Unknown names go into `extras`."""
-        known = {name: x for name, x in arrays.items() if name in cls._fields}
-        extras = {name: x for name, x in arrays.items() if name not in known}
+        known = {name: array for name, array in arrays.items() if name in cls._fields}
+        extras = {name: array for name, array in arrays.items() if name not in known}
         return cls(**{"extras": extras or None, **known})

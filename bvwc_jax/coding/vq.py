@@ -25,6 +25,11 @@ def vq(descriptors: Array, words: Array, *, indices: Array | None = None) -> Cod
 
     Returns:
       [n, 1] codes. Their weights are constants, so they have no gradient.
+
+    Examples:
+      >>> words = np.array([[0.0], [1.0]])
+      >>> bv.vq(np.array([[0.9], [0.2]]), words).indices.tolist()
+      [[1], [0]]
     """
     indices = local_words(descriptors, words, 1, indices)
     return Codes(indices, jnp.ones(indices.shape, jnp.float32))

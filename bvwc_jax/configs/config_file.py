@@ -25,11 +25,19 @@ def is_config_file(name: str) -> bool:
 
 
 def run_config_file(name: str, *, required: bool = True) -> Any:
-    """Returns what a file's `get_config` gives. It can import the files beside it.
+    """Runs a Python config file, which can import the files beside it.
 
     Args:
       name: FILE.py, or FILE.py:ARGUMENT to pass that text, as ml-collections does.
       required: If False, a file that only registers stages gives {}.
+
+    Returns:
+      What the file's `get_config` returns.
+
+    Examples:
+      >>> bv.mains.write_text("mine.py", "def get_config(): return {'coding.theta': 5}")
+      >>> bv.mains.run_config_file("mine.py")
+      {'coding.theta': 5}
     """
     match = _FILE.fullmatch(name)
     file, argument = match.groups() if match else (name, None)

@@ -50,7 +50,9 @@ def detector_config(
         methods = (key for key in stated if main_key(key) == "pooling.method")
         start = stated | dict.fromkeys(methods, DISTANCE_MAP["pooling.method"])
         start["image.longest"] = MAX_SIDE  # Training sets it anew.
-        changes = {k: x for k, x in changes.items() if x == start.get(k)} | overrides
+        changes = {
+            key: change for key, change in changes.items() if change == start.get(key)
+        } | overrides
         kind = overrides.get("descriptor.kind", start.get("descriptor.kind", "hog"))
         alone = not Descriptor.registry.get(kind, Descriptor).needs_pixels
     else:
@@ -58,7 +60,11 @@ def detector_config(
         start = stated_values(FOR_NORMAL_ONLY.get(kind, FOR_NORMAL_ONLY["hog"]))
         alone = kind not in FOR_NORMAL_ONLY
     if alone:  # The further channels are those of another descriptor's preset.
-        start = {k: x for k, x in start.items() if not k.startswith("channels.")}
+        start = {
+            key: value
+            for key, value in start.items()
+            if not key.startswith("channels.")
+        }
     _refuse_unused(changes)
     return get_config(start, changes)
 

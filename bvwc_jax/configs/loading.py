@@ -48,6 +48,14 @@ def get_config(
         which `file.py:text` passes the text. Keys that it lacks have their default.
       overrides: Values by dotted key, such as `{"codebook.size": 1024}`. A value
         that training would choose is then no longer chosen.
+
+    Returns:
+      A locked `ml_collections.ConfigDict` with every key.
+
+    Examples:
+      >>> config = bv.get_config("llc", {"codebook.size": 1024})
+      >>> config.coding.method, config.codebook.size
+      ('llc', 1024)
     """
     config = opened_config(config)
     given, changes = stated_values(config), flatten(overrides or {})
@@ -70,13 +78,17 @@ def get_config(
                     base[key]
                 ):
                     continue
-                like[own := prefix + key] = field.default
+                like[full_key := prefix + key] = field.default
                 untouched = (
-                    own not in stated and values.get(own, values[key]) == base[key]
+                    full_key not in stated
+                    and values.get(full_key, values[key]) == base[key]
                 )
                 if selector in stated and untouched:
-                    values[own] = field.default
-    values = {key: convert(key, x, type(_like(key, like))) for key, x in values.items()}
+                    values[full_key] = field.default
+    values = {
+        key: convert(key, value, type(_like(key, like)))
+        for key, value in values.items()
+    }
     if values["image.shrink_to_fit"]:
         values |= _shrunk(values, values["image.max_side"])
     try:
@@ -104,8 +116,8 @@ def changed_keys(config: ConfigLike, given: Mapping[str, Any]) -> set[str]:
     usual = defaults()
 
     def differing(preset: str) -> set[str]:
-        own = usual | stated_values(preset)
-        return {key for key, value in given.items() if value != own.get(key)}
+        of_preset = usual | stated_values(preset)
+        return {key for key, value in given.items() if value != of_preset.get(key)}
 
     overridden, _ = getattr(config, "__dict__", {}).get(_ORIGIN, (set(), None))
     return (min(map(differing, PRESETS), key=len) | overridden) & given.keys()
@@ -117,7 +129,11 @@ def _named_keys(config: ConfigLike, given: Mapping[str, Any]) -> set[str] | None
         return set()
     named, values = getattr(config, "__dict__", {}).get(_ORIGIN, (set(), None))
     if values is not None:
-        return {k for k, x in given.items() if k in named or x != values.get(k)}
+        return {
+            key
+            for key, value in given.items()
+            if key in named or value != values.get(key)
+        }
     return None if given.keys() >= _OF_A_WHOLE_CONFIG else set(given)
 
 
@@ -146,7 +162,7 @@ def _workable(values: dict[str, Any], named: set[str]) -> dict[str, Any]:
     """
 
     def of(*prefixes: str) -> dict[str, Any]:
-        return {key: x for key, x in values.items() if _prefix(key) in prefixes}
+        return {key: value for key, value in values.items() if _prefix(key) in prefixes}
 
     kept = ["", *named]
     for prefix in set(map(_prefix, values)):

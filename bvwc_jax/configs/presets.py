@@ -75,7 +75,9 @@ _ACCURATE: dict[str, Any] = {
     "image.shrink_to_fit": True,
     "descriptor.patch_sizes": (16, 24, 32, 48, 64),
     "descriptor.stride": 6,
-    "channels": {name: x | {"pooling.weight": 0.5} for name, x in _CHANNELS.items()},
+    "channels": {
+        name: channel | {"pooling.weight": 0.5} for name, channel in _CHANNELS.items()
+    },
     "choose.positions": (0.0, 0.5, 1.5),
     "choose.views": True,
     "choose.weights": (0.0, 0.25, 0.35, 0.5, 0.7, 1.0, 1.5),

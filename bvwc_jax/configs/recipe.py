@@ -12,13 +12,15 @@ from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.settings import read
 from bvwc_jax.core.stages import read_stage
 from bvwc_jax.encoder.channel import Channel
-from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.encoder.preprocessing import Preprocessing
 
 
 def channel_values(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """All values of each channel: the main one, then the others by name."""
-    main = {k: x for k, x in values.items() if not k.startswith("channels.")}
+    main = {
+        key: value for key, value in values.items() if not key.startswith("channels.")
+    }
     channels = {MAIN: main}
     for name in sorted({key.split(".")[1] for key in values.keys() - main.keys()}):
         channels[name] = {k: values.get(channel_key(name, k), main[k]) for k in main}
@@ -33,10 +35,10 @@ def uninherited(
     A channel takes the main channel's value for any key that it does not set.
     """
     asked, main = channel_values(values), [k for k in adjusted if k.count(".") == 1]
-    own = {
+    inherited = {
         channel_key(name, key): asked[name][key] for key in main for name in channels
     }
-    return own | adjusted
+    return inherited | adjusted
 
 
 class ChannelRecipe(NamedTuple):
@@ -72,40 +74,46 @@ class Recipe(NamedTuple):
     def of(cls, config: ConfigDict | Mapping[str, Any]) -> "Recipe":
         """Reads a whole config."""
         values = flatten(config)
-        channels = {n: ChannelRecipe.read(x) for n, x in channel_values(values).items()}
+        channels = {
+            n: ChannelRecipe.read(value) for n, value in channel_values(values).items()
+        }
         groups: Any = (Image, Choose, Finetune, sections.SvmSettings, Keep, Runtime)
         return cls(channels, *(read(group, values) for group in groups))
 
     @property
     def used(self) -> dict[str, ChannelRecipe]:
         """The channels that have a weight."""
-        return {n: x for n, x in self.channels.items() if x.channel.blend.weight}
+        return {
+            n: channel
+            for n, channel in self.channels.items()
+            if channel.channel.blend.weight
+        }
 
     @property
     def width(self) -> int:
         """The length of a feature, if every channel gets all its words."""
-        return sum(each.width for each in self.used.values())
+        return sum(recipe.width for recipe in self.used.values())
 
     @property
     def needs_labels(self) -> bool:
         """Whether its words cannot be learned without labels."""
-        return any(each.codebook.needs_labels for each in self.used.values())
+        return any(recipe.codebook.needs_labels for recipe in self.used.values())
 
     @property
-    def framing(self) -> Framing:
-        """How images are read. Unused channels count too, so that hashes do not change."""
-        descriptors = [each.channel.descriptor for each in self.channels.values()]
+    def preprocessing(self) -> Preprocessing:
+        """How images are read. Unused channels count, so that hashes stay the same."""
+        descriptors = [channel.channel.descriptor for channel in self.channels.values()]
         source, least, most = (
             self.image.source_side,
             self.image.min_side,
             self.image.max_side,
         )
-        return Framing(
+        return Preprocessing(
             min(max(source, least), most) if source else most,
             self.image.min_side,
             self.image.range,
-            color=any(each.needs_color for each in descriptors),
-            least_side=max(each.least_side for each in descriptors),
+            color=any(descriptor.needs_color for descriptor in descriptors),
+            least_side=max(descriptor.least_side for descriptor in descriptors),
             precomputed=0 if descriptors[0].needs_pixels else descriptors[0].width,
             range_learned=self.image.range_learned,
             profiles=self.image.profiles,

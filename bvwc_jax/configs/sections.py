@@ -11,7 +11,7 @@ from bvwc_jax.core.settings import Settings, fields_of, setting
 from bvwc_jax.core.stages import Stage
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.transforms import Transform
-from bvwc_jax.encoder.channel import Blend
+from bvwc_jax.encoder.channel import ChannelBlend
 from bvwc_jax.encoder.names import main_key
 from bvwc_jax.heads.kernels import KERNELS, LINEAR
 from bvwc_jax.pooling.pooling import Pooling
@@ -54,12 +54,14 @@ class Image(Settings):
         boxes = self.ignore
         require(
             len(boxes) % 4 == 0
-            and all(not isinstance(x, tuple) and 0 <= x <= 1 for x in boxes),
+            and all(not isinstance(box, tuple) and 0 <= box <= 1 for box in boxes),
             "image.ignore must be top,left,bottom,right of each box, as shares from 0 "
             "to 1. To give a mask, use --ignore=MASK.png.",
         )
         limits = self.range
-        plain = len(limits) == 2 and not any(isinstance(x, tuple) for x in limits)
+        plain = len(limits) == 2 and not any(
+            isinstance(limit, tuple) for limit in limits
+        )
         require(
             not limits or (plain and -1e30 < limits[0] < limits[1] < 1e30),
             f"image.range must be black,white, such as 0,4095, not {limits}.",
@@ -164,7 +166,16 @@ class Runtime(Settings):
 
 def known_fields() -> dict[str, dataclasses.Field[Any]]:
     """Every key of a config. Of stages that share one, the first registered rules."""
-    groups = [Image, Transform, Blend, Choose, Finetune, SvmSettings, Keep, Runtime]
+    groups = [
+        Image,
+        Transform,
+        ChannelBlend,
+        Choose,
+        Finetune,
+        SvmSettings,
+        Keep,
+        Runtime,
+    ]
     groups += [stage for kind in KINDS for stage in kind.registry.values()]
     fields = {kind.selector: setting(name) for kind, name in KINDS.items()}
     for group in reversed(groups):
@@ -179,10 +190,12 @@ def defaults() -> dict[str, Any]:
 
 def hyperparameter_keys() -> set[str]:
     """The real-valued settings that can be traced, and be leaves of a model."""
-    return {key for key, x in known_fields().items() if x.metadata.get("traced")}
+    return {
+        key for key, value in known_fields().items() if value.metadata.get("traced")
+    }
 
 
 def hyperparameters_in(values: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the traceable real-valued settings among these values, of any channel."""
     keys = hyperparameter_keys()
-    return {key: x for key, x in values.items() if main_key(key) in keys}
+    return {key: value for key, value in values.items() if main_key(key) in keys}

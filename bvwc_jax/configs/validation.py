@@ -16,10 +16,10 @@ MAX_FEATURE_WIDTH = 1 << 24
 
 def validate(values: Mapping[str, Any]) -> None:
     """Raises `InputError` for the first setting that cannot work."""
-    for name, own in channel_values(values).items():
+    for name, of_channel in channel_values(values).items():
         try:
-            _check_values(own)
-            _check_channel(ChannelRecipe.read(own), own)
+            _check_values(of_channel)
+            _check_channel(ChannelRecipe.read(of_channel), of_channel)
         except InputError as error:
             if name == MAIN:
                 raise
@@ -33,9 +33,9 @@ def validate(values: Mapping[str, Any]) -> None:
         f"A feature has at most {MAX_FEATURE_WIDTH:,} values: lower codebook.size or "
         "pooling.grids.",
     )
-    descriptors = [each.channel.descriptor for each in recipe.channels.values()]
+    descriptors = [channel.channel.descriptor for channel in recipe.channels.values()]
     require(
-        len({each.needs_pixels or each for each in descriptors}) == 1,
+        len({descriptor.needs_pixels or descriptor for descriptor in descriptors}) == 1,
         "With precomputed descriptors, every channel must take those.",
     )
     require(
@@ -49,7 +49,7 @@ def validate(values: Mapping[str, Any]) -> None:
     )
     if recipe.finetune.epochs:
         require(
-            all(each.channel.coder.differentiable for each in recipe.used.values()),
+            all(used.channel.coder.differentiable for used in recipe.used.values()),
             "Fine-tuning needs a coder with gradients, such as soft or llc.",
         )
         linear = recipe.classifier.kernel == LINEAR
@@ -110,9 +110,9 @@ def _check_channel(recipe: ChannelRecipe, values: Mapping[str, Any]) -> None:
         "pooling.views=one.",
     )
     unsigned: Any = [(pooling, "pooling.method max or sum"), (coder, "another coder")]
-    for each, advice in unsigned:
+    for part, advice in unsigned:
         require(
-            kernel == LINEAR or not each.signed,
+            kernel == LINEAR or not part.signed,
             f"The {kernel} kernel needs values that are never negative, and those of "
-            f"{each.registered_name} can be. Take {advice}.",
+            f"{part.registered_name} can be. Take {advice}.",
         )

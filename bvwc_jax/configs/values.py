@@ -24,7 +24,19 @@ _KINDS = {
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The values of a nested config, by dotted key."""
+    """Lists the values of a nested config by dotted key.
+
+    Args:
+      config: A `ConfigDict`, or nested dicts.
+      prefix: Text to put before every key.
+
+    Returns:
+      A flat dict.
+
+    Examples:
+      >>> bv.mains.flatten_config({"codebook": {"size": 64}})
+      {'codebook.size': 64}
+    """
     if not isinstance(config, ConfigDict | Mapping):
         raise InputError(f"Expected a config, or settings by name, not {config!r}.")
     flat = {}
@@ -58,7 +70,20 @@ def from_json(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def convert(key: str, value: Any, kind: type) -> Any:
-    """Returns a value, or the text of one, as the type that its key has."""
+    """Converts a setting's value, or the text of one, to the type that it must have.
+
+    Args:
+      key: The setting's name, for the message if that fails.
+      value: A value, or text as it is typed in a flag.
+      kind: bool, int, float, str or tuple.
+
+    Returns:
+      The converted value.
+
+    Examples:
+      >>> bv.mains.convert_setting("pooling.grids", "1,2,3x1", tuple)
+      (1, 2, (3, 1))
+    """
     if value is BARE:
         if kind is bool:
             return True

@@ -14,13 +14,13 @@ import numpy as np
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import NEAR_DUPLICATES
-from bvwc_jax.data.images import read_image
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
 from bvwc_jax.descriptors.hog import Hog, dense_hog
 from bvwc_jax.descriptors.transforms import root_sift
 from bvwc_jax.descriptors.views import VIEWS, make_view
-from bvwc_jax.storage.encoder import Encoder, from_record
-from bvwc_jax.storage.record import Record
+from bvwc_jax.images.loading import read_image
+from bvwc_jax.model.encoder import Encoder, from_record
+from bvwc_jax.model.record import Record
 
 _FILE = Path(__file__).with_suffix(".npz")
 _PICTURES, _STEPS = 120, 30
@@ -49,7 +49,7 @@ class FixedWords(NamedTuple):
 def fixed_words() -> FixedWords:
     """Loads the words that come with the package."""
     with np.load(_FILE) as stored:
-        mean, matrix, base = (stored[x] for x in ("mean", "matrix", "words"))
+        mean, matrix, base = (stored[name] for name in ("mean", "matrix", "words"))
     turns = _turns(matrix)
     words = np.concatenate(base @ turns)
     apart = np.sum(words**2, 1)[:, None] - 2 * words @ (words @ turns).mT
@@ -71,7 +71,8 @@ def learn() -> dict[str, np.ndarray]:
     """Whitening and k-means, both over every view of the descriptors."""
     config, rng, parts = get_config(NEAR_DUPLICATES), np.random.default_rng(0), []
     grid = {
-        x: config.descriptor[x] for x in ("patch_sizes", "stride", "contrast_threshold")
+        name: config.descriptor[name]
+        for name in ("patch_sizes", "stride", "contrast_threshold")
     }
     for _ in range(_PICTURES):
         # Parts of many sizes, so that shapes come small and large.
@@ -96,7 +97,7 @@ def learn() -> dict[str, np.ndarray]:
         back = np.einsum("nd,ned->ne", points, turns[views])
         base = np.array([back[owners == word].mean(0) for word in range(len(base))])
     arrays = {"mean": mean, "matrix": matrix, "words": base}
-    return {name: x.astype(np.float32) for name, x in arrays.items()}
+    return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
 if __name__ == "__main__":

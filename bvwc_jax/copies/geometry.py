@@ -19,7 +19,7 @@ _WINDOW = 11
 _MIRRORED = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 
-class Scene:
+class KeypointImage:
     """A picture's grey pixels, with its keypoints and thumbnail computed on demand."""
 
     def __init__(self, pixels: np.ndarray) -> None:
@@ -35,7 +35,7 @@ class Scene:
             sift = opencv().SIFT_create(_KEYPOINTS, contrastThreshold=0.02)
             found, rows = sift.detectAndCompute(self.pixels, None)
             rows = np.zeros((0, 128), np.float32) if rows is None else rows
-            points = np.array([each.pt for each in found], np.float32).reshape(-1, 2)
+            points = np.array([item.pt for item in found], np.float32).reshape(-1, 2)
             roots = np.sqrt(rows / (rows.sum(1, keepdims=True) + 1e-6))
             self._keypoints = points, roots
         return self._keypoints
@@ -57,8 +57,8 @@ class Alignment(NamedTuple):
 
 
 def align(
-    first: Scene,
-    second: Scene,
+    first: KeypointImage,
+    second: KeypointImage,
     *,
     mirrored: bool = False,
     tolerance: float = _TOLERANCE,
@@ -68,9 +68,9 @@ def align(
     if min(len(rows), len(other_rows)) < _LEAST_INLIERS:
         return None
     products = (rows[:, _MIRRORED] if mirrored else rows) @ other_rows.T
-    own, best = np.arange(len(rows)), products.argmax(1)
-    mutual, nearest = products.argmax(0)[best] == own, 1 - products[own, best]
-    products[own, best] = 0
+    numbers, best = np.arange(len(rows)), products.argmax(1)
+    mutual, nearest = products.argmax(0)[best] == numbers, 1 - products[numbers, best]
+    products[numbers, best] = 0
     kept = mutual & (nearest < _RATIO**2 * (1 - products.max(1)))
     # A keypoint with two orientations must not count twice.
     pairs = np.unique(np.stack([points[kept], others[best[kept]]], 1), axis=0)
@@ -88,7 +88,9 @@ def align(
     return Alignment(matrix, pairs[inliers.ravel() > 0])
 
 
-def frame_to_frame(first: Scene, second: Scene) -> tuple[np.ndarray, float]:
+def frame_to_frame(
+    first: KeypointImage, second: KeypointImage
+) -> tuple[np.ndarray, float]:
     """Aligns two whole pictures by the best of the 8 mirror images and turns.
 
     It returns the [2, 3] map, and the correlation of their thumbnails.
@@ -118,7 +120,7 @@ def is_square_on(matrix: np.ndarray) -> bool:
     return bool((sizes[:, 0] < 0.008 * sizes[:, 1]).all())
 
 
-def is_centred(first: Scene, second: Scene, matrix: np.ndarray) -> bool:
+def is_centred(first: KeypointImage, second: KeypointImage, matrix: np.ndarray) -> bool:
     """Whether a map takes one picture's centre to the other's."""
     ours, theirs = ((np.array(x.pixels.shape[::-1]) - 1) / 2 for x in (first, second))
     return bool(np.hypot(*(matrix @ [*ours, 1] - theirs)) < 0.02 * theirs.max())
@@ -144,7 +146,9 @@ class Agreement(NamedTuple):
     tightness: float
 
 
-def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
+def agreement(
+    first: KeypointImage, second: KeypointImage, matrix: np.ndarray
+) -> Agreement:
     """Correlates the pictures' edges and spots, window by window."""
     cv2, area = opencv(), abs(np.linalg.det(matrix[:, :2]))
     if area * first.pixels.size > second.pixels.size:  # Work in the smaller view.
@@ -162,7 +166,7 @@ def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
     def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
         return cv2.GaussianBlur(pixels, (0, 0), sigma)
 
-    def band(scene: Scene, to: np.ndarray, step: float) -> np.ndarray:
+    def band(scene: KeypointImage, to: np.ndarray, step: float) -> np.ndarray:
         smooth = blurred(scene.pixels.astype(np.float32), step)
         smooth = warped(smooth, to, cv2.BORDER_REPLICATE)
         return smooth - blurred(smooth, 2.5)
@@ -174,13 +178,13 @@ def agreement(first: Scene, second: Scene, matrix: np.ndarray) -> Agreement:
     common = cv2.erode(common.astype(np.uint8), rim, borderValue=0) > 0
     ours = band(first, grid[:2], shrink)
     theirs = band(second, matrix @ grid, shrink * area**0.5)
-    both, own, other = (
+    shared_energy, our_energy, their_energy = (
         cv2.blur(x, (_WINDOW,) * 2) for x in (ours * theirs, ours**2, theirs**2)
     )
-    correlations = both / (np.sqrt(np.abs(own * other)) + 1e-6)
-    same = common & (correlations > 0.8) & (np.minimum(own, other) > 0.2)
+    correlations = shared_energy / (np.sqrt(np.abs(our_energy * their_energy)) + 1e-6)
+    same = common & (correlations > 0.8) & (np.minimum(our_energy, their_energy) > 0.2)
     # Detail that only one has is faint enough to be lost, or is something else.
-    differs = common & ~same & (np.maximum(own, other) > 4)
+    differs = common & ~same & (np.maximum(our_energy, their_energy) > 4)
     middle = tuple(slice(side // 5, side - side // 5) for side in same.shape)
 
     def share(part: Any) -> float:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bvwc_jax.copies.signer import signs
+from bvwc_jax.copies.simhash import signs
 
 Search = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 _BLOCK_ROWS = 2048
 
 
-class Found(NamedTuple):
+class NearestRows(NamedTuple):
     """For each query, [m, k] rows' numbers (-1: none) and distances, nearest first."""
 
     numbers: np.ndarray
@@ -41,23 +41,23 @@ def scan(
     queries: np.ndarray,
     k: int,
     search: Search,
-    best: Found | None = None,
-) -> Found:
+    best: NearestRows | None = None,
+) -> NearestRows:
     """The exact search, in bounded memory. A block is some rows' numbers, and those."""
-    best = best or Found(*(np.full((len(queries), k), x) for x in (-1, np.inf)))
+    best = best or NearestRows(*(np.full((len(queries), k), x) for x in (-1, np.inf)))
     for numbers, rows in blocks:
         distances, places = search(queries, rows, min(k, len(rows)))
         both = list(
             map(np.hstack, zip(best, (numbers[places], distances), strict=True))
         )
         order = np.argsort(both[1], axis=1, kind="stable")[:, :k]
-        best = Found(*(np.take_along_axis(x, order, 1) for x in both))
+        best = NearestRows(*(np.take_along_axis(x, order, 1) for x in both))
     return best
 
 
 def in_each_view(
     queries: np.ndarray, rows: np.ndarray, k: int, search: Search
-) -> Found:
+) -> NearestRows:
     """Searches `rows` for [m, views, ...] queries, and gives [m, views, k] results."""
 
     def blocks(array: np.ndarray) -> list[np.ndarray]:
@@ -66,7 +66,9 @@ def in_each_view(
     numbered = list(zip(blocks(np.arange(len(rows))), blocks(rows), strict=True))
     flat = queries.reshape(-1, rows.shape[1])
     parts = zip(*(scan(numbered, x, k, search) for x in blocks(flat)), strict=True)
-    return Found(*(np.concatenate(x).reshape(*queries.shape[:2], k) for x in parts))
+    return NearestRows(
+        *(np.concatenate(part).reshape(*queries.shape[:2], k) for part in parts)
+    )
 
 
 def standing_out(

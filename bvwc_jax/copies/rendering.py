@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, ImageOps
 
-from bvwc_jax.copies.inventory import Inventory
-from bvwc_jax.data import pillow
+from bvwc_jax.copies.file_metadata import FileMetadata
 from bvwc_jax.host.extras import opencv
+from bvwc_jax.images import pillow
 
 _BLOCK = 8
 # In grey levels: what rounding adds to the error of a block, and to that of a picture.
@@ -37,18 +37,18 @@ _FILTERS = [
 ]
 
 
-class StillFile(NamedTuple):
+class ImageFile(NamedTuple):
     """A file, its size as it is shown, and what it holds."""
 
     path: Path
     width: int
     height: int
-    inventory: Inventory
+    metadata: FileMetadata
 
 
-def could_stand_for(kept: StillFile, copy: StillFile) -> bool:
+def could_stand_for(kept: ImageFile, copy: ImageFile) -> bool:
     """Whether `kept` could replace `copy`, going by their sizes and metadata."""
-    ours, theirs = copy.inventory, kept.inventory
+    ours, theirs = copy.metadata, kept.metadata
     if not (ours.plain and theirs.has_all_fields_of(ours)):
         return False
     if theirs.coarseness > ours.coarseness or (ours.lossless and not theirs.lossless):
@@ -61,7 +61,7 @@ def could_stand_for(kept: StillFile, copy: StillFile) -> bool:
     return smaller and stretch <= kept.width + kept.height
 
 
-def is_rendering(copy: StillFile, kept: StillFile) -> bool:
+def is_rendering(copy: ImageFile, kept: ImageFile) -> bool:
     """Whether `copy` can be made from `kept`, and `kept` was not made from `copy`."""
     if not could_stand_for(kept, copy):
         return False
@@ -71,20 +71,20 @@ def is_rendering(copy: StillFile, kept: StillFile) -> bool:
     if small.getexif().get(ExifTags.Base.Orientation, 1) == 1:
         large = ImageOps.exif_transpose(large)
     small, large = small.convert("RGB"), large.convert("RGB")
-    forward = _Remake(small, copy.inventory, large, kept.inventory)
+    forward = _Rerendering(small, copy.metadata, large, kept.metadata)
     return (
         forward.matches_on_average(_MEAN_RESAMPLING)
         and forward.matches_in_every_block()
         and not forward.source_shows_steps()
-        and not _Remake(large, kept.inventory, small, Inventory()).matches_on_average(
-            _ANY_RESAMPLING
-        )
+        and not _Rerendering(
+            large, kept.metadata, small, FileMetadata()
+        ).matches_on_average(_ANY_RESAMPLING)
     )
 
 
 def _opaque_pixels(path: Path) -> Image.Image | None:
     try:
-        with path.open("rb") as file, pillow.overheard():
+        with path.open("rb") as file, pillow.captured_warnings():
             (image := pillow.open_image(file)).load()
     except (OSError, ValueError, SyntaxError):
         return None
@@ -96,34 +96,34 @@ def _opaque_pixels(path: Path) -> Image.Image | None:
     return image
 
 
-class _Remake:
+class _Rerendering:
     """Compares a `picture` with its `source`, resized and saved as the picture was."""
 
     def __init__(
         self,
         picture: Image.Image,
-        inventory: Inventory,
+        metadata: FileMetadata,
         source: Image.Image,
-        source_inventory: Inventory,
+        source_metadata: FileMetadata,
     ) -> None:
-        self._inventory, self._resized = inventory, source
+        self._inventory, self._resized = metadata, source
         self._resampling: np.ndarray | float = 0
         self._noise: np.ndarray | float = 0
         if source.size != picture.size:
             sharp, soft = (source.resize(picture.size, x) for x in _FILTERS[:2])
             self._resampling = _block_errors(sharp, soft)
             # If both are exports of one master, the source has noise of its own.
-            again = _saved(ImageChops.offset(source, _BLOCK // 2), source_inventory)
+            again = _saved(ImageChops.offset(source, _BLOCK // 2), source_metadata)
             again = ImageChops.offset(again, -_BLOCK // 2).resize(
                 picture.size, _FILTERS[0]
             )
             self._noise = _block_errors(again, sharp)
             self._resized = min(
                 itertools.chain([sharp, soft], _other_resizings(source, picture.size)),
-                key=lambda resized: _distance(picture, _saved(resized, inventory)),
+                key=lambda resized: _distance(picture, _saved(resized, metadata)),
             )
         self._error = _block_errors(picture, self._resized)
-        saving = _block_errors(_saved(self._resized, inventory), self._resized)
+        saving = _block_errors(_saved(self._resized, metadata), self._resized)
         self._excess = self._error - np.hypot(saving, _NOISE_GAIN * self._noise)
 
     def matches_on_average(self, resampling: float) -> bool:
@@ -137,7 +137,7 @@ class _Remake:
         return bool(np.all(excess <= _BLOCK_ROUNDING))
 
     def source_shows_steps(self) -> bool:
-        """Whether the source shows the picture's JPEG steps, and so was made from it."""
+        """Whether the source shows the picture's JPEG steps, and so came from it."""
         finer = _block_errors(
             _saved(self._resized, self._inventory, _FINER), self._resized
         )
@@ -145,7 +145,9 @@ class _Remake:
         return bool(self._inventory.tables and gains_little)
 
 
-def _saved(image: Image.Image, like: Inventory, step_factor: float = 1) -> Image.Image:
+def _saved(
+    image: Image.Image, like: FileMetadata, step_factor: float = 1
+) -> Image.Image:
     if not like.tables:
         return image
     tables = np.rint(step_factor * np.array(like.tables)).astype(int).tolist()

@@ -9,19 +9,19 @@ import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.copies.fixed_words import fixed_words
-from bvwc_jax.copies.signer import Signer
+from bvwc_jax.copies.simhash import SimHash
 from bvwc_jax.core.numerics import same_arrays
-from bvwc_jax.data.inputs import read_input
-from bvwc_jax.data.pixels import Picture, from_array
-from bvwc_jax.encoder.channel import Blend
+from bvwc_jax.encoder.channel import ChannelBlend
 from bvwc_jax.encoder.encoder import PureEncoder, describe
-from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN
+from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.encoder.steps import Runner
+from bvwc_jax.images.encoder_input import read_input
+from bvwc_jax.images.pixels import Picture, from_array
+from bvwc_jax.model import model_file
+from bvwc_jax.model.encoder import Encoder, encoder_from_bytes
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images, run_on
-from bvwc_jax.storage import model_file
-from bvwc_jax.storage.encoder import Encoder, encoder_from_bytes
 
 # The names under which models and indexes store the two fields.
 PARTS = ("encoder", "signer")
@@ -29,12 +29,12 @@ _SIGNED_AT_ONCE = 16
 
 
 @dataclasses.dataclass
-class Reframed(Sequence[Picture]):
+class ResizedAgain(Sequence[Picture]):
     """Images as a model reads them, resized again for the signatures' encoder."""
 
     images: Sequence[Any]
-    first: Framing
-    then: Framing
+    first: Preprocessing
+    then: Preprocessing
     runtime: Runtime
 
     def __len__(self) -> int:
@@ -45,22 +45,22 @@ class Reframed(Sequence[Picture]):
         return from_array(pixels, self.then)
 
 
-class Signing(NamedTuple):
+class SignatureEncoder(NamedTuple):
     """An encoder and a SimHash, which together give an image its signature."""
 
     encoder: Encoder
-    signer: Signer
+    simhash: SimHash
 
     @classmethod
-    def from_parts(cls, parts: Any) -> "Signing":
+    def from_parts(cls, parts: Any) -> "SignatureEncoder":
         """The reverse of `parts`."""
-        encoder, signer = (bytes(parts[name]) for name in PARTS)
-        return cls(encoder_from_bytes(encoder), Signer.from_bytes(signer))
+        encoder, simhash = (bytes(parts[name]) for name in PARTS)
+        return cls(encoder_from_bytes(encoder), SimHash.from_bytes(simhash))
 
     def parts(self) -> dict[str, bytes]:
         """Returns each field as bytes, under the name that files store it by."""
         encoder = model_file.to_bytes(self.encoder, self.encoder.record)
-        return {"encoder": encoder, "signer": self.signer.to_bytes()}
+        return {"encoder": encoder, "signer": self.simhash.to_bytes()}
 
     def of(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
         """The [n, bytes] signatures."""
@@ -79,18 +79,18 @@ class Signing(NamedTuple):
             )
         else:  # A model of format 3 or earlier may have learned words of its own.
             views = run_on(images, _eight_features, self.encoder, runtime)
-        rows = self._signed(feature for each in views for feature in each)
+        rows = self._signed(feature for view in views for feature in view)
         return rows.reshape(len(images), 8, rows.shape[1])
 
     def _signed(self, features: Any) -> np.ndarray:
         with parallel.one_blas_thread():
-            rows = [np.empty((0, len(self.signer.kept) // 8), np.uint8)]
+            rows = [np.empty((0, len(self.simhash.kept) // 8), np.uint8)]
             while some := list(itertools.islice(features, _SIGNED_AT_ONCE)):
-                rows.append(self.signer(np.stack(some)))
+                rows.append(self.simhash(np.stack(some)))
         return np.vstack(rows)
 
 
 def _eight_features(encoder: PureEncoder, image: Any, run: Runner) -> list[Any]:
     channel, arrays = encoder.parts[MAIN]
-    turned = dataclasses.replace(channel, blend=Blend(views="all"))
+    turned = dataclasses.replace(channel, blend=ChannelBlend(views="all"))
     return turned.features(describe(encoder, image, run)[0], arrays, run)

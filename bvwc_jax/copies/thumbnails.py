@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bvwc_jax.copies import nearest
-from bvwc_jax.data.prints import eight_views
+from bvwc_jax.images.perceptual_hash import eight_views
 
 # Two images whose `detail` has this cosine show the same picture.
 SAME_PICTURE = 0.98

@@ -27,8 +27,9 @@ OVERSHOOT = 0.4
 def is_known(value: Any) -> bool:
     """Whether a pytree has values that can be read here: it is not traced."""
     return all(
-        not isinstance(x, jax.core.Tracer) and getattr(x, "is_fully_addressable", True)
-        for x in jax.tree.leaves(value)
+        not isinstance(leaf, jax.core.Tracer)
+        and getattr(leaf, "is_fully_addressable", True)
+        for leaf in jax.tree.leaves(value)
     )
 
 

@@ -16,7 +16,7 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 def quick_jit(
     most_values: float, **options: Any
 ) -> Callable[[Any], Callable[..., Any]]:
-    """Like `jax.jit`, but unoptimised for CPU calls of at most `most_values` numbers."""
+    """Like `jax.jit`, but unoptimised for CPU calls of up to `most_values` numbers."""
 
     def decorate(function: Any) -> Any:
         usual = jax.jit(function, **options)
@@ -25,7 +25,7 @@ def quick_jit(
         @functools.wraps(function)
         def run(*values: Any, **named: Any) -> Any:
             leaves = jax.tree.leaves((values, named))
-            small = sum(getattr(x, "size", 0) for x in leaves) <= most_values
+            small = sum(getattr(leaf, "size", 0) for leaf in leaves) <= most_values
             # Only the outermost `jit` may have options for the compiler.
             outermost = is_known(leaves) and not _is_tracing()
             quick = small and outermost and jax.default_backend() == "cpu"

@@ -168,7 +168,7 @@ class _Walk:
                 for item in value:
                     yield from self.tokens(item)
             case dict():
-                tables = {str(k): x for k, x in value.items() if _is_function(x)}
+                tables = {str(key): x for key, x in value.items() if _is_function(x)}
                 yield from self.named(sorted(tables), tables)
             case staticmethod() | classmethod() | types.MethodType():
                 yield from self.tokens(value.__func__)
@@ -253,7 +253,7 @@ def _bytecode_of(code: types.CodeType) -> tuple[str, list[str]]:
 
 @functools.lru_cache(maxsize=4096)
 def _source_of(code: types.CodeType) -> tuple[str, list[str]]:
-    """Like `_bytecode_of`, from the source of the top-level function around the code."""
+    """Like `_bytecode_of`, but from the source of the enclosing function."""
     linecache.checkcache(code.co_filename)
     for node in _statements("".join(linecache.getlines(code.co_filename))):
         if code.co_firstlineno <= (node.end_lineno or 0):

@@ -5,7 +5,15 @@ from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
-    """A wrong path, setting, image or model file. The message names the cause."""
+    """The error for a wrong path, setting, image or model file. It names the cause.
+
+    Examples:
+      >>> try:
+      ...     bv.get_config("bvwx")
+      ... except bv.InputError as error:
+      ...     print(error)
+      Unknown preset bvwx. Did you mean bvwc?
+    """
 
 
 def require(condition: object, message: str) -> None:
@@ -15,7 +23,19 @@ def require(condition: object, message: str) -> None:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the closest choice, or else lists them all."""
+    """Words a hint for a mistyped name.
+
+    Args:
+      word: What was typed.
+      choices: The valid names.
+
+    Returns:
+      A sentence that offers the closest choice, or else lists them all.
+
+    Examples:
+      >>> bv.mains.suggestion("trian", ["train", "predict"])
+      'Did you mean train?'
+    """
     choices = list(choices)
     close = difflib.get_close_matches(word, choices, 1)
     return f"Did you mean {close[0]}?" if close else f"Choices: {', '.join(choices)}."

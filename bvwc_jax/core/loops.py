@@ -73,8 +73,12 @@ def map_each(
 
     Shared arguments that are Python integers are static. `title` names the work.
     """
-    static = tuple((name, x) for name, x in shared.items() if isinstance(x, int))
-    arrays = {name: x for name, x in shared.items() if not isinstance(x, int)}
+    static = tuple(
+        (name, value) for name, value in shared.items() if isinstance(value, int)
+    )
+    arrays = {
+        name: value for name, value in shared.items() if not isinstance(value, int)
+    }
     if executor := _executor_for((batched, arrays)):
         return executor.map((function, static), batched, arrays, title)
     return _map((function, static), batched, arrays)

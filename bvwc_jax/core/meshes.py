@@ -20,7 +20,7 @@ def on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
     not: each device runs the function on its own part of the batch.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    traced = (x for x in leaves if isinstance(x, jax.core.Tracer))
+    traced = (leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer))
     if not any(jax.typeof(x).sharding.mesh.explicit_axes for x in traced):
         return function(*arguments)
     shapes = []
@@ -39,7 +39,7 @@ def varying(start: Any, *inputs: Any) -> Any:
     """Marks a loop's start value as varying like `inputs`, as `shard_map` requires."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return start
-    always = sum(jnp.ravel(x)[:0].sum() for x in jax.tree.leaves(inputs)) == 0
+    always = sum(jnp.ravel(leaf)[:0].sum() for leaf in jax.tree.leaves(inputs)) == 0
     return jax.tree.map(lambda x: jnp.where(always, x, x), start)
 
 
@@ -47,7 +47,7 @@ def _batched(arrays: Any, axes: Any, *, body: Any) -> Any:
     pairs = list(zip(arrays, axes, strict=True))
     arrays = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
     mapped = jax.vmap(body, tuple(None if axis is None else 0 for axis in axes))
-    placed = [jax.typeof(x).sharding for x in arrays]
+    placed = [jax.typeof(array).sharding for array in arrays]
     split = [x for x, axis in zip(placed, axes, strict=True) if axis is not None]
     if sharded := next((x for x in split if x.spec[0] is not None), None):
         rows = PartitionSpec(sharded.spec[0])
@@ -59,16 +59,23 @@ def _batched(arrays: Any, axes: Any, *, body: Any) -> Any:
     return results, [0] * len(results)
 
 
-def slopes_by(body: Any, primals: Any, tangents: Any) -> Any:
+def jvp_of(body: Any, primals: Any, tangents: Any) -> Any:
     """The JVP rule of a primitive, taken from a JAX function with the same result."""
-    moving = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
+    moving = {
+        i: tangent
+        for i, tangent in enumerate(tangents)
+        if not isinstance(tangent, ad.Zero)
+    }
 
-    def of_moving(own: dict[int, Any]) -> list[Any]:
-        return body(*(own.get(i, x) for i, x in enumerate(primals)))
+    def of_moving(values: dict[int, Any]) -> list[Any]:
+        return body(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
-    results, slopes = jax.jvp(of_moving, [{i: primals[i] for i in moving}], [moving])
+    results, derivatives = jax.jvp(
+        of_moving, [{i: primals[i] for i in moving}], [moving]
+    )
     return results, [
-        ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in slopes
+        ad.Zero(jax.typeof(slope)) if slope.dtype == jax.dtypes.float0 else slope
+        for slope in derivatives
     ]
 
 
@@ -79,5 +86,5 @@ def _run(*arrays: Any, body: Any) -> Any:
 _unit.def_impl(_run)
 _unit.def_abstract_eval(lambda *types, body: jax.make_jaxpr(body)(*types).out_avals)
 mlir.register_lowering(_unit, mlir.lower_fun(_run))
-ad.primitive_jvps[_unit] = lambda *arrays, body: slopes_by(body, *arrays)
+ad.primitive_jvps[_unit] = lambda *arrays, body: jvp_of(body, *arrays)
 batching.primitive_batchers[_unit] = _batched

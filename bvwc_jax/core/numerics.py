@@ -55,18 +55,18 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 @jax.custom_jvp
 def safe_sqrt(array: Array) -> Array:
-    """The square root, with slope 0 in place of ∞ at 0, as in a flat patch."""
+    """The square root, with gradient 0 in place of ∞ at 0, as in a flat patch."""
     return jnp.sqrt(array)
 
 
 @safe_sqrt.defjvp
-def _root_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _sqrt_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     root = safe_sqrt(*primals)
     return root, tangents[0] * safe_divide(0.5, root)
 
 
 def safe_divide(above: Scalar, below: Array) -> Array:
-    """A ratio that is 0, with no slope, where `below` is too small to be squared."""
+    """A ratio that is 0, with no gradient, where `below` is too small to be squared."""
     usable = jnp.abs(below) > 1e-18
     return jnp.where(usable, above / jnp.where(usable, below, 1), 0)
 

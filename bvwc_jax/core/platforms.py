@@ -19,7 +19,7 @@ _exporting = jax.make_user_context(False)
 
 
 def by_platform(*inputs: Any, cpu: Callable[..., Any], accelerator: Any) -> Any:
-    """Calls `cpu` or `accelerator`, by the platform that the program is compiled for."""
+    """Calls `cpu` or `accelerator`, by the platform that is compiled for."""
     if _forced.value:
         return accelerator(*inputs)
     return lax.platform_dependent(*inputs, cpu=cpu, default=accelerator)

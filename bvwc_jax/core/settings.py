@@ -36,6 +36,14 @@ def setting(
 
     Returns:
       A dataclass field.
+
+    Examples:
+      >>> @bv.register("scaled")
+      ... class Scaled(bv.LocalCoder):
+      ...     gain: float = bv.setting(1.0, above=0)
+      >>> config = bv.get_config("llc", {"coding.method": "scaled", "coding.gain": 2})
+      >>> config.coding.gain
+      2.0
     """
     limits = {"above": above, "least": least, "most": most, "choices": choices}
     traits = {"strict": strict, "traced": traced}
@@ -60,7 +68,7 @@ class Settings:
 
     def without(self, *names: str) -> dict[str, Any]:
         """Returns its settings as keyword arguments, except for those named."""
-        return {name: x for name, x in vars(self).items() if name not in names}
+        return {name: value for name, value in vars(self).items() if name not in names}
 
 
 def _own_fields(group: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -71,8 +79,10 @@ def fields_of(group: type[Settings]) -> dict[str, dataclasses.Field[Any]]:
     """A group's settings by dotted key."""
     fields = dict[str, Any]()
     for key, field in _own_fields(group).items():
-        own = field.default
-        fields |= fields_of(type(own)) if isinstance(own, Settings) else {key: field}
+        default = field.default
+        fields |= (
+            fields_of(type(default)) if isinstance(default, Settings) else {key: field}
+        )
     return fields
 
 
@@ -101,7 +111,9 @@ def read(group: type[S], values: Mapping[str, Any]) -> S:
         nested = isinstance(default, Settings)
         return read(type(default), values) if nested else values.get(key, default)
 
-    return group(**{x.name: value(k, x.default) for k, x in _own_fields(group).items()})
+    return group(
+        **{x.name: value(key, x.default) for key, x in _own_fields(group).items()}
+    )
 
 
 def check_value(key: str, value: Any, field: dataclasses.Field[Any]) -> None:

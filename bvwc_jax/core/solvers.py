@@ -45,7 +45,7 @@ def implicitly(residual: Callable[[Array], Array], solution: Array) -> Array:
     return lax.custom_root(residual, solution, lambda _, root: root, invert)
 
 
-def with_slope_of(value: Array, other: Array) -> Array:
+def with_gradient_of(value: Array, other: Array) -> Array:
     """Returns `value`, with the gradient of `other`, which must be equal to it."""
     return value + (other - lax.stop_gradient(other))
 
@@ -80,7 +80,7 @@ def on_active_set(solution: Array, matrix: Array, vector: Array) -> Array:
 
 
 @on_active_set.defjvp
-def _active_slopes(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _active_set_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     solution, matrix, active = on_active_set(*primals), primals[1], primals[0] != 0
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     system = jnp.where(active[:, None] & active, matrix, identity)

@@ -42,8 +42,19 @@ def register(name: str) -> Callable[[type[StageT]], type[StageT]]:
     Its annotated attributes become config keys. Running a definition again, as a
     notebook does, replaces it; any other use of a taken name is refused.
 
+    Args:
+      name: One word, by which a config selects the stage.
+
     Returns:
       A class decorator.
+
+    Examples:
+      >>> @bv.register("first_word")
+      ... class FirstWord(bv.LocalCoder):
+      ...     def __call__(self, points, vocabulary, indices):
+      ...         return bv.vq(points, vocabulary.words, indices=indices)
+      >>> bv.get_config("llc", {"coding.method": "first_word"}).coding.method
+      'first_word'
     """
     require(
         isinstance(name, str) and re.fullmatch(r"[\w-]+", name),

@@ -28,13 +28,23 @@ def dense_color(
     stride: int = 8,
     size: Array | None = None,
 ) -> Patches:
-    """Describes patches by 96 values: three means and deviations in each of 16 cells.
+    """Describes every patch of a regular grid by its colours.
 
-    They are those of grey - ½, 3 (red - grey) and 3 (blue - grey). `image` is [height,
-    width, 3] RGB in [0, 1]. The grid and the other arguments are as in `dense_hog`.
+    Each of a patch's 16 cells gives the mean and the standard deviation of three
+    planes: grey - ½, 3 (red - grey) and 3 (blue - grey).
+
+    Args:
+      image: [height, width, 3] RGB in [0, 1].
+      patch_sizes: Sides of the patches in pixels. Static.
+      stride: Pixels between patches. Static.
+      size: The true (height, width) if `image` is padded, as in `dense_hog`.
 
     Returns:
       `Patches` of 96 values.
+
+    Examples:
+      >>> bv.dense_color(jnp.zeros((32, 32, 3)), patch_sizes=[16]).descriptors.shape
+      (9, 96)
     """
     chex.assert_shape(image, (None, None, 3))
     chex.assert_type(image, float)

@@ -27,13 +27,24 @@ def dense_curvature(
     contrast_threshold: Scalar = 1.0,
     size: Array | None = None,
 ) -> Patches:
-    """As `dense_hog`, with second derivatives in the place of gradients.
+    """Describes every patch of a regular grid by its second derivatives.
 
     A cell's eight values are the positive parts of the second derivative along 0°,
     45°, 90° and 135°, then the negative parts. The image is smoothed by σ = 1.2.
 
+    Args:
+      image: [height, width] grey values in [0, 1].
+      patch_sizes: Sides of the patches in pixels. Static.
+      stride: Pixels between patches. Static.
+      contrast_threshold: Weaker descriptors are not scaled to unit length.
+      size: The true (height, width) if `image` is padded, as in `dense_hog`.
+
     Returns:
       `Patches` of 128 values.
+
+    Examples:
+      >>> bv.dense_curvature(jnp.eye(32), patch_sizes=[16]).descriptors.shape
+      (9, 128)
     """
     chex.assert_rank(image, 2)
     chex.assert_type(image, float)

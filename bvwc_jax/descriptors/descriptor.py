@@ -14,7 +14,9 @@ from bvwc_jax.descriptors.patches import Patches, real_first
 
 
 class Descriptor(Stage):
-    """Turns an image into local descriptors. Subclass it, and `register` that.
+    """The base class of descriptors, which turn an image into local patches.
+
+    To add one, subclass it, define `width` and `__call__`, and `register` the subclass.
 
     Attributes:
       needs_color: Whether it reads `image.rgb` or `image.chroma`.
@@ -24,6 +26,18 @@ class Descriptor(Stage):
       on_grid: Whether its patches are windows of the image's own pixels.
       is_pretrained: Whether its arrays are weights that are fetched by name.
       native_kernel: The native kernel that computes it, at no cost for padding, if any.
+
+    Examples:
+      >>> @bv.register("raw_pixels")
+      ... class RawPixels(bv.Descriptor):
+      ...     width, least_side = 16, 4
+      ...
+      ...     def __call__(self, image, arrays):
+      ...         rows, columns = (side // 4 for side in image.grey.shape)
+      ...         cut = image.grey[: 4 * rows, : 4 * columns].reshape(rows, 4, -1, 4)
+      ...         grid = cut.swapaxes(1, 2).reshape(rows, columns, 16)
+      ...         return bv.Patches.on_grid(grid, image.size, side=4, stride=4)
+      >>> config = bv.get_config("llc", {"descriptor.kind": "raw_pixels"})
     """
 
     section = "descriptor"
@@ -72,7 +86,7 @@ class Descriptor(Stage):
         return False
 
     @property
-    def trunk(self) -> tuple[Callable[[Any, Any], Any], ...]:
+    def backbone(self) -> tuple[Callable[[Any, Any], Any], ...]:
         """The costly first steps, such as a network. Each is `step(image, arrays)`.
 
         `leading` gets their result. Channels whose steps are equal run them only once.

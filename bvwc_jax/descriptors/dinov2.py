@@ -46,6 +46,11 @@ def dense_dinov2(image: Array, weights: Weights) -> Tokens:
 
     Returns:
       The `patches`, by rows, and the `class_token`, both after the last layer norm.
+
+    Examples:
+      >>> tokens = bv.dense_dinov2(jnp.zeros((28, 42, 3)), bv.load_dinov2())
+      >>> tokens.patches.descriptors.shape, tokens.class_token.shape
+      ((6, 384), (384,))
     """
     chex.assert_shape(image, (None, None, 3))
     chex.assert_type(image, float)
@@ -60,7 +65,7 @@ def dense_dinov2(image: Array, weights: Weights) -> Tokens:
     return Tokens(Patches.on_grid(on_grid, size, side=PATCH, stride=PATCH), tokens[0])
 
 
-class _Seen(NamedTuple):
+class _NetworkState(NamedTuple):
     """An image on its way through the network, first as pixels and then as tokens."""
 
     patches: Patches
@@ -76,7 +81,7 @@ class _Cut:
     budget: int
     sha256: str
 
-    def __call__(self, image: Canvas, weights: Weights) -> _Seen:
+    def __call__(self, image: Canvas, weights: Weights) -> _NetworkState:
         size, most = jnp.asarray(image.size), math.isqrt(_LONGEST * self.budget)
         most = min(most, self.budget)
         aspect = as_float(size.max()) / size.min()
@@ -97,7 +102,7 @@ class _Cut:
         cut = transformer.cut(resized)[rows, columns]
         patches = Patches(cut, centres, sides, numbers < grid.prod())
         places = transformer.places(weights.arrays["places"], grid, (most, most))
-        return _Seen(patches, places[rows, columns], None, size)
+        return _NetworkState(patches, places[rows, columns], None, size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,12 +111,12 @@ class _Network:
 
     depth: float
 
-    def __call__(self, seen: Any, weights: Weights) -> _Seen:
+    def __call__(self, seen: Any, weights: Weights) -> _NetworkState:
         (pixels, _, _, mask), layers = seen.patches, weights.arrays["layers"]
         used = {"layers": layers[: max(1, round(self.depth * len(layers)))]}
         tokens = transformer.forward(pixels, seen.places, mask, weights.arrays | used)
         patches = seen.patches._replace(descriptors=tokens[1:])
-        return _Seen(patches, None, tokens[0], seen.size)
+        return _NetworkState(patches, None, tokens[0], seen.size)
 
 
 @register("dinov2")
@@ -132,19 +137,19 @@ class Dinov2(Pretrained):
         return self.class_token
 
     @property
-    def trunk(self) -> tuple[Callable[[Any, Any], Any], ...]:
+    def backbone(self) -> tuple[Callable[[Any, Any], Any], ...]:
         return _Cut(self.patches, self.sha256), _Network(self.depth)
 
-    def settled(self, weights: Weights) -> dict[str, Any]:
+    def resolved(self, weights: Weights) -> dict[str, Any]:
         width = len(weights.arrays["class_token"])
-        return super().settled(weights) | {"descriptor.width": width}
+        return super().resolved(weights) | {"descriptor.width": width}
 
     def count(self, shape: Sequence[int]) -> int:
         # A layer's attention takes as much room as this many more.
         return 1 if self.class_token else self.patches * (4 + self.patches // 64)
 
     def __call__(self, image: Canvas, arrays: Weights) -> Patches:
-        for step in self.trunk:
+        for step in self.backbone:
             image = step(image, arrays)
         return self.leading(image, arrays, int)
 

@@ -86,7 +86,9 @@ class GridDescriptor(Descriptor):
         return count_patches(shape, self.patch_sizes, self.stride)
 
     def for_small_images(self, side: int, factor: float) -> Self:
-        sizes = {min(max(round(x * factor), CELLS), side) for x in self.patch_sizes}
+        sizes = {
+            min(max(round(size * factor), CELLS), side) for size in self.patch_sizes
+        }
         stride = max(int(self.stride * factor), 1)
         return dataclasses.replace(
             self, patch_sizes=tuple(sorted(sizes)), stride=stride
@@ -116,7 +118,9 @@ class GridDescriptor(Descriptor):
 
 def count_patches(shape: Sequence[int], patch_sizes: Sequence[int], stride: int) -> int:
     """Counts the patches that fit in an image of this (height, width)."""
-    fitting = ([max(0, (n - x) // stride + 1) for n in shape[:2]] for x in patch_sizes)
+    fitting = (
+        [max(0, (n - size) // stride + 1) for n in shape[:2]] for size in patch_sizes
+    )
     return sum(map(math.prod, fitting))
 
 
@@ -200,7 +204,7 @@ def _padded_grid(
     )
 
     corners = jnp.broadcast_arrays(tops[:, :, None], lefts.T, sides[:, None])
-    top, left, side = (x.ravel() for x in corners)
+    top, left, side = (corner.ravel() for corner in corners)
     positions = as_float(jnp.stack([top, left], 1)) + as_float(side + 1)[:, None] / 2
     mask = (top + side <= size[0]) & (left + side <= size[1])
     return Patches(descriptors.reshape(len(side), -1), positions, side, mask)

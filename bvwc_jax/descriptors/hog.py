@@ -40,6 +40,11 @@ def dense_hog(
     Returns:
       Without `size`, exactly the image's patches. With it, more rows than that,
       and a mask that tells which are real.
+
+    Examples:
+      >>> patches = bv.dense_hog(jnp.eye(32), patch_sizes=[16], stride=8)
+      >>> patches.descriptors.shape, patches.positions[0].tolist()
+      ((9, 128), [8.5, 8.5])
     """
     chex.assert_rank(image, 2)
     chex.assert_type(image, float)

@@ -19,6 +19,12 @@ class Patches(NamedTuple):
       positions: [n, 2] patch centres (row, column): corner + size / 2 + ½.
       sizes: [n] patch sides in pixels.
       mask: [n] False for the rows that are only padding.
+
+    Examples:
+      >>> grid = jnp.zeros((2, 3, 5))  # Two rows and three columns of 5 values.
+      >>> patches = bv.Patches.on_grid(grid, size=(16, 20), side=8, stride=8)
+      >>> patches.mask.tolist()
+      [True, True, False, True, True, False]
     """
 
     descriptors: Array
@@ -46,7 +52,7 @@ class Patches(NamedTuple):
         return cls(rows, as_float(corners) + (side + 1) / 2, sides, inside)
 
 
-class Described(NamedTuple):
+class DescribedImage(NamedTuple):
     """An image's patches, the real ones first, and its (height, width).
 
     `count`, if given, is the number of real ones. The others are then skipped,
@@ -57,7 +63,7 @@ class Described(NamedTuple):
     size: Array
     count: Array | None = None  # type: ignore[assignment]
 
-    def holding(self, descriptors: Array) -> "Described":
+    def holding(self, descriptors: Array) -> "DescribedImage":
         """Returns a copy whose patches have these descriptors."""
         return self._replace(patches=self.patches._replace(descriptors=descriptors))
 

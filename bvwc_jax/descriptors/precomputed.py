@@ -24,6 +24,16 @@ class LocalFeatures:
       positions: [n, 2] (row, column) of each, from 0 to `size`.
       size: The image's (height, width), in the same unit.
       mask: [n], False for rows to leave out, so that a padded batch can be stacked.
+
+    Examples:
+      >>> rng = np.random.default_rng(0)
+      >>> images = [
+      ...     bv.LocalFeatures(rng.random((30, 7)), rng.random((30, 2)), size=(1, 1))
+      ...     for _ in range(4)
+      ... ]
+      >>> config = bv.get_config("vq", {"codebook.size": 8, "pooling.grids": (1,)})
+      >>> bv.fit_encoder(images, config=config).encode(images).shape
+      (4, 8)
     """
 
     descriptors: Any

@@ -33,7 +33,7 @@ class Pretrained(Descriptor):
         """Converts a checkpoint's config.json and model.safetensors to the arrays."""
         raise NotImplementedError
 
-    def settled(self, weights: Weights) -> dict[str, Any]:
+    def resolved(self, weights: Weights) -> dict[str, Any]:
         """Returns the settings that follow from these weights, by dotted key."""
         return {"descriptor.sha256": weights.sha256}
 

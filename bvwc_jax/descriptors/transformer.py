@@ -33,7 +33,10 @@ def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str
             f"it is not a plain DINOv2: its {key} is {config.get(key)}, not {value}",
         )
     # A checkpoint with a classifier on top has this prefix.
-    named = {k.removeprefix("dinov2."): np.asarray(x, "f4") for k, x in tensors.items()}
+    named = {
+        key.removeprefix("dinov2."): np.asarray(tensor, "f4")
+        for key, tensor in tensors.items()
+    }
     heads, width = config["num_attention_heads"], config["hidden_size"]
 
     def pair(name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +48,8 @@ def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str
             return tuple(x * gains for x in pair(prefix + name))
 
         parts = [
-            pair(f"{prefix}attention.attention.{x}") for x in ("query", "key", "value")
+            pair(f"{prefix}attention.attention.{name}")
+            for name in ("query", "key", "value")
         ]
         matrices, biases = zip(*parts, strict=True)
         gated = config.get("use_swiglu_ffn")

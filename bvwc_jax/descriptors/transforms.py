@@ -31,10 +31,20 @@ class Whitening(NamedTuple):
 @checked
 @jax.jit
 def root_sift(descriptors: Array) -> Array:
-    """Returns the signed square roots of [n, d] rows, each at its old length.
+    """Takes the signed square root of each value, and keeps each row's length.
 
     For rows of length 1, that is Arandjelović and Zisserman's √(x / Σx). The
     short rows of flat patches stay short.
+
+    Args:
+      descriptors: [n, d].
+
+    Returns:
+      [n, d].
+
+    Examples:
+      >>> bv.root_sift(np.array([[1.0, 0.0]])).tolist()
+      [[1.0, 0.0]]
     """
     chex.assert_rank(descriptors, 2)
     return root_rows(as_float(descriptors), None)
@@ -98,6 +108,11 @@ def fit_whitening(descriptors: Array, dim: int, *, strength: Scalar = 1.0) -> Wh
 
     Returns:
       The [d] `mean` and the [d, dim] `matrix`.
+
+    Examples:
+      >>> descriptors = jax.random.normal(jax.random.key(0), (100, 8))
+      >>> bv.fit_whitening(descriptors, dim=3).matrix.shape
+      (8, 3)
     """
     chex.assert_rank(descriptors, 2)
     chex.assert_scalar_in(dim, 1, descriptors.shape[1])
@@ -114,7 +129,21 @@ def fit_whitening(descriptors: Array, dim: int, *, strength: Scalar = 1.0) -> Wh
 def whiten(
     descriptors: Array, whitening: Whitening, *, normalize: bool = True
 ) -> Array:
-    """Returns the [n, dim] whitened rows; with `normalize`, each of length 1."""
+    """Centres descriptors, and projects them on whitened principal axes.
+
+    Args:
+      descriptors: [n, d].
+      whitening: From `fit_whitening`.
+      normalize: Scale each result to length 1. Static.
+
+    Returns:
+      [n, dim].
+
+    Examples:
+      >>> descriptors = jax.random.normal(jax.random.key(0), (100, 8))
+      >>> bv.whiten(descriptors, bv.fit_whitening(descriptors, dim=3)).shape
+      (100, 3)
+    """
     chex.assert_shape(descriptors, (None, len(whitening.mean)))
     mean, matrix = whitening
     return project_rows(descriptors, matrix, None, mean=mean, normalize=normalize)
@@ -138,6 +167,11 @@ def append_position(
 
     Returns:
       [n, d + 2].
+
+    Examples:
+      >>> centre = np.array([[50.5, 50.5]])
+      >>> bv.append_position(np.array([[1.0]]), centre, size=(100, 100)).tolist()
+      [[1.0, 0.0, 0.0]]
     """
     chex.assert_rank(descriptors, 2)
     chex.assert_shape(positions, (len(descriptors), 2))

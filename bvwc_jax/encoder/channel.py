@@ -15,7 +15,7 @@ from bvwc_jax.encoder import steps
 from bvwc_jax.pooling.pooling import Pooling
 
 
-class Blend(Settings):
+class ChannelBlend(Settings):
     """How a channel's feature enters the whole."""
 
     section = "pooling"
@@ -32,14 +32,14 @@ class Channel:
     transform: Transform
     coder: Coder
     pooling: Pooling
-    blend: Blend
+    blend: ChannelBlend
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Channel":
         """Makes one from values by dotted key."""
         kinds: Any = Descriptor, Coder, Pooling
         descriptor, coder, pooling = (read_stage(kind, values) for kind in kinds)
-        transform, blend = read(Transform, values), read(Blend, values)
+        transform, blend = read(Transform, values), read(ChannelBlend, values)
         return cls(descriptor, transform, coder, pooling, blend)
 
     def values(self) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Channel:
         return run.each_view(function, chosen)
 
     def shared(self, image: Any, run: steps.Runner) -> Any:
-        """Applies the transforms that are the same in every view to a described image."""
+        """Applies the transforms that are the same in every view."""
         return run(steps.root, [image], None, None) if self.transform.root else image
 
     def locate(

@@ -19,9 +19,15 @@ from bvwc_jax.core.settings import STATIC, same_settings
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
-from bvwc_jax.encoder.framing import GREY, Framing, as_input, frame, in_range
 from bvwc_jax.encoder.hyperparameters import Structure, as_number, filled, split
 from bvwc_jax.encoder.names import MAIN
+from bvwc_jax.encoder.preprocessing import (
+    GREY,
+    Preprocessing,
+    as_input,
+    frame,
+    in_range,
+)
 
 IN_THE_STRUCTURE: Any = object()
 STACKED = (
@@ -38,14 +44,14 @@ class PureEncoder:
     Attributes:
       vocabulary: The main channel's arrays, with the others' in its `channels`.
       structure: Each channel with its name, in the order of the feature.
-      framing: How it wants its images.
+      preprocessing: How it wants its images.
       hyperparameters: The channels' real-valued settings, by their keys in a config.
         Unless they are given, they are moved here from the structure.
     """
 
     vocabulary: Vocabulary
     structure: Structure = dataclasses.field(metadata=STATIC)
-    framing: Framing = dataclasses.field(metadata=STATIC)
+    preprocessing: Preprocessing = dataclasses.field(metadata=STATIC)
     hyperparameters: Any = dataclasses.field(default=IN_THE_STRUCTURE, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -62,29 +68,35 @@ class PureEncoder:
         """
         return on_one_device(_feature, self.pure, self.checked(pixels))
 
-    def reading(self, novelty: bool = False) -> Framing:
-        """Returns the preprocessing, which expects colour only if something reads it."""
-        colorful = self.framing.colorful and (self.needs_color or novelty)
-        return self.framing._replace(colorful=colorful)
+    def reading(self, novelty: bool = False) -> Preprocessing:
+        """Returns the preprocessing, which expects colour only if that is read."""
+        colorful = self.preprocessing.colorful and (self.needs_color or novelty)
+        return self.preprocessing._replace(colorful=colorful)
 
     def checked(self, pixels: Any, novelty: bool = False) -> Any:
         """Checks the image that the encoder is called on, and converts it to floats."""
         notice_replacements()
-        pixels, framing = as_input(pixels, self.framing), self.reading(novelty)
-        if framing.color and framing.colorful and pixels.shape[2:] != (3,):
+        pixels, preprocessing = (
+            as_input(pixels, self.preprocessing),
+            self.reading(novelty),
+        )
+        if preprocessing.color and preprocessing.colorful and pixels.shape[2:] != (3,):
             warnings.warn(GREY.format(""), stacklevel=3)
         return pixels
 
     @property
     def pure(self) -> "PureEncoder":
         """A copy without any record, so that equal encoders share a compilation."""
-        fields = self.vocabulary, self.structure, self.framing
+        fields = self.vocabulary, self.structure, self.preprocessing
         return PureEncoder(*fields, hyperparameters=self.hyperparameters)
 
     @property
     def channels(self) -> Structure:
         """The structure with its hyperparameters in it, as numbers where known."""
-        numbers = {key: as_number(x) for key, x in self.hyperparameters.items()}
+        numbers = {
+            key: as_number(hyperparameter)
+            for key, hyperparameter in self.hyperparameters.items()
+        }
         return filled(self.structure, numbers)
 
     @property
@@ -103,7 +115,10 @@ class PureEncoder:
     def is_slow(self) -> bool:
         """Whether encoding an image takes many times as long as reading it."""
         channels = [channel for _, channel in self.structure]
-        costly = any(x.descriptor.trunk or len(x.moves) > 2 for x in channels)
+        costly = any(
+            channel.descriptor.backbone or len(channel.moves) > 2
+            for channel in channels
+        )
         return costly or not channels[0].coder.nearest
 
     @property
@@ -135,11 +150,11 @@ class PureEncoder:
         further = (self.vocabulary.channels or {}).items()
         kept = {name: arrays for name, arrays in further if name in weights}
         vocabulary = self.vocabulary._replace(channels=kept or None)
-        return PureEncoder(vocabulary, structure, self.framing)
+        return PureEncoder(vocabulary, structure, self.preprocessing)
 
 
 def describe(encoder: PureEncoder, image: Any, run: steps.Runner) -> list[Any]:
-    """Each channel's patches of a framed image."""
+    """Each channel's patches of a preprocessed image."""
     parts = encoder.parts.values()
     return describe_each([(c.descriptor, v.descriptor) for c, v in parts], image, run)
 
@@ -158,7 +173,7 @@ def describe_each(
             described.append(same[0])
             continue
         path: Any = ()
-        for step in descriptor.trunk:
+        for step in descriptor.backbone:
             before, path = path, (*path, step)
             if path not in done:
                 done[path] = run(steps.advance, [done[before]], arrays, step)
@@ -181,7 +196,7 @@ def pool(encoder: PureEncoder, described: list[Any], run: steps.Runner) -> Any:
 
 
 def feature(encoder: PureEncoder, image: Any, run: steps.Runner) -> Any:
-    """The feature of a framed image."""
+    """The feature of a preprocessed image."""
     return pool(encoder, describe(encoder, image, run), run)
 
 
@@ -201,7 +216,7 @@ def begin(encoder: PureEncoder, pixels: Any) -> tuple[PureEncoder, Any, steps.Ru
     # Symbolic sides get the largest canvas, most of which may be padding.
     sides = getattr(pixels, "shape", ())
     run = steps.Runner(steps.Rows(counted=any(map(jax.export.is_symbolic_dim, sides))))
-    return encoder, frame(pixels, encoder.framing), run
+    return encoder, frame(pixels, encoder.preprocessing), run
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -6,14 +6,14 @@ from jax import Array
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
 
 
 @jax.jit(static_argnames="channel")
 def evidence(
-    image: Described, vocabulary: Vocabulary, weights: Array, channel: Channel
+    image: DescribedImage, vocabulary: Vocabulary, weights: Array, channel: Channel
 ) -> tuple[Codes, Array]:
     """Each code's part of `weights` times one channel's feature.
 
@@ -33,12 +33,17 @@ def evidence(
 
         blocks, push = jax.linearize(pool, codes.weights)
         terms = (weights * (feature := pooling.normalize(blocks))).reshape(blocks.shape)
-        # Weights times slopes add up to this, so each term is shared out whole.
+        # Weights times gradients add up to this, so each term is shared out whole.
         totals = push(codes.weights)
         moved = jnp.abs(totals) > 1e-30
         shares = jnp.where(moved, terms / jnp.where(moved, totals, 1), 0)
-        (slopes,) = jax.linear_transpose(push, codes.weights)(shares)
-        return codes.indices, codes.weights * slopes, jnp.sum(terms * ~moved), feature
+        (gradients,) = jax.linear_transpose(push, codes.weights)(shares)
+        return (
+            codes.indices,
+            codes.weights * gradients,
+            jnp.sum(terms * ~moved),
+            feature,
+        )
 
     words, parts, rests, features = zip(*channel.each_view(of_view, run), strict=True)
     divisor = steps.view_divisor(list(features), pooling.normalization)

@@ -22,7 +22,7 @@ Structure = tuple[tuple[str, Channel], ...]
 
 
 def _places(structure: Structure) -> Iterator[tuple[str, str, str, str]]:
-    """Yields each hyperparameter's key, and the names of its channel, stage and field."""
+    """Yields each hyperparameter's key, with its channel, stage and field."""
     for name, channel in structure:
         for part, stage in vars(channel).items():
             for field in dataclasses.fields(stage):

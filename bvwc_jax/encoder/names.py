@@ -1,4 +1,4 @@
-"""The dotted names of an encoder's settings and arrays, as files and configs use them."""
+"""The dotted names of an encoder's settings and arrays, as files use them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,10 @@ def named_arrays(vocabulary: Vocabulary) -> dict[str, Any]:
         elif value is not None:
             arrays[field] = value
     for name, further in (vocabulary.channels or {}).items():
-        arrays |= {channel_key(name, k): x for k, x in named_arrays(further).items()}
+        arrays |= {
+            channel_key(name, key): value
+            for key, value in named_arrays(further).items()
+        }
     return arrays
 
 
@@ -38,7 +41,7 @@ def from_named(arrays: Mapping[str, Any]) -> Vocabulary:
             fields.setdefault(field, {})[rest] = array
         else:
             fields[field] = array
-    channels = {name: from_named(own) for name, own in further.items()}
+    channels = {name: from_named(value) for name, value in further.items()}
     return Vocabulary(**fields, channels=channels or None)
 
 

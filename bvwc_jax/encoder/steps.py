@@ -18,7 +18,7 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import map_rows
 from bvwc_jax.descriptors import transforms, views
 from bvwc_jax.descriptors.descriptor import Descriptor
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.descriptors.transforms import Transform, Whitening, project_rows
 from bvwc_jax.neighbors import cells
 from bvwc_jax.neighbors.exact import nearest_words
@@ -33,14 +33,14 @@ class Rows(NamedTuple):
 
     Attributes:
       rounded: Pad them to one of a few lengths, which then share compilations.
-      counted: Skip the padding; see `Described`.
+      counted: Skip the padding; see `DescribedImage`.
     """
 
     rounded: bool = False
     counted: bool = False
 
 
-class Located(NamedTuple):
+class NearestWords(NamedTuple):
     """Descriptors in the words' space (None if as they were), and their words."""
 
     points: Array | None
@@ -53,13 +53,15 @@ def rounded_rows(count: int) -> int:
     return min(1 << (count - 1).bit_length(), -(-count // _ROW_STEP) * _ROW_STEP)
 
 
-def describe(image: Any, arrays: Any, static: tuple[Descriptor, Rows]) -> Described:
+def describe(
+    image: Any, arrays: Any, static: tuple[Descriptor, Rows]
+) -> DescribedImage:
     """The image's patches."""
     descriptor, layout = static
     patches = descriptor.leading(image, arrays, rounded_rows if layout.rounded else int)
     chex.assert_shape(patches.descriptors, (None, descriptor.width))
     count = patches.mask.sum() if layout.counted else None
-    return Described(patches, image.size, count)
+    return DescribedImage(patches, image.size, count)
 
 
 def advance(image: Any, arrays: Any, step: Any) -> Any:
@@ -67,14 +69,16 @@ def advance(image: Any, arrays: Any, step: Any) -> Any:
     return step(image, arrays)
 
 
-def root(image: Described, arrays: None, static: None) -> Described:
+def root(image: DescribedImage, arrays: None, static: None) -> DescribedImage:
     """The image with RootSIFT descriptors, which all its views share."""
     return image.holding(transforms.root_rows(image.patches.descriptors, image.count))
 
 
 def prepare(
-    image: Described, arrays: tuple[views.View | None, Whitening], transform: Transform
-) -> Described:
+    image: DescribedImage,
+    arrays: tuple[views.View | None, Whitening],
+    transform: Transform,
+) -> DescribedImage:
     """Mirrors or turns the descriptors, whitens them and appends their positions."""
     (view, whitening), (patches, size, count) = arrays, image
     if view is not None:
@@ -82,10 +86,10 @@ def prepare(
         patches = patches._replace(positions=positions)
     elements = None if view is None else view.elements
     points = transform.after_root(*patches[:2], size, whitening, elements, count)
-    return Described(patches._replace(descriptors=points), size, count)
+    return DescribedImage(patches._replace(descriptors=points), size, count)
 
 
-def locate(image: Described, vocabulary: Vocabulary, nearest: int) -> Located:
+def locate(image: DescribedImage, vocabulary: Vocabulary, nearest: int) -> NearestWords:
     """Takes descriptors to the words' space, and searches there."""
     descriptors, count = image.patches.descriptors, image.patches.mask.sum()
     points = None
@@ -95,7 +99,7 @@ def locate(image: Described, vocabulary: Vocabulary, nearest: int) -> Located:
     elif vocabulary.projection is not None:
         points = project_rows(descriptors, vocabulary.projection, image.count)
     if not nearest:
-        return Located(points, None)
+        return NearestWords(points, None)
     queries = descriptors if points is None else points
     among: list[Any] = [vocabulary.words]
     search: Any = nearest_words
@@ -104,12 +108,12 @@ def locate(image: Described, vocabulary: Vocabulary, nearest: int) -> Located:
         search, among = cells.nearest_words_approximate, [*among, lists]
     elif vocabulary.centers is not None:
         search, among = cells.nearest_words_hierarchical, [vocabulary.centers, *among]
-    return Located(points, search(queries, *among, nearest, count=count).indices)
+    return NearestWords(points, search(queries, *among, nearest, count=count).indices)
 
 
 def code(
-    image: Described, located: Located, vocabulary: Vocabulary, coder: Coder
-) -> tuple[Codes, Described]:
+    image: DescribedImage, located: NearestWords, vocabulary: Vocabulary, coder: Coder
+) -> tuple[Codes, DescribedImage]:
     """The codes, and the image with its descriptors in the words' space."""
     image = image if located.points is None else image.holding(located.points)
 
@@ -128,8 +132,8 @@ def code(
 
 
 def finish(
-    image: Described,
-    located: Located,
+    image: DescribedImage,
+    located: NearestWords,
     vocabulary: Vocabulary,
     static: tuple[Coder, Pooling],
 ) -> Array:
@@ -174,5 +178,5 @@ class Runner:
         """`function` of each view. A loop compiles it once."""
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *chosen)
         results = jax.lax.map(function, stacked)
-        each = map(operator.itemgetter, range(len(chosen)))
-        return [jax.tree.map(pick, results) for pick in each]
+        pickers = map(operator.itemgetter, range(len(chosen)))
+        return [jax.tree.map(pick, results) for pick in pickers]

@@ -7,7 +7,7 @@ from jax import Array
 
 from bvwc_jax.core.numerics import as_float, einsum, safe_sqrt
 from bvwc_jax.core.platforms import sum_by_owner
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.encoder import PureEncoder, describe_each
 from bvwc_jax.encoder.names import MAIN
@@ -15,7 +15,7 @@ from bvwc_jax.encoder.names import MAIN
 _HUES, _STEP = 9, 3
 
 
-class Summary(NamedTuple):
+class ImageSummary(NamedTuple):
     """Statistics of one image's main channel and pixels, or a stack of them.
 
     Attributes:
@@ -34,7 +34,7 @@ class Summary(NamedTuple):
 def summary(
     encoder: PureEncoder, image: Any, run: steps.Runner, described: Any = None
 ) -> Any:
-    """The `Summary` of a framed image. `described` is its main channel's patches."""
+    """Sums up a preprocessed image. `described` has its main channel's patches."""
     channel, arrays = encoder.parts[MAIN]
     if described is None:
         main = channel.descriptor, arrays.descriptor
@@ -47,8 +47,8 @@ def summary(
 
 
 def _summarize(
-    canvas: Any, image: Described, located: Any, _: None, static: tuple[int, bool]
-) -> Summary:
+    canvas: Any, image: DescribedImage, located: Any, _: None, static: tuple[int, bool]
+) -> ImageSummary:
     (num_words, has_pixels), (rows, _positions, _sides, mask) = static, image.patches
     shares = as_float(mask) / jnp.maximum(as_float(mask.sum()), 1)
     usage = sum_by_owner(shares, located.indices[:, 0], num_words)
@@ -58,7 +58,9 @@ def _summarize(
     texture = _texture(canvas.grey, canvas.size) if has_pixels else jnp.zeros(2)
     colored = has_pixels and canvas.chroma is not None
     palette = _palette(canvas.chroma, canvas.size) if colored else None
-    return Summary(jnp.sqrt(usage), jnp.hstack([mean, deviation]), texture, palette)
+    return ImageSummary(
+        jnp.sqrt(usage), jnp.hstack([mean, deviation]), texture, palette
+    )
 
 
 def _texture(grey: Array, size: Array) -> Array:

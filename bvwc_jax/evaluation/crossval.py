@@ -16,8 +16,8 @@ from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require, some
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.walk import Images
+from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.datasets.listing import Images
 from bvwc_jax.evaluation import leaks, sweeps
 from bvwc_jax.evaluation.comparison import paired_difference
 from bvwc_jax.evaluation.evaluate import Evaluation, assess
@@ -31,13 +31,13 @@ from bvwc_jax.evaluation.runs import (
 )
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, quietly
+from bvwc_jax.model.encoder import Encoder
 from bvwc_jax.runtime.cache import Cache
-from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.training import decisions, inputs, scoring
+from bvwc_jax.training import input_checks, operating_points, scoring
+from bvwc_jax.training.fold_models import FoldModel, pooled
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.preparation import check_room_for, checked_set
 from bvwc_jax.training.training_set import TrainingSet, prepare
-from bvwc_jax.training.trials import Trial, pooled
 
 _RESAMPLES = 200
 
@@ -54,7 +54,7 @@ class CrossValidation(NamedTuple):
 
     results: dict[str, Any]
     evaluation: Evaluation
-    trials: list[Trial]
+    trials: list[FoldModel]
     predictions: dict[str, np.ndarray]
 
     def __repr__(self) -> str:
@@ -99,27 +99,35 @@ def cross_validate(
 
     Returns:
       The `results` of crossval.json, and `plot()`.
+
+    Examples:
+      >>> compared = bv.cross_validate("photos", configs=["bvwc", "lsac"], folds=2)
+      >>> sorted(compared.results["configs"]["lsac"]["difference"])
+      ['interval', 'mean']
     """
-    inputs.check_seed(seed)
+    input_checks.check_seed(seed)
     require(folds >= 2 and repeats >= 1, "Give 2 or more folds, and 1 or more repeats.")
     points = sweeps.points_of(configs, grid or {}, flatten(overrides or {}))
     sizes = sweeps.checked_sizes(train_sizes)
-    listed = inputs.as_dataset(images, labels)
-    resolved = {x.name: inputs.config_for(listed.images, x.config) for x in points}
+    listed = input_checks.as_dataset(images, labels)
+    resolved = {
+        point.name: input_checks.config_for(listed.images, point.config)
+        for point in points
+    }
     recipes = list(map(Recipe.of, resolved.values()))
     for recipe in recipes:
-        decisions.check(listed, recipe.classifier)
+        operating_points.check(listed, recipe.classifier)
         check_room_for(listed, recipe, Cache())
     first = checked_set(listed, recipes[0], seed, Cache(), skip_unreadable)
     dataset, every = listed.select(first.scan.rows), np.arange(len(first.dataset))
     apart = first if group_duplicates else dataclasses.replace(first, near=None)
-    units = apart.relatives.units
-    plans = [Folds.of(dataset, units, folds, seed + r) for r in range(repeats)]
+    group_ids = apart.image_groups.group_ids
+    plans = [Folds.of(dataset, group_ids, folds, seed + r) for r in range(repeats)]
     plans = [plan.of_every_class() for plan in plans]
-    twins = _crossing(first, plans)
+    near_duplicates = _crossing(first, plans)
     # With no image left, there is no score but the flattering one.
-    clean = [np.setdiff1d(every, list(each)) for each in twins]
-    corrected = any(twins) and all(map(len, clean))
+    clean = [np.setdiff1d(every, list(duplicate)) for duplicate in near_duplicates]
+    corrected = any(near_duplicates) and all(map(len, clean))
     judged = clean if corrected else [every] * repeats
     splits = {size: _splits(plans, size, seed) for size in sizes}
 
@@ -127,28 +135,30 @@ def cross_validate(
         if len(points) > 1 and not workdir:  # Their models are too many for memory.
             workdir = stack.enter_context(tempfile.TemporaryDirectory())
         loop = SplitLoop(
-            dataset, _SharedImages(dataset, first, recipes[0], units), workdir, {}
+            dataset, _SharedImages(dataset, first, recipes[0], group_ids), workdir, {}
         )
         runs = collections.defaultdict[tuple[str, int | None], list[SplitResult]](list)
-        for size, own in splits.items():
-            for number, split in enumerate(own):
+        for size, of_size in splits.items():
+            for number, split in enumerate(of_size):
                 shown = size == sizes[-1] and number < len(plans[0].masks)
                 for result in loop.run(resolved, split, keep_models=shown):
                     runs[result.config, size].append(result)
         scores = {key: _pooled(run, plans) for key, run in runs.items()}
-        fair = {key: _score(own, dataset, judged) for key, own in scores.items()}
+        fair = {key: _score(score, dataset, judged) for key, score in scores.items()}
         leaders = [
             max(
-                (x.name for x in points if x.base == base),
+                (point.name for point in points if point.base == base),
                 key=lambda x: fair[x, sizes[-1]],
             )
-            for base in dict.fromkeys(x.base for x in points)
+            for base in dict.fromkeys(point.base for point in points)
         ]
         contenders = {name: scores[name, sizes[-1]] for name in leaders}
         best, as_good = _as_good_as_the_best(contenders, plans[0], judged, seed)
         chosen = min(as_good, key=lambda name: _milliseconds(runs[name, sizes[-1]]))
         done = [
-            Trial(x.split.test, loop.model(chosen, resolved[chosen], x.split), x.scores)
+            FoldModel(
+                x.split.test, loop.model(chosen, resolved[chosen], x.split), x.scores
+            )
             for x in runs[chosen, sizes[-1]][: len(plans[0].masks)]
         ]
 
@@ -166,9 +176,9 @@ def cross_validate(
             "config": resolved[point.name].to_dict(),
         }
     best, chosen = (sweeps.sized_name(name, sizes[-1]) for name in (best, chosen))
-    grouped = dataclasses.replace(dataset, groups=tuple(units.tolist()))
-    checked = twins[0] if first.near or twins[0] else None
-    metrics = assess(pooled(done), grouped, done[0].model.head, units, checked)
+    grouped = dataclasses.replace(dataset, groups=tuple(group_ids.tolist()))
+    checked = near_duplicates[0] if first.near or near_duplicates[0] else None
+    metrics = assess(pooled(done), grouped, done[0].model.head, group_ids, checked)
     metrics |= {"config": chosen, "skipped": first.scan.skipped}
     metrics["provenance"] = provenance(dataset, resolved.values())
     metric = "mean_average_precision" if dataset.multilabel else "mean_class_accuracy"
@@ -176,9 +186,9 @@ def cross_validate(
     held = (dataset.select(split.test).images for split in splits[sizes[-1]])
     results = {
         "metric": metric,
-        "grouped": dataset.groups is not None or len(set(units)) < len(units),
+        "grouped": dataset.groups is not None or len(set(group_ids)) < len(group_ids),
         "seed": seed,
-        **{key: x for key, x in metrics.items() if key.startswith(copied)},
+        **{key: metric for key, metric in metrics.items() if key.startswith(copied)},
         "held_out": [list(map(str, images)) for images in held],
         "configs": rows,
         "best": best,
@@ -192,10 +202,14 @@ class _SharedImages(ImagesAsGiven):
     """Decodes the images and finds their near-duplicates once, for all folds."""
 
     def __init__(
-        self, dataset: Dataset, first: TrainingSet, recipe: Recipe, units: np.ndarray
+        self,
+        dataset: Dataset,
+        first: TrainingSet,
+        recipe: Recipe,
+        group_ids: np.ndarray,
     ) -> None:
         super().__init__(dataset)
-        self._first, self._units = first, units
+        self._first, self._units = first, group_ids
         self._sets = {reading_of(recipe): first}
 
     def _whole(self, recipe: Recipe) -> TrainingSet:
@@ -205,7 +219,7 @@ class _SharedImages(ImagesAsGiven):
             with quietly():
                 training = prepare(self._dataset, recipe, self._first.seed, Cache())
             every = np.arange(len(self._dataset))
-            near = functools.partial(self._first.relatives.among, every)
+            near = functools.partial(self._first.image_groups.among, every)
             self._sets[reading] = dataclasses.replace(training, near=near)
         return self._sets[reading]
 
@@ -233,7 +247,7 @@ def _splits(plans: list[Folds], size: int | None, seed: int) -> list[Split]:
         train, name = np.flatnonzero(~held), f"split {number} of {len(masks)}"
         if size:
             order = np.random.default_rng([seed, number]).permutation(train)
-            members = [order[own[order]] for own in dataset.targets.T > 0]
+            members = [order[in_class[order]] for in_class in dataset.targets.T > 0]
             fewest = int(np.argmin(list(map(len, members))))
             require(
                 size <= len(members[fewest]),
@@ -250,14 +264,14 @@ def _splits(plans: list[Folds], size: int | None, seed: int) -> list[Split]:
 def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]:
     """Returns for each repeat the near-duplicates that lie in different folds."""
     every, names = np.arange(len(training.dataset)), training.scan.names
-    pairs = training.relatives.among(every, every)
+    pairs = training.image_groups.among(every, every)
     pairs = np.vstack([pairs, pairs[:, [1, 0, 2]]])
     apart = [np.ptp(plan.assigned[pairs[:, :2].astype(int)], 1) > 0 for plan in plans]
-    if together := leaks.twins_of(pairs[~apart[0]], names):
-        listed = some(f"{names[row]} ≈ {twin}" for row, twin in together.items())
+    if together := leaks.closest_names(pairs[~apart[0]], names):
+        listed = some(f"{names[row]} ≈ {partner}" for row, partner in together.items())
         count = plural(len(together), "image")
         log.info("%s share a fold with their near-duplicates: %s", count, listed)
-    return [leaks.twins_of(pairs[each], names) for each in apart]
+    return [leaks.closest_names(pairs[crosses], names) for crosses in apart]
 
 
 def _score(scores: list[np.ndarray], dataset: Dataset, rows: list[np.ndarray]) -> float:
@@ -266,8 +280,10 @@ def _score(scores: list[np.ndarray], dataset: Dataset, rows: list[np.ndarray]) -
     A single fold of few groups can lack classes, so folds are not scored alone.
     """
     pairs, targets = zip(scores, rows, strict=True), dataset.targets
-    each = [scoring.headline(x[i], targets[i], dataset.multilabel) for x, i in pairs]
-    return float(np.mean(each))
+    by_repeat = [
+        scoring.headline(x[i], targets[i], dataset.multilabel) for x, i in pairs
+    ]
+    return float(np.mean(by_repeat))
 
 
 def _as_good_as_the_best(
@@ -276,27 +292,31 @@ def _as_good_as_the_best(
     """Returns the best config, and all within a bootstrap standard error of it."""
 
     def scores(drawn: list[np.ndarray]) -> list[float]:
-        return [_score(own, folds.dataset, drawn) for own in runs.values()]
+        return [_score(run, folds.dataset, drawn) for run in runs.values()]
 
-    rng, count, resampled = np.random.default_rng(seed), folds.units.max() + 1, []
+    rng, count, resampled = np.random.default_rng(seed), folds.group_ids.max() + 1, []
     for _ in range(_RESAMPLES if len(runs) > 1 else 1):
         times = np.bincount(rng.integers(count, size=count), minlength=count)
-        drawn = [np.repeat(kept, times[folds.units[kept]]) for kept in rows]
+        drawn = [np.repeat(kept, times[folds.group_ids[kept]]) for kept in rows]
         resampled.append(scores(drawn if all(map(len, drawn)) else rows))
-    own, table, names = np.array(scores(rows)), np.array(resampled), list(runs)
-    close = own.max() - own <= np.std(table - table[:, [own.argmax()]], 0)
-    return names[own.argmax()], [names[index] for index in np.flatnonzero(close)]
+    actual, table, names = np.array(scores(rows)), np.array(resampled), list(runs)
+    close = actual.max() - actual <= np.std(table - table[:, [actual.argmax()]], 0)
+    return names[actual.argmax()], [names[index] for index in np.flatnonzero(close)]
 
 
 def _pooled(run: list[SplitResult], plans: list[Folds]) -> list[np.ndarray]:
     """For each repeat, the held-out scores of all images."""
-    trials = (Trial(result.split.test, None, result.scores) for result in run)
+    trials = (FoldModel(result.split.test, None, result.scores) for result in run)
     return [pooled(itertools.islice(trials, len(plan.masks))) for plan in plans]
 
 
 def _milliseconds(run: list[SplitResult]) -> float:
     """Returns the median time for one image, since the first split also compiles."""
-    return float(np.median([1000 * x.scoring_seconds / len(x.scores) for x in run]))
+    return float(
+        np.median(
+            [1000 * result.scoring_seconds / len(result.scores) for result in run]
+        )
+    )
 
 
 def _figures(
@@ -311,6 +331,6 @@ def _figures(
         "standard_deviation": float(np.std(splits, ddof=1)),
         "splits": splits,
         "difference": difference,
-        "train_seconds": float(np.median([x.training_seconds for x in run])),
+        "train_seconds": float(np.median([result.training_seconds for result in run])),
         "predict_ms_per_image": _milliseconds(run),
     }

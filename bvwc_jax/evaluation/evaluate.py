@@ -6,23 +6,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bvwc_jax.copies.relatives import Relatives
-from bvwc_jax.copies.twins import copies_only
+from bvwc_jax.copies.image_groups import ImageGroups
+from bvwc_jax.copies.near_duplicates import copies_only
 from bvwc_jax.core.errors import plural, require, some
-from bvwc_jax.data.dataset import Dataset, Label
-from bvwc_jax.data.truth import masks_of
-from bvwc_jax.data.walk import Images
+from bvwc_jax.datasets.dataset import Dataset, Label
+from bvwc_jax.datasets.ground_truth import masks_of
+from bvwc_jax.datasets.listing import Images
 from bvwc_jax.evaluation import leaks
 from bvwc_jax.evaluation.metrics import figures
-from bvwc_jax.evaluation.pixels import against_masks
+from bvwc_jax.evaluation.pixel_metrics import against_masks
 from bvwc_jax.evaluation.provenance import provenance
-from bvwc_jax.evaluation.summary import summary
+from bvwc_jax.evaluation.text_summary import summary
 from bvwc_jax.heads.head import Head
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, quietly
+from bvwc_jax.model.model import Model, as_model
 from bvwc_jax.runtime.judging import judge_images
-from bvwc_jax.storage.model import Model, as_model
-from bvwc_jax.training.inputs import as_dataset, warn_of_lone_groups, warn_of_one_answer
+from bvwc_jax.training.input_checks import (
+    as_dataset,
+    warn_of_lone_groups,
+    warn_of_one_answer,
+)
 
 _MOST_CLASSES_SHOWN = 12
 
@@ -54,7 +58,10 @@ def evaluate(
     normal: Label | None = None,
     masks: PathLike | None = None,
 ) -> Evaluation:
-    """Matches classes by name, and scores with and without what the model has seen.
+    """Scores a model on labelled images, and checks them for leaks from training.
+
+    Classes are matched by name. If some images were trained on, or are near-duplicates
+    of such, the figures are also given without them.
 
     Args:
       model: A trained model, or its file.
@@ -69,6 +76,11 @@ def evaluate(
 
     Returns:
       The `metrics`, the `dataset` that was scored, and its `scores`.
+
+    Examples:
+      >>> evaluation = bv.evaluate(bv.load("model.npz"), "held_out")
+      >>> evaluation.metrics["accuracy"] > 0.5, evaluation.metrics["trained_on"]
+      (True, 0)
     """
     head, runtime = (model := as_model(model)).head, model.encoder.runtime
     given = as_dataset(images, labels, split=split, classes=head.expected)
@@ -87,22 +99,24 @@ def evaluate(
     )
     matched = Dataset(given.images, head.classes, targets, given.groups)
     warn_of_lone_groups(dataset := matched.select(scanned.rows))
-    twins, near = leaks.look_up(model, scanned)
-    framing = model.encoder.framing
-    proof = copies_only(scanned, framing, runtime) if head.normal_only else None
-    relatives = Relatives(dataset, scanned.identities, scanned.thumbnails, near, proof)
+    near_duplicates, near = leaks.look_up(model, scanned)
+    preprocessing = model.encoder.preprocessing
+    proof = copies_only(scanned, preprocessing, runtime) if head.normal_only else None
+    image_groups = ImageGroups(
+        dataset, scanned.identities, scanned.thumbnails, near, proof
+    )
     with quietly():  # Only a threshold's intervals count related images once.
-        units = relatives.units if head.flagged else None
+        group_ids = image_groups.group_ids if head.flagged else None
     seen = leaks.trained_on(model, dataset, scanned)
     groups = model.record.training.get("groups", ())
-    metrics = assess(scores, dataset, head, units, twins, seen, groups)
+    metrics = assess(scores, dataset, head, group_ids, near_duplicates, seen, groups)
     metrics |= {"unknown_classes": unknown, "skipped": scanned.skipped}
     metrics["provenance"] = provenance(dataset, [model.config])
     metrics["training_images_known"] = bool(model.training_hashes)
     if mapped:
         truth = dataset.targets[:, 0] > 0, masks
         metrics |= against_masks(
-            dataset.images, scanned.sizes, maps, *truth, framing.ignored
+            dataset.images, scanned.sizes, maps, *truth, preprocessing.ignored
         )
     if head.normal_only:
         log.info(
@@ -110,9 +124,13 @@ def evaluate(
         )
         kinds = zip(given.classes, given.targets[scanned.rows].T > 0, strict=True)
         metrics["flagged_by_class"] = [
-            {"class": name, "images": len(own), "flagged": float(np.mean(own > 0))}
+            {
+                "class": name,
+                "images": len(class_scores),
+                "flagged": float(np.mean(class_scores > 0)),
+            }
             for name, members in kinds
-            if len(own := scores[members, 0])
+            if len(class_scores := scores[members, 0])
         ]
     elif "confusion" in metrics:
         warn_of_one_answer(scores, dataset)
@@ -123,8 +141,8 @@ def assess(
     scores: np.ndarray,
     dataset: Dataset,
     head: Head,
-    units: np.ndarray | None,
-    twins: leaks.Twins,
+    group_ids: np.ndarray | None,
+    near_duplicates: leaks.NearDuplicateNames,
     seen: Any = False,
     trained_groups: Collection[str] = (),
 ) -> dict[str, Any]:
@@ -132,23 +150,23 @@ def assess(
     every, multilabel = np.arange(len(dataset)), head.multilabel or dataset.multilabel
 
     def of(rows: np.ndarray) -> dict[str, Any]:
-        own = None if units is None else units[rows]
+        row_groups = None if group_ids is None else group_ids[rows]
         part = scores[rows], dataset.select(rows)
-        return figures(*part, multilabel, head.flagged, own)
+        return figures(*part, multilabel, head.flagged, row_groups)
 
     def without(left_out: Any) -> dict[str, Any] | None:
         return of(every[~left_out]) if 0 < np.sum(left_out) < len(every) else None
 
     groups = list(map(str, dataset.groups or ()))
-    near = np.isin(every, list(twins or ()))
+    near = np.isin(every, list(near_duplicates or ()))
     shared = sorted(set(trained_groups).intersection(groups))
     return {
         **of(every),
         "classes": list(head.classes),
         "trained_on": int(np.sum(seen)),
-        **leaks.named(dataset, twins, shared),
+        **leaks.named(dataset, near_duplicates, shared),
         "without_training_images": without(seen),
-        "without_near_duplicates": without(near | seen) if twins else None,
+        "without_near_duplicates": without(near | seen) if near_duplicates else None,
         "without_shared_groups": without(np.isin(groups, shared)),
         "unknown_classes": {},
     }

@@ -7,18 +7,18 @@ import jax
 import numpy as np
 
 from bvwc_jax.core.errors import InputError, require, suggestion
-from bvwc_jax.data.dataset import Label, plain_label
-from bvwc_jax.data.images import ImageSource
-from bvwc_jax.data.inputs import shown
-from bvwc_jax.data.walk import list_images
+from bvwc_jax.datasets.dataset import Label, plain_label
+from bvwc_jax.datasets.listing import list_images
 from bvwc_jax.encoder.encoder import describe, feature
 from bvwc_jax.encoder.evidence import evidence
 from bvwc_jax.encoder.steps import Runner
 from bvwc_jax.heads.head import Head
-from bvwc_jax.method.model import Deciders, judgement
+from bvwc_jax.images.encoder_input import shown
+from bvwc_jax.images.loading import ImageSource
+from bvwc_jax.method.model import Heads, judgement
+from bvwc_jax.model.encoder import scan_for
+from bvwc_jax.model.model import Model, as_model
 from bvwc_jax.runtime.plan import run_on
-from bvwc_jax.storage.encoder import scan_for
-from bvwc_jax.storage.model import Model, as_model
 
 _NO_PATCHES = np.zeros((0, 1)), np.zeros((0, 1), int), np.zeros((0, 3), int)
 
@@ -56,8 +56,8 @@ class Explanation(NamedTuple):
     @property
     def class_token(self) -> float | None:
         """The part of `contributions` that a class token gives, if there is one."""
-        own = self.words < 0
-        return float(self.contributions[own].sum()) if own.any() else None
+        is_token = self.words < 0
+        return float(self.contributions[is_token].sum()) if is_token.any() else None
 
     @property
     def summary(self) -> str:
@@ -65,9 +65,9 @@ class Explanation(NamedTuple):
         if not len(self.contributions):
             return f"score {self.score:.4f}"
         patches, token = float(self.contributions[self.words >= 0].sum()), ""
-        if (own := self.class_token) is not None:
-            share = abs(own) / (abs(own) + abs(patches) or 1)
-            token = f"class token {own:+.4f} ({share:.0%} of the two), "
+        if (of_token := self.class_token) is not None:
+            share = abs(of_token) / (abs(of_token) + abs(patches) or 1)
+            token = f"class token {of_token:+.4f} ({share:.0%} of the two), "
         token += f"the whole image {self.whole:+.4f}, " if self.whole else ""
         parts = f"patches {patches:+.4f}, {token}bias {self.bias - self.whole:+.4f}"
         return f"score {self.score:.4f} = {parts}"
@@ -99,8 +99,20 @@ def explain(
     maximum; ties share it. With sum pooling, VLAD and Fisher vectors, every patch has
     its share, with the factors of normalisation held fixed.
 
+    Args:
+      model: A trained model, or its file.
+      image: One path or array.
+      label: The class to explain. By default it is the model's answer.
+
     Returns:
       Each patch's `contributions`, `words` and `boxes`, and a `heatmap()`.
+
+    Examples:
+      >>> why = bv.explain(bv.load("model.npz"), "new/leaf.jpg", label="dots")
+      >>> bool(np.isclose(why.contributions.sum() + why.bias, why.score, atol=1e-3))
+      True
+      >>> why.heatmap().shape == why.pixels.shape[:2]
+      True
     """
     images, model = list_images(image), as_model(model)
     names = list(map(str, model.classes))
@@ -112,20 +124,20 @@ def explain(
     return next(explain_each(model, scan_for(model.encoder, images).images, [column]))
 
 
-def _explained(encoder: Any, image: Any, run: Runner, deciders: Deciders) -> Any:
+def _explained(encoder: Any, image: Any, run: Runner, heads: Heads) -> Any:
     steps = encoder, image, run
-    if encoder.framing.tiled:  # Its patches are too many to list.
-        return judgement(*steps, deciders), None, None
-    return judgement(*steps, deciders), feature(*steps), describe(*steps)
+    if encoder.preprocessing.tiled:  # Its patches are too many to list.
+        return judgement(*steps, heads), None, None
+    return judgement(*steps, heads), feature(*steps), describe(*steps)
 
 
 def explain_each(
     model: Model, images: Sequence[ImageSource], asked: Sequence[int | None]
 ) -> Iterator[Explanation]:
     """Explains a column of each readable image's scores. None is the model's answer."""
-    encoder, deciders = jax.device_put((model.encoder, model.deciders(False)))
-    head = deciders[0]
-    results = run_on(images, _explained, encoder, encoder.runtime, deciders)
+    encoder, heads = jax.device_put((model.encoder, model.heads(False)))
+    head = heads[0]
+    results = run_on(images, _explained, encoder, encoder.runtime, heads)
     for source, label, (judged, pooled, described) in zip(
         images, asked, results, strict=True
     ):
@@ -134,7 +146,7 @@ def explain_each(
             column = head.scored_by(label := head.answers(scores, 1)[0])
         score, pixels = (
             float(scores[column]),
-            shown(source, encoder.framing, encoder.runtime),
+            shown(source, encoder.preprocessing, encoder.runtime),
         )
         bias, whole, parts = score, 0.0, _NO_PATCHES
         if described is not None:
@@ -143,9 +155,9 @@ def explain_each(
             rest, parts = _by_patches(encoder, described, weights)
             bias = float(margin - weights @ pooled) + whole + rest
         verdict = round(whole, 4), head.classes[column], label in head.answers(scores)
-        own = judged.map and judged.map.at(pixels.shape[:2])
+        defect_map = judged.map and judged.map.at(pixels.shape[:2])
         yield Explanation(
-            head.classes[label], score, bias, *parts, pixels, *verdict, own
+            head.classes[label], score, bias, *parts, pixels, *verdict, defect_map
         )
 
 
@@ -155,14 +167,16 @@ def _by_patches(encoder: Any, described: Any, weights: np.ndarray) -> tuple[floa
     It returns the part that no patch gives, and the patches' parts, words and boxes.
     """
     parts, words, boxes, unplaced, first_word = [], [], [], 0.0, 0
-    for (channel, arrays), image, own, gain in zip(
+    for (channel, arrays), image, channel_weights, gain in zip(
         encoder.parts.values(),
         described,
         np.split(weights, np.cumsum(encoder.widths)[:-1]),
         encoder.weights,
         strict=True,
     ):
-        codes, rest = jax.device_get(evidence(image, arrays, own * gain, channel))
+        codes, rest = jax.device_get(
+            evidence(image, arrays, channel_weights * gain, channel)
+        )
         _, positions, sides, real = image.patches
         corners = np.rint(positions - (sides[:, None] + 1) / 2).clip(0)
         parts.append(codes.weights[real])
@@ -185,5 +199,7 @@ def _linear_form(head: Head, pooled: Any, column: int) -> tuple[Any, Any]:
 def _stack(arrays: Sequence[np.ndarray], fill: Any) -> np.ndarray:
     """Joins the channels' rows, widening those that have fewer words a patch."""
     width = max(array.shape[1] for array in arrays)
-    padded = [np.pad(x, ((0, 0), (0, width - x.shape[1])), fill) for x in arrays]
+    padded = [
+        np.pad(array, ((0, 0), (0, width - array.shape[1])), fill) for array in arrays
+    ]
     return np.concatenate(padded)

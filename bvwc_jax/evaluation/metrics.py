@@ -6,13 +6,27 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.core.errors import plural, require, some
-from bvwc_jax.data.dataset import Dataset, Label
-from bvwc_jax.data.splits import linked_units
+from bvwc_jax.datasets.dataset import Dataset, Label
+from bvwc_jax.datasets.splits import linked_groups
 from bvwc_jax.training import scoring
 
 
 def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
-    """Returns the figures of metrics.json for [n, classes] scores of a `Dataset`."""
+    """Computes the figures of metrics.json from scores that you have already.
+
+    Args:
+      scores: [images, classes].
+      dataset: The true labels. Its images are not read.
+
+    Returns:
+      Accuracies with their intervals and the confusion matrix, or for several labels
+      the mean average precision.
+
+    Examples:
+      >>> dataset = bv.Dataset.from_labels(["a.jpg", "b.jpg"], ["birch", "oak"])
+      >>> bv.compute_metrics([[1, 0], [1, 0]], dataset)["accuracy"]
+      0.5
+    """
     scores, shape = np.asarray(scores), dataset.targets.shape
     wrong = f"The scores must have the shape {shape}, not {scores.shape}."
     require(scores.shape == shape, wrong)
@@ -24,19 +38,19 @@ def figures(
     dataset: Dataset,
     multilabel: bool,
     flagged: Sequence[Sequence[int]],
-    units: Any = None,
+    group_ids: Any = None,
 ) -> dict[str, Any]:
     """Returns `summarize`, and the figures of each threshold in `flagged`.
 
     In a threshold's intervals, each group of images counts once.
     """
-    groups = linked_units(len(dataset), [dataset.groups]) if dataset.groups else None
+    groups = linked_groups(len(dataset), [dataset.groups]) if dataset.groups else None
     result = summarize(scores, dataset.targets, dataset.classes, multilabel, groups)
     points = []
     for columns in flagged:
         decided = scoring.decision(scores, dataset.targets, columns, multilabel)
         margins, truth, rows = decided
-        rates = scoring.rates(margins > 0, truth, units[rows])
+        rates = scoring.rates(margins > 0, truth, group_ids[rows])
         names = [dataset.classes[column] for column in columns]
         points.append({"classes": names, **scoring.areas(margins, truth), **rates})
     if len(points) == 1:
@@ -64,8 +78,14 @@ def summarize(
         )
     ]
     if multilabel:
-        for row, own, truth in zip(per_class, scores.T, targets.T, strict=True):
-            area = scoring.average_precision(own, truth) if row["images"] else None
+        for row, class_scores, truth in zip(
+            per_class, scores.T, targets.T, strict=True
+        ):
+            area = (
+                scoring.average_precision(class_scores, truth)
+                if row["images"]
+                else None
+            )
             row["average_precision"] = area
         mean = scoring.mean_average_precision(scores, targets) if counts.any() else None
         return {
@@ -77,14 +97,16 @@ def summarize(
 
     accuracy = float(hits.sum() / len(scores))
     balanced = scoring.mean_class_accuracy(scores, targets)
-    units = np.arange(len(scores)) if groups is None else groups
-    trials = np.array([scoring.trials_of(units[x]) for x in present.T if x.any()])
+    group_ids = np.arange(len(scores)) if groups is None else groups
+    trials = np.array(
+        [scoring.effective_count(group_ids[x]) for x in present.T if x.any()]
+    )
     shares = hits[counts > 0] / counts[counts > 0]
     interval = scoring.wilson_interval
     return {
         "images": len(scores),
         "accuracy": accuracy,
-        "accuracy_interval": interval(accuracy, scoring.trials_of(units)),
+        "accuracy_interval": interval(accuracy, scoring.effective_count(group_ids)),
         "mean_class_accuracy": balanced,
         "mean_class_accuracy_interval": scoring.interval_of_mean(shares, trials),
         "per_class": per_class,
@@ -108,7 +130,9 @@ def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         name = "Mean average precision (VOC 2007, 11-point)"
         lines.append((name, percent(metrics["mean_average_precision"])))
     names = {"accuracy": "Accuracy", "mean_class_accuracy": "Mean per-class accuracy"}
-    lines += [(x, _rate(metrics, key)) for key, x in names.items() if key in metrics]
+    lines += [
+        (name, _rate(metrics, key)) for key, name in names.items() if key in metrics
+    ]
     for point in metrics.get("operating_points", []):
         lines += point_lines(point)
     if "pixel_auc" in metrics:
@@ -151,7 +175,11 @@ def point_lines(point: dict[str, Any]) -> list[tuple[str, str]]:
         "precision": f"Precision of {classes}",
         "false_alarms": "False alarms",
     }
-    lines = [(x, _rate(point, k)) for k, x in names.items() if point[k] is not None]
+    lines = [
+        (name, _rate(point, key))
+        for key, name in names.items()
+        if point[key] is not None
+    ]
     if point.get("auc") is not None:
         auc, precision = percent(point["auc"]), percent(point["average_precision"])
         lines.append(("At any threshold", f"AUC {auc}, average precision {precision}"))

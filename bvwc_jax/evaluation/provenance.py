@@ -14,7 +14,7 @@ from bvwc_jax.configs.config_file import files_that_ran
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.definitions import is_library
-from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.retrieval.collection import content_hash
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint, package_hash
@@ -23,13 +23,23 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> dict[str, Any]:
-    """Returns the `provenance` of metrics.json and results.json.
+    """Describes the code, the machine and the data behind a result, as results files
+    do.
 
-    It has the package's `version`, its git `commit` if it runs from a checkout, and a
-    hash of its `sources`; the `command` line; the `kernels` and `devices`; a hash of
-    the `data` with its labels; and under `files` the SHA-256 of each config file that
-    has run, of each file that defines one of these configs' stages, and of the modules
-    that were imported from beside those.
+    Args:
+      dataset: The images and labels that were used.
+      configs: The configs that were used, to find the files of your own stages.
+
+    Returns:
+      A dict with the package's `version`, its git `commit` if it runs from a checkout,
+      and a hash of its `sources`; the `command` line; the `kernels` and `devices`; a
+      hash of the `data`; and under `files` the SHA-256 of your config files, of the
+      files that define your stages, and of the modules that were imported from beside
+      those.
+
+    Examples:
+      >>> bv.provenance(bv.read_dataset("photos"))["version"] == bv.__version__
+      True
     """
     labels = list(map(str, dataset.classes)), dataset.targets
     groups = list(map(str, dataset.groups or ()))
@@ -61,7 +71,9 @@ def image_hashes(images: Sequence[Any]) -> list[str]:
 def _stage_files(config: ConfigLike) -> Iterator[Path]:
     for channel, codebook in Recipe.of(get_config(config)).channels.values():
         for stage in (*vars(channel).values(), codebook):
-            codes = (getattr(x, "__code__", None) for x in vars(type(stage)).values())
+            codes = (
+                getattr(value, "__code__", None) for value in vars(type(stage)).values()
+            )
             files = (code.co_filename for code in codes if code)
             yield from (Path(file).resolve() for file in files if not is_library(file))
 

@@ -20,21 +20,21 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.definitions import class_digest
 from bvwc_jax.core.errors import require
-from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.evaluation.provenance import image_hashes
+from bvwc_jax.fitting import fit_encoder
 from bvwc_jax.host.files import PathLike, write_json
 from bvwc_jax.host.progress import log, quietly
+from bvwc_jax.model.encoder import Encoder
+from bvwc_jax.model.model import Model, model_from_bytes, model_to_bytes
 from bvwc_jax.runtime.cache import Arrays, Cache, fingerprint
 from bvwc_jax.runtime.plan import encode_images
-from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.storage.model import Model, model_from_bytes, model_to_bytes
-from bvwc_jax.training import decisions, inputs, scoring
-from bvwc_jax.training.fit import fit_encoder
-from bvwc_jax.training.learn import learn_encoder
+from bvwc_jax.training import input_checks, operating_points, scoring
+from bvwc_jax.training.encoder_fit import learn_encoder
+from bvwc_jax.training.fold_models import scores_of
 from bvwc_jax.training.preparation import checked_set
 from bvwc_jax.training.supervised import encoder_settings, train_models
 from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.trials import scores_of
 
 # Trains on features, with their data set, the config and the seed. It gives the
 # function that scores features, and its diagnostics.
@@ -56,6 +56,11 @@ class Split(NamedTuple):
       test: Indices into the data set.
       encoder: If given, the encoder is learned from these training images alone, so
         that splits of several sizes can share a codebook.
+
+    Examples:
+      >>> dataset = bv.read_dataset("photos")
+      >>> train, test = bv.per_class_split(dataset, [4], max_test=4, seed=0)[4]
+      >>> split = bv.Split("4 images, split 0", seed=0, train=train, test=test)
     """
 
     name: str
@@ -114,9 +119,17 @@ def run_splits(
 
     Returns:
       An iterator of `SplitResult`s, split by split.
+
+    Examples:
+      >>> dataset = bv.read_dataset("photos")
+      >>> rows = np.arange(len(dataset))
+      >>> split = bv.Split("even against odd", 0, rows[::2], rows[1::2])
+      >>> for result in bv.run_splits(dataset, {"BVWC": "bvwc"}, [split]):
+      ...     print(result.config, result.score > 0.5)
+      BVWC True
     """
     loaded = side_by_side(configs).items()
-    resolved = {name: inputs.config_for(dataset.images, x) for name, x in loaded}
+    resolved = {name: input_checks.config_for(dataset.images, x) for name, x in loaded}
     loop = SplitLoop(dataset, ImagesAsGiven(dataset), workdir, classifiers or {})
     for split in splits:
         yield from loop.run(resolved, split, finished_only=finished_only)
@@ -148,7 +161,7 @@ class ImagesAsGiven:
     ) -> TrainingSet:
         """The split's training images."""
         listed = self._dataset.select(split.train)
-        decisions.check(listed, recipe.classifier)
+        operating_points.check(listed, recipe.classifier)
         return checked_set(listed, recipe, split.seed, Cache(), False, ready)
 
     def test_images(self, recipe: Recipe, split: Split) -> Sequence[Any]:
@@ -163,7 +176,12 @@ class ImagesAsGiven:
 
 def reading_of(recipe: Recipe) -> tuple[Any, ...]:
     """Equal for configs that can share decoded images."""
-    return recipe.framing, recipe.choose.scale, recipe.keep.signatures, recipe.runtime
+    return (
+        recipe.preprocessing,
+        recipe.choose.scale,
+        recipe.keep.signatures,
+        recipe.runtime,
+    )
 
 
 class _Origin(NamedTuple):
@@ -203,7 +221,10 @@ class SplitLoop:
             and (split.encoder is None or np.isin(split.encoder, split.train).all()),
             f"{split.name} would learn from its own test images.",
         )
-        lean = {k: get_config(x, {"keep.novelty": False}) for k, x in configs.items()}
+        lean = {
+            key: get_config(config, {"keep.novelty": False})
+            for key, config in configs.items()
+        }
         groups = collections.defaultdict[Any, list[str]](list)
         for name, config in lean.items():
             origin = self._origin(name, config, split)
@@ -246,7 +267,11 @@ class SplitLoop:
             if rows is not None
         ]
         # Less the runtime, so that a run that ran out of memory can go on with less.
-        values = {k: x for k, x in flatten(config).items() if "runtime." not in k}
+        values = {
+            key: value
+            for key, value in flatten(config).items()
+            if "runtime." not in key
+        }
         if name not in self._code:  # Once, since running it may change its variables.
             classifier = self._classifiers.get(name)
             parts_of_code = self._cache.code, classifier and class_digest(classifier)
@@ -264,7 +289,11 @@ class SplitLoop:
         path = self._cache.folder / f"latest-{fingerprint(name, split.name)}.json"
         with contextlib.suppress(OSError, ValueError):  # It has not run before.
             before = json.loads(path.read_bytes())
-            changed = [k for k, x in origin._asdict().items() if before.get(k) != x]
+            changed = [
+                key
+                for key, value in origin._asdict().items()
+                if before.get(key) != value
+            ]
             if changed and (name, changed[0]) not in self._told:
                 self._told.add((name, changed[0]))
                 log.info("%s is computed again: its %s changed.", name, changed[0])
@@ -278,15 +307,15 @@ class SplitLoop:
         `sets` keeps the training set, so that the next configs can reuse its words.
         """
         started, (name, first) = time.perf_counter(), next(iter(configs.items()))
-        recipe, ready, each = Recipe.of(first), None, list(configs.values())
+        recipe, ready, to_train = Recipe.of(first), None, list(configs.values())
         if split.encoder is not None:
             few = self._dataset.select(split.encoder)
             ready = fit_encoder(
                 few, config=first, workdir=self._workdir, seed=split.seed
             )
-            heads = ({"classifier": x.classifier.to_dict()} for x in each)
-            each = [inputs.config_after(ready, head) for head in heads]
-        if (reading := (reading_of(recipe), ready and ready.framing)) not in sets:
+            heads = ({"classifier": x.classifier.to_dict()} for x in to_train)
+            to_train = [input_checks.config_after(ready, head) for head in heads]
+        if (reading := (reading_of(recipe), ready and ready.preprocessing)) not in sets:
             sets.clear()  # Each holds decoded images.
             sets[reading] = self._images.training_set(recipe, split, ready)
         training, tested = sets[reading], self._images.test_images(recipe, split)
@@ -294,27 +323,27 @@ class SplitLoop:
         if classifier := self._classifiers.get(name):
             encoder = ready or learn_encoder(training, first).encoder
             features = encoder.encode(training.dataset.images)
-            score, noted = classifier(features, training.dataset, first, split.seed)
-            models, diagnostics = [None], [encoder.diagnostics | noted]
+            score, findings = classifier(features, training.dataset, first, split.seed)
+            models, diagnostics = [None], [encoder.diagnostics | findings]
             trained = time.perf_counter()
             stream = encode_images(tested, encoder, recipe.runtime)
             blocks = iter(lambda: list(itertools.islice(stream, _SCORED_AT_ONCE)), [])
             scores = [np.concatenate([score(np.stack(block)) for block in blocks])]
         else:
-            models = ours = train_models(training, each, ready)
+            models = ours = train_models(training, to_train, ready)
             diagnostics, trained = [x.diagnostics for x in ours], time.perf_counter()
             scores = scores_of(ours, tested, recipe.runtime)
         seconds = np.array([trained - started, time.perf_counter() - trained])
         return [
             (
                 {
-                    "scores": own,
+                    "scores": score,
                     "seconds": seconds,
-                    "noted": np.array(json.dumps(noted)),
+                    "noted": np.array(json.dumps(findings)),
                 },
                 model,
             )
-            for own, noted, model in zip(scores, diagnostics, models, strict=True)
+            for score, findings, model in zip(scores, diagnostics, models, strict=True)
         ]
 
     def _result(self, name: str, split: Split, arrays: Arrays) -> SplitResult:

@@ -12,7 +12,7 @@ import numpy as np
 from bvwc_jax import native
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.core.platforms import as_accelerator
-from bvwc_jax.evaluation.trial_stages import Check, checks
+from bvwc_jax.evaluation.selftest_stages import Check, checks
 
 REFERENCE = "cpu:0, pure JAX"
 
@@ -57,7 +57,9 @@ def _timed(check: Check, device: Any, usual: bool) -> tuple[list[np.ndarray], fl
     started = time.perf_counter()
     result = jax.block_until_ready(function(*inputs))
     milliseconds = 1000 * (time.perf_counter() - started)
-    return [np.asarray(x, np.float64) for x in jax.tree.leaves(result)], milliseconds
+    return [
+        np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(result)
+    ], milliseconds
 
 
 def outcomes() -> Iterator[Outcome]:

@@ -78,7 +78,7 @@ def points_of(
     return [
         Point(
             name,
-            {k: str(x) for k, x in point.items()},
+            {key: str(value) for key, value in point.items()},
             get_config(base, {**fixed, **point}),
         )
         for name, base in side_by_side(bases).items()
@@ -109,7 +109,11 @@ def table(results: Mapping[str, Any]) -> Iterator[list[str]]:
     rows = list(results["configs"].values())
     yield ["config", *rows[0]["point"], *FIGURES]
     for row in rows:
-        yield [row["base"], *row["point"].values(), *(f"{row[x]:.6f}" for x in FIGURES)]
+        yield [
+            row["base"],
+            *row["point"].values(),
+            *(f"{row[figure]:.6f}" for figure in FIGURES),
+        ]
 
 
 def plot(results: Mapping[str, Any]) -> Any:
@@ -154,7 +158,9 @@ def summary(results: Mapping[str, Any]) -> str:
     metric = results["metric"].replace("_class", " per-class").replace("_", " ")
     metric = metric.replace("average precision", "11-point average precision")
     rows = results["configs"]
-    leaked = any(x["score_without_near_duplicates"] is not None for x in rows.values())
+    leaked = any(
+        row["score_without_near_duplicates"] is not None for row in rows.values()
+    )
     lines = [
         f"{metric.capitalize()} of "
         f"{plural(results['images'], 'image')} over {len(results['held_out'])} "
@@ -168,9 +174,13 @@ def summary(results: Mapping[str, Any]) -> str:
             f"{corrected}{row['train_seconds']:6.1f} s  "
             f"{row['predict_ms_per_image']:6.1f} ms  {name}"
         )
-    if compared := {k: x["difference"] for k, x in rows.items() if x["difference"]}:
+    if compared := {
+        key: row["difference"] for key, row in rows.items() if row["difference"]
+    }:
         first = next(iter(rows.values()))
-        values = {k: x for k, x in first["point"].items() if k != TRAIN_SIZE}
+        values = {
+            key: value for key, value in first["point"].items() if key != TRAIN_SIZE
+        }
         lines.append(
             f"Paired difference from {_named(first['base'], values)}, in points:"
         )

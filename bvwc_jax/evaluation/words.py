@@ -8,17 +8,17 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.core.errors import require, suggestion
-from bvwc_jax.data.inputs import shown
-from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.datasets.listing import Images, list_images
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.encoder import PureEncoder, describe_each
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.evaluation.explain import explain_each
 from bvwc_jax.host.files import PathLike, replacing
+from bvwc_jax.images.encoder_input import shown
+from bvwc_jax.model.encoder import Encoder, scan_for
+from bvwc_jax.model.model import Model, as_encoder, as_model
 from bvwc_jax.neighbors.exact import nearest_words
 from bvwc_jax.runtime.plan import run_on
-from bvwc_jax.storage.encoder import Encoder, scan_for
-from bvwc_jax.storage.model import Model, as_encoder, as_model
 
 CREATOR = "bvwc words"
 ORDERS = ("used", "telling")
@@ -98,6 +98,12 @@ def show_words(
 
     Returns:
       The `words`, their `patches` and `sources`, and `save(path)` for the picture.
+
+    Examples:
+      >>> shown = bv.show_words("model.npz", "held_out", words=3, patches=5)
+      >>> shown.patches.shape
+      (3, 5, 48, 48, 3)
+      >>> shown.save("words.png")
     """
     require(order in ORDERS, f"The order must be used or telling, not {order}.")
     require(
@@ -110,9 +116,12 @@ def show_words(
         channel in known,
         f"There is no channel {channel}. {suggestion(channel, known)}",
     )
-    require(not encoder.framing.precomputed, "LocalFeatures have no pixels to show.")
     require(
-        not encoder.framing.tiled, "A model with tiles has too many patches to show."
+        not encoder.preprocessing.precomputed, "LocalFeatures have no pixels to show."
+    )
+    require(
+        not encoder.preprocessing.tiled,
+        "A model with tiles has too many patches to show.",
     )
     readable = scan_for(encoder, list_images(images)).images
     nearest = _NearestPatches(len(encoder.parts[channel][1].words), patches)
@@ -135,8 +144,8 @@ def show_words(
 
 def _located(encoder: PureEncoder, image: Any, run: steps.Runner, name: str) -> Any:
     channel, vocabulary = encoder.parts[name]
-    own = [(channel.descriptor, vocabulary.descriptor)]
-    shared = channel.shared(describe_each(own, image, run)[0], run)
+    wanted = [(channel.descriptor, vocabulary.descriptor)]
+    shared = channel.shared(describe_each(wanted, image, run)[0], run)
     return run(
         _nearest_word,
         channel.locate(shared, None, vocabulary, run),
@@ -145,7 +154,7 @@ def _located(encoder: PureEncoder, image: Any, run: steps.Runner, name: str) -> 
     )
 
 
-def _nearest_word(image: Any, located: steps.Located, words: Any, _: None) -> Any:
+def _nearest_word(image: Any, located: steps.NearestWords, words: Any, _: None) -> Any:
     points = image.patches.descriptors if located.points is None else located.points
     nearest = nearest_words(points, words, 1, count=image.count)
     return nearest.indices[:, 0], nearest.distances[:, 0], image.patches[1:]
@@ -191,9 +200,11 @@ def _evidence(
         np.zeros(len(model.classes)),
     )
     for why in explain_each(model, images, [None] * len(images)):
-        own = (why.words >= first) & (why.words < first + sizes[channel])
+        in_channel = (why.words >= first) & (why.words < first + sizes[channel])
         column = model.classes.index(why.evidence_for)
-        np.add.at(totals[column], why.words[own] - first, why.contributions[own])
+        np.add.at(
+            totals[column], why.words[in_channel] - first, why.contributions[in_channel]
+        )
         counts[column] += 1
     means = totals / counts.clip(1)[:, None]
     best = zip(means.max(0), means.argmax(0), strict=True)
@@ -204,9 +215,9 @@ def _cut(
     encoder: Encoder, images: Sequence[Any], sources: list[list[Any]], most: int
 ) -> np.ndarray:
     patches = np.full((len(sources), most, _SIDE, _SIDE, 3), 255, np.uint8)
-    for row, own in enumerate(sources):
-        for column, (image, top, left, side) in enumerate(own):
-            pixels = shown(images[image], encoder.framing, encoder.runtime)
+    for row, of_word in enumerate(sources):
+        for column, (image, top, left, side) in enumerate(of_word):
+            pixels = shown(images[image], encoder.preprocessing, encoder.runtime)
             picture = Image.fromarray(np.rint(255 * pixels).astype(np.uint8))
             patch = picture.convert("RGB").crop((left, top, left + side, top + side))
             patches[row, column] = np.asarray(patch.resize((_SIDE, _SIDE)))

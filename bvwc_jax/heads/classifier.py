@@ -71,8 +71,10 @@ class Classifier(Head):
             "Naming the good class is for a model trained on good images alone.",
         )
         # By text too: a folder named 3 is the class 3.
-        own = {x: c for c, name in enumerate(self.classes) for x in (str(name), name)}
-        columns = [own.get(name, own.get(str(name))) for name in classes]
+        column_of = {
+            x: c for c, name in enumerate(self.classes) for x in (str(name), name)
+        }
+        columns = [column_of.get(name, column_of.get(str(name))) for name in classes]
         matched = np.full((len(targets), len(self.classes)), -1, np.int8)
         for column, given in zip(columns, targets.T, strict=True):
             if column is not None:

@@ -73,15 +73,15 @@ class Detector(Head):
     ) -> tuple[np.ndarray, list[int | None]]:
         if good is None:
             names = [str(name).casefold() for name in classes]
-            own = {str(name).casefold() for name in self.good} & set(names)
+            trained = {str(name).casefold() for name in self.good} & set(names)
             usual = set(_GOOD_NAMES) & set(names)
             # A folder of good images may be named for the defect that they lack.
             require(
-                (own or usual) and not (own - usual and usual - own),
+                (trained or usual) and not (trained - usual and usual - trained),
                 f"Which of the classes {some(classes, 10)} is the good one? Name it by "
                 "--normal.",
             )
-            passed = [c for c, name in enumerate(names) if name in own | usual]
+            passed = [c for c, name in enumerate(names) if name in trained | usual]
         else:
             passed = columns_of(str(good), classes, "--normal")
         bad = np.delete(targets > 0, passed, 1).sum(1) > 0

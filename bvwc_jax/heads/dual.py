@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, einsum, matmul
-from bvwc_jax.core.solvers import implicitly, with_slope_of
+from bvwc_jax.core.solvers import implicitly, with_gradient_of
 from bvwc_jax.heads.kernels import gram_matrix
 
 _STEPS_PER_CHECK = 10
@@ -30,6 +30,11 @@ class Svm(NamedTuple):
         relative distance from its minimum.
       iterations: Steps taken.
       converged: Whether every gap met the tolerance.
+
+    Examples:
+      >>> svm = bv.fit_svm_dual(np.eye(2), targets=np.array([[1], [-1]]))
+      >>> (np.eye(2) @ svm.weights + svm.bias > 0).ravel().tolist()
+      [True, False]
     """
 
     weights: Array
@@ -79,6 +84,12 @@ def fit_kernel_svm(
 
     Returns:
       An `Svm` with [n, classes] weights.
+
+    Examples:
+      >>> gram = bv.kernel_matrix(np.eye(2), np.eye(2), kernel="intersection")
+      >>> svm = bv.fit_kernel_svm(gram, targets=np.array([[1], [-1]]))
+      >>> (gram @ svm.weights + svm.bias > 0).ravel().tolist()
+      [True, False]
     """
     chex.assert_rank(targets, 2)
     chex.assert_shape(gram, (len(targets), len(targets)))
@@ -90,14 +101,14 @@ def fit_kernel_svm(
 
     def residual(coefficients: Array) -> Array:
         """0 at the optimum, for the images that lie within the margin."""
-        own = jnp.where(active, coefficients, 0)
-        fitted = matmul(gram, own) + own.sum(0) + own / (2 * costs)
+        in_use = jnp.where(active, coefficients, 0)
+        fitted = matmul(gram, in_use) + in_use.sum(0) + in_use / (2 * costs)
         return jnp.where(active, fitted - targets, coefficients)
 
     weights = implicitly(residual, end.free)
     value = 0.5 * jnp.sum(end.feasible * (targets - residual(end.feasible)), 0)
     objective, converged = (
-        with_slope_of(end.objective, value),
+        with_gradient_of(end.objective, value),
         end.gap.max() <= tolerance,
     )
     return Svm(weights, weights.sum(0), objective, end.gap, end.steps, converged)
@@ -175,9 +186,23 @@ def fit_svm_dual(
     max_iterations: int = 2000,
     image_weights: Array | None = None,
 ) -> Svm:
-    """Returns the linear `Svm` of [n, d] features, for n up to thousands.
+    """Fits linear one-vs-rest SVMs in the dual, which suits up to thousands of images.
 
-    The other arguments are as in `fit_kernel_svm`.
+    Args:
+      features: [n, d].
+      targets: [n, classes]: 1 present, -1 absent, 0 left out for that class.
+      c: Weight of the loss.
+      tolerance: Relative duality gap at which to stop.
+      max_iterations: Most steps.
+      image_weights: [n] positive factors of each image's loss.
+
+    Returns:
+      An `Svm` with [d, classes] weights.
+
+    Examples:
+      >>> svm = bv.fit_svm_dual(np.eye(2), targets=np.array([[1], [-1]]))
+      >>> svm.weights.shape, bool(svm.converged)
+      ((2, 1), True)
     """
     limits: Any = {"tolerance": tolerance, "max_iterations": max_iterations}
     gram = gram_matrix(features)

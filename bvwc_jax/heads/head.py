@@ -13,7 +13,7 @@ from jax import Array
 from bvwc_jax.core.errors import require, suggestion
 from bvwc_jax.core.numerics import as_float, matmul
 from bvwc_jax.core.settings import STATIC
-from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.heads.coarse_map import CoarseMap
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -107,7 +107,7 @@ class Head:
         raise NotImplementedError
 
     def configured(self, values: Any) -> Self:
-        """Returns a copy with the same arrays, and the settings of a config's values."""
+        """Returns a copy with the same arrays, under a config's values."""
         return self
 
     def about(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Head:
 def columns_of(names: str, classes: Sequence[Any], key: str) -> list[int]:
     """The classes of a setting such as "crack,dent". One name may hold commas."""
     known, names = list(map(str, classes)), unicodedata.normalize("NFC", names)
-    given = [names] if names in known else [x.strip() for x in names.split(",")]
+    given = [names] if names in known else [part.strip() for part in names.split(",")]
     for name in given:
         require(
             name in known, f"{key} names no class {name}. {suggestion(name, known)}"

@@ -25,10 +25,21 @@ _GRAM_BLOCK = 512
 @checked
 @jax.jit(static_argnames="kernel")
 def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array:
-    """Returns the [n, m] kernel values between [n, d] and [m, d] features.
+    """Computes a kernel between two sets of features.
 
-    "intersection" is Σ min(x, y) and "chi_square" is Σ 2xy / (x + y). Both are
-    for features that are not negative.
+    Args:
+      left: [n, d].
+      right: [m, d].
+      kernel: "linear", "intersection", which is Σ min(x, y), or "chi_square", which is
+        Σ 2xy / (x + y). The last two need features that are not negative. Static.
+
+    Returns:
+      [n, m].
+
+    Examples:
+      >>> left, right = np.array([[1.0, 3.0]]), np.array([[2.0, 2.0]])
+      >>> bv.kernel_matrix(left, right, kernel="intersection").item()
+      3.0
     """
     chex.assert_rank(left, 2)
     chex.assert_shape(right, (None, left.shape[1]))

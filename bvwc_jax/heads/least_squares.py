@@ -87,6 +87,13 @@ def fit_least_squares(
     Returns:
       The `svm`, with [d, classes] weights, and the [n, classes] `held_out` scores. A
       score is 0 where its target is, or its image is never held out.
+
+    Examples:
+      >>> features = np.array([[0.0], [1.0], [9.0], [10.0]])
+      >>> targets = np.array([[-1], [-1], [1], [1]])
+      >>> fitted = bv.fit_least_squares(features, targets)
+      >>> (fitted.held_out > 0).ravel().tolist()
+      [False, False, True, True]
     """
     chex.assert_rank([features, targets], 2)
     alone: Any = np.arange(len(features))
@@ -122,9 +129,9 @@ def feature_weights(features: Array, coefficients: Array, bias: Array) -> Array:
 
     def add(total: Array, start: Array) -> tuple[Array, None]:
         rows = jnp.minimum(start, len(features) - side) + jnp.arange(side)
-        own = jnp.where((rows >= start)[:, None], coefficients[rows], 0)
+        fresh = jnp.where((rows >= start)[:, None], coefficients[rows], 0)
         block = lax.dynamic_slice_in_dim(features, start, side) - mean
-        return total + einsum("cn,nd->cd", own.T, block), None
+        return total + einsum("cn,nd->cd", fresh.T, block), None
 
     starts = jnp.arange(0, len(features), side)
     return lax.scan(add, jnp.outer(bias, mean), starts)[0].T
@@ -181,8 +188,12 @@ def solve(
         return _fit(root, targets, blocks)
 
     def class_by_class(count: int) -> tuple[Array, Array]:
-        def fit_class(own: Array) -> tuple[Array, Array]:
-            return _fit(_without(root, used & (own == 0), count), own[:, None], blocks)
+        def fit_class(class_targets: Array) -> tuple[Array, Array]:
+            return _fit(
+                _without(root, used & (class_targets == 0), count),
+                class_targets[:, None],
+                blocks,
+            )
 
         return jax.tree.map(lambda x: x[..., 0].T, lax.map(fit_class, targets.T))
 

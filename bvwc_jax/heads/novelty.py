@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.core.numerics import matmul, safe_divide, squared_norm
-from bvwc_jax.encoder.summary import Summary
+from bvwc_jax.encoder.summary import ImageSummary
 
 _FAR_OUT = 3
 
@@ -55,8 +55,8 @@ class Novelty(NamedTuple):
         """The reverse of `arrays`."""
 
         def field(part: str) -> Any:
-            own = [arrays.get(f"{part}_{name}") for name in Gaussian._fields]
-            return arrays.get(part) if own[0] is None else Gaussian._make(own)
+            parts = [arrays.get(f"{part}_{name}") for name in Gaussian._fields]
+            return arrays.get(part) if parts[0] is None else Gaussian._make(parts)
 
         return cls._make(map(field, cls._fields))
 
@@ -65,7 +65,7 @@ class Novelty(NamedTuple):
         leaves = jax.tree.leaves_with_path(self)
         return {"_".join(key.name for key in path): x for path, x in leaves}
 
-    def measures(self, image: Summary, uncertainty: Array) -> Array:
+    def measures(self, image: ImageSummary, uncertainty: Array) -> Array:
         """Returns 7 measures of an image, or 8 with colour. Higher is more unusual."""
         # The angle sees too few words, and the Gaussian an unknown mix of them.
         usual = safe_divide(self.usage.mean, jnp.linalg.norm(self.usage.mean))

@@ -17,7 +17,7 @@ from jax import Array, lax
 from bvwc_jax.core import loops
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
-from bvwc_jax.core.solvers import implicitly, with_slope_of
+from bvwc_jax.core.solvers import implicitly, with_gradient_of
 from bvwc_jax.heads.dual import Svm, primal_weights
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
@@ -122,7 +122,24 @@ def fit_svm_primal(
     max_iterations: int = 2000,
     image_weights: Array | None = None,
 ) -> Svm:
-    """Returns the linear `Svm` of [n, d] features. The rest is as `fit_kernel_svm`."""
+    """Fits linear one-vs-rest SVMs in the primal, by L-BFGS, which suits many images.
+
+    Args:
+      features: [n, d].
+      targets: [n, classes]: 1 present, -1 absent, 0 left out for that class.
+      c: Weight of the loss.
+      tolerance: Relative duality gap at which to stop.
+      max_iterations: Most steps.
+      image_weights: [n] positive factors of each image's loss.
+
+    Returns:
+      An `Svm` with [d, classes] weights.
+
+    Examples:
+      >>> svm = bv.fit_svm_primal(np.eye(2), targets=np.array([[1], [-1]]))
+      >>> (svm.weights > 0).ravel().tolist()
+      [True, False]
+    """
     chex.assert_rank([features, targets], 2)
     chex.assert_equal_shape_prefix([features, targets], 1)
     targets = as_float(targets)
@@ -157,7 +174,7 @@ def fit_primal(
         return 0.5 * squared_norm(parameters) + c * loss.sum(0)
 
     parameters = implicitly(jax.grad(lambda x: objectives(x).sum()), end.parameters)
-    objective = with_slope_of(end.objective, objectives(end.parameters))
+    objective = with_gradient_of(end.objective, objectives(end.parameters))
     return result(end._replace(parameters=parameters, objective=objective), tolerance)
 
 

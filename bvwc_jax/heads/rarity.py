@@ -27,6 +27,6 @@ def gains_of(sizes: Array, power: float) -> Array:
     return jnp.where(sizes.max() >= UNEVEN * sizes.min(), gains, 1)
 
 
-def raised(scores: Any, gains: Any) -> Any:
+def with_class_gains(scores: Any, gains: Any) -> Any:
     """Multiplies each score's distance above -1 by the gain of its class."""
     return scores * gains + (gains - 1)

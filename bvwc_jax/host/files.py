@@ -45,7 +45,14 @@ def _existing_parent(path: Path) -> Path:
 
 
 def check_writable(path: PathLike) -> None:
-    """Fails now if `replacing` would fail later."""
+    """Raises `InputError` now if a file could not be written later.
+
+    Args:
+      path: The file. Its folders need not exist yet.
+
+    Examples:
+      >>> bv.mains.check_writable("results/table.csv")
+    """
     real = real_path(path)
     if any(len(os.fsencode(part)) > _LONGEST_NAME for part in real.parts):
         raise InputError(f"Cannot write {path}: a name is too long.")
@@ -128,13 +135,30 @@ def _remove_abandoned(folder: Path) -> None:
 
 
 def write_text(path: PathLike, text: str, errors: str = "backslashreplace") -> None:
-    """Writes UTF-8, whole or not at all. `errors` is for names that are not UTF-8."""
+    """Writes a text as UTF-8, whole or not at all.
+
+    Args:
+      path: The file. Its folders are made if they are missing.
+      text: Its content.
+      errors: How to encode file names in it that are not UTF-8, as in `str.encode`.
+
+    Examples:
+      >>> bv.mains.write_text("results/note.txt", "Done.")
+    """
     with replacing(path) as file:
         file.write(text.encode("utf-8", errors))
 
 
 def write_json(path: PathLike, value: Any) -> None:
-    """Writes readable JSON, whole or not at all."""
+    """Writes indented JSON, whole or not at all.
+
+    Args:
+      path: The file. Its folders are made if they are missing.
+      value: Anything that `json.dumps` takes.
+
+    Examples:
+      >>> bv.mains.write_json("results/score.json", {"accuracy": 0.9})
+    """
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 

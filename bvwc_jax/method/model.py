@@ -16,15 +16,15 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.meshes import on_one_device
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe, pool
-from bvwc_jax.encoder.framing import in_range
+from bvwc_jax.encoder.preprocessing import in_range
 from bvwc_jax.encoder.steps import Runner
-from bvwc_jax.encoder.summary import Summary, summary
+from bvwc_jax.encoder.summary import ImageSummary, summary
+from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.heads.head import Head
-from bvwc_jax.heads.maps import CoarseMap
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.method.tiles import stitched
 
-Deciders = tuple[Head, Novelty | None]
+Heads = tuple[Head, Novelty | None]
 
 _ANY_SIZE = (320, 320)
 
@@ -37,6 +37,11 @@ class Judgement(NamedTuple):
       probabilities: [classes], if it is calibrated.
       novelty: How unlike the training images it is, if the model can tell.
       map: A detector's [height, width] values, which are above 0 where a defect is.
+
+    Examples:
+      >>> judgement = bv.load("model.npz").judge(bv.read_image("new/leaf.jpg"))
+      >>> judgement.scores.shape, judgement.map
+      ((4,), None)
     """
 
     scores: Any
@@ -65,19 +70,19 @@ class PureModel:
 
         `pixels` is as for `Encoder`. What the model cannot tell is None.
         """
-        judged = self._judge(pixels, self.deciders(self.reference is not None))
+        judged = self._judge(pixels, self.heads(self.reference is not None))
         return judged._replace(map=judged.map and judged.map.at(_sides(pixels)))
 
     def __call__(self, pixels: Any) -> Array:
         """Returns `judge(pixels).scores`."""
-        return self._judge(pixels, self.deciders(False)).scores
+        return self._judge(pixels, self.heads(False)).scores
 
-    def _judge(self, pixels: Any, deciders: Deciders) -> Judgement:
+    def _judge(self, pixels: Any, heads: Heads) -> Judgement:
         encoder = self.encoder.pure
-        image = encoder.checked(pixels, deciders[1] is not None)
-        return on_one_device(_judgement, encoder, image, deciders)
+        image = encoder.checked(pixels, heads[1] is not None)
+        return on_one_device(_judgement, encoder, image, heads)
 
-    def deciders(self, novelty: bool) -> Deciders:
+    def heads(self, novelty: bool) -> Heads:
         """Returns the head, and the novelty reference if it is asked for or needed."""
         needed = novelty or self.head.reads_novelty
         require(
@@ -96,18 +101,18 @@ def observe(encoder: PureEncoder, image: Any, run: Runner, summed: bool) -> Any:
 
 
 def decide(
-    feature: Array, whole: Summary | None, deciders: Deciders, _: None = None
+    feature: Array, whole: ImageSummary | None, heads: Heads, _: None = None
 ) -> Judgement:
     """Turns a feature and a summary into a `Judgement`, whose map is still coarse."""
-    head, novelty = deciders[0], _novelty(feature, whole, deciders)
+    head, novelty = heads[0], _novelty(feature, whole, heads)
     if (field := head.field(feature)) is not None:
         return _mapped(field, novelty, head)
     scores = head.scores(head.margins(feature[None])[0], novelty)
     return Judgement(scores, head.probabilities(scores), novelty)
 
 
-def _novelty(feature: Array, whole: Summary | None, deciders: Deciders) -> Array | None:
-    head, reference = deciders
+def _novelty(feature: Array, whole: ImageSummary | None, heads: Heads) -> Array | None:
+    head, reference = heads
     if reference is None or whole is None:
         return None
     unsure = head.uncertainty(head.margins(feature[None])[0])
@@ -139,17 +144,17 @@ def _decide_by_tiles(image: Any, arrays: tuple[PureEncoder, Any], _: None) -> Ju
     return _mapped(*stitched(image, head.base.shape, of_tile), head)
 
 
-def judgement(encoder: PureEncoder, image: Any, run: Runner, deciders: Deciders) -> Any:
-    """What `decide` gives for a framed image."""
-    if encoder.framing.tiled:
-        return run(_decide_by_tiles, [image], (encoder.pure, deciders), None)
-    observed = observe(encoder, image, run, deciders[1] is not None)
-    return run(decide, observed, deciders, None)
+def judgement(encoder: PureEncoder, image: Any, run: Runner, heads: Heads) -> Any:
+    """What `decide` gives for a preprocessed image."""
+    if encoder.preprocessing.tiled:
+        return run(_decide_by_tiles, [image], (encoder.pure, heads), None)
+    observed = observe(encoder, image, run, heads[1] is not None)
+    return run(decide, observed, heads, None)
 
 
 @jax.jit
-def _judgement(encoder: PureEncoder, pixels: Any, deciders: Deciders) -> Judgement:
-    judged = judgement(*begin(encoder, pixels), deciders)
+def _judgement(encoder: PureEncoder, pixels: Any, heads: Heads) -> Judgement:
+    judged = judgement(*begin(encoder, pixels), heads)
     return nan_unless(in_range(pixels), judged)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.codebooks.codebook import Codebook
-from bvwc_jax.core.hashing import random_bits
+from bvwc_jax.core.random_bits import random_bits
 
 _ORDER, _PATCHES, _SHUFFLE = range(3)
 

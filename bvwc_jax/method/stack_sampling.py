@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import as_float
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.core.random_bits import seed_of
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.method import sampling
 from bvwc_jax.method.sampling import Request, Sample
 
@@ -18,7 +18,7 @@ def sample_stack(
     key: Array,
     images: Any,
     present: Array,
-    describe: Callable[[Any], list[Described]],
+    describe: Callable[[Any], list[DescribedImage]],
     requests: Sequence[Request],
 ) -> list[Sample]:
     """Draws every request's sample in one pass. An image of no class is left out.
@@ -31,18 +31,25 @@ def sample_stack(
       requests: What to draw.
     """
     seed, count = seed_of(key), len(present)
-    schedules = [sampling.schedule(seed, present, present.any(1), x) for x in requests]
+    schedules = [
+        sampling.schedule(seed, present, present.any(1), request)
+        for request in requests
+    ]
     shapes = jax.eval_shape(describe, jax.tree.map(lambda x: x[0], images))
 
     def visit(drawn: list[Any], row: Array) -> tuple[list[Any], None]:
-        wanted = jnp.stack([x.turns[row].max() for x in schedules]).max() >= 0
+        wanted = (
+            jnp.stack([schedule.turns[row].max() for schedule in schedules]).max() >= 0
+        )
         blank = jax.tree.map(jnp.zeros_like, shapes)
         image = jax.tree.map(lambda x: x[row], images)
         described = lax.cond(wanted, describe, lambda _: blank, image)
-        each = zip(drawn, described, schedules, requests, strict=True)
-        return [_add(seed, row, *own) for own in each], None
+        by_request = zip(drawn, described, schedules, requests, strict=True)
+        return [_add(seed, row, *parts) for parts in by_request], None
 
-    def empty(shape: Described, schedule: sampling.Schedule, request: Request) -> Any:
+    def empty(
+        shape: DescribedImage, schedule: sampling.Schedule, request: Request
+    ) -> Any:
         slots = len(schedule.visits), request.size
         width = shape.patches.descriptors.shape[1]
         arrays = jnp.zeros((*slots, width), "f"), jnp.ones((*slots, 4), "f")
@@ -63,7 +70,7 @@ def _add(
     seed: Array,
     row: Array,
     drawn: tuple[Sample, Array],
-    image: Described,
+    image: DescribedImage,
     schedule: sampling.Schedule,
     request: Request,
 ) -> tuple[Sample, Array]:

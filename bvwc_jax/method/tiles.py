@@ -11,7 +11,7 @@ from jax import Array, lax
 from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.descriptors.canvas import Canvas
-from bvwc_jax.heads.maps import CoarseMap
+from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.pooling.maps import CELL
 
 # In cells. A patch at a tile's edge sees a false border, so there it hardly counts.
@@ -48,10 +48,10 @@ def stitched(
     def add(number: Array, sums: Any) -> Any:
         corner = jnp.minimum(jnp.stack(jnp.divmod(number, counts[1])) * step, last)
         values, more = of_tile(cut(corner := corner.astype(jnp.int32)))
-        start, own = (jnp.int32(0), *corner), jnp.stack([values * taper, taper])
-        own += lax.dynamic_slice(sums[0], start, own.shape)
+        start, weighted = (jnp.int32(0), *corner), jnp.stack([values * taper, taper])
+        weighted += lax.dynamic_slice(sums[0], start, weighted.shape)
         added = jax.tree.map(jnp.add, sums[1], more)
-        return lax.dynamic_update_slice(sums[0], own, start), added
+        return lax.dynamic_update_slice(sums[0], weighted, start), added
 
     sides = zip(image.grey.shape, shape, strict=True)
     room = [(side + CELL - 1) // CELL + more for side, more in sides]

@@ -9,17 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import Scalar, as_float
+from bvwc_jax.core.random_bits import seed_of
 from bvwc_jax.core.settings import same_settings
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe_each, feature
-from bvwc_jax.encoder.framing import Framing, Padded, as_input, frame, has_color
+from bvwc_jax.encoder.preprocessing import (
+    Padded,
+    Preprocessing,
+    as_input,
+    frame,
+    has_color,
+)
 from bvwc_jax.encoder.steps import Runner
 from bvwc_jax.heads import dual, least_squares
 from bvwc_jax.heads.channel_weights import choose_weights
 from bvwc_jax.heads.classifier import Classifier
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
-from bvwc_jax.heads.rarity import USUAL_POWER, gains_of, raised
+from bvwc_jax.heads.rarity import USUAL_POWER, gains_of, with_class_gains
 from bvwc_jax.method.sampling import Request, balanced_rows
 from bvwc_jax.method.stack_sampling import sample_stack
 from bvwc_jax.method.vocabulary import Channels, Learned, assemble, learn_words
@@ -49,7 +55,7 @@ def train_on_arrays(
     present: Array,
     channels: Channels,
     descriptor_arrays: Mapping[str, Any],
-    framing: Framing,
+    preprocessing: Preprocessing,
     settings: HeadSettings,
     batch_size: int,
 ) -> tuple[Learned, Classifier]:
@@ -61,19 +67,23 @@ def train_on_arrays(
       present: [n, classes], True for an image's class. One with none is left out.
       channels: Each channel, and how its words are learned.
       descriptor_arrays: Each channel's pretrained weights, or None.
-      framing: How the images are resized.
+      preprocessing: How the images are resized.
       settings: Of the classifier.
       batch_size: Images that are encoded at once.
     """
 
     def as_floats(image: Any) -> Any:
         if isinstance(image, Padded):
-            return image._replace(pixels=as_input(image.pixels, framing))
-        return as_input(image, framing)
+            return image._replace(pixels=as_input(image.pixels, preprocessing))
+        return as_input(image, preprocessing)
 
     def describe(image: Any) -> Any:
-        each = [(x.descriptor, descriptor_arrays[n]) for n, (x, _) in channels.items()]
-        return describe_each(each, frame(as_floats(image), framing), Runner())
+        descriptors = [
+            (x.descriptor, descriptor_arrays[n]) for n, (x, _) in channels.items()
+        ]
+        return describe_each(
+            descriptors, frame(as_floats(image), preprocessing), Runner()
+        )
 
     # 1. Sample descriptors for every channel.
     requests = [Request.of(x, present.shape[1]) for _, x in channels.values()]
@@ -82,19 +92,21 @@ def train_on_arrays(
 
     # 2. Learn the words. For BVWC, that is `bilevel_codebook`.
     arrays = dict[str, Any]()
-    for name, own in channels.items():
+    for name, stages in channels.items():
         sample = functools.partial(samples.__getitem__, name)
-        same = [arrays[other] for other in arrays if _same_words(channels[other], own)]
-        arrays[name] = same[0] if same else learn_words(key, sample, *own)
+        same = [
+            arrays[other] for other in arrays if _same_words(channels[other], stages)
+        ]
+        arrays[name] = same[0] if same else learn_words(key, sample, *stages)
     learned = assemble(
-        key, channels, arrays, descriptor_arrays, samples.__getitem__, framing
+        key, channels, arrays, descriptor_arrays, samples.__getitem__, preprocessing
     )
 
     # 3. Encode. A gradient encodes each image again, in place of holding its patches.
     @jax.checkpoint
     def encode(image: Any) -> tuple[Array, Array]:
-        encoder, framed, run = begin(learned.encoder, as_floats(image))
-        return feature(encoder, framed, run), has_color(framed)
+        encoder, canvas, run = begin(learned.encoder, as_floats(image))
+        return feature(encoder, canvas, run), has_color(canvas)
 
     features, colorful = lax.map(
         encode, images, batch_size=batch_size if batch_size > 1 else None
@@ -116,7 +128,7 @@ def train_on_arrays(
     return learned._replace(diagnostics=diagnostics), Classifier(
         classes=tuple(range(present.shape[1])),
         weights=fitted.weights * gains,
-        bias=raised(fitted.bias, gains),
+        bias=with_class_gains(fitted.bias, gains),
         kernel=settings.kernel,
         support=None if settings.kernel == LINEAR else features,
     )
@@ -142,7 +154,9 @@ def _with_best_weights(
     enough = jnp.sum(targets > 0, 0) > 1
     judged = targets * enough * jnp.any((targets > 0) & enough, 1, keepdims=True)
     names, channels = zip(*encoder.channels, strict=True)
-    sees_grey = np.array([not x.descriptor.only_for_color for x in channels[1:]])
+    sees_grey = np.array(
+        [not channel.descriptor.only_for_color for channel in channels[1:]]
+    )
     best = choose_weights(
         [least_squares.centred_gram(x) for x in jnp.hsplit(features[rows], ends)],
         as_float([channel.blend.weight for channel in channels]),

@@ -20,8 +20,8 @@ from bvwc_jax.core.settings import values_of
 from bvwc_jax.descriptors.transforms import WHITENING, Transform, Whitening
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.encoder import PureEncoder
-from bvwc_jax.encoder.framing import Framing
 from bvwc_jax.encoder.names import MAIN, channel_key
+from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.method.sampling import Sample
 
 Channels = Mapping[str, tuple[Channel, Codebook]]
@@ -78,22 +78,24 @@ def assemble(
     learned: Mapping[str, Arrays],
     descriptor_arrays: Mapping[str, Any],
     sample_of: Callable[[str], Sample],
-    framing: Framing,
+    preprocessing: Preprocessing,
 ) -> Learned:
     """Builds the encoder from the arrays that `learn_words` gave for each channel."""
     structure, vocabularies = [], {}
     adjusted, diagnostics = dict[str, Any](), dict[str, Any]()
     for name, (channel, codebook) in channels.items():
-        own = learned[name]
+        channel_arrays = learned[name]
 
         def points(name: str = name) -> Any:
             training, _ = _prepared(key, sample_of(name), *channels[name])
             return _in_word_space(training, learned[name])
 
-        size = len(own["words"])
-        coder = channel.coder.fitted(own["words"], codebook.reach(size), points)
+        size = len(channel_arrays["words"])
+        coder = channel.coder.fitted(
+            channel_arrays["words"], codebook.reach(size), points
+        )
         settings = {"codebook.size": size}
-        if (sigma := own.get("optimize_sigma")) is not None:
+        if (sigma := channel_arrays.get("optimize_sigma")) is not None:
             settings["coding.sigma"] = sigma.item() if is_known(sigma) else sigma
         asked = values_of(channel.coder)
         for setting, value in values_of(coder).items():
@@ -101,14 +103,22 @@ def assemble(
             if value is not before and (not is_known(value) or value != before):
                 settings[setting] = value
         structure.append((name, dataclasses.replace(channel, coder=coder)))
-        arrays = {field: x for field, x in own.items() if x.ndim}
+        arrays = {field: value for field, value in channel_arrays.items() if value.ndim}
         vocabularies[name] = Vocabulary.of(
             arrays | {"descriptor": descriptor_arrays[name]}
         )
-        adjusted |= {channel_key(name, k): x for k, x in settings.items()}
-        diagnostics |= {channel_key(name, k): x for k, x in own.items() if not x.ndim}
+        adjusted |= {
+            channel_key(name, field): value for field, value in settings.items()
+        }
+        diagnostics |= {
+            channel_key(name, field): value
+            for field, value in channel_arrays.items()
+            if not value.ndim
+        }
     main = vocabularies.pop(MAIN)._replace(channels=vocabularies or None)
-    return Learned(PureEncoder(main, tuple(structure), framing), adjusted, diagnostics)
+    return Learned(
+        PureEncoder(main, tuple(structure), preprocessing), adjusted, diagnostics
+    )
 
 
 def _prepared(
@@ -154,11 +164,15 @@ def as_arrays(learned: Any, stage: Any) -> Arrays:
     """What a stage's `learn` gave, checked, with floats as float32."""
     name = f"{stage.selector}={stage.registered_name}"
     require(isinstance(learned, dict), f"{name} must learn a dict of arrays by name.")
-    arrays = {key: np.asarray(x) for key, x in learned.items() if is_known(x)}
+    arrays = {
+        key: np.asarray(value) for key, value in learned.items() if is_known(value)
+    }
     for key, array in arrays.items():
         require(
             array.dtype.kind in "biuf" and (not array.ndim or np.isfinite(array).all()),
             f"{name} learned {key}, which is not an array of finite numbers.",
         )
-    floats = (k for k, x in arrays.items() if x.dtype.kind == "f" and x.ndim)
+    floats = (
+        key for key, array in arrays.items() if array.dtype.kind == "f" and array.ndim
+    )
     return learned | arrays | {key: arrays[key].astype(np.float32) for key in floats}

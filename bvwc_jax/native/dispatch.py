@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from bvwc_jax.core.definitions import function_digest
-from bvwc_jax.core.meshes import slopes_by, varying
+from bvwc_jax.core.meshes import jvp_of, varying
 from bvwc_jax.native import loader
 from bvwc_jax.native.tested import TESTED
 
@@ -68,8 +68,10 @@ def call(
       outputs: A pytree with the shapes and types of the result.
       suits: False for a case that the kernel does not cover.
     """
-    arrays = [jnp.asarray(x) for x in inputs]
-    arrays = [x.astype(_TYPES.get(x.dtype.kind, jnp.float32)) for x in arrays]
+    arrays = [jnp.asarray(array) for array in inputs]
+    arrays = [
+        array.astype(_TYPES.get(array.dtype.kind, jnp.float32)) for array in arrays
+    ]
     shapes, structure = jax.tree.flatten(outputs)
     sides = [side for x in (*arrays, *shapes) for side in x.shape]
     symbolic = any(map(jax.export.is_symbolic_dim, sides))
@@ -105,8 +107,8 @@ def _lower(context: Any, *values: Any, native: Body, reference: Body) -> Any:
     return mlir.lower_fun(native if here else reference)(context, *values)
 
 
-def _slopes(primals: Any, tangents: Any, *, native: Body, reference: Body) -> Any:
-    return slopes_by(reference, primals, tangents)
+def _jvp(primals: Any, tangents: Any, *, native: Body, reference: Body) -> Any:
+    return jvp_of(reference, primals, tangents)
 
 
 def _batched(arrays: Any, axes: Any, **bodies: Body) -> Any:
@@ -116,5 +118,5 @@ def _batched(arrays: Any, axes: Any, **bodies: Body) -> Any:
 
 
 mlir.register_lowering(_either, _lower)
-ad.primitive_jvps[_either] = _slopes
+ad.primitive_jvps[_either] = _jvp
 batching.primitive_batchers[_either] = _batched

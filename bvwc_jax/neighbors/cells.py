@@ -44,6 +44,12 @@ def nearest_words_hierarchical(
 
     Returns:
       As `nearest_words`, with indices into all the words.
+
+    Examples:
+      >>> centers = np.array([[0.0], [10.0]])
+      >>> words = np.array([[0.0], [1.0], [9.0], [10.0]])
+      >>> bv.nearest_words_hierarchical(np.array([[8.0]]), centers, words, k=1).indices
+      Array([[2]], dtype=int32)
     """
     chex.assert_is_divisible(len(words), len(centers))
     members = jnp.arange(len(words)).reshape(len(centers), -1)
@@ -71,6 +77,13 @@ def nearest_words_approximate(
 
     Returns:
       As `nearest_words`.
+
+    Examples:
+      >>> descriptors = jax.random.normal(jax.random.key(0), (100, 4))
+      >>> words = descriptors[:16]
+      >>> lists = bv.fit_shortlists(jax.random.key(1), descriptors, words, size=6)
+      >>> bv.nearest_words_approximate(descriptors, words, lists, k=2).indices.shape
+      (100, 2)
     """
     return _nearest_in_cell(descriptors, *shortlists, words, k, count)
 
@@ -112,9 +125,9 @@ def _by_sorting(
     source = source.at[slot].set(jnp.arange(length, dtype=jnp.int32), mode="drop")
 
     def search(rows: Array) -> Neighbors:
-        own = members[owner[rows[0]]]
-        local = exhaustive(descriptors[rows], words[own], k)
-        return local._replace(indices=own[local.indices])
+        shortlist = members[owner[rows[0]]]
+        local = exhaustive(descriptors[rows], words[shortlist], k)
+        return local._replace(indices=shortlist[local.indices])
 
     by_slot = map_tiles(search, source, tile, ends[-1] * tile)
     return jax.tree.map(lambda x: x.at[slot].get(mode="clip"), by_slot)

@@ -44,6 +44,11 @@ def nearest_words(
     Returns:
       [n, k] `indices` and squared `distances`, nearest first. The distances can be
       differentiated.
+
+    Examples:
+      >>> words = np.array([[0.0], [1.0], [9.0]])
+      >>> bv.nearest_words(np.array([[8.0]]), words, k=2).indices.tolist()
+      [[2, 1]]
     """
     descriptors, words = numerics.same_space(descriptors, words)
     chex.assert_scalar_in(k, 1, len(words))

@@ -21,10 +21,10 @@ def differentiable(neighbors: Neighbors, descriptors: Array, words: Array) -> Ne
 
 
 @differentiable.defjvp
-def _slopes(primals: Any, tangents: Any) -> tuple[Neighbors, Neighbors]:
+def _jvp(primals: Any, tangents: Any) -> tuple[Neighbors, Neighbors]:
     neighbors, descriptors, words = primals
     unmoved, descriptors_dot, words_dot = tangents
     apart = descriptors[:, None] - words[neighbors.indices]
     moved = descriptors_dot[:, None] - words_dot[neighbors.indices]
-    slopes = 2 * jnp.sum(apart * moved, -1)
-    return differentiable(*primals), unmoved._replace(distances=slopes)
+    derivatives = 2 * jnp.sum(apart * moved, -1)
+    return differentiable(*primals), unmoved._replace(distances=derivatives)

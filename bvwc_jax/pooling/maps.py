@@ -12,7 +12,7 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import as_float, map_rows, matmul, safe_sqrt, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.pooling.cells import cell_of
 from bvwc_jax.pooling.strangeness import Strangeness
 
@@ -40,7 +40,9 @@ class DistanceMap(Strangeness):
     def width(self, num_words: int, word_width: int) -> int:
         return math.prod(self.map_shape)
 
-    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+    def __call__(
+        self, codes: Codes, image: DescribedImage, vocabulary: Vocabulary
+    ) -> Array:
         points, positions, _, mask = image.patches
         distances = _distances(points, positions, image, vocabulary)
         values = jnp.where(mask, distances * codes.weights.sum(1), 0)
@@ -61,7 +63,7 @@ class DistanceMap(Strangeness):
 
 
 def _distances(
-    points: Array, positions: Array, image: Described, vocabulary: Vocabulary
+    points: Array, positions: Array, image: DescribedImage, vocabulary: Vocabulary
 ) -> Array:
     """Returns each patch's distance to the nearest word that occurs near its place.
 
@@ -72,11 +74,11 @@ def _distances(
     rows, columns, _ = (places := jnp.asarray(extras["places"]) > 0).shape
 
     def of(patches: tuple[Array, Array]) -> Array:
-        own, cells = patches
-        squares = squared_norm(words) - 2 * matmul(own, words.T)
+        tile, cells = patches
+        squares = squared_norm(words) - 2 * matmul(tile, words.T)
         used = places.reshape(rows * columns, -1).at[cells].get(mode="clip")
         nearest = jnp.where(used, squares, jnp.inf).argmin(1)
-        apart = safe_sqrt(squared_norm(own - words[nearest]))
+        apart = safe_sqrt(squared_norm(tile - words[nearest]))
         return apart / jnp.asarray(extras["spreads"])[nearest]
 
     cells = cell_of(positions, image.size, rows, columns)

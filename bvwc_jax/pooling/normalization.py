@@ -45,6 +45,10 @@ def power_normalize(
 
     Returns:
       [m, d].
+
+    Examples:
+      >>> np.asarray(bv.power_normalize(np.array([[4.0, -9.0]]), power=0.5)).round(2)
+      array([[ 2., -3.]], dtype=float32)
     """
     chex.assert_rank(blocks, 2)
     blocks = as_float(blocks)

@@ -12,7 +12,7 @@ from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import Stage
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.pooling.cells import cell_of, grid_shapes
 from bvwc_jax.pooling.normalization import NORMS, feature_norm, power_normalize
 
@@ -21,7 +21,9 @@ _MOST_CELLS = 1 << 16
 
 
 class Pooling(Stage):
-    """Turns an image's codes into a feature. Subclass it, and `register` that.
+    """The base class of poolings, which turn an image's codes into one feature.
+
+    To add one, subclass it, define `pool_cell`, and `register` the subclass.
 
     Attributes:
       needs: The arrays besides `words` that the codebook must give.
@@ -29,6 +31,14 @@ class Pooling(Stage):
       reads_points: Whether it looks at the descriptors too, not only their codes.
       for_detector: Whether it measures how unusual an image is, as a detector needs.
       gives_map: Whether its feature is a map of the image, of the shape `map_shape`.
+
+    Examples:
+      >>> @bv.register("root_of_squares")
+      ... class RootOfSquares(bv.Pooling):
+      ...     def pool_cell(self, codes, points, inside, vocabulary):
+      ...         dense = codes.dense(len(vocabulary.words))
+      ...         return jnp.sqrt(jnp.sum(dense**2, axis=0) + 1e-12)
+      >>> config = bv.get_config("llc", {"pooling.method": "root_of_squares"})
     """
 
     section = "pooling"
@@ -63,16 +73,22 @@ class Pooling(Stage):
         """
         raise NotImplementedError(f"{type(self).__name__} must define pool_cell.")
 
-    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+    def __call__(
+        self, codes: Codes, image: DescribedImage, vocabulary: Vocabulary
+    ) -> Array:
         """[cells × words, block width]. Override it to pool all cells at once."""
         points, positions, _, mask = image.patches
         grids = grid_shapes(self.grids)
-        cells = [(cell_of(positions, image.size, *x), math.prod(x)) for x in grids]
+        cells = [
+            (cell_of(positions, image.size, *grid), math.prod(grid)) for grid in grids
+        ]
         members = [cell == jnp.arange(count)[:, None] for cell, count in cells]
 
         def pool(inside: Array) -> Array:
-            own = codes._replace(weights=jnp.where(inside[:, None], codes.weights, 0))
-            blocks = self.pool_cell(own, points, inside, vocabulary)
+            in_cell = codes._replace(
+                weights=jnp.where(inside[:, None], codes.weights, 0)
+            )
+            blocks = self.pool_cell(in_cell, points, inside, vocabulary)
             chex.assert_axis_dimension(blocks, 0, len(vocabulary.words))
             return blocks.reshape(len(blocks), -1)
 
@@ -95,7 +111,9 @@ class Pooling(Stage):
         return feature / feature_norm(feature, self.normalization)
 
     def check(self) -> None:
-        pairs = [x if isinstance(x, tuple) else (x, x) for x in self.grids]
+        pairs = [
+            grid if isinstance(grid, tuple) else (grid, grid) for grid in self.grids
+        ]
         require(
             {len(pair) for pair in pairs} == {2}
             and all(type(n) is int and n > 0 for pair in pairs for n in pair),

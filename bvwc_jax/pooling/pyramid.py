@@ -19,7 +19,7 @@ from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import as_float, sum_tiles
 from bvwc_jax.core.platforms import add_rows, by_platform
 from bvwc_jax.core.stages import register
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.pooling.cells import Grid, cell_of, grid_shapes
 from bvwc_jax.pooling.normalization import feature_norm
 from bvwc_jax.pooling.pooling import Pooling
@@ -54,6 +54,14 @@ def spatial_pyramid(
     Returns:
       [cells × num_words]: grids in order, cells by rows, the word running fastest.
       An empty cell is 0.
+
+    Examples:
+      >>> codes = bv.Codes(jnp.array([[0], [1]]), jnp.ones((2, 1)))
+      >>> positions = np.array([[5.0, 2.0], [5.0, 8.0]])  # Left and right.
+      >>> bv.spatial_pyramid(
+      ...     codes, positions, (10, 10), 2, grids=[(1, 2)], normalization="none"
+      ... ).tolist()
+      [1.0, 0.0, 0.0, 1.0]
     """
     check_codes(codes)
     chex.assert_shape(positions, (len(codes.indices), 2))
@@ -79,7 +87,9 @@ class _Pyramid(Pooling):
         """Joins cells along two axes."""
         raise NotImplementedError
 
-    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+    def __call__(
+        self, codes: Codes, image: DescribedImage, vocabulary: Vocabulary
+    ) -> Array:
         _, positions, _, mask = image.patches
         words, grids = len(vocabulary.words), grid_shapes(self.grids)
         pooled = _pool(codes, positions, image.size, mask, words, grids, type(self))
@@ -124,9 +134,11 @@ class Sum(_Pyramid):
 
         def by_products(codes: Codes, cell: Array) -> Array:
             def add(total: Array, tile: tuple[Codes, Array]) -> Array:
-                (indices, weights), own = tile
+                (indices, weights), tile_cells = tile
                 named = indices[..., None] == jnp.arange(num_words)
-                return add_rows(total, own, jnp.sum(weights[..., None] * named, 1))
+                return add_rows(
+                    total, tile_cells, jnp.sum(weights[..., None] * named, 1)
+                )
 
             zeros = jnp.zeros((cells, num_words), jnp.float32)
             return sum_tiles(add, zeros, (codes, cell), _TILE)

@@ -15,7 +15,7 @@ from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.numerics import as_float, sum_tiles
 from bvwc_jax.core.platforms import add_rows, sum_by_owner
 from bvwc_jax.core.stages import register
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.pooling.cells import cell_of, grid_shapes
 from bvwc_jax.pooling.pooling import Pooling
 
@@ -61,13 +61,21 @@ def _counted(codes: Codes, count: Array | None) -> Codes:
 def vlad(
     codes: Codes, descriptors: Array, words: Array, *, count: Array | None = None
 ) -> Array:
-    """Returns each word's Σ weight × (descriptor - word), [m, d] (Jégou et al., 2010).
+    """Sums the descriptors' offsets from their words: VLAD (Jégou et al., 2010).
 
     Args:
       codes: [n, k]: from `vq` for hard VLAD, or from `soft_assignment`.
       descriptors: [n, d].
       words: [m, d].
       count: If given, only the first `count` rows are pooled.
+
+    Returns:
+      [m, d]: for each word, Σ weight × (descriptor - word).
+
+    Examples:
+      >>> descriptors, words = np.array([[1.0], [8.0]]), np.array([[0.0], [10.0]])
+      >>> bv.vlad(bv.vq(descriptors, words), descriptors, words).tolist()
+      [[1.0], [-2.0]]
     """
     return _moments(_counted(codes, count), descriptors, words, 1, count)
 
@@ -83,7 +91,7 @@ def fisher_vector(
     *,
     count: Array | None = None,
 ) -> Array:
-    """Returns Eqs. 7 and 8 of Perronnin, Sánchez and Mensink (ECCV 2010), [m, 2d].
+    """Computes a Fisher vector, by Eqs. 7 and 8 of Perronnin et al. (ECCV 2010).
 
     A row holds the gradient for one Gaussian's mean, then for its deviation. Their
     improved vector is `power_normalize` of this, scaled to length 1.
@@ -95,6 +103,15 @@ def fisher_vector(
       variances: [m, d].
       priors: [m].
       count: If given, only the first `count` rows are pooled.
+
+    Returns:
+      [m, 2d].
+
+    Examples:
+      >>> descriptors, means = np.array([[1.0]]), np.array([[0.0]])
+      >>> codes = bv.posteriors(descriptors, means, neighbors=1)
+      >>> bv.fisher_vector(codes, descriptors, means, np.ones((1, 1)), np.ones(1)).shape
+      (1, 2)
     """
     chex.assert_equal_shape([words, variances])
     chex.assert_shape(priors, (len(words),))
@@ -112,7 +129,7 @@ def _over_cells(
     function: Callable[..., Array],
     grids: Any,
     codes: Codes,
-    image: Described,
+    image: DescribedImage,
     *model: Array,
 ) -> Array:
     """Pools every cell at once, by giving each a copy of the words."""
@@ -135,7 +152,9 @@ class Vlad(Pooling):
     def block_width(self, word_width: int) -> int:
         return word_width
 
-    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+    def __call__(
+        self, codes: Codes, image: DescribedImage, vocabulary: Vocabulary
+    ) -> Array:
         return _over_cells(vlad, self.grids, codes, image, vocabulary.words)
 
 
@@ -149,7 +168,9 @@ class Fisher(Pooling):
     def block_width(self, word_width: int) -> int:
         return 2 * word_width
 
-    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+    def __call__(
+        self, codes: Codes, image: DescribedImage, vocabulary: Vocabulary
+    ) -> Array:
         mixture = vocabulary.words, vocabulary.variances, vocabulary.priors
         blocks = _over_cells(fisher_vector, self.grids, codes, image, *mixture)
         if image.count is not None:

@@ -14,7 +14,7 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import as_float, safe_sqrt, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.pooling.pooling import Pooling
 
 # A rough or dark image is further from the words everywhere, which is no defect. So
@@ -34,7 +34,9 @@ class Strangeness(Pooling):
     def width(self, num_words: int, word_width: int) -> int:
         return 2
 
-    def __call__(self, codes: Codes, image: Described, vocabulary: Vocabulary) -> Array:
+    def __call__(
+        self, codes: Codes, image: DescribedImage, vocabulary: Vocabulary
+    ) -> Array:
         points, _, _, mask = image.patches
         words, extras = codes.indices[:, 0], dict[str, Any](vocabulary.extras or {})
         apart = safe_sqrt(squared_norm(points - jnp.asarray(vocabulary.words)[words]))

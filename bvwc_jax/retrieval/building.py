@@ -13,31 +13,27 @@ from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.numerics import same_arrays
 from bvwc_jax.core.settings import read, values_of
-from bvwc_jax.data.walk import Globs
+from bvwc_jax.datasets.listing import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import PathLike, as_path, check_writable, real_path
+from bvwc_jax.model.encoder import Encoder
+from bvwc_jax.model.model import Model, as_encoder
+from bvwc_jax.model.pretrained_weights import with_weights
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue
 from bvwc_jax.retrieval.collection import (
     Collection,
-    Given,
+    IndexInput,
 )
-from bvwc_jax.retrieval.filling import APPROXIMATE_FROM, Wish, fill
-from bvwc_jax.retrieval.index import Index, read_signing
-from bvwc_jax.retrieval.lists import update_lists
-from bvwc_jax.retrieval.moving import Whereabouts
+from bvwc_jax.retrieval.filling import APPROXIMATE_FROM, IndexSpec, fill
+from bvwc_jax.retrieval.index import Index, read_signature_encoder
 from bvwc_jax.retrieval.relearning import is_due, relearn_index
+from bvwc_jax.retrieval.relocation import Relocation
 from bvwc_jax.retrieval.roots import Roots
+from bvwc_jax.retrieval.signature_search import update_lists
 from bvwc_jax.retrieval.updating import Updater
 from bvwc_jax.runtime.parallel import from_first_host
-from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.storage.model import Model, as_encoder
-from bvwc_jax.storage.weights import with_weights
-from bvwc_jax.training.inputs import check_seed
+from bvwc_jax.training.input_checks import check_seed
 
-BITS = 20_480
-APPROXIMATE_FROM = 100_000
-
-_SAMPLE, _OUTGROWN = 400, 4
 _LOCK = "writer.lock"
 _IGNORED = ("runtime.", "classifier.", "choose.")
 
@@ -80,10 +76,15 @@ def build_index(
 
     Returns:
       The `Index`, with its `last_update`. On any host but the first, None.
+
+    Examples:
+      >>> index = bv.build_index("photos", "my_index")
+      >>> len(index) == len(bv.list_images("photos"))
+      True
     """
     require_search()
     check_seed(seed)
-    given, wish = Given.of(images), _wish(config, encoder, seed)
+    given, spec = IndexInput.of(images), _spec_of(config, encoder, seed)
     globs = [exclude] if isinstance(exclude, str) else list(exclude)
     folder = real_path(path) if path is not None else Path.cwd()
     with contextlib.ExitStack() as stack:
@@ -106,35 +107,41 @@ def build_index(
         given = given._replace(include_masks=include_masks)
         updater = Updater(catalogue, begun, given)
         if about and not relearn:
-            _check_same(from_first_host(lambda: read_signing(catalogue)).encoder, wish)
+            _check_same(
+                from_first_host(lambda: read_signature_encoder(catalogue)).encoder, spec
+            )
             if relearn := from_first_host(
                 lambda: is_due(updater, prune, folder if path else None)
             ):
-                wish = wish._replace(config=None, encoder=None, changes={})
+                spec = spec._replace(config=None, encoder=None, changes={})
         if relearn and about:
-            done = relearn_index(updater, folder if path else None, wish, prune)
+            done = relearn_index(updater, folder if path else None, spec, prune)
         else:
-            done = fill(updater, wish, prune)
+            done = fill(updater, spec, prune)
         if not catalogue:
             return None
         update_lists(catalogue, APPROXIMATE_FROM)
     index = Index(catalogue, folder, given.held, done)
-    index.encoder.config.update_from_flattened_dict(values_of(wish.runtime))
+    index.encoder.config.update_from_flattened_dict(values_of(spec.runtime))
     return index
 
 
-def _wish(config: ConfigLike | None, encoder: Any, seed: int) -> Wish:
+def _spec_of(config: ConfigLike | None, encoder: Any, seed: int) -> IndexSpec:
     both = "An encoder holds its settings: give it or a config."
     if config is not None and not isinstance(config, dict):
         require(encoder is None, both)
         resolved = get_config(config)
-        return Wish(resolved, None, Recipe.of(resolved).runtime, seed)
+        return IndexSpec(resolved, None, Recipe.of(resolved).runtime, seed)
     changes = flatten(config or {})
-    usage = {k: changes.pop(k) for k in list(changes) if k.startswith("runtime.")}
+    usage = {
+        change: changes.pop(change)
+        for change in list(changes)
+        if change.startswith("runtime.")
+    }
     require(encoder is None or not changes, both)
     runtime = read(Runtime, flatten(get_config("search", usage)))
     opened = None if encoder is None else as_encoder(encoder)
-    return Wish(None, opened, runtime, seed, changes=changes)
+    return IndexSpec(None, opened, runtime, seed, changes=changes)
 
 
 @contextlib.contextmanager
@@ -148,7 +155,8 @@ def _writer(path: PathLike | None) -> Iterator[Catalogue]:
     check_writable(folder / FILE)
     names = os.listdir(folder) if folder.exists() else []
     require(
-        FILE in names or not [x for x in names if x != _LOCK and not x.startswith(".")],
+        FILE in names
+        or not [name for name in names if name != _LOCK and not name.startswith(".")],
         f"{path} exists and is not an index. Give the index a folder of its own.",
     )
     folder.mkdir(parents=True, exist_ok=True)
@@ -167,36 +175,37 @@ def _writer(path: PathLike | None) -> Iterator[Catalogue]:
 def _roots(
     catalogue: Catalogue,
     folder: Path,
-    given: Given,
+    given: IndexInput,
     globs: list[str],
     prune: bool,
     clear: bool,
 ) -> Roots:
     """Returns every file and folder that the index is to cover after this call."""
-    places = Whereabouts(catalogue, folder)
+    places = Relocation(catalogue, folder)
     before = places.roots()
     if places.parted:
         places.settle()
-        places = Whereabouts(catalogue, folder)
+        places = Relocation(catalogue, folder)
     roots = Roots(places.base, {x: [] for x in before} if clear else before)
     roots.add(given.paths, globs, places.is_new_place)
     gone = roots.vacant if prune else []
     return Roots(
-        roots.base, {x: own for x, own in roots.globs.items() if x not in gone}
+        roots.base,
+        {root: globs for root, globs in roots.globs.items() if root not in gone},
     )
 
 
-def _check_same(encoder: Encoder, wish: Wish) -> None:
+def _check_same(encoder: Encoder, spec: IndexSpec) -> None:
     advice = "To encode everything again with it, add --relearn."
-    if wish.encoder:
-        same = wish.encoder.channels == encoder.channels
-        same = same and same_arrays(wish.encoder.vocabulary, encoder.vocabulary)
+    if spec.encoder:
+        same = spec.encoder.channels == encoder.channels
+        same = same and same_arrays(spec.encoder.vocabulary, encoder.vocabulary)
         require(same, f"The index was made with another encoder. {advice}")
-    config = wish.config or (
-        wish.changes and get_config(encoder.current_record.asked, wish.changes)
+    config = spec.config or (
+        spec.changes and get_config(encoder.current_record.asked, spec.changes)
     )
     asked = flatten(with_weights(config)) if config else {}
     for key, value in asked.items():
-        own = encoder.current_record.asked.get(key, defaults().get(key))
-        same = key.startswith(_IGNORED) or own == value
-        require(same, f"The index has {key}={own}, and the config {value}. {advice}")
+        stored = encoder.current_record.asked.get(key, defaults().get(key))
+        same = key.startswith(_IGNORED) or stored == value
+        require(same, f"The index has {key}={stored}, and the config {value}. {advice}")

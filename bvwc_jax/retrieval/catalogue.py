@@ -125,7 +125,7 @@ class Catalogue:
             self.close()
 
     def close(self) -> None:
-        """Closes the file. The last user leaves WAL mode, so that it opens read-only."""
+        """Closes the file. The last user ends WAL mode, so t for read-only use."""
         self._leave_wal()
         self.sql.close()
 
@@ -244,7 +244,7 @@ class Catalogue:
         write = "UPDATE OR REPLACE images SET key = ?, checksum = ? WHERE id = ?"
         # One's new key may be another's old one, so all are given up first.
         self.sql.executemany(free, zip(changed))
-        for number, key in (x for x in rows if x[0] in changed):
+        for number, key in (row for row in rows if row[0] in changed):
             _, checksum, _, *rest = self.sql.execute(read, [number]).fetchone()
             self.check(_checksum([key, *rest]) == checksum, f"row {number}")
             new = changed[number]

@@ -16,10 +16,10 @@ import numpy as np
 from PIL import Image
 
 from bvwc_jax.core.errors import require
-from bvwc_jax.data import walk
-from bvwc_jax.data.images import ImageSource
-from bvwc_jax.data.walk import Globs, Images
+from bvwc_jax.datasets import listing
+from bvwc_jax.datasets.listing import Globs, Images
 from bvwc_jax.host.files import as_path
+from bvwc_jax.images.loading import ImageSource
 
 Collection: TypeAlias = Images | Mapping[str, ImageSource]
 Name = Path | str | int
@@ -27,7 +27,7 @@ Name = Path | str | int
 HELD = b"\0"
 
 
-class Given(NamedTuple):
+class IndexInput(NamedTuple):
     """The images that the user gave, and how to list them.
 
     Attributes:
@@ -43,20 +43,22 @@ class Given(NamedTuple):
     opaque: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, images: Collection) -> "Given":
+    def of(cls, images: Collection) -> "IndexInput":
         """Sorts the images into paths and arrays, without listing any folder."""
         if isinstance(images, Mapping):
-            return cls([], {_held_key(str(name)): x for name, x in images.items()})
+            return cls(
+                [], {_held_key(str(name)): image for name, image in images.items()}
+            )
         if isinstance(images, str | os.PathLike):
             images = [images]
         listed = (
-            images if isinstance(images, list | tuple) else walk.list_images(images)
+            images if isinstance(images, list | tuple) else listing.list_images(images)
         )
         paths, held = [], {}
         for number, image in enumerate(listed):
             if isinstance(image, str | os.PathLike):
                 require((path := as_path(image)).exists(), f"{image} does not exist.")
-                walk.check_not_archive(path)
+                listing.check_not_archive(path)
                 paths.append(path)
             else:
                 held[_held_key(number)] = image
@@ -99,16 +101,16 @@ def source_of(key: bytes, base: Path, held: Mapping[bytes, Any]) -> Any:
 
 
 def files_under(
-    root: bytes, base: Path, exclude: Globs, given: Given
+    root: bytes, base: Path, exclude: Globs, given: IndexInput
 ) -> Iterator[tuple[bytes, str]]:
     """The key and the stamp of each image at a key."""
     top = path_of(root, base)
     if top.is_dir():
-        for file in walk.find_images(
+        for file in listing.find_images(
             top, exclude, None, given.include_masks, given.opaque
         ):
             yield relative_key(file, base), _stamp(file)
-    elif top.exists() and not walk.is_excluded(Path(top.name), exclude):
+    elif top.exists() and not listing.is_excluded(Path(top.name), exclude):
         yield root, _stamp(top)
 
 
@@ -130,10 +132,12 @@ def content_hash(source: Any) -> bytes:
         if isinstance(source, Image.Image) and source.mode == "P":
             source = source.convert("RGBA")
         parts = vars(source).values() if hasattr(source, "descriptors") else [source]
-        arrays = [np.ascontiguousarray(x) for x in parts if x is not None]
+        arrays = [np.ascontiguousarray(part) for part in parts if part is not None]
     except (OSError, ValueError):
         return b""
-    digest = hashlib.sha256(str([(x.shape, x.dtype) for x in arrays]).encode())
+    digest = hashlib.sha256(
+        str([(array.shape, array.dtype) for array in arrays]).encode()
+    )
     for array in arrays:
         digest.update(array.tobytes())
     return digest.digest()

@@ -13,32 +13,32 @@ from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import COPIES
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
+from bvwc_jax.copies.edited_copies import likeness, may_be_pages, page_likeness
 from bvwc_jax.copies.geometry import frame_to_frame
-from bvwc_jax.copies.likeness import likeness, may_be_pages, page_likeness
-from bvwc_jax.copies.scenes import scene_reader
+from bvwc_jax.copies.keypoint_images import keypoint_image_reader
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.data.images import read_picture
-from bvwc_jax.data.walk import Globs
+from bvwc_jax.datasets.listing import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log, progress, quietly
+from bvwc_jax.images.loading import read_picture
 from bvwc_jax.retrieval.catalogue import Catalogue
+from bvwc_jax.retrieval.choosing_originals import Companions, Member, choose_originals
 from bvwc_jax.retrieval.collection import (
     HELD,
     Collection,
-    Given,
+    IndexInput,
     Name,
     content_hash,
     files_under,
     key_of,
     name_of_key,
 )
-from bvwc_jax.retrieval.filling import Wish, fill
+from bvwc_jax.retrieval.filling import IndexSpec, fill
 from bvwc_jax.retrieval.grouping import BITS, groups_of
-from bvwc_jax.retrieval.keeping import Companions, Member, choose_originals
 from bvwc_jax.retrieval.roots import Roots
 from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
-from bvwc_jax.training.inputs import check_seed
+from bvwc_jax.training.input_checks import check_seed
 
 _DAMPED = 64
 _SCENE_SIDE, _PAGE_SIDE = 192, 640
@@ -122,6 +122,12 @@ def find_duplicates(
     Returns:
       The `groups`, each a list of copies with the best first; the count of `images`;
       the `unreadable` ones; how many files are `removable`, and the bytes `freed`.
+
+    Examples:
+      >>> leaf = bv.read_image("new/leaf.jpg")
+      >>> found = bv.find_duplicates({"leaf": leaf, "mirrored": leaf[:, ::-1]})
+      >>> sorted(copy.image for copy in found.groups[0])
+      ['leaf', 'mirrored']
     """
     require_search()
     check_seed(seed)
@@ -132,10 +138,13 @@ def find_duplicates(
         )
     resolved, base = get_config(COPIES, config), Path.cwd()
     recipe, catalogue = Recipe.of(resolved), Catalogue(None)
-    first, second = Given.of(images), Given.of(() if against is None else against)
+    first, second = (
+        IndexInput.of(images),
+        IndexInput.of(() if against is None else against),
+    )
     # JSON allows a space at the end, which keeps the two collections' arrays apart.
     others = {key + b" ": image for key, image in second.held.items()}
-    given = Given(
+    given = IndexInput(
         first.paths + second.paths, first.held | others, include_masks, _OPAQUE
     )
     globs = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -145,7 +154,9 @@ def find_duplicates(
     updater, done = Updater(catalogue, roots, given), Update(0, 0, 0, [])
     updater.thumbnails = thumbnails = dict[bytes, Any]()
     try:
-        done = fill(updater, Wish(resolved, None, recipe.runtime, seed, BITS, _DAMPED))
+        done = fill(
+            updater, IndexSpec(resolved, None, recipe.runtime, seed, BITS, _DAMPED)
+        )
     except InputError as error:
         if catalogue.about or not updater.opaque:
             raise
@@ -157,15 +168,18 @@ def find_duplicates(
     folders = [
         os.path.realpath(path) for path in given.paths if not _is_file_link(path)
     ]
-    twins, threads = _by_content(updater, theirs, folders), recipe.runtime.threads
-    reading = recipe.framing, recipe.runtime
+    identical_files, threads = (
+        _by_content(updater, theirs, folders),
+        recipe.runtime.threads,
+    )
+    reading = recipe.preprocessing, recipe.runtime
 
     def source_of(number: int) -> Any:
-        return updater.source(twins[number][0].key)
+        return updater.source(identical_files[number][0].key)
 
-    scene_of = scene_reader(source_of, _SCENE_SIDE, *reading)
+    scene_of = keypoint_image_reader(source_of, _SCENE_SIDE, *reading)
 
-    page_of = scene_reader(source_of, _PAGE_SIDE, *reading)
+    page_of = keypoint_image_reader(source_of, _PAGE_SIDE, *reading)
 
     def compare(pair: tuple[int, int]) -> float:
         ours, other = map(scene_of, pair)
@@ -173,21 +187,25 @@ def find_duplicates(
             return 0
         if like := likeness(ours, other):
             return like.score
-        sides = (max(twins[n][0].width, twins[n][0].height) for n in pair)
+        sides = (
+            max(identical_files[n][0].width, identical_files[n][0].height) for n in pair
+        )
         if min(sides) > 2 * _SCENE_SIDE and may_be_pages(ours, other):
             ours, other = map(page_of, pair)
             return page_likeness(ours, other) if ours and other else 0
         return 0
 
     def is_listed(star: dict[int, float]) -> bool:
-        sides = [member.against for number in star for member in twins[number]]
+        sides = [
+            member.against for number in star for member in identical_files[number]
+        ]
         return len(sides) > 1 and (against is None or len(set(sides)) == 2)
 
     def is_colorful(number: int) -> bool:
-        framing = recipe.framing.resized(_SCENE_SIDE, 0, color=True)
+        preprocessing = recipe.preprocessing.resized(_SCENE_SIDE, 0, color=True)
         with contextlib.suppress(InputError):  # It has gone meanwhile.
             limit = recipe.runtime.max_megapixels
-            chroma = read_picture(source_of(number), framing, limit).chroma
+            chroma = read_picture(source_of(number), preprocessing, limit).chroma
             return chroma is not None and bool(np.abs(chroma).max() > _LEAST_CHROMA)
         return False
 
@@ -198,17 +216,21 @@ def find_duplicates(
     companions = Companions()
 
     def judged(star: dict[int, float]) -> list[tuple[Copy, int]]:
-        members = [member for number in star for member in twins[number]]
+        members = [member for number in star for member in identical_files[number]]
         originals = choose_originals(members, companions, is_colorful, misfit)
         return list(_copies(originals, star, base))
 
     digests = dict(catalogue.sql.execute("SELECT id, sha256 FROM images"))
-    small = {number: thumbnails[digests[number]] for number in twins if number > 0}
+    small = {
+        number: thumbnails[digests[number]] for number in identical_files if number > 0
+    }
     with parallel.one_blas_thread():
         stars = groups_of(catalogue, small, compare, threads) if small else []
-        stars = list(filter(is_listed, stars + [{n: 1.0} for n in twins if n < 0]))
-        each = parallel.thread_map(judged, stars, threads)
-        groups = list(progress(each, "Looking closely", len(stars)))
+        stars = list(
+            filter(is_listed, stars + [{n: 1.0} for n in identical_files if n < 0])
+        )
+        compared = parallel.thread_map(judged, stars, threads)
+        groups = list(progress(compared, "Comparing files in full", len(stars)))
     freed = [size for group in groups for copy, size in group if not copy.keep]
     return Duplicates(
         [[copy for copy, _ in group] for group in groups],
@@ -220,11 +242,13 @@ def find_duplicates(
 
 
 def _keys_of_second(
-    first: Given, second: Given, base: Path, globs: list[str]
+    first: IndexInput, second: IndexInput, base: Path, globs: list[str]
 ) -> set[bytes]:
-    def keys_of(given: Given) -> set[bytes]:
+    def keys_of(given: IndexInput) -> set[bytes]:
         every = given._replace(include_masks=True, opaque=_OPAQUE)
-        listed = (files_under(key_of(x, base), base, globs, every) for x in given.paths)
+        listed = (
+            files_under(key_of(path, base), base, globs, every) for path in given.paths
+        )
         return {key for files in listed for key, _ in files}
 
     with quietly():
@@ -272,14 +296,14 @@ def _by_content(
     Those that were not decoded have numbers below 0.
     """
     catalogue, numbers, spare = updater.catalogue, dict[bytes, int](), []
-    twins = collections.defaultdict[int, list[Member]](list)
+    identical_files = collections.defaultdict[int, list[Member]](list)
     with catalogue.transaction(writes=True):
         for number, key, digest, width, height in catalogue.sql.execute(
             "SELECT id, key, sha256, width, height FROM images"
         ):
             first = numbers.setdefault(digest, number)
             spare += [key] * (first != number)
-            twins[first].append(Member(key, first, width, height))
+            identical_files[first].append(Member(key, first, width, height))
         undecoded = [key for key in updater.left_out() if not key.startswith(HELD)]
         if spare:
             catalogue.remove(spare)
@@ -291,14 +315,15 @@ def _by_content(
     }
     counts = collections.Counter(sizes.values())
     for key in progress(
-        [k for k, x in sizes.items() if x and counts[x] > 1], "Comparing bytes"
+        [key for key, size in sizes.items() if size and counts[size] > 1],
+        "Comparing bytes",
     ):
         if digest := content_hash(updater.source(key)):
             number = numbers.setdefault(digest, -1 - len(numbers))
-            twins[number].append(Member(key, number, 0, 0))
+            identical_files[number].append(Member(key, number, 0, 0))
     return {
         number: distinct
-        for number, members in twins.items()
+        for number, members in identical_files.items()
         if (distinct := _without_links(members, updater, theirs, folders))
     }
 

@@ -10,25 +10,25 @@ from ml_collections import ConfigDict
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.copies.signatures import Signing
-from bvwc_jax.copies.signer import Signer
+from bvwc_jax.copies.signatures import SignatureEncoder
+from bvwc_jax.copies.simhash import SimHash
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.core.settings import values_of
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
 from bvwc_jax.host.progress import log, quietly
-from bvwc_jax.retrieval.index import read_signing
+from bvwc_jax.model.encoder import Encoder
+from bvwc_jax.retrieval.index import read_signature_encoder
 from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.runtime.features import collect
+from bvwc_jax.runtime.image_validation import ImageValidator
 from bvwc_jax.runtime.parallel import from_first_host
 from bvwc_jax.runtime.plan import encode_images
-from bvwc_jax.runtime.scan import Inspection
-from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.training import inputs
-from bvwc_jax.training.inputs import config_for
-from bvwc_jax.training.learn import learn_encoder
-from bvwc_jax.training.signing import LEAST_IMAGES, MEAN_IMAGES
+from bvwc_jax.training import input_checks
+from bvwc_jax.training.encoder_fit import learn_encoder
+from bvwc_jax.training.image_signatures import LEAST_IMAGES, MEAN_IMAGES
+from bvwc_jax.training.input_checks import config_for
 from bvwc_jax.training.training_set import prepare
 
 BITS = 20_480
@@ -36,7 +36,7 @@ APPROXIMATE_FROM = 100_000
 _SAMPLE = 400
 
 
-class Wish(NamedTuple):
+class IndexSpec(NamedTuple):
     """The encoder that an index is to have, and how to run it.
 
     With neither `config` nor `encoder`, it is the default with `changes`.
@@ -51,26 +51,28 @@ class Wish(NamedTuple):
     changes: dict[str, Any] | None = None
 
 
-def fill(updater: Updater, wish: Wish, prune: bool = False) -> Update:
+def fill(updater: Updater, spec: IndexSpec, prune: bool = False) -> Update:
     """Updates a catalogue, first learning its encoder if it has none."""
     catalogue, count = updater.catalogue, updater.count
     if about := from_first_host(lambda: catalogue.about):
-        signing = from_first_host(lambda: read_signing(catalogue))
+        signature_encoder = from_first_host(lambda: read_signature_encoder(catalogue))
     else:
         require(count, "There are no images to index.")
-        keys = from_first_host(lambda: updater.sample(_SAMPLE, wish.seed))
-        signing = _learn(list(map(updater.source, keys)), wish)
+        keys = from_first_host(lambda: updater.sample(_SAMPLE, spec.seed))
+        signature_encoder = _learn(list(map(updater.source, keys)), spec)
     if catalogue:
         with catalogue.transaction(writes=True):
             if not about:
-                digest = hashlib.sha256(b"".join((parts := signing.parts()).values()))
-                learned_at = 0 if wish.encoder else count
+                digest = hashlib.sha256(
+                    b"".join((parts := signature_encoder.parts()).values())
+                )
+                learned_at = 0 if spec.encoder else count
                 catalogue.note(vocabulary=digest.hexdigest(), learned_at=learned_at)
                 catalogue.note(images=0)
                 for name, content in parts.items():
                     catalogue.set_part(name, content)
             note_roots(updater)
-    return updater.run(signing, wish.runtime, prune)
+    return updater.run(signature_encoder, spec.runtime, prune)
 
 
 def note_roots(updater: Updater) -> None:
@@ -82,20 +84,23 @@ def note_roots(updater: Updater) -> None:
     catalogue.note(include_masks=updater.given.include_masks)
 
 
-def _learn(sample: list[Any], wish: Wish) -> Signing:
+def _learn(sample: list[Any], spec: IndexSpec) -> SignatureEncoder:
     """Learns the signature encoder from sample images, skipping unreadable ones."""
-    config = config_for(sample, wish.config or get_config("search", wish.changes))
-    config.update_from_flattened_dict(values_of(runtime := wish.runtime))
-    if not wish.encoder:
+    config = config_for(sample, spec.config or get_config("search", spec.changes))
+    config.update_from_flattened_dict(values_of(runtime := spec.runtime))
+    if not spec.encoder:
         log.info("Learning a vocabulary from %s", plural(len(sample), "image"))
-    framing, rows = (wish.encoder or Recipe.of(config)).framing, range(len(sample))
-    inspection = Inspection(sample, framing, runtime)
-    read = parallel.thread_map(inspection.__getitem__, rows, runtime.threads)
-    images = [x for row, x in enumerate(read) if not inspection.results[row].fault]
+    preprocessing, rows = (
+        (spec.encoder or Recipe.of(config)).preprocessing,
+        range(len(sample)),
+    )
+    validator = ImageValidator(sample, preprocessing, runtime)
+    read = parallel.thread_map(validator.__getitem__, rows, runtime.threads)
+    images = [x for row, x in enumerate(read) if not validator.results[row].fault]
     if not images:
-        inspection.finish(skip_unreadable=True)  # Names them all, and fails.
-    settings = wish.seed, wish.bits, wish.damped
-    return _from_readable(images, config, *settings, wish.encoder)
+        validator.finish(skip_unreadable=True)  # Names them all, and fails.
+    settings = spec.seed, spec.bits, spec.damped
+    return _from_readable(images, config, *settings, spec.encoder)
 
 
 def _from_readable(
@@ -105,21 +110,23 @@ def _from_readable(
     bits: int,
     damped: int,
     encoder: Encoder | None = None,
-) -> Signing:
+) -> SignatureEncoder:
     """Learns a SimHash from shuffled images, and an encoder unless one is given."""
     recipe, rng, images = Recipe.of(config), np.random.default_rng(seed), list(sample)
-    if not (encoder or recipe).framing.precomputed:
+    if not (encoder or recipe).preprocessing.precomputed:
         # A collection is of many sources, so each image keeps a range of its own.
         images = [image._replace(extent=None) for image in images]
         images += [dead_leaves(rng) for _ in range(LEAST_IMAGES - len(images))]
     if encoder is None:
-        require(not recipe.needs_labels, inputs.NEEDS_LABELS)
+        require(not recipe.needs_labels, input_checks.NEEDS_LABELS)
         memory.check_training(recipe, len(images), 0, dual=True)
         with quietly():  # What it would say of the sample is said of all the images.
-            training = prepare(inputs.as_unlabelled(images), recipe, seed, Cache())
+            training = prepare(
+                input_checks.as_unlabelled(images), recipe, seed, Cache()
+            )
             encoder = learn_encoder(training, config).encoder
     # The last ones, so that the drawn images, if any, keep the mean general.
     images = images[-max(MEAN_IMAGES, 6 * damped) :]
     stream = encode_images(images, encoder, recipe.runtime)
     features = collect(stream, len(images), encoder.width)
-    return Signing(encoder, Signer.of(features, bits, damped, seed))
+    return SignatureEncoder(encoder, SimHash.of(features, bits, damped, seed))

@@ -11,7 +11,7 @@ import numpy as np
 from bvwc_jax.copies.nearest import standing_out
 from bvwc_jax.copies.thumbnails import detail
 from bvwc_jax.host.progress import progress
-from bvwc_jax.retrieval import lists as search
+from bvwc_jax.retrieval import signature_search as search
 from bvwc_jax.retrieval.catalogue import Catalogue, stacked
 from bvwc_jax.runtime import parallel
 
@@ -43,21 +43,33 @@ def groups_of(
     near = _nearest(catalogue, thumbnails, list(thumbnails))
     while True:
         found = _in_order(
-            {x: set(own) - hidden for x, own in near.items() if x not in hidden}
+            {
+                key: set(value) - hidden
+                for key, value in near.items()
+                if key not in hidden
+            }
         )
-        pairs = [x for x in found if x not in verified and x[::-1] not in verified]
+        pairs = [
+            item
+            for item in found
+            if item not in verified and item[::-1] not in verified
+        ]
         scores = parallel.thread_map(compare, pairs, threads)
         shown = progress(scores, "Comparing", len(pairs))
         verified.update(zip(pairs, shown, strict=True))
         stars = _stars(list(thumbnails), verified, compare)
-        crowd = {n for x in stars if len(x) > _CANDIDATES for n in list(x)[1:]} - hidden
+        crowd = {
+            n for star in stars if len(star) > _CANDIDATES for n in list(star)[1:]
+        } - hidden
         if not crowd:
             return stars
         hidden |= crowd
         with catalogue.transaction(writes=True):
-            catalogue.remove([x.key for x in catalogue.entries(crowd).values()])
-        centres = {next(iter(x)) for x in stars if len(x) > _CANDIDATES}
-        again = {x for x, own in near.items() if crowd.intersection(own)} | centres
+            catalogue.remove([entry.key for entry in catalogue.entries(crowd).values()])
+        centres = {next(iter(star)) for star in stars if len(star) > _CANDIDATES}
+        again = {
+            key for key, value in near.items() if crowd.intersection(value)
+        } | centres
         near |= _nearest(catalogue, thumbnails, sorted(again - hidden))
 
 
@@ -66,7 +78,7 @@ def _nearest(
 ) -> dict[int, list[int]]:
     """For each of these images, those of its few nearest that may be its copies."""
     search.update_lists(catalogue, APPROXIMATE_FROM)
-    lists, near = search.Lists.read(catalogue), {}
+    lists, near = search.InvertedLists.read(catalogue), {}
 
     def look_alike(*pair: int) -> bool:
         first, second = detail([thumbnails[number] for number in pair])

@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bvwc_jax.copies import geometry
-from bvwc_jax.copies.scenes import read_scene, scene_reader
-from bvwc_jax.copies.signatures import PARTS, Signing
-from bvwc_jax.copies.signer import cosines
+from bvwc_jax.copies.keypoint_images import keypoint_image_reader, read_keypoint_image
+from bvwc_jax.copies.signatures import PARTS, SignatureEncoder
+from bvwc_jax.copies.simhash import cosines
 from bvwc_jax.core.errors import require
-from bvwc_jax.data.inputs import read_input
-from bvwc_jax.data.walk import Images, list_images
+from bvwc_jax.datasets.listing import Images, list_images
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import PathLike, as_path, real_path
 from bvwc_jax.host.progress import progress
-from bvwc_jax.retrieval import lists, queries
+from bvwc_jax.images.encoder_input import read_input
+from bvwc_jax.model.encoder import scan_for
+from bvwc_jax.retrieval import queries, signature_search
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
 from bvwc_jax.retrieval.collection import Name, name_of_key, source_of
-from bvwc_jax.retrieval.moving import Whereabouts
+from bvwc_jax.retrieval.relocation import Relocation
 from bvwc_jax.retrieval.updating import Update
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import encode_images
-from bvwc_jax.storage.encoder import scan_for
 
 VERIFIED = 30
 
@@ -55,12 +55,18 @@ class Hit(NamedTuple):
 
 
 class Index:
-    """Signatures of images. `build_index` and `open_index` make one.
+    """A searchable collection of images. `build_index` and `open_index` make one.
 
     Attributes:
       encoder: The `Encoder`, whose `config.runtime` says how to use this machine. To
         change that, assign `dataclasses.replace(index.encoder, config=changes)` to it.
       last_update: If it was just built or updated, what that did.
+
+    Examples:
+      >>> index = bv.build_index("photos", "my_index")
+      >>> (hits,) = index.search("photos/dots/00.png", top=3)
+      >>> hits[0].image.as_posix()
+      'photos/dots/00.png'
     """
 
     def __init__(
@@ -73,7 +79,7 @@ class Index:
         self._catalogue, self._folder, self._held = catalogue, folder, held or {}
         self.last_update, self._lock = last_update, threading.Lock()
         self._about: dict[str, Any] = {}
-        self._lists: lists.Lists | None = None
+        self._lists: signature_search.InvertedLists | None = None
         with catalogue.transaction():
             self._refresh()
 
@@ -89,11 +95,13 @@ class Index:
         about, before = self._catalogue.about, self._about
         require(about, f"The index {self._folder} has no images yet.")
         if about["vocabulary"] != before.get("vocabulary"):
-            self.encoder, self._signer = read_signing(self._catalogue)
-        if any(about.get(k) != before.get(k) for k in ("vocabulary", "listed")):
-            self._lists = lists.Lists.read(self._catalogue)
-        if any(about.get(k) != before.get(k) for k in ("vocabulary", "base")):
-            self._places = Whereabouts(self._catalogue, self._folder)
+            self.encoder, self._signer = read_signature_encoder(self._catalogue)
+        if any(
+            about.get(name) != before.get(name) for name in ("vocabulary", "listed")
+        ):
+            self._lists = signature_search.InvertedLists.read(self._catalogue)
+        if any(about.get(name) != before.get(name) for name in ("vocabulary", "base")):
+            self._places = Relocation(self._catalogue, self._folder)
         self._about = about
 
     @property
@@ -103,9 +111,9 @@ class Index:
             self._refresh()
             roots = self._places.roots().items()
         return {
-            name_of_key(os.fsencode(x), self._places.base): own
-            for x, own in roots
-            if own
+            name_of_key(os.fsencode(x), self._places.base): globs
+            for x, globs in roots
+            if globs
         }
 
     def source(self, image: Name) -> Any:
@@ -113,7 +121,8 @@ class Index:
         if isinstance(image, Path):
             return image
         named = {
-            name_of_key(key, self._places.base): x for key, x in self._held.items()
+            name_of_key(key, self._places.base): value
+            for key, value in self._held.items()
         }
         return named.get(image)
 
@@ -141,7 +150,7 @@ class Index:
         require(top > 0 and verify >= 0, "top must be above 0, and verify 0 or more.")
         if region is not None:
             require(len(region) == 4, "A region is left,top,width,height.")
-            pixels = not self.encoder.framing.precomputed
+            pixels = not self.encoder.preprocessing.precomputed
             require(pixels, "A region needs an encoder of pixels.")
         sources, results = list_images(images), []
         scan_for(self.encoder, sources)
@@ -156,50 +165,61 @@ class Index:
                 results += [hits[:top] for hits in verified]
         return results
 
-    def _forms(self, source: Any, region: Sequence[float] | None) -> "_Forms":
-        framing, runtime = self.encoder.framing, self.encoder.runtime
-        picture = read_input(source, framing, runtime)
+    def _forms(self, source: Any, region: Sequence[float] | None) -> "_QueryVersions":
+        preprocessing, runtime = self.encoder.preprocessing, self.encoder.runtime
+        picture = read_input(source, preprocessing, runtime)
         if region is None:
             pictures = queries.turns_of(picture)
-            return _Forms(source, pictures, [1, *[_TURNED_GAIN] * (len(pictures) - 1)])
-        part = queries.region_of(source, picture.size, region, framing, runtime)
-        pictures = queries.scales_of(part, max(region[2:]) / max(picture.size), framing)
-        return _Forms(part, pictures, [1] * len(pictures))
+            return _QueryVersions(
+                source, pictures, [1, *[_TURNED_GAIN] * (len(pictures) - 1)]
+            )
+        part = queries.region_of(source, picture.size, region, preprocessing, runtime)
+        pictures = queries.scales_of(
+            part, max(region[2:]) / max(picture.size), preprocessing
+        )
+        return _QueryVersions(part, pictures, [1] * len(pictures))
 
     def _ranked(
-        self, forms: list["_Forms"], count: int, exact: bool
+        self, forms: list["_QueryVersions"], count: int, exact: bool
     ) -> list[list[tuple[Entry, float]]]:
         """The best of each query by signature alone, in any of its forms."""
-        pictures = [picture for each in forms for picture in each.pictures]
+        pictures = [picture for form in forms for picture in form.pictures]
         features = encode_images(pictures, self.encoder, self.encoder.runtime)
         turned = np.array([self._signer.turned(feature) for feature in features])
-        search = lists.scan if exact or not self._lists else self._lists.search
+        search = (
+            signature_search.scan if exact or not self._lists else self._lists.search
+        )
         wanted = max(1, min(2 * count, self._about["images"]))
         found = search(self._catalogue, np.packbits(turned > 0, axis=1), wanted).numbers
-        ends, ranked = np.cumsum([len(each.gains) for each in forms])[:-1], []
-        for each, own, numbers in zip(
+        ends, ranked = np.cumsum([len(form.gains) for form in forms])[:-1], []
+        for query, rotated, numbers in zip(
             forms, np.split(turned, ends), np.split(found, ends), strict=True
         ):
             entries = list(self._catalogue.entries(np.unique(numbers)).values())
             blocks = (
                 stacked(entries[i : i + 256]) for i in range(0, len(entries), 256)
             )
-            parts = [(cosines(own, rows).T * each.gains).max(1) for rows in blocks]
+            parts = [(cosines(rotated, rows).T * query.gains).max(1) for rows in blocks]
             pairs = zip(entries, map(float, itertools.chain(*parts)), strict=True)
             ranked.append(sorted(pairs, key=lambda pair: -pair[1])[:count])
         return ranked
 
     def _verified(
-        self, forms: list["_Forms"], ranked: list[list[tuple[Entry, float]]], count: int
+        self,
+        forms: list["_QueryVersions"],
+        ranked: list[list[tuple[Entry, float]]],
+        count: int,
     ) -> Iterator[list[Hit]]:
-        framing, runtime = self.encoder.framing, self.encoder.runtime
+        preprocessing, runtime = self.encoder.preprocessing, self.encoder.runtime
         source = functools.partial(source_of, base=self._places.base, held=self._held)
-        scene_of = scene_reader(source, _SCENE_SIDE, framing, runtime)
+        scene_of = keypoint_image_reader(source, _SCENE_SIDE, preprocessing, runtime)
 
         def hits_of(
-            query: "_Forms", candidates: list[tuple[Entry, float]]
+            query: "_QueryVersions", candidates: list[tuple[Entry, float]]
         ) -> list[Hit]:
-            scene = count and read_scene(query.source, _SCENE_SIDE, framing, runtime)
+            scene = count and read_keypoint_image(
+                query.source, _SCENE_SIDE, preprocessing, runtime
+            )
             hits = []
             for rank, (entry, score) in enumerate(candidates):
                 key = self._places.key(entry.key)
@@ -216,7 +236,7 @@ class Index:
             yield from progress(done, "Verifying", len(forms))
 
 
-class _Forms(NamedTuple):
+class _QueryVersions(NamedTuple):
     """The pictures that stand for one query, and the weight of each one's score."""
 
     source: Any
@@ -232,15 +252,27 @@ def _matches(query: Any, other: Any) -> np.ndarray:
     return (aligned.pairs + 0.5) / [query.pixels.shape[::-1], other.pixels.shape[::-1]]
 
 
-def read_signing(catalogue: Catalogue) -> Signing:
+def read_signature_encoder(catalogue: Catalogue) -> SignatureEncoder:
     """A catalogue's encoder, and what makes signatures of its features."""
     parts = {name: catalogue.part(name) for name in PARTS}
     catalogue.check(all(parts.values()), "its encoder is missing")
-    return Signing.from_parts(parts)
+    return SignatureEncoder.from_parts(parts)
 
 
 def open_index(path: PathLike) -> Index:
-    """Returns the `Index` in a folder, to search it. It follows any later update."""
+    """Opens an index for searching. The result follows any later update.
+
+    Args:
+      path: The index's folder.
+
+    Returns:
+      The `Index`.
+
+    Examples:
+      >>> _ = bv.build_index("photos", "my_index")
+      >>> len(bv.open_index("my_index").search("new/leaf.jpg", top=3)[0])
+      3
+    """
     require_search()
     require(as_path(path).exists(), f"There is no index {path}. bvwc index makes one.")
     file = as_path(path) / FILE

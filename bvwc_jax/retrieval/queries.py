@@ -7,9 +7,9 @@ import numpy as np
 
 from bvwc_jax.configs.sections import MAX_SIDE, Runtime
 from bvwc_jax.core.errors import require
-from bvwc_jax.data.images import read_picture
-from bvwc_jax.data.pixels import Picture, upright
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.preprocessing import Preprocessing
+from bvwc_jax.images.loading import read_picture
+from bvwc_jax.images.pixels import Picture, upright
 
 # EXIF's numbers for the three turns.
 _TURNS = (6, 3, 8)
@@ -26,7 +26,7 @@ def region_of(
     source: Any,
     size: Sequence[int],
     region: Sequence[float],
-    framing: Framing,
+    preprocessing: Preprocessing,
     runtime: Runtime,
 ) -> np.ndarray:
     """The pixels of (left, top, width, height), in an image of this size."""
@@ -36,8 +36,10 @@ def region_of(
         f"The region must be left,top,width,height within the image's {size[1]} × "
         f"{size[0]} pixels, not {','.join(f'{x:g}' for x in region)}.",
     )
-    side = min(round(2 * framing.max_side * max(size) / max(width, height)), MAX_SIDE)
-    large = framing.resized(side, 0, color=True)
+    side = min(
+        round(2 * preprocessing.max_side * max(size) / max(width, height)), MAX_SIDE
+    )
+    large = preprocessing.resized(side, 0, color=True)
     pixels = read_picture(source, large, runtime.max_megapixels).shown()
     scale = max(pixels.shape[:2]) / max(size)
     row, column = int(top * scale), int(left * scale)
@@ -45,8 +47,14 @@ def region_of(
     return pixels[row : row + rows, column : column + columns]
 
 
-def scales_of(part: np.ndarray, share: float, framing: Framing) -> list[Picture]:
+def scales_of(
+    part: np.ndarray, share: float, preprocessing: Preprocessing
+) -> list[Picture]:
     """A region at its scale in its image, enlarged to fill one, and in between."""
-    sides = {max(1, round(framing.max_side * share**power)) for power in (1, 0.5, 0)}
-    sized = (framing._replace(max_side=x, min_side=x) for x in sorted(sides))
+    sides = {
+        max(1, round(preprocessing.max_side * share**power)) for power in (1, 0.5, 0)
+    }
+    sized = (
+        preprocessing._replace(max_side=side, min_side=side) for side in sorted(sides)
+    )
     return [read_picture(part, x._replace(value_range=()), MAX_SIDE) for x in sized]

@@ -14,9 +14,15 @@ from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import InputError, plural, require
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.catalogue import Catalogue
-from bvwc_jax.retrieval.filling import APPROXIMATE_FROM, BITS, Wish, fill, note_roots
-from bvwc_jax.retrieval.index import read_signing
-from bvwc_jax.retrieval.lists import update_lists
+from bvwc_jax.retrieval.filling import (
+    APPROXIMATE_FROM,
+    BITS,
+    IndexSpec,
+    fill,
+    note_roots,
+)
+from bvwc_jax.retrieval.index import read_signature_encoder
+from bvwc_jax.retrieval.signature_search import update_lists
 from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.parallel import from_first_host
@@ -25,7 +31,7 @@ from bvwc_jax.runtime.parallel import from_first_host
 _OUTGROWN = 4
 
 
-def _hindrance(updater: Updater, prune: bool) -> str:
+def _obstacle(updater: Updater, prune: bool) -> str:
     """Returns what the user must do before relearning loses nothing, or ""."""
     query = "SELECT key FROM images WHERE key < x'01'"
     arrays = {key for (key,) in updater.catalogue.sql.execute(query)}
@@ -46,7 +52,7 @@ def is_due(updater: Updater, prune: bool, folder: Path | None) -> bool:
     full = folder and shutil.disk_usage(folder).free < needed
     start = "The collection has outgrown its vocabulary, which was learned from "
     start += plural(about["learned_at"], "image")
-    hindrance = "free some room on its disk" if full else _hindrance(updater, prune)
+    hindrance = "free some room on its disk" if full else _obstacle(updater, prune)
     if hindrance:
         log.warning("%s. To learn it again, %s.", start, hindrance)
     else:
@@ -55,23 +61,23 @@ def is_due(updater: Updater, prune: bool, folder: Path | None) -> bool:
 
 
 def relearn_index(
-    updater: Updater, folder: Path | None, wish: Wish, prune: bool
+    updater: Updater, folder: Path | None, spec: IndexSpec, prune: bool
 ) -> Update:
     """Fills another file, which a killed run takes up again, and then copies it in."""
     catalogue = updater.catalogue
-    hindrance = from_first_host(lambda: _hindrance(updater, prune))
+    hindrance = from_first_host(lambda: _obstacle(updater, prune))
     require(not hindrance, f"To relearn, {hindrance}.")
-    old = from_first_host(lambda: read_signing(catalogue).encoder)
-    if not (wish.config or wish.encoder):
-        config = get_config(old.current_record.asked, wish.changes)
-        wish = wish._replace(config=config)
+    old = from_first_host(lambda: read_signature_encoder(catalogue).encoder)
+    if not (spec.config or spec.encoder):
+        config = get_config(old.current_record.asked, spec.changes)
+        spec = spec._replace(config=config)
         require(
             not Recipe.of(config).needs_labels,
             "This index's encoder was learned from labels, so it cannot be learned "
             "again here. Give another --model, or --config=search.",
         )
-    own = wish.config and flatten(wish.config), wish.encoder and wish.encoder.pure
-    asked = fingerprint(*own, wish.seed)
+    wanted = spec.config and flatten(spec.config), spec.encoder and spec.encoder.pure
+    asked = fingerprint(*wanted, spec.seed)
     name = f"relearning-{asked}.sqlite"
     fresh: Any = None
     if catalogue:
@@ -79,7 +85,7 @@ def relearn_index(
             note_roots(updater)
         fresh = _resumed(folder and folder / name)
     try:
-        done = fill(Updater(fresh, updater.roots, updater.given), wish, prune=True)
+        done = fill(Updater(fresh, updater.roots, updater.given), spec, prune=True)
         if catalogue:
             done = _swap(updater, fresh, done, prune)
     finally:

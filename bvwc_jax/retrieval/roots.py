@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bvwc_jax.core.errors import some
-from bvwc_jax.data import walk
+from bvwc_jax.datasets import listing
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.collection import (
     HELD,
@@ -25,7 +25,10 @@ class Roots:
     """
 
     def __init__(self, base: Path, globs: Mapping[str, Sequence[str]]) -> None:
-        self.base, self.globs = base, {root: list(own) for root, own in globs.items()}
+        self.base, self.globs = (
+            base,
+            {root: list(excluded) for root, excluded in globs.items()},
+        )
         self._vacancies: dict[Path, Path | None] = {}
 
     def add(
@@ -34,7 +37,7 @@ class Roots:
         globs: Sequence[str],
         is_new_place: Callable[[str, Path], bool],
     ) -> None:
-        """Adds paths and globs. The globs apply to these paths, or with none, to all."""
+        """Adds paths and globs. With no paths, the globs apply to all roots."""
         given = [os.fsdecode(key_of(path, self.base)) for path in paths]
         gone = [root for root in self.vacant if self.globs[root]]
         for path, root in zip(paths, given, strict=True):
@@ -55,24 +58,24 @@ class Roots:
     @property
     def vacant(self) -> list[str]:
         """The roots that are missing, or empty folders."""
-        return [x for x in self.globs if _is_vacant(path_of(x, self.base))]
+        return [root for root in self.globs if _is_vacant(path_of(root, self.base))]
 
     @functools.cached_property
     def _paths(self) -> dict[Path, list[str]]:
-        return {path_of(root, self.base): own for root, own in self.globs.items()}
+        return {path_of(root, self.base): globs for root, globs in self.globs.items()}
 
     @functools.cached_property
     def _filters(self) -> dict[Path, list[str]]:
-        return {path: own for path, own in self._paths.items() if own}
+        return {path: globs for path, globs in self._paths.items() if globs}
 
     def excludes(self, key: bytes) -> bool:
         """Whether a glob of any folder above this file leaves it out."""
         if not self._filters or key.startswith(HELD):
             return False
         path = path_of(key, self.base)
-        above = (x for x in path.parents if x in self._filters)
+        above = (parent for parent in path.parents if parent in self._filters)
         return any(
-            walk.is_excluded(path.relative_to(x), self._filters[x]) for x in above
+            listing.is_excluded(path.relative_to(x), self._filters[x]) for x in above
         )
 
     def away(self, key: bytes) -> Path | None:
@@ -98,12 +101,14 @@ class Roots:
 
     def named(self, folders: Iterable[Path]) -> str:
         """Names a few of these folders, for a message."""
-        return some([name_of_key(os.fsencode(x), self.base) for x in sorted(folders)])
+        return some(
+            [name_of_key(os.fsencode(folder), self.base) for folder in sorted(folders)]
+        )
 
 
 def _is_vacant(path: Path) -> bool:
     """Whether it holds no image. A mount point may have a marker, or empty folders."""
     try:
-        return not path.is_file() and not any(map(walk.is_image, walk.walk(path)))
+        return not path.is_file() and not any(map(listing.is_image, listing.walk(path)))
     except OSError:
         return True

@@ -11,22 +11,22 @@ import jax
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.copies.signatures import Signing
+from bvwc_jax.copies.signatures import SignatureEncoder
 from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log, progress
 from bvwc_jax.retrieval import collection
 from bvwc_jax.retrieval.catalogue import Catalogue, Entry
 from bvwc_jax.retrieval.collection import (
     HELD,
-    Given,
+    IndexInput,
     files_under,
     name_of_key,
     source_of,
 )
 from bvwc_jax.retrieval.roots import Roots
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.image_validation import ImageValidator
 from bvwc_jax.runtime.parallel import from_first_host
-from bvwc_jax.runtime.scan import Inspection
 
 _CHUNK = 256
 
@@ -53,7 +53,7 @@ class Updater:
       thumbnails: If it is a dict, it gets each new image's, by its hash.
     """
 
-    def __init__(self, catalogue: Any, roots: Roots, given: Given) -> None:
+    def __init__(self, catalogue: Any, roots: Roots, given: IndexInput) -> None:
         self.catalogue: Catalogue = catalogue
         self.roots, self.given, self.opaque = roots, given, set[bytes]()
         self.thumbnails: dict[bytes, Any] | None = None
@@ -106,7 +106,9 @@ class Updater:
             after = rows[-1][0]
             yield [(key, stamp or "") for _, key, stamp in rows]
 
-    def run(self, signing: Signing, runtime: Runtime, prune: bool = False) -> Update:
+    def run(
+        self, signature_encoder: SignatureEncoder, runtime: Runtime, prune: bool = False
+    ) -> Update:
         """Encodes what is new or changed, and then drops what is gone.
 
         What is in a missing or empty folder is gone only with `prune`.
@@ -120,13 +122,17 @@ class Updater:
         for chunk in progress(iter(next_chunk, []), f"Indexing, by {_CHUNK} images"):
             sources = [self.source(key) for key, _ in chunk]
             mine = [sources[row] for row in parallel.host_share(len(chunk))]
-            own = parallel.thread_map(collection.content_hash, mine, runtime.threads)
-            hashes = parallel.gather_lists(own)
+            my_hashes = parallel.thread_map(
+                collection.content_hash, mine, runtime.threads
+            )
+            hashes = parallel.gather_lists(my_hashes)
             # A renamed, copied or merely touched file is not encoded again.
             known = from_first_host(lambda: self._known(hashes))  # noqa: B023
             new = [row for row, digest in enumerate(hashes) if digest not in known]
             found = None if self.thumbnails is None else list[Any]()
-            made = _encode([sources[row] for row in new], signing, runtime, found)
+            made = _encode(
+                [sources[row] for row in new], signature_encoder, runtime, found
+            )
             if self.thumbnails is not None and found:
                 self.thumbnails.update(
                     zip((hashes[row] for row in new), found, strict=True)
@@ -158,11 +164,15 @@ class Updater:
         catalogue = self.catalogue
         self.roots.look_again()
         with catalogue.transaction(writes=True):
-            catalogue.put([x for x in entries if not catalogue.restamp(*x[:3])])
+            catalogue.put(
+                [entry for entry in entries if not catalogue.restamp(*entry[:3])]
+            )
             return catalogue.remove(key for key in failed if not self.roots.away(key))
 
     def _known(self, hashes: Sequence[bytes]) -> dict[bytes, tuple[int, int, bytes]]:
-        found = {x: self.catalogue.with_content(x) for x in hashes if x}
+        found = {
+            digest: self.catalogue.with_content(digest) for digest in hashes if digest
+        }
         return {digest: entry[3:] for digest, entry in found.items() if entry}
 
     def away(self) -> dict[bytes, Path]:
@@ -209,16 +219,19 @@ class Updater:
 
 
 def _encode(
-    sources: Sequence[Any], signing: Signing, runtime: Runtime, found: list[Any] | None
+    sources: Sequence[Any],
+    signature_encoder: SignatureEncoder,
+    runtime: Runtime,
+    found: list[Any] | None,
 ) -> list[Any]:
     """Each image's height, width and signature, or else why it cannot be read."""
     made = []
     if mine := [sources[row] for row in parallel.host_share(len(sources))]:
-        inspection = Inspection(
-            mine, signing.encoder.framing, runtime, found is not None
+        validator = ImageValidator(
+            mine, signature_encoder.encoder.preprocessing, runtime, found is not None
         )
-        for row, signature in enumerate(signing.of(inspection, runtime)):
-            result = inspection.results[row]
+        for row, signature in enumerate(signature_encoder.of(validator, runtime)):
+            result = validator.results[row]
             made.append(result.fault or (*result.size, signature.tobytes()))
             if found is not None:
                 found.append(result.thumbnail)

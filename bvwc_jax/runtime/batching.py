@@ -13,13 +13,13 @@ import numpy as np
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.core.numerics import aligned_zeros
-from bvwc_jax.data.images import ImageSource, name_of
-from bvwc_jax.data.inputs import read_input
-from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.encoder.steps import rounded_rows
+from bvwc_jax.images.encoder_input import read_input
+from bvwc_jax.images.loading import ImageSource, name_of
+from bvwc_jax.images.pixels import Picture
 from bvwc_jax.runtime import parallel
 
 Padding = Callable[[Sequence[int], int], list[int]]
@@ -58,20 +58,23 @@ def unlimited(size: Sequence[int], max_side: int) -> list[int]:
     return [-(-side // step) * step for side, step in zip(size, steps, strict=True)]
 
 
-def _size(picture: Picture, framing: Framing) -> tuple[int, int]:
-    (height, width), least = picture.pixels.shape, framing.least_side
+def _size(picture: Picture, preprocessing: Preprocessing) -> tuple[int, int]:
+    (height, width), least = picture.pixels.shape, preprocessing.least_side
     return max(height, least), max(width, least)
 
 
 def canvases(
-    pictures: Sequence[Picture], framing: Framing, shape: Sequence[int], length: int
+    pictures: Sequence[Picture],
+    preprocessing: Preprocessing,
+    shape: Sequence[int],
+    length: int,
 ) -> Canvas:
     """A batch of this length and shape. Rows past the pictures are blank."""
     grey = aligned_zeros(length, *shape)
-    chroma = aligned_zeros(length, *shape, 2) if framing.color else None
-    sizes = np.full((length, 2), framing.least_side, np.int32)
+    chroma = aligned_zeros(length, *shape, 2) if preprocessing.color else None
+    sizes = np.full((length, 2), preprocessing.least_side, np.int32)
     for row, picture in enumerate(pictures):
-        sizes[row] = height, width = _size(picture, framing)
+        sizes[row] = height, width = _size(picture, preprocessing)
         for batch, array in ((grey, picture.pixels), (chroma, picture.chroma)):
             if batch is not None and array is not None:
                 if array.shape[:2] != (height, width):
@@ -83,15 +86,15 @@ def canvases(
     return Canvas(grey, chroma, sizes)
 
 
-def canvas(picture: Picture, framing: Framing) -> Canvas:
+def canvas(picture: Picture, preprocessing: Preprocessing) -> Canvas:
     """Converts one picture to a `Canvas` without padding."""
     return parallel.unstack(
-        canvases([picture], framing, _size(picture, framing), 1), 1
+        canvases([picture], preprocessing, _size(picture, preprocessing), 1), 1
     )[0]
 
 
 def _padded_rows(
-    images: Sequence[LocalFeatures], _: Framing, shape: Sequence[int], length: int
+    images: Sequence[LocalFeatures], _: Preprocessing, shape: Sequence[int], length: int
 ) -> LocalFeatures:
     def padded(image: LocalFeatures) -> LocalFeatures:
         descriptors, mask = parallel.padded(image.descriptors, shape[0])
@@ -121,7 +124,7 @@ def images_at_once(count: int, runtime: Runtime) -> int:
 def map_images(
     function: Callable[[Any], Any],
     images: Sequence[ImageSource],
-    framing: Framing,
+    preprocessing: Preprocessing,
     runtime: Runtime,
     padding: Padding,
     joined: bool,
@@ -130,8 +133,8 @@ def map_images(
 
     It is `joined` if it is one program, which then keeps to one image at a time.
     """
-    pad: Any = _padded_rows if framing.precomputed else canvases
-    each_device = 1 if framing.tiled else device_batch(runtime)
+    pad: Any = _padded_rows if preprocessing.precomputed else canvases
+    each_device = 1 if preprocessing.tiled else device_batch(runtime)
     batch_size = each_device * jax.local_device_count()
     task_size = _task_size(batch_size)
     # All threads read, but an accelerator needs only so many batches to stay busy.
@@ -141,17 +144,19 @@ def map_images(
 
     def read(row: int) -> Any:
         try:
-            return read_input(images[row], framing, runtime)
+            return read_input(images[row], preprocessing, runtime)
         except InputError as error:
             raise InputError(f"{name_of(images[row], row)}: {error}") from error
 
     small = 0
     many = len(images) >= MANY_IMAGES and not (
-        runtime.batch_size or framing.precomputed or framing.tiled
+        runtime.batch_size or preprocessing.precomputed or preprocessing.tiled
     )
     if many and batch_size == 1:
-        small = _small_side(read, len(images), framing)
-        batch_size = _CPU_BATCH if joined and framing.widest <= _ONE_SHAPE_SIDE else 1
+        small = _small_side(read, len(images), preprocessing)
+        batch_size = (
+            _CPU_BATCH if joined and preprocessing.widest <= _ONE_SHAPE_SIDE else 1
+        )
         task_size = _SMALL_BATCH if small else batch_size
 
     @functools.cache
@@ -159,25 +164,25 @@ def map_images(
         """The shape and the length of the batch for an image of this size."""
         if max(size) <= small:
             return (small, small), _SMALL_BATCH
-        return tuple(padding(size, framing.widest)), batch_size
+        return tuple(padding(size, preprocessing.widest)), batch_size
 
     def run(start: int) -> list[Any]:
         groups = collections.defaultdict[Any, list[Any]](list)
         for row in range(start, min(start + task_size, len(images))):
             image = read(row)
-            if framing.precomputed:
+            if preprocessing.precomputed:
                 rows = rounded_rows(max(len(image.descriptors), _LEAST_ROWS))
                 groups[(rows,), batch_size].append((row, image))
             else:
-                groups[layout(_size(image, framing))].append((row, image))
+                groups[layout(_size(image, preprocessing))].append((row, image))
         results: dict[int, Any] = {}
         for (shape, length), group in groups.items():
             for first in range(0, len(group), length):
                 numbers, items = zip(*group[first : first + length], strict=True)
-                batch = pad(items, framing, shape, length)
+                batch = pad(items, preprocessing, shape, length)
                 with turn:
-                    each = parallel.unstack(function(batch), len(items))
-                results.update(zip(numbers, each, strict=True))
+                    by_image = parallel.unstack(function(batch), len(items))
+                results.update(zip(numbers, by_image, strict=True))
         return [results[row] for row in sorted(results)]
 
     starts = range(0, len(images), task_size)
@@ -185,10 +190,12 @@ def map_images(
         yield from results
 
 
-def _small_side(read: Callable[[int], Picture], count: int, framing: Framing) -> int:
+def _small_side(
+    read: Callable[[int], Picture], count: int, preprocessing: Preprocessing
+) -> int:
     """The side of a small square that holds some trial images, or 0."""
-    side = max(framing.min_side, framing.least_side)
+    side = max(preprocessing.min_side, preprocessing.least_side)
     for row in np.linspace(0, count - 1, _PROBES, dtype=int).tolist():
         if side <= _SMALL_SIDES[-1]:
             side = max(side, *read(row).pixels.shape)
-    return next((min(x, framing.max_side) for x in _SMALL_SIDES if side <= x), 0)
+    return next((min(x, preprocessing.max_side) for x in _SMALL_SIDES if side <= x), 0)

@@ -52,7 +52,9 @@ def fingerprint(*parts: Any) -> str:
 def package_hash() -> str:
     """Returns a hash of all the package's source files."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return fingerprint([hashlib.sha256(x.read_bytes()).hexdigest() for x in files])
+    return fingerprint(
+        [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    )
 
 
 class Cache:
@@ -91,7 +93,7 @@ class Cache:
             if all(parallel.gather_lists([bool(stored)])):
                 log.info("Reusing the finished stage %s", name)
             else:
-                stored = {k: np.asarray(v) for k, v in compute().items()}
+                stored = {key: np.asarray(value) for key, value in compute().items()}
                 _write(path, stored)
             self._memory[key] = stored
         return self._memory[key]

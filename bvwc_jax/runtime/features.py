@@ -93,7 +93,7 @@ def holding(
     memory_gb: float,
     kept_at: Path | None = None,
 ) -> Iterator[Features]:
-    """Collects streamed features, in a file if they exceed the budget or must be kept."""
+    """Collects streamed features, in a file if they are too many or must be kept."""
     size = 4 * length * width
     if kept_at:
         if _is_whole(kept_at, size):

@@ -11,11 +11,11 @@ import numpy as np
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import aligned_zeros
-from bvwc_jax.data.images import ImageSource
 from bvwc_jax.encoder.encoder import STACKED
 from bvwc_jax.host.progress import log
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.method.model import (
-    Deciders,
+    Heads,
     Judgement,
     PureModel,
     decide,
@@ -23,18 +23,18 @@ from bvwc_jax.method.model import (
     observe,
 )
 from bvwc_jax.runtime import parallel
+from bvwc_jax.runtime.image_validation import ImageValidator, Scan
 from bvwc_jax.runtime.memory import SCORED_AT_ONCE
 from bvwc_jax.runtime.plan import run_on
-from bvwc_jax.runtime.scan import Inspection, Scan
 
 
-def _transposed(deciders: Deciders) -> Deciders:
-    head, reference = deciders
+def _transposed(heads: Heads) -> Heads:
+    head, reference = heads
     return dataclasses.replace(head, weights=head.weights.T), reference
 
 
 @jax.jit
-def _decide_many(features: Any, summaries: Any, transposed: Deciders) -> Judgement:
+def _decide_many(features: Any, summaries: Any, transposed: Heads) -> Judgement:
     """XLA's product is a third faster where each class's weights lie together."""
     return jax.vmap(decide, (0, 0, None))(features, summaries, _transposed(transposed))
 
@@ -46,7 +46,7 @@ def in_blocks(
 
     On a CPU, reading a head's weights for each image alone would cost the most.
     """
-    each = jax.device_put([_transposed(model.deciders(novelty)) for model in models])
+    all_heads = jax.device_put([_transposed(model.heads(novelty)) for model in models])
     features = aligned_zeros(SCORED_AT_ONCE, models[0].encoder.width)
     while True:
         summaries: list[Any] = []
@@ -56,7 +56,7 @@ def in_blocks(
         if not (count := len(summaries)):
             return
         stacked = summaries[0] and parallel.stack(summaries, len(features))
-        judged = [_decide_many(features, stacked, deciders) for deciders in each]
+        judged = [_decide_many(features, stacked, heads) for heads in all_heads]
         yield jax.tree.map(lambda x: np.array(x)[:count], judged)  # noqa: B023
 
 
@@ -64,7 +64,7 @@ def observations(
     models: Sequence[PureModel], images: Any, runtime: Runtime, novelty: bool = False
 ) -> Iterator[Any]:
     """Yields each image's feature and summary, for models that share an encoder."""
-    summed = any(model.deciders(novelty)[1] is not None for model in models)
+    summed = any(model.heads(novelty)[1] is not None for model in models)
     return run_on(images, observe, models[0].encoder, runtime, summed)
 
 
@@ -87,33 +87,35 @@ def judge_images(
         "This model gives no maps. They take one that this release has trained on good "
         "images alone, as by bvwc train --normal_only.",
     )
-    deciders, encoder = model.deciders(novelty), model.encoder  # Fails before reading.
+    heads, encoder = model.heads(novelty), model.encoder  # Fails before reading.
     require(np.ndim(model.head.bias) == 1, STACKED)
     require(
         np.isfinite(model.head.bias).all(),
         "This model's weights are NaN. Under jit, train gives such a model for pixels "
         "outside 0 to 1, and for labels that are not each of 0 to num_classes - 1.",
     )
-    inspection = Inspection(
-        images, encoder.reading(deciders[1] is not None), runtime, hashed
+    validator = ImageValidator(
+        images, encoder.reading(heads[1] is not None), runtime, hashed
     )
     blocks: Iterable[Any]
     kept = []
     if parallel.on_cpu() and not model.head.gives_maps:
-        observed = inspection.through(
+        observed = validator.through(
             lambda x: observations([model], x, runtime, novelty),
             encoder,
             skip_unreadable,
         )
         blocks = (only for (only,) in in_blocks([model], observed, novelty))
     else:  # The features need never leave the device, or cost little to decide by.
-        more = judgement, encoder, runtime, jax.device_put(deciders)
-        each = inspection.through(lambda x: run_on(x, *more), encoder, skip_unreadable)
+        more = judgement, encoder, runtime, jax.device_put(heads)
+        by_image = validator.through(
+            lambda x: run_on(x, *more), encoder, skip_unreadable
+        )
         blocks = []
-        for one in each:
+        for one in by_image:
             kept += [jax.tree.map(np.array, one.map)] if maps else []
             blocks.append(parallel.stack([one._replace(map=None)], 1))
     judged = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
     if warning := model.head.warning_for(judged.novelty):
         log.warning("%s", warning)
-    return inspection.scan, judged._replace(map=kept or None)
+    return validator.scan, judged._replace(map=kept or None)

@@ -39,7 +39,7 @@ def host_bytes() -> int:
 
 
 def _check(needs: Mapping[str, float], on_device: bool = False) -> None:
-    """Fails if the `needs` exceed the memory. Each key names a use and how to lower it."""
+    """Fails if the `needs` exceed the memory. A key says what to lower."""
     if (total := sum(needs.values())) <= _CERTAIN_BYTES:
         return
     stats = jax.local_devices()[0].memory_stats() if on_device else None
@@ -60,7 +60,9 @@ def check_patches(
 
     `searched` is from `search_bytes`.
     """
-    values = sum(each.count(shape) * each.width for each in descriptors)
+    values = sum(
+        descriptor.count(shape) * descriptor.width for descriptor in descriptors
+    )
     advice = "raise descriptor.stride, or lower image.max_side or runtime.threads"
     size = 4 * _PATCH_COPIES * values * at_once
     search = "the search of a batch: lower runtime.batch_size or codebook.size"

@@ -202,7 +202,8 @@ def unstack(batch: Any, length: int) -> list[Any]:
     leaves, structure = jax.tree.flatten(batch)
     arrays = list(map(np.asarray, leaves))
     return [
-        jax.tree.unflatten(structure, [x[i] for x in arrays]) for i in range(length)
+        jax.tree.unflatten(structure, [array[i] for array in arrays])
+        for i in range(length)
     ]
 
 
@@ -227,8 +228,8 @@ def gather_lists(values: Iterable[T]) -> list[T]:
     """Joins every host's values. They are pickled, within one job only."""
     if jax.process_count() == 1:
         return list(values)
-    own = np.frombuffer(pickle.dumps(list(values)), np.uint8)
-    content = io.BytesIO(gather_rows(own).tobytes())
+    pickled = np.frombuffer(pickle.dumps(list(values)), np.uint8)
+    content = io.BytesIO(gather_rows(pickled).tobytes())
     return [x for _ in range(jax.process_count()) for x in pickle.load(content)]
 
 

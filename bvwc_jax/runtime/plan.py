@@ -15,14 +15,14 @@ from bvwc_jax import native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.numerics import same_arrays
-from bvwc_jax.data.images import ImageSource
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.views import View
 from bvwc_jax.encoder.encoder import PureEncoder, feature
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.encoder.steps import Rows, Runner, advance, describe
 from bvwc_jax.host.progress import progress
-from bvwc_jax.runtime import memory, parallel, trunks
+from bvwc_jax.images.loading import ImageSource
+from bvwc_jax.runtime import backbone_cache, memory, parallel
 from bvwc_jax.runtime.batching import (
     MANY_IMAGES,
     device_batch,
@@ -37,7 +37,7 @@ IMAGE = 0
 _MOST_JOINED, _MOST_JOINED_FOR_MANY = 5, 24
 
 
-class _Numbers(NamedTuple):
+class _ResultIds(NamedTuple):
     """A pytree of results' numbers, in a form that can be hashed."""
 
     leaves: tuple[int, ...]
@@ -47,12 +47,12 @@ class _Numbers(NamedTuple):
 class _Call(NamedTuple):
     step: Any
     static: Any
-    inputs: _Numbers
+    inputs: _ResultIds
 
 
-def _frozen(numbers: Any) -> _Numbers:
+def _frozen(numbers: Any) -> _ResultIds:
     leaves, structure = jax.tree.flatten(numbers)
-    return _Numbers(tuple(leaves), structure)
+    return _ResultIds(tuple(leaves), structure)
 
 
 class Plan(Runner):
@@ -69,7 +69,10 @@ class Plan(Runner):
         super().__init__(Rows(rounded=True, counted=parallel.on_cpu()))
         self._descriptors = set(descriptors)
         kernels = parallel.on_cpu() and native.path() != native.JAX
-        free = (x.resizes or (kernels and x.native_kernel) for x in self._descriptors)
+        free = (
+            descriptor.resizes or (kernels and descriptor.native_kernel)
+            for descriptor in self._descriptors
+        )
         self._padding = one_shape if all(free) else few_shapes
         self._numbers: dict[tuple[_Call, int], int] = {}
         self._given: list[Any] = []
@@ -88,7 +91,7 @@ class Plan(Runner):
         self,
         wanted: Any,
         images: Sequence[ImageSource],
-        framing: Framing,
+        preprocessing: Preprocessing,
         runtime: Runtime,
         may_join: bool = True,
     ) -> Iterator[Any]:
@@ -105,16 +108,20 @@ class Plan(Runner):
 
         # Views repeat their steps, and a network's are too large to compile twice.
         lean = len(calls) <= _MOST_JOINED_FOR_MANY and not any(
-            x.trunk for x in self._descriptors
+            descriptor.backbone for descriptor in self._descriptors
         )
         joined = len(calls) <= _MOST_JOINED or (lean and len(images) >= MANY_IMAGES)
         joined &= self._padding is one_shape and may_join
 
-        if trunks.is_remembering():
-            ends = {x.trunk[-1]: x.trunk for x in self._descriptors if x.trunk}
+        if backbone_cache.is_caching():
+            ends = {
+                descriptor.backbone[-1]: descriptor.backbone
+                for descriptor in self._descriptors
+                if descriptor.backbone
+            }
             for row, call in enumerate(calls):
                 if call.step is advance and call.static in ends:
-                    steps[row] = trunks.remembered(steps[row], ends[call.static])
+                    steps[row] = backbone_cache.cached(steps[row], ends[call.static])
                     joined = False
 
         def of_batch(batch: Any) -> Any:
@@ -123,7 +130,9 @@ class Plan(Runner):
             return _in_order(steps, calls, frozen, batch, arrays)
 
         def padding(size: Sequence[int], max_side: int) -> list[int]:
-            shape = (unlimited if framing.tiled else self._padding)(size, max_side)
+            shape = (unlimited if preprocessing.tiled else self._padding)(
+                size, max_side
+            )
             if any(call.step is describe for call in calls):  # Tiles are small.
                 memory.check_patches(self._descriptors, shape, at_once, searched)
             return shape
@@ -132,12 +141,12 @@ class Plan(Runner):
         words = max((len(getattr(x, "words", ())) for x in self._given), default=0)
         batch = 0 if parallel.on_cpu() else device_batch(runtime)
         searched = memory.search_bytes(words, batch)
-        return map_images(of_batch, images, framing, runtime, padding, joined)
+        return map_images(of_batch, images, preprocessing, runtime, padding, joined)
 
 
-def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _Numbers]) -> Any:
+def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _ResultIds]) -> Any:
     def unbatched(call: _Call) -> Any:
-        return lambda inputs, own: call.step(*inputs, own, call.static)
+        return lambda inputs, step_arrays: call.step(*inputs, step_arrays, call.static)
 
     return _in_order(map(unbatched, plan[0]), *plan, image, arrays)
 
@@ -145,7 +154,7 @@ def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _Numbers]) -> Any:
 def _in_order(
     steps: Iterable[Any],
     calls: Sequence[_Call],
-    wanted: _Numbers,
+    wanted: _ResultIds,
     image: Any,
     arrays: list[Any],
 ) -> Any:
@@ -154,7 +163,7 @@ def _in_order(
     uses = collections.Counter(wanted.leaves)
     uses.update(number for call in calls for number in call.inputs.leaves)
 
-    def take(numbers: _Numbers) -> Any:
+    def take(numbers: _ResultIds) -> Any:
         taken = numbers.structure.unflatten(map(results.get, numbers.leaves))
         uses.subtract(numbers.leaves)
         for number in set(numbers.leaves):
@@ -162,13 +171,15 @@ def _in_order(
                 del results[number]
         return taken
 
-    for step, call, own in zip(steps, calls, arrays, strict=True):
-        results[next(numbers)] = step(take(call.inputs), own)
+    for step, call, step_arrays in zip(steps, calls, arrays, strict=True):
+        results[next(numbers)] = step(take(call.inputs), step_arrays)
     return take(wanted)
 
 
 def _plan_for(*encoders: PureEncoder) -> Plan:
-    return Plan(channel.descriptor for x in encoders for _, channel in x.channels)
+    return Plan(
+        channel.descriptor for encoder in encoders for _, channel in encoder.channels
+    )
 
 
 def run_on(
@@ -184,7 +195,7 @@ def run_on(
     """
     plan = _plan_for(encoder)
     wanted = definition(encoder, IMAGE, plan, *more)
-    results = plan.run(wanted, images, encoder.framing, runtime)
+    results = plan.run(wanted, images, encoder.preprocessing, runtime)
     yield from progress(results, "Encoding", len(images))
 
 
@@ -200,11 +211,15 @@ def encode_with_each(
 ) -> Iterator[list[np.ndarray]]:
     """Yields each image's feature under every encoder."""
     streams = []
-    for framing in dict.fromkeys(each.framing for each in encoders):
+    for preprocessing in dict.fromkeys(encoder.preprocessing for encoder in encoders):
         plan = _plan_for(*encoders)
-        own = {i: x for i, x in enumerate(encoders) if x.framing == framing}
-        wanted = {index: feature(each, IMAGE, plan) for index, each in own.items()}
-        streams.append(plan.run(wanted, images, framing, runtime))
+        alike = {
+            i: encoder
+            for i, encoder in enumerate(encoders)
+            if encoder.preprocessing == preprocessing
+        }
+        wanted = {index: feature(value, IMAGE, plan) for index, value in alike.items()}
+        streams.append(plan.run(wanted, images, preprocessing, runtime))
     for parts in progress(zip(*streams, strict=True), "Encoding", len(images)):
-        features = {index: x for part in parts for index, x in part.items()}
+        features = {index: value for part in parts for index, value in part.items()}
         yield [features[index] for index in range(len(encoders))]

@@ -15,7 +15,7 @@ from bvwc_jax.training.training_set import TrainingSet
 
 def summary_key(encoder: PureEncoder) -> str:
     """Equal for encoders that give the same summaries."""
-    return fingerprint(encoder.parts[MAIN], encoder.framing)
+    return fingerprint(encoder.parts[MAIN], encoder.preprocessing)
 
 
 def encode_rows(

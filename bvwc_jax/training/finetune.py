@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.encoder.encoder import PureEncoder, describe, pool
 from bvwc_jax.encoder.names import channel_key, from_named, named_arrays
 from bvwc_jax.encoder.steps import Runner
@@ -20,8 +20,8 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.features import holding
 from bvwc_jax.runtime.plan import encode_images, run_on
-from bvwc_jax.training.folds import Folds, Quality
-from bvwc_jax.training.head import train_classifier
+from bvwc_jax.training.classifier_fit import train_classifier
+from bvwc_jax.training.folds import Folds, HeldOutQuality
 from bvwc_jax.training.solvers import solver_for
 from bvwc_jax.training.training_set import TrainingSet
 
@@ -36,7 +36,7 @@ def _with(encoder: PureEncoder, tuned: Arrays) -> PureEncoder:
 
 def image_loss(
     tuned: Arrays,
-    described: list[Described],
+    described: list[DescribedImage],
     targets: Array,
     encoder: PureEncoder,
     classifier: Classifier,
@@ -45,7 +45,7 @@ def image_loss(
     """One image's loss, from its patches, which are not tuned."""
     from bvwc_jax.heads import primal  # optax is slow to import.
 
-    uncounted = [each._replace(count=None) for each in described]
+    uncounted = [image._replace(count=None) for image in described]
     feature = pool(_with(encoder, tuned), uncounted, Runner())
     scores = classifier.margins(feature[None])[0]
     return jnp.sum(primal.residuals(scores, targets, hinge) ** 2)
@@ -66,8 +66,12 @@ def finetune(
     descend = functools.partial(_descend, encoder, training, fold, recipe)
     sources = [inputs, recipe.finetune, recipe.classifier]
     result = training.cache.run("finetune", sources, descend)
-    tuned = _with(encoder, {name: x for name, x in result.items() if x.ndim})
-    return tuned, {name: x.item() for name, x in result.items() if not x.ndim}
+    tuned = _with(
+        encoder, {name: value for name, value in result.items() if value.ndim}
+    )
+    return tuned, {
+        name: value.item() for name, value in result.items() if not value.ndim
+    }
 
 
 def _descend(
@@ -88,7 +92,7 @@ def _descend(
         updates, state = optimizer.update(gradient, state)
         return jax.tree.map(lambda x, u, s: x + u * s, tuned, updates, sizes), state
 
-    history: list[tuple[Quality, Arrays]] = []
+    history: list[tuple[HeldOutQuality, Arrays]] = []
     while True:
         current = _with(encoder, tuned)
         classifier, judged = _fit_and_validate(current, training, fold, recipe)
@@ -113,7 +117,7 @@ def _descend(
 
 def _fit_and_validate(
     encoder: PureEncoder, training: TrainingSet, fold: Folds, recipe: Recipe
-) -> tuple[Classifier, Quality]:
+) -> tuple[Classifier, HeldOutQuality]:
     dataset, held, runtime = training.dataset, fold.held, training.runtime
     share = parallel.host_share(len(dataset))
     rest = dataclasses.replace(dataset, targets=dataset.targets * ~held[:, None])

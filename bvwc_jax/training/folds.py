@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bvwc_jax.copies.relatives import Relatives
+from bvwc_jax.copies.image_groups import ImageGroups
 from bvwc_jax.core.errors import require, some
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.data.splits import assign_folds
+from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.datasets.splits import assign_folds
 from bvwc_jax.heads import calibration
 from bvwc_jax.training import scoring
 
@@ -21,34 +21,42 @@ class Folds(NamedTuple):
 
     Attributes:
       dataset: The images.
-      units: Each image's unit.
+      group_ids: Each image's group.
       assigned: Each image's fold. -1 is never held out.
     """
 
     dataset: Dataset
-    units: np.ndarray
+    group_ids: np.ndarray
     assigned: np.ndarray
 
     @classmethod
-    def of(cls, dataset: Dataset, units: np.ndarray, count: int, seed: int) -> "Folds":
-        """Spreads each class over the folds as evenly as its units allow."""
-        assigned = assign_folds(dataset.targets > 0, count, seed, units)
-        return cls(dataset, units, assigned)
+    def of(
+        cls, dataset: Dataset, group_ids: np.ndarray, count: int, seed: int
+    ) -> "Folds":
+        """Spreads each class over the folds as evenly as its groups allow."""
+        assigned = assign_folds(dataset.targets > 0, count, seed, group_ids)
+        return cls(dataset, group_ids, assigned)
 
     @classmethod
     def validation(
-        cls, dataset: Dataset, units: np.ndarray, count: int, seed: int
+        cls, dataset: Dataset, group_ids: np.ndarray, count: int, seed: int
     ) -> "Folds":
         """One fold of `count`, with as many classes as can be on both sides.
 
         Where groups leave no fold with two classes, the folds are made larger.
         """
         for fewer in range(count, 1, -1):
-            folds = cls.of(dataset, units, fewer, seed)
-            spare = ~np.isin(units, units[~learnable(dataset.targets, folds.lonely)])
+            folds = cls.of(dataset, group_ids, fewer, seed)
+            spare = ~np.isin(
+                group_ids,
+                group_ids[~learnable(dataset.targets, folds.singleton_classes)],
+            )
             best = min(
-                (cls(dataset, units, (mask & spare) - 1) for mask in folds.masks),
-                key=lambda each: (each.lonely.sum(), each.held.mean() > 0.5),
+                (cls(dataset, group_ids, (mask & spare) - 1) for mask in folds.masks),
+                key=lambda candidate: (
+                    candidate.singleton_classes.sum(),
+                    candidate.held.mean() > 0.5,
+                ),
             )
             if best.usable:
                 break
@@ -58,17 +66,17 @@ class Folds(NamedTuple):
     def covering(
         cls,
         dataset: Dataset,
-        relatives: Relatives,
+        image_groups: ImageGroups,
         rows: np.ndarray,
         seed: int,
         parts: int = _SAMPLE_FOLDS,
     ) -> "Folds":
-        """Holds out these rows and their groups, in folds of about 1 / `parts` of all."""
-        units, assigned = relatives.around(rows), np.full(len(dataset), -1)
-        held, present = np.isin(units, units[rows]), dataset.targets > 0
+        """Holds out these rows and their groups, in folds of 1 / `parts` of all."""
+        group_ids, assigned = image_groups.around(rows), np.full(len(dataset), -1)
+        held, present = np.isin(group_ids, group_ids[rows]), dataset.targets > 0
         count = max(1, round(parts * held.mean()))
-        assigned[held] = assign_folds(present[held], count, seed, units[held])
-        return cls(dataset, units, assigned)
+        assigned[held] = assign_folds(present[held], count, seed, group_ids[held])
+        return cls(dataset, group_ids, assigned)
 
     @property
     def held(self) -> np.ndarray:
@@ -83,10 +91,10 @@ class Folds(NamedTuple):
     @property
     def singly(self) -> "Folds":
         """The same held-out images, with each group as a fold of its own."""
-        return self._replace(assigned=np.where(self.held, self.units, -1))
+        return self._replace(assigned=np.where(self.held, self.group_ids, -1))
 
     @property
-    def lonely(self) -> np.ndarray:
+    def singleton_classes(self) -> np.ndarray:
         """For each class, whether it lies in a single fold and so cannot be judged."""
         members = self.dataset.targets.T > 0
         return np.array([len(set(self.assigned[rows])) < 2 for rows in members])
@@ -94,11 +102,14 @@ class Folds(NamedTuple):
     @property
     def usable(self) -> bool:
         """Whether two or more classes can be held out and still be learned."""
-        return bool(np.sum(~self.lonely) >= 2)
+        return bool(np.sum(~self.singleton_classes) >= 2)
 
     def of_every_class(self) -> "Folds":
         """Returns the folds, or fails if some class cannot be held out."""
-        names = [self.dataset.classes[index] for index in np.flatnonzero(self.lonely)]
+        names = [
+            self.dataset.classes[index]
+            for index in np.flatnonzero(self.singleton_classes)
+        ]
         unit = "groups" if self.dataset.groups else "different images"
         require(
             not names,
@@ -111,28 +122,37 @@ class Folds(NamedTuple):
     @property
     def judged_targets(self) -> np.ndarray:
         """The targets, with 0 for the images and classes that no fold can judge."""
-        targets, lonely = self.dataset.targets, self.lonely
-        rows = self.held & (self.dataset.multilabel | learnable(targets, lonely))
-        return targets * np.outer(rows, ~lonely)
+        targets, singleton_classes = self.dataset.targets, self.singleton_classes
+        rows = self.held & (
+            self.dataset.multilabel | learnable(targets, singleton_classes)
+        )
+        return targets * np.outer(rows, ~singleton_classes)
 
     def _judged(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Held-out scores and their targets, less the classes that none could learn."""
-        targets, lonely = self.dataset.targets[self.held], self.lonely
-        rows = slice(None) if self.dataset.multilabel else learnable(targets, lonely)
-        return scores[rows][:, ~lonely], targets[rows][:, ~lonely]
+        targets, singleton_classes = (
+            self.dataset.targets[self.held],
+            self.singleton_classes,
+        )
+        rows = (
+            slice(None)
+            if self.dataset.multilabel
+            else learnable(targets, singleton_classes)
+        )
+        return scores[rows][:, ~singleton_classes], targets[rows][:, ~singleton_classes]
 
     def score(self, scores: np.ndarray) -> float:
         """The `scoring.headline` of held-out images' scores."""
         return scoring.headline(*self._judged(scores), self.dataset.multilabel)
 
-    def quality(self, scores: np.ndarray) -> "Quality":
+    def quality(self, scores: np.ndarray) -> "HeldOutQuality":
         """Returns the calibrated log-loss and the accuracy of held-out scores."""
         multilabel = self.dataset.multilabel
         loss = calibration.calibrated_loss(*self._judged(scores), multilabel=multilabel)
-        return Quality(float(loss), self.score(scores))
+        return HeldOutQuality(float(loss), self.score(scores))
 
 
-class Quality(NamedTuple):
+class HeldOutQuality(NamedTuple):
     """The log-loss of calibrated scores, and `scoring.headline`.
 
     The loss decides: it is less noisy, and it tells apart two that make no mistake.
@@ -145,15 +165,17 @@ class Quality(NamedTuple):
         return f"{self.score:.1%} held out, loss {self.loss:.3f}"
 
 
-def learnable(targets: np.ndarray, lonely: np.ndarray) -> np.ndarray:
+def learnable(targets: np.ndarray, singleton_classes: np.ndarray) -> np.ndarray:
     """Returns for each image whether it is of none of the singleton classes."""
-    return np.sum(targets[:, lonely] > 0, 1) == 0
+    return np.sum(targets[:, singleton_classes] > 0, 1) == 0
 
 
-def held_out_sample(dataset: Dataset, relatives: Relatives, seed: int) -> np.ndarray:
+def held_out_sample(
+    dataset: Dataset, image_groups: ImageGroups, seed: int
+) -> np.ndarray:
     """Marks a few hundred images, spread over the classes, in whole groups."""
-    count, units = max(_SAMPLE_FOLDS, len(dataset) // SAMPLE), relatives.given
-    parts = assign_folds(dataset.targets > 0, count, seed, units)
+    count, group_ids = max(_SAMPLE_FOLDS, len(dataset) // SAMPLE), image_groups.given
+    parts = assign_folds(dataset.targets > 0, count, seed, group_ids)
     sampled = np.zeros(len(dataset), bool)
     # The first parts get the largest groups, so they are not taken first.
     for part in np.random.default_rng(seed).permutation(count):

@@ -7,7 +7,7 @@ import numpy as np
 
 from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.encoder.encoder import PureEncoder
-from bvwc_jax.encoder.summary import Summary, summary
+from bvwc_jax.encoder.summary import ImageSummary, summary
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Gaussian, Novelty
 from bvwc_jax.runtime import parallel
@@ -49,14 +49,20 @@ def learn_novelty(
         kept = training.summaries.pop(summary_key(encoder), {})
         share = parallel.host_share(len(training.dataset))
         mine = [row for row in rows.tolist() if row in share]
-        own: Any = map(kept.get, mine)
+        summaries: Any = map(kept.get, mine)
         if not kept.keys() >= set(mine):  # The features came from a work folder.
-            own = run_on(training.share_of(mine), summary, encoder, training.runtime)
-        stacked = parallel.stack(parallel.gather_lists(own), len(rows))
-        return {name: x for name, x in stacked._asdict().items() if x is not None}
+            summaries = run_on(
+                training.share_of(mine), summary, encoder, training.runtime
+            )
+        stacked = parallel.stack(parallel.gather_lists(summaries), len(rows))
+        return {
+            name: value
+            for name, value in stacked._asdict().items()
+            if value is not None
+        }
 
     inputs = [training.content, rows, summary_key(encoder)]
-    sample = Summary(**training.cache.run("summaries", inputs, summarize))
+    sample = ImageSummary(**training.cache.run("summaries", inputs, summarize))
     unsure = head.uncertainty(margins[np.isin(np.flatnonzero(folds.held), rows)])
 
     kept_palettes = rng.permutation(len(rows))[:LEAST_SAMPLED]
@@ -70,13 +76,15 @@ def learn_novelty(
 
     whole = without(np.zeros(len(rows), bool))
     measures = np.array(_measures(whole, sample, unsure))
-    masks = Folds.of(training.dataset.select(rows), folds.units[rows], _FOLDS, 0).masks
+    masks = Folds.of(
+        training.dataset.select(rows), folds.group_ids[rows], _FOLDS, 0
+    ).masks
     for mask in masks if len(masks) > 1 else ():
         measures[mask] = np.asarray(_measures(without(mask), sample, unsure))[mask]
     used = slice(measures.shape[1])
     deviations = np.maximum(measures.std(0), _LEAST_DEVIATIONS[used])
     leeway = np.array(head.leeway[used], np.float32)
-    if encoder.framing.colorful and not head.reads_novelty:
+    if encoder.preprocessing.colorful and not head.reads_novelty:
         leeway[1:] += _MARGINS_LEAD
     zeros = measures.mean(0) + deviations * leeway
     whole = whole._replace(zeros=zeros, deviations=deviations)

@@ -1,12 +1,12 @@
 """Checks that training fits the memory and the disk, and then reads its images."""
 
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.model.encoder import Encoder
 from bvwc_jax.runtime import memory, parallel
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.runtime.features import check_spill
-from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.training.signing import signed
+from bvwc_jax.training.image_signatures import signed
 from bvwc_jax.training.solvers import uses_dual
 from bvwc_jax.training.training_set import TrainingSet, prepare
 
@@ -21,8 +21,8 @@ def checked_set(
 ) -> TrainingSet:
     """Returns the training set, if the memory and the disk have room for the work."""
     check_room_for(listed, recipe, cache, ready)
-    framing = ready.framing if ready else None
-    training = prepare(listed, recipe, seed, cache, skip_unreadable, framing)
+    preprocessing = ready.preprocessing if ready else None
+    training = prepare(listed, recipe, seed, cache, skip_unreadable, preprocessing)
     return signed(training, recipe)
 
 

@@ -9,8 +9,8 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Novelty
-from bvwc_jax.storage.encoder import Encoder, with_record
-from bvwc_jax.storage.model import Model
+from bvwc_jax.model.encoder import Encoder, with_record
+from bvwc_jax.model.model import Model
 from bvwc_jax.training.training_set import TrainingSet
 
 # What an earlier model's encoder may bring along of that model's head.
@@ -34,9 +34,13 @@ def recorded(
     whose label may be wrong, with the likelier class.
     """
     dataset, before = training.dataset, encoder.current_record.diagnostics
-    earlier = {k: x for k, x in before.get("chosen", {}).items() if k != "classifier.c"}
-    noted = {key: x for key, x in before.items() if key not in _OF_A_HEAD}
-    noted |= {"chosen": earlier | chosen} if earlier | chosen else {}
+    earlier = {
+        key: value
+        for key, value in before.get("chosen", {}).items()
+        if key != "classifier.c"
+    }
+    findings = {key: value for key, value in before.items() if key not in _OF_A_HEAD}
+    findings |= {"chosen": earlier | chosen} if earlier | chosen else {}
     given = [np.flatnonzero(dataset.targets[row] > 0).tolist() for row, _ in suspects]
     doubtful = [
         {"image": training.scan.names[row], "labels": labels, "likelier": column}
@@ -46,6 +50,6 @@ def recorded(
     names = {"groups": groups, "doubtful": doubtful}
     provenance = {"training": json.dumps(names).encode()} if any(names.values()) else {}
     provenance |= {"signatures": training.signatures()} if training.signatures else {}
-    record = training.record(asked, chosen, noted | diagnostics, provenance)
+    record = training.record(asked, chosen, findings | diagnostics, provenance)
     record = record.with_encoder(encoder.current_record)
     return Model(with_record(encoder, record), head, reference, record)

@@ -9,13 +9,13 @@ import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.hashing import seed_of
 from bvwc_jax.core.numerics import aligned_zeros
-from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.core.random_bits import seed_of
+from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.descriptors.descriptor import Descriptor
-from bvwc_jax.descriptors.patches import Described
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.encoder.encoder import describe_each
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.host.progress import progress
 from bvwc_jax.method import sampling
 from bvwc_jax.method.sampling import Request, Sample
@@ -23,7 +23,7 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.plan import IMAGE, Plan
 
 
-class Wanted(NamedTuple):
+class SampleRequest(NamedTuple):
     """A descriptor, its arrays, and how much of it a codebook wants."""
 
     descriptor: Descriptor
@@ -31,10 +31,12 @@ class Wanted(NamedTuple):
     request: Request
 
 
-class _Slots:
+class _SampleBuffer:
     """One sample while it is filled."""
 
-    def __init__(self, seed: np.ndarray, dataset: Dataset, wanted: Wanted) -> None:
+    def __init__(
+        self, seed: np.ndarray, dataset: Dataset, wanted: SampleRequest
+    ) -> None:
         present, everyone = dataset.targets > 0, np.ones(len(dataset), bool)
         self.schedule = sampling.schedule(seed, present, everyone, wanted.request)
         shape = len(self.schedule.visits), wanted.request.size
@@ -43,7 +45,7 @@ class _Slots:
             aligned_zeros(*shape, wanted.descriptor.width), aligned_zeros(*shape, 4)
         )
 
-    def add(self, row: int, image: Described) -> None:
+    def add(self, row: int, image: DescribedImage) -> None:
         (turns, visits), size = self.schedule, self._filled.shape[1]
         patches = int(image.patches.mask.sum())
         for pool in np.flatnonzero(turns[row] >= 0):
@@ -72,14 +74,14 @@ class _Slots:
 def draw(
     key: jax.Array,
     dataset: Dataset,
-    wanted: Sequence[Wanted],
-    framing: Framing,
+    wanted: Sequence[SampleRequest],
+    preprocessing: Preprocessing,
     runtime: Runtime,
 ) -> list[Sample]:
     """Returns each wanted sample. It reads each image once at most."""
     seed = seed_of(np.asarray(key))
-    slots = [_Slots(seed, dataset, each) for each in wanted]
-    visited = np.column_stack([x.schedule.turns.max(1) >= 0 for x in slots])
+    slots = [_SampleBuffer(seed, dataset, request) for request in wanted]
+    visited = np.column_stack([slot.schedule.turns.max(1) >= 0 for slot in slots])
     groups = collections.defaultdict(list)  # Images that the same samples draw from.
     for row in parallel.host_share(len(dataset)):
         groups[tuple(np.flatnonzero(visited[row]).tolist())].append(row)
@@ -87,14 +89,16 @@ def draw(
 
     def described() -> Any:
         for places, rows in groups.items():
-            plan = Plan(each.descriptor for each in wanted)
-            steps = describe_each([wanted[x][:2] for x in places], IMAGE, plan)
+            plan = Plan(request.descriptor for request in wanted)
+            steps = describe_each([wanted[place][:2] for place in places], IMAGE, plan)
             images = [dataset.images[row] for row in rows]
-            results = plan.run(steps, images, framing, runtime, may_join=False)
-            yield from ((row, places, x) for row, x in zip(rows, results, strict=True))
+            results = plan.run(steps, images, preprocessing, runtime, may_join=False)
+            yield from (
+                (row, places, result) for row, result in zip(rows, results, strict=True)
+            )
 
     count = sum(map(len, groups.values()))
     for row, places, images in progress(described(), "Sampling descriptors", count):
         for place, image in zip(places, images, strict=True):
             slots[place].add(row, image)
-    return [each.finish() for each in slots]
+    return [slot.finish() for slot in slots]

@@ -34,9 +34,9 @@ def interval_of_mean(shares: np.ndarray, trials: np.ndarray) -> list[float]:
     return [float(max(min(low, mean), 0)), float(min(max(high, mean), 1))]
 
 
-def trials_of(units: np.ndarray) -> float:
+def effective_count(group_ids: np.ndarray) -> float:
     """Returns the effective number of independent images, given their group ids."""
-    sizes = np.unique(units, return_counts=True)[1]
+    sizes = np.unique(group_ids, return_counts=True)[1]
     return float(sizes.sum() ** 2 / np.sum(sizes**2))
 
 
@@ -59,8 +59,8 @@ def average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
 def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
     """The mean AP of the classes that have images."""
     present = np.flatnonzero((targets > 0).any(0))
-    each = [average_precision(scores[:, c], targets[:, c]) for c in present]
-    return float(np.mean(each))
+    by_class = [average_precision(scores[:, c], targets[:, c]) for c in present]
+    return float(np.mean(by_class))
 
 
 def headline(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> float:
@@ -84,7 +84,7 @@ def decision(
 
 
 def sweep(margins: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Returns each distinct margin, falling, with the hits and flags at that threshold."""
+    """Returns each distinct margin, falling, with the hits and flags there."""
     order = np.argsort(-margins, kind="stable")
     ends = np.flatnonzero(np.append(np.diff(margins[order]) != 0, True))
     return margins[order][ends], np.cumsum(truth[order])[ends], ends + 1
@@ -100,7 +100,9 @@ def areas(margins: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
     return {"auc": auc, "average_precision": float(np.diff(recalls) @ (hits / flagged))}
 
 
-def rates(flagged: np.ndarray, truth: np.ndarray, units: np.ndarray) -> dict[str, Any]:
+def rates(
+    flagged: np.ndarray, truth: np.ndarray, group_ids: np.ndarray
+) -> dict[str, Any]:
     """Returns recall, precision and false alarms. In their intervals a group counts
     once.
     """
@@ -113,7 +115,9 @@ def rates(flagged: np.ndarray, truth: np.ndarray, units: np.ndarray) -> dict[str
         result[name] = result[f"{name}_interval"] = None
         if among.any():
             result[name] = share = float(hits[among].mean())
-            result[f"{name}_interval"] = wilson_interval(share, trials_of(units[among]))
+            result[f"{name}_interval"] = wilson_interval(
+                share, effective_count(group_ids[among])
+            )
     return result
 
 
@@ -135,8 +139,8 @@ def suspect_labels(
     sizes, columns = gaps(scores, targets, multilabel)
     suspects = []
     for row in np.argsort(-sizes, kind="stable")[: np.sum(sizes > 0)]:
-        own, column = targets[row, columns[row]], columns[row]
-        others = -own * scores[targets[:, column] == -own, column]
-        if len(others) and -own * scores[row, column] >= np.quantile(others, 0.25):
+        target, column = targets[row, columns[row]], columns[row]
+        others = -target * scores[targets[:, column] == -target, column]
+        if len(others) and -target * scores[row, column] >= np.quantile(others, 0.25):
             suspects.append((int(row), int(column)))
     return suspects[:_MOST_SUSPECTS]

@@ -13,14 +13,14 @@ from bvwc_jax.configs.sections import Runtime, SvmSettings
 from bvwc_jax.core import loops
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.core.numerics import einsum
-from bvwc_jax.data.dataset import Dataset
+from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.heads import dual, least_squares
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.executor import ParallelExecutor
 from bvwc_jax.runtime.features import Features
-from bvwc_jax.training import decisions
+from bvwc_jax.training import operating_points
 
 # The dual keeps about four [n, n] arrays.
 _DUAL_COPIES = 4
@@ -236,7 +236,7 @@ def solver_for(
     features: Features, dataset: Dataset, settings: SvmSettings, runtime: Runtime
 ) -> Solver:
     """The solver that suits this host's share of the features."""
-    weights = decisions.image_weights(dataset, settings)
+    weights = operating_points.image_weights(dataset, settings)
     if uses_dual(settings, runtime, len(dataset), features.shape[1]):
         solver = DualSolver if settings.hinge else ClosedFormSolver
         return solver(features, settings, weights)

@@ -15,27 +15,33 @@ from bvwc_jax.configs.sections import Choose, SvmSettings
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require
 from bvwc_jax.heads.classifier import FittedClassifier
-from bvwc_jax.heads.rarity import raised
+from bvwc_jax.heads.rarity import with_class_gains
 from bvwc_jax.host.progress import log, quietly
+from bvwc_jax.model.encoder import Encoder
+from bvwc_jax.model.model import Model
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint
 from bvwc_jax.runtime.features import Features, holding
-from bvwc_jax.storage.encoder import Encoder
-from bvwc_jax.storage.model import Model
-from bvwc_jax.training import inputs, scoring
+from bvwc_jax.training import input_checks, scoring
+from bvwc_jax.training.classifier_fit import (
+    ROUGH_TOLERANCE,
+    head_folds,
+    train_classifier,
+)
+from bvwc_jax.training.encoder_fit import TrainedEncoder, learn_encoder
 from bvwc_jax.training.encoding import encode_rows
+from bvwc_jax.training.fold_models import pooled, trials
 from bvwc_jax.training.folds import Folds, learnable
-from bvwc_jax.training.head import ROUGH_TOLERANCE, head_folds, train_classifier
-from bvwc_jax.training.learn import Trained, learn_encoder
 from bvwc_jax.training.novelty import learn_novelty
 from bvwc_jax.training.recording import recorded
 from bvwc_jax.training.solvers import Solver, solver_for
 from bvwc_jax.training.training_set import TrainingSet
-from bvwc_jax.training.trials import pooled, trials
 
 _WORST_FITS = 24
 _DECIDING = "recall precision false_alarms positive negative calibrate"
-_SCORES_ALONE = {f"classifier.{x}": getattr(SvmSettings, x) for x in _DECIDING.split()}
+_SCORES_ALONE = {
+    f"classifier.{part}": getattr(SvmSettings, part) for part in _DECIDING.split()
+}
 _SCORES_ALONE |= {"classifier.balance": False, "keep.novelty": False}
 
 
@@ -55,7 +61,11 @@ def encoder_settings(config: ConfigDict) -> str:
     if recipe.finetune.epochs or recipe.choose != Choose():  # Those fit classifiers.
         return fingerprint(values)
     return fingerprint(
-        {k: values[k] for k in values if not k.startswith("classifier.")}
+        {
+            value: values[value]
+            for value in values
+            if not value.startswith("classifier.")
+        }
     )
 
 
@@ -67,16 +77,20 @@ def train_models(
 ) -> list[Model]:
     """A model for each config, all on one encoder and one set of features."""
     dataset, recipes = training.dataset, list(map(Recipe.of, configs))
-    inputs.check_classes(dataset)
+    input_checks.check_classes(dataset)
     log.info(
         "Training on %s of %s%s",
         plural(len(dataset), "image"),
         plural(len(dataset.classes), "class"),
         ", with any number of labels each" if dataset.multilabel else "",
     )
-    own = dataset, training.relatives
-    each_folds = [head_folds(*own, x.classifier, training.seed) for x in recipes]
-    trained = Trained(ready) if ready else learn_encoder(training, configs[0], words)
+    grouped = dataset, training.image_groups
+    each_folds = [
+        head_folds(*grouped, recipe.classifier, training.seed) for recipe in recipes
+    ]
+    trained = (
+        TrainedEncoder(ready) if ready else learn_encoder(training, configs[0], words)
+    )
     with _training_features(training, trained, recipes[0].keep.novelty) as features:
 
         @functools.lru_cache(maxsize=1)  # One Gram matrix serves every C.
@@ -94,7 +108,7 @@ def train_models(
 def _fit_head(
     training: TrainingSet,
     asked: ConfigDict,
-    trained: Trained,
+    trained: TrainedEncoder,
     ready: bool,
     folds: Folds | None,
     solver_of: Callable[[SvmSettings], Solver],
@@ -146,18 +160,18 @@ def _hold_out(
     gaps = scoring.gaps(scores, dataset.targets, dataset.multilabel)[0]
     worst = np.argsort(-gaps)[: min(_WORST_FITS, len(dataset) // 20)]
     rows = np.union1d(np.flatnonzero(sampled := training.sampled), worst)
-    folds = Folds.covering(dataset, training.relatives, rows, training.seed)
+    folds = Folds.covering(dataset, training.image_groups, rows, training.seed)
     c, gains = diagnostics["c"], np.float32(diagnostics.get("class_gains", 1))
     margins = solver.held_out(dataset.targets, c, folds.assigned, ROUGH_TOLERANCE)
     offsets = 0 if head.offsets is None else head.offsets
-    return folds, sampled, raised(margins, gains) + offsets
+    return folds, sampled, with_class_gains(margins, gains) + offsets
 
 
 def _suspect_labels(folds: Folds, margins: np.ndarray) -> list[tuple[int, int]]:
     """Returns the images whose labels may be wrong, each with its likelier class."""
     rows, targets = np.flatnonzero(folds.held), folds.dataset.targets[folds.held]
     found = scoring.suspect_labels(margins, targets, folds.dataset.multilabel)
-    judged = learnable(targets, folds.lonely & (targets > 0).any(0))
+    judged = learnable(targets, folds.singleton_classes & (targets > 0).any(0))
     return [(int(rows[row]), column) for row, column in found if judged[row]]
 
 
@@ -175,7 +189,7 @@ def _warn_if_seen(ready: Encoder, training: TrainingSet, saw_labels: bool) -> No
 
 
 def _training_features(
-    training: TrainingSet, trained: Trained, novelty: bool
+    training: TrainingSet, trained: TrainedEncoder, novelty: bool
 ) -> AbstractContextManager[Features]:
     """This host's features, kept as a stage if there is a work folder."""
     encoder, runtime = trained.encoder, training.runtime

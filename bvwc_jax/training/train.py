@@ -25,16 +25,16 @@ from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import channel_key
 from bvwc_jax.method.train import HeadSettings, train_on_arrays
+from bvwc_jax.model.encoder import stackable, with_record
+from bvwc_jax.model.model import Model
+from bvwc_jax.model.pretrained_weights import named_weights, with_weights
+from bvwc_jax.model.record import PLACEHOLDER, Record
 from bvwc_jax.runtime.batching import device_batch
-from bvwc_jax.runtime.scan import ImageStatistics
-from bvwc_jax.storage.encoder import stackable, with_record
-from bvwc_jax.storage.model import Model
-from bvwc_jax.storage.record import PLACEHOLDER, Record
-from bvwc_jax.storage.weights import named_weights, with_weights
-from bvwc_jax.training import stacks
-from bvwc_jax.training.choices import compared_images
+from bvwc_jax.runtime.image_validation import ImageStatistics
+from bvwc_jax.training import stack_checks
+from bvwc_jax.training.automatic_settings import automatic_settings, idle_channels
+from bvwc_jax.training.model_selection import compared_images
 from bvwc_jax.training.solvers import uses_dual
-from bvwc_jax.training.suiting import idle_channels, suited_settings
 
 _KEEP = {"keep.novelty": False, "keep.signatures": False}
 # Unless they have their default, these need folds, classes' names or many encodings.
@@ -79,10 +79,17 @@ def train(
 
     Returns:
       A `Model` whose classes are 0, 1 and so on, and whose `diagnostics` are arrays.
+
+    Examples:
+      >>> images = jax.random.uniform(jax.random.key(0), (4, 32, 32))
+      >>> key, labels = jax.random.key(1), np.array([0, 1, 0, 1])
+      >>> model = bv.train(key, images, labels, num_classes=2, config="vq")
+      >>> jax.vmap(model)(images).shape
+      (4, 2)
     """
     notice_replacements()
     changes = flatten(overrides or {})
-    traced = {name: x for name, x in changes.items() if not is_known(x)}
+    traced = {name: change for name, change in changes.items() if not is_known(change)}
     for name, value in traced.items():
         require(
             hyperparameters_in({name: value}),
@@ -90,9 +97,12 @@ def train(
             f"{', '.join(sorted(hyperparameter_keys()))}.",
         )
         require(not jnp.ndim(value), f"{name} must be one number. For more, use vmap.")
-    given = _KEEP | {k: x.item() if _is_scalar(x) else x for k, x in changes.items()}
+    given = _KEEP | {
+        key: change.item() if _is_scalar(change) else change
+        for key, change in changes.items()
+    }
     given |= dict.fromkeys(traced, PLACEHOLDER)
-    stack = stacks.checked(images, labels, sizes, num_classes)
+    stack = stack_checks.checked(images, labels, sizes, num_classes)
     if isinstance(images, LocalFeatures):
         given |= stage_values(Precomputed(width=images.descriptors.shape[2]))
     _refuse_what_needs_the_host(get_config(config, given))
@@ -103,7 +113,9 @@ def train(
     recipe = Recipe.of(values := flatten(asked) | suited)
     # As arguments, so that other values compile nothing. But 0 can mean "choose it".
     leaves = {k: as_float(values[k]) for k in hyperparameters_in(changes) if values[k]}
-    leaves |= {name: as_float(x) for name, x in traced.items() if name not in suited}
+    leaves |= {
+        name: as_float(value) for name, value in traced.items() if name not in suited
+    }
     weights = named_weights((name, x.channel) for name, x in recipe.used.items())
     static = _Static(
         tuple((flatten(asked) | dict.fromkeys(leaves, PLACEHOLDER)).items()),
@@ -130,9 +142,11 @@ def _is_scalar(value: Any) -> bool:
 
 def _code_of(recipe: Recipe) -> tuple[Any, ...]:
     """Returns digests of the stages' code, so that an edited stage is traced again."""
-    each = recipe.used.values()
+    used = recipe.used.values()
     kinds = [
-        type(x) for own in each for x in (*vars(own.channel).values(), own.codebook)
+        type(x)
+        for channel_recipe in used
+        for x in (*vars(channel_recipe.channel).values(), channel_recipe.codebook)
     ]
     return tuple((kind, class_digest(kind)) for kind in dict.fromkeys(kinds))
 
@@ -143,22 +157,26 @@ def _suited(config: Any, images: Any) -> dict[str, Any]:
         return {}
     recipe, colored = Recipe.of(config), images.shape[3:] == (3,)
     facts = ImageStatistics(
-        [images.shape[1:3]], float(colored and recipe.framing.color)
+        [images.shape[1:3]], float(colored and recipe.preprocessing.color)
     )
-    suited = suited_settings(recipe, facts) | idle_channels(recipe, facts)
-    return {key: x for key, x in suited.items() if not key.startswith("image.range")}
+    suited = automatic_settings(recipe, facts) | idle_channels(recipe, facts)
+    return {
+        key: value for key, value in suited.items() if not key.startswith("image.range")
+    }
 
 
 def _refuse_what_needs_the_host(config: Any) -> None:
     values, usual = flatten(config), defaults()
     needed = {key: usual[key] for key in _OF_THE_HOST.split()} | _KEEP
-    needed = {key: x for key, x in needed.items() if values[key] != x}
+    needed = {key: value for key, value in needed.items() if values[key] != value}
     for name, (channel, codebook) in Recipe.of(config).used.items():
         for stage in (channel.descriptor, codebook):
             if key := stage.needs_host:
                 needed[channel_key(name, key)] = (usual | _PLAIN_STAGES)[key]
         if codebook.needs_host and (channel.coder.needs or channel.pooling.needs):
-            needed |= {channel_key(name, key): x for key, x in _PLAIN_CODING.items()}
+            needed |= {
+                channel_key(name, key): value for key, value in _PLAIN_CODING.items()
+            }
     if needed:
         raise InputError(
             f"train cannot take this {some(needed, 10)}, which needs the host. Use "
@@ -179,14 +197,14 @@ def _train(
     used = Recipe.of(fixed).used
     recipe = Recipe.of(values := fixed | leaves)
     settings, choose = recipe.classifier, recipe.choose
-    width = sum(each.width for each in used.values())
+    width = sum(recipe.width for recipe in used.values())
     (encoder, adjusted, diagnostics), head = train_on_arrays(
         key,
         images,
         present := labels[:, None] == jnp.arange(static.num_classes),
         {name: recipe.channels[name] for name in used},
         {name: weights.get(channel_key(name, "descriptor")) for name in used},
-        recipe.framing,
+        recipe.preprocessing,
         HeadSettings(
             hinge=settings.hinge,
             kernel=settings.kernel,
@@ -201,7 +219,7 @@ def _train(
         ),
         device_batch(recipe.runtime),
     )
-    valid = stacks.is_valid(images, labels, present)
+    valid = stack_checks.is_valid(images, labels, present)
     diagnostics["svm_converged"] &= valid
     vocabulary = encoder.vocabulary
     words, head = nan_unless(valid, (vocabulary.words, head))
@@ -219,9 +237,9 @@ def _as_model(
     count: int,
 ) -> Model:
     """`settings` are those that were traced or adjusted."""
-    traced = {key: x for key, x in settings.items() if not is_known(x)}
-    settled = dict(static.suited) | settings | dict.fromkeys(traced, PLACEHOLDER)
-    record = Record.of(dict(static.asked), settled, diagnostics={"images": count})
+    traced = {key: value for key, value in settings.items() if not is_known(value)}
+    resolved = dict(static.suited) | settings | dict.fromkeys(traced, PLACEHOLDER)
+    record = Record.of(dict(static.asked), resolved, diagnostics={"images": count})
     record = dataclasses.replace(record, hyperparameters=traced)
     # As floats, so that `grad` takes the whole model.
     arrays = {name: as_float(value) for name, value in diagnostics.items()}

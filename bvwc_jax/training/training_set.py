@@ -11,18 +11,18 @@ from jax import Array
 
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.copies.relatives import Finder, Relatives
-from bvwc_jax.copies.twins import copies_only
-from bvwc_jax.data.dataset import Dataset
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.copies.image_groups import Finder, ImageGroups
+from bvwc_jax.copies.near_duplicates import copies_only
+from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.method.sampling import Sample
+from bvwc_jax.model.record import Record
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import Cache, fingerprint
-from bvwc_jax.runtime.scan import Inspection, Scan
-from bvwc_jax.storage.record import Record
-from bvwc_jax.training import inputs
+from bvwc_jax.runtime.image_validation import ImageValidator, Scan
+from bvwc_jax.training import input_checks
+from bvwc_jax.training.automatic_settings import automatic_preprocessing
 from bvwc_jax.training.folds import held_out_sample
-from bvwc_jax.training.suiting import suited_framing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class TrainingSet:
 
     dataset: Dataset
     scan: Scan
-    framing: Framing
+    preprocessing: Preprocessing
     seed: int
     cache: Cache
     runtime: Runtime
@@ -55,11 +55,15 @@ class TrainingSet:
         return fingerprint(self.scan.hashes, self.seed)
 
     @functools.cached_property
-    def relatives(self) -> Relatives:
+    def image_groups(self) -> ImageGroups:
         """Which of its images belong together."""
         scan = self.scan
-        proof = copies_only(scan, self.framing, self.runtime) if self.aligned else None
-        return Relatives(
+        proof = (
+            copies_only(scan, self.preprocessing, self.runtime)
+            if self.aligned
+            else None
+        )
+        return ImageGroups(
             self.dataset, scan.identities, scan.thumbnails, self.near, proof
         )
 
@@ -71,7 +75,7 @@ class TrainingSet:
     @functools.cached_property
     def sampled(self) -> np.ndarray:
         """[n] a few hundred images, which stand for all when they are held out."""
-        return held_out_sample(self.dataset, self.relatives, self.seed)
+        return held_out_sample(self.dataset, self.image_groups, self.seed)
 
     def share_of(self, rows: Iterable[int]) -> list[Any]:
         """Returns the images among these rows that this host is to read."""
@@ -81,18 +85,21 @@ class TrainingSet:
     def select(self, rows: np.ndarray) -> "TrainingSet":
         """The images at these indices. Their results and signatures are not kept."""
         dataset, scan = self.dataset.select(rows), self.scan.select(rows)
-        near = functools.partial(self.relatives.among, rows) if self.near else None
-        same = self.framing, self.seed, Cache(), self.runtime
+        near = functools.partial(self.image_groups.among, rows) if self.near else None
+        same = self.preprocessing, self.seed, Cache(), self.runtime
         return TrainingSet(dataset, scan, *same, near, aligned=self.aligned)
 
     def record(
-        self, asked: Any, settled: Any, noted: Any, provenance: Any = ()
+        self, asked: Any, resolved: Any, diagnostics: Any, provenance: Any = ()
     ) -> Record:
         """Returns the `Record` of something that was trained on these images."""
-        noted = noted | {"seed": int(self.seed), "images": len(self.dataset)}
-        noted["skipped"], hashes = self.scan.skipped, frozenset(self.scan.hashes)
+        diagnostics = diagnostics | {
+            "seed": int(self.seed),
+            "images": len(self.dataset),
+        }
+        diagnostics["skipped"], hashes = self.scan.skipped, frozenset(self.scan.hashes)
         seen = {"training_hashes": hashes, "provenance": dict(provenance)}
-        return Record.of(asked, settled, diagnostics=noted, **seen).as_kept()
+        return Record.of(asked, resolved, diagnostics=diagnostics, **seen).as_kept()
 
 
 def prepare(
@@ -101,27 +108,29 @@ def prepare(
     seed: int,
     cache: Cache,
     skip_unreadable: bool = False,
-    framing: Framing | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> TrainingSet:
-    """Reads and checks the images. `framing` is that of an encoder that is ready."""
-    ready, runtime = framing is not None, recipe.runtime
-    framing = framing or recipe.framing._replace(colorful=False)
+    """Reads and checks the images. `preprocessing` is that of a ready encoder."""
+    ready, runtime = preprocessing is not None, recipe.runtime
+    preprocessing = preprocessing or recipe.preprocessing._replace(colorful=False)
     # What the features leave of the budget saves decoding each image twice more.
     budget = 1e9 * runtime.memory_gb
     spare = min(budget - 4 * len(listed) * recipe.width, budget / 2)
-    inspection = Inspection(listed.images, framing, runtime, hashed=True)
-    scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
-    if not ready and framing != (suited := suited_framing(recipe, scan.statistics)):
-        if suited.value_range == framing.value_range:
-            inspection = inspection.resizing(suited, scan)
+    validator = ImageValidator(listed.images, preprocessing, runtime, hashed=True)
+    scan = validator.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
+    if not ready and preprocessing != (
+        suited := automatic_preprocessing(recipe, scan.statistics)
+    ):
+        if suited.value_range == preprocessing.value_range:
+            validator = validator.resizing(suited, scan)
         else:
-            inspection = Inspection(listed.images, suited, runtime, hashed=True)
+            validator = ImageValidator(listed.images, suited, runtime, hashed=True)
         del scan  # It holds decoded images.
-        scan = inspection.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
-        framing = suited
-    inspection.report()
+        scan = validator.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
+        preprocessing = suited
+    validator.report()
     readable = listed.select(scan.rows)
-    inputs.warn_of_lone_groups(readable)
-    inputs.warn_of_conflicts(readable, scan.hashes)
+    input_checks.warn_of_lone_groups(readable)
+    input_checks.warn_of_conflicts(readable, scan.hashes)
     dataset = dataclasses.replace(readable, images=scan.images)
-    return TrainingSet(dataset, scan, framing, seed, cache, runtime)
+    return TrainingSet(dataset, scan, preprocessing, seed, cache, runtime)

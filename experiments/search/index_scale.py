@@ -19,7 +19,7 @@ from absl import flags
 
 import bvwc_jax
 from bvwc_jax import mains
-from bvwc_jax.retrieval import lists as search
+from bvwc_jax.retrieval import signature_search as search
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry
 from experiments import machine, tables
 from experiments.timing import timed
@@ -127,7 +127,7 @@ def _search(folder: Path) -> dict[str, Any]:
         timed(partial(search.scan, catalogue, x, 60))[0]
         for x in np.split(queries[:20], 5)
     ]
-    opening, lists = timed(lambda: search.Lists.read(catalogue))
+    opening, lists = timed(lambda: search.InvertedLists.read(catalogue))
     runs = [timed(partial(lists.search, catalogue, x[None], 10)) for x in queries]
     hits = [
         np.isin(x.numbers, y).mean()

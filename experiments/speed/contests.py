@@ -14,11 +14,11 @@ import bvwc_jax
 from bvwc_jax import Encoder, native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core import loops
-from bvwc_jax.data.pixels import Picture
 from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.descriptors.hog import Hog
 from bvwc_jax.encoder.encoder import describe
-from bvwc_jax.encoder.framing import Framing
+from bvwc_jax.encoder.preprocessing import Preprocessing
+from bvwc_jax.images.pixels import Picture
 from bvwc_jax.method.sampling import Request
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.executor import ParallelExecutor
@@ -90,8 +90,13 @@ class Contests:
         """Of test images, so that no codebook has seen them."""
         request = Request(200_000, self._config.codebook.samples_per_image, False)
         images = self.test.select(np.arange(0, len(self.test), 4))
-        wanted, framing = [Wanted(Hog(), None, request)], Framing(300, least_side=16)
-        (sample,) = draw(jax.random.PRNGKey(0), images, wanted, framing, Runtime())
+        wanted, preprocessing = (
+            [Wanted(Hog(), None, request)],
+            Preprocessing(300, least_side=16),
+        )
+        (sample,) = draw(
+            jax.random.PRNGKey(0), images, wanted, preprocessing, Runtime()
+        )
         return sample.descriptors[0]
 
     def _hog(self) -> Contest:

@@ -16,7 +16,7 @@ from jax.experimental import topologies
 
 import bvwc_jax
 from bvwc_jax.configs.presets import PRESETS
-from bvwc_jax.data import synthetic
+from bvwc_jax.datasets import synthetic
 from tests.accelerators.hlo import cost_of
 
 FIGURES = Path(__file__).with_name("figures.json")

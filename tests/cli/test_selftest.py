@@ -4,14 +4,14 @@ import jax
 import pytest
 
 from bvwc_jax.core import platforms
-from bvwc_jax.evaluation import selftest, trial_stages
+from bvwc_jax.evaluation import selftest, selftest_stages
 
 
 @pytest.mark.parametrize("which", ["all", "some"])
 def test_every_path_agrees(which, bvwc, tmp_path, monkeypatch):
     wanted = {"search", "VLAD", "posteriors", "projection", "predict"}
     if which == "some":
-        every = trial_stages.checks
+        every = selftest_stages.checks
         monkeypatch.setattr(
             selftest,
             "checks",
@@ -34,7 +34,7 @@ def test_a_planted_error_is_named(bvwc, monkeypatch):
         return jax.numpy.einsum(pattern, *arrays)
 
     def checks():  # In new shapes, so that no earlier trace is reused.
-        codes, points, words = (every := trial_stages.checks())["VLAD"].inputs
+        codes, points, words = (every := selftest_stages.checks())["VLAD"].inputs
         inputs = codes, points[:, :99], words[:, :99]
         return {"VLAD": every["VLAD"]._replace(inputs=inputs), "LLC": every["LLC"]}
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageEnhance, ImageFilter, ImageOps, PngImagePlugin
 
-from bvwc_jax.copies.inventory import read_inventory
-from bvwc_jax.copies.rendering import StillFile, is_rendering
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.copies.file_metadata import read_metadata
+from bvwc_jax.copies.rendering import ImageFile, is_rendering
+from bvwc_jax.datasets.synthetic import dead_leaves
 
 
 def jpeg(image, **options):
@@ -59,7 +59,7 @@ ADDITIONS = {
 
 def still(path, content):
     path.write_bytes(content)
-    return StillFile(path, *Image.open(path).size, read_inventory(path))
+    return ImageFile(path, *Image.open(path).size, read_metadata(path))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -13,7 +13,7 @@ from bvwc_jax import InputError
 from bvwc_jax.descriptors.canvas import TO_PLANES, Canvas
 from bvwc_jax.descriptors.dinov2 import Dinov2
 from bvwc_jax.descriptors.pretrained import Weights
-from bvwc_jax.storage.exported import serialize
+from bvwc_jax.model.jax_export import serialize
 from tests.helpers import run_python, tinted, write_network
 from third_party import dinov2_peers
 

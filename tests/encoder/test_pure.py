@@ -10,8 +10,8 @@ from PIL import Image
 
 import bvwc_jax as bv
 from bvwc_jax.configs.presets import PRESETS
-from bvwc_jax.data.images import read_picture
-from bvwc_jax.encoder.framing import Framing, frame
+from bvwc_jax.encoder.preprocessing import Preprocessing, frame
+from bvwc_jax.images.loading import read_picture
 from bvwc_jax.runtime.batching import canvas
 from tests.helpers import LATER_PRESETS, released, released_images
 
@@ -110,10 +110,10 @@ def test_a_changed_tree_is_a_model_that_saves(model, tmp_path):
 )
 def test_framing_is_that_of_the_files(shape):
     pixels = np.random.default_rng(0).random(shape, np.float32).round(1)
-    framing = Framing(100, 60, color=True, least_side=16)
-    wanted = canvas(read_picture(pixels, framing, 1), framing)
+    preprocessing = Preprocessing(100, 60, color=True, least_side=16)
+    wanted = canvas(read_picture(pixels, preprocessing, 1), preprocessing)
     for ours, theirs in zip(
-        jax.jit(frame, static_argnums=1)(pixels, framing), wanted, strict=True
+        jax.jit(frame, static_argnums=1)(pixels, preprocessing), wanted, strict=True
     ):
         np.testing.assert_allclose(ours, theirs, atol=5e-5)
 

@@ -8,9 +8,10 @@ import scipy.stats
 import sklearn.metrics
 
 import bvwc_jax
-from bvwc_jax.evaluation import metrics, report
+from bvwc_jax.evaluation import metrics
 from bvwc_jax.evaluation.explain import Explanation
 from bvwc_jax.evaluation.metrics import headlines
+from bvwc_jax.reports import evaluation_report
 from bvwc_jax.training.scoring import average_precision
 from tests.helpers import textures
 
@@ -111,7 +112,7 @@ def test_the_report_is_self_contained_and_names_stay_text(model, data, tmp_path)
         shutil.copy(data / "test/dots/00.png", tmp_path / f"<u>{i}.png")
         for i in range(4)
     ]
-    report.write_report(
+    evaluation_report.write_report(
         renamed, bvwc_jax.evaluate(renamed, paths, names), tmp_path / "r.html"
     )
     page = Page((tmp_path / "r.html").read_text("utf-8"))

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import bvwc_jax
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
 from bvwc_jax.training import scoring
 from tests.helpers import SMALL_FLAGS, small_config
 

@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import bvwc_jax
 from bvwc_jax.cli import common
-from bvwc_jax.data import benchmarks, splits
+from bvwc_jax.datasets import benchmarks, splits
 from bvwc_jax.training.scoring import mean_class_accuracy
 from experiments import classify, datasets, settings
 from experiments.papers import classifiers, losses

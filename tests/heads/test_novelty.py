@@ -9,7 +9,7 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
 from tests.helpers import (
     SMALL_FLAGS,
     blind_to_patches,

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import bvwc_jax
-from bvwc_jax.storage.exported import serialize
+from bvwc_jax.model.jax_export import serialize
 from tests.helpers import blind_to_patches, small_config, textures
 from tests.released.record import trial_images
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from bvwc_jax.core.hashing import seed_of
+from bvwc_jax.core.random_bits import seed_of
 from bvwc_jax.method import sampling
 
 

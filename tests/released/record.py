@@ -19,7 +19,7 @@ import bvwc_jax
 import bvwc_jax.sklearn
 from bvwc_jax.cli.main import COMMANDS
 from bvwc_jax.configs.presets import PRESETS
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
 from tests.helpers import PAGES, SMALL, code_blocks, small_config, textures, tinted
 
 MAINS = [f"bvwc_jax.cli.{name}" for name in COMMANDS]

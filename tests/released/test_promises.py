@@ -37,6 +37,7 @@ UNDOCUMENTED = {
     "Model.tree_flatten_with_keys",
     "Model.tree_unflatten",
     "Model.encoder",
+    "Model.deciders",
 }
 # CHANGELOG.md has the upgrade steps. The default preset of these is now auto.
 CHANGED_FLAGS = {"group_duplicates"}

@@ -3,14 +3,14 @@ import pytest
 from PIL import Image
 
 from bvwc_jax.configs import presets
-from bvwc_jax.data.synthetic import dead_leaves
-from bvwc_jax.training import signing
+from bvwc_jax.datasets.synthetic import dead_leaves
+from bvwc_jax.training import image_signatures
 
 
 @pytest.fixture(scope="package", autouse=True)
 def few_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(signing, "LEAST_IMAGES", 8)
+        patch.setattr(image_signatures, "LEAST_IMAGES", 8)
         small = presets.PRESETS["search"] | {"codebook.samples": 4000}
         patch.setitem(presets.PRESETS, "search", small)
         patch.setitem(presets.COPIES, "codebook.samples", 4000)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from bvwc_jax import InputError, build_index, open_index
-from bvwc_jax.copies.signer import Signer
-from bvwc_jax.retrieval import building, filling, lists, updating
-from bvwc_jax.retrieval.index import read_signing
+from bvwc_jax.copies.simhash import SimHash
+from bvwc_jax.retrieval import building, filling, signature_search, updating
+from bvwc_jax.retrieval.index import read_signature_encoder
 from experiments.search.holidays import average_precision
 from tests.runtime.test_processes import start_hosts
 from tests.test_damage import damaged
@@ -41,11 +41,11 @@ def best(query, index=None, **options):
 def test_signatures_keep_angles():
     features = np.random.default_rng(0).normal(size=(50, 300)).astype(np.float32)
     features[1] += features[0]
-    signer = Signer.from_bytes(Signer.of(features, 8192, 0, 0).to_bytes())
+    simhash = SimHash.from_bytes(SimHash.of(features, 8192, 0, 0).to_bytes())
     centred = features - features.mean(0)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True)
     differing = [
-        np.unpackbits(signer(x) ^ signer(features[0])).mean() for x in features
+        np.unpackbits(simhash(x) ^ simhash(features[0])).mean() for x in features
     ]
     np.testing.assert_allclose(
         np.cos(np.pi * np.array(differing)), centred @ centred[0], atol=0.06
@@ -212,9 +212,9 @@ def test_after_any_changes_it_answers_as_a_fresh_index(photos, seed):
         build_index((), "index", exclude=new)
     drive.rename("drive")
     index = build_index((), "index")
-    signing = read_signing(index._catalogue)
+    signature_encoder = read_signature_encoder(index._catalogue)
     with pytest.MonkeyPatch.context() as patch:  # The signer is part of the encoding.
-        patch.setattr(filling, "_from_readable", lambda *_: signing)
+        patch.setattr(filling, "_from_readable", lambda *_: signature_encoder)
         fresh = build_index(["photos", "drive"], encoder=encoder, exclude=globs)
     for ours, wanted in zip(
         *(x.search(small[:3], top=99, verify=0) for x in (index, fresh)), strict=True
@@ -254,9 +254,9 @@ def test_outgrowing_and_relearning(photos, model, caplog):
     assert best(photos[4], reader, verify=0) == "photos/4.png"
     assert not np.array_equal(reader.encoder.vocabulary.words, words)
     assert build_index((), "index").last_update.encoded == 0
-    for wish in ({"config": "vlad"}, {"encoder": model}):
+    for spec in ({"config": "vlad"}, {"encoder": model}):
         with pytest.raises(InputError, match="add --relearn"):
-            build_index((), "index", **wish)
+            build_index((), "index", **spec)
     assert len(build_index((), "index", encoder=model, relearn=True)) == 24
     assert best(photos[4], reader, verify=0) == "photos/4.png"
     assert reader.encoder.width == model.encoder.width
@@ -309,7 +309,7 @@ def test_the_quick_scan_finds_what_the_checked_one_does(photos, monkeypatch):
     os.remove("photos/2.png")
     index = build_index((), "index")
     wanted = index.search(photos[:3], verify=0)
-    monkeypatch.setattr(lists, "_MOST_CHECKED", 0)
+    monkeypatch.setattr(signature_search, "_MOST_CHECKED", 0)
     monkeypatch.setattr("bvwc_jax.retrieval.catalogue._JOINED_ROWS", 2)
     for found, own in zip(index.search(photos[:3], verify=0), wanted, strict=True):
         assert [x[:2] for x in found] == [x[:2] for x in own]

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import bvwc_jax
-from bvwc_jax.data import images as reading
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
+from bvwc_jax.images import loading as reading
 from bvwc_jax.runtime import batching, plan
-from bvwc_jax.runtime.scan import Inspection
+from bvwc_jax.runtime.image_validation import ImageValidator
 from tests.helpers import released, textures, tinted
 
 
@@ -43,7 +43,7 @@ def test_a_fault_among_batched_images_is_named(model, few_are_many):
 
 def test_each_file_is_decoded_once(two_channels, data, monkeypatch):
     calls, decode = [], reading.decode_file
-    monkeypatch.setattr("bvwc_jax.runtime.scan._KEPT_BYTES", 0)
+    monkeypatch.setattr("bvwc_jax.runtime.image_validation._KEPT_BYTES", 0)
     monkeypatch.setattr(
         reading, "decode_file", lambda *x: calls.append(1) or decode(*x)
     )
@@ -66,8 +66,15 @@ def test_a_large_jpeg_reads_nearly_as_its_whole_pixels_do(photo, color):
 
 def test_a_stored_model_still_knows_its_large_training_photos(photo, tmp_path):
     old = released("bvwc")
-    framing, runtime = old.encoder.framing._replace(quick=False), old.encoder.runtime
-    hashes = Inspection([photo], framing, runtime, hashed=True).finish(False).hashes
+    preprocessing, runtime = (
+        old.encoder.preprocessing._replace(quick=False),
+        old.encoder.runtime,
+    )
+    hashes = (
+        ImageValidator([photo], preprocessing, runtime, hashed=True)
+        .finish(False)
+        .hashes
+    )
     dataclasses.replace(old, training_hashes=frozenset(hashes)).save(tmp_path / "m.npz")
     metrics = bvwc_jax.evaluate(tmp_path / "m.npz", [photo], old.classes[:1]).metrics
     assert metrics["trained_on"] == 1

@@ -4,9 +4,9 @@ import pytest
 import bvwc_jax
 import bvwc_jax as bv
 from bvwc_jax import native
-from bvwc_jax.data import images as images_module
-from bvwc_jax.data import synthetic
+from bvwc_jax.datasets import synthetic
 from bvwc_jax.encoder import steps
+from bvwc_jax.images import loading as images_module
 from bvwc_jax.runtime import parallel, plan
 from bvwc_jax.runtime.batching import few_shapes
 from bvwc_jax.runtime.judging import judge_images

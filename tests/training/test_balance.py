@@ -74,7 +74,7 @@ def test_classes_that_are_told_apart_without_it_get_no_gain():
 
 
 def test_a_models_gains_are_in_its_file_and_not_in_a_later_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("bvwc_jax.training.balance._POWERS", (0.5,))
+    monkeypatch.setattr("bvwc_jax.training.class_balance._POWERS", (0.5,))
     images, labels = textures(8, 0)
     config = small_config("vlad", classifier={"balance": True})
     bvwc_jax.fit(images[5:], labels[5:], config=config).save(tmp_path / "model.npz")

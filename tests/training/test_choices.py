@@ -1,7 +1,7 @@
 import numpy as np
 
 import bvwc_jax
-from bvwc_jax.data import synthetic
+from bvwc_jax.datasets import synthetic
 from tests.helpers import small_config, textures
 
 

@@ -6,7 +6,7 @@ import sklearn.svm
 import bvwc_jax
 from bvwc_jax import Dataset
 from bvwc_jax.configs.sections import SvmSettings
-from bvwc_jax.training import decisions, scoring, supervised
+from bvwc_jax.training import operating_points, scoring, supervised
 from bvwc_jax.training.folds import Folds
 from tests.helpers import SMALL_FLAGS, small_config, textures
 
@@ -50,7 +50,7 @@ def test_nine_in_ten_recalls_are_at_least_that_asked_for_with_few_defects():
     for _ in range(400):
         scores = np.column_stack([rng.random(40), np.zeros(40)])
         folds = Folds(dataset, np.arange(40), np.arange(40))
-        point = decisions.operating_point(scores, folds, [0], settings)
+        point = operating_points.operating_point(scores, folds, [0], settings)
         recalls.append(1 - point["threshold"])
     assert 0.9 <= np.mean(np.array(recalls) >= 0.9) < 0.96
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bvwc_jax
-from bvwc_jax.data.synthetic import dead_leaves
+from bvwc_jax.datasets.synthetic import dead_leaves
 from bvwc_jax.heads import bounds
 from bvwc_jax.training import scoring
 from tests.helpers import SMALL, textures, tinted

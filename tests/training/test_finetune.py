@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import bvwc_jax
-from bvwc_jax.copies.relatives import Relatives
+from bvwc_jax.copies.image_groups import ImageGroups
 from bvwc_jax.training import finetune, solvers
-from bvwc_jax.training.folds import Folds, Quality
+from bvwc_jax.training.folds import Folds, HeldOutQuality
 from tests.helpers import small_config, textures
 
 IMAGES, LABELS = textures(6, 0)
@@ -24,7 +24,7 @@ def test_a_step_follows_the_loss_of_the_model_itself(kind, floor, monkeypatch):
         return steps[-1][-1]
 
     monkeypatch.setattr(finetune, "_batch_gradient", watched)
-    monkeypatch.setattr(Folds, "quality", lambda *_: Quality(-len(steps), 0))
+    monkeypatch.setattr(Folds, "quality", lambda *_: HeldOutQuality(-len(steps), 0))
     config = small_config(
         finetune={"epochs": 1, "learning_rate": 0.003}, classifier={"loss": kind}
     )
@@ -70,7 +70,7 @@ def test_the_validation_loss_is_that_of_an_svm_that_has_not_seen_the_images():
 @pytest.mark.slow
 def test_every_channel_is_tuned(monkeypatch):
     losses = [2, 1]
-    monkeypatch.setattr(Folds, "quality", lambda *_: Quality(losses.pop(0), 0))
+    monkeypatch.setattr(Folds, "quality", lambda *_: HeldOutQuality(losses.pop(0), 0))
     config = small_config("lsac", channels={"other": {"coding.method": "llc"}})
     plain = bvwc_jax.fit_encoder(IMAGES, config=config).vocabulary
     config.finetune.epochs = 1
@@ -81,7 +81,9 @@ def test_every_channel_is_tuned(monkeypatch):
 
 def test_it_lowers_the_objective_and_keeps_the_best_epoch(monkeypatch):
     def fit(losses, epochs):
-        monkeypatch.setattr(Folds, "quality", lambda *_: Quality(losses.pop(0), 0))
+        monkeypatch.setattr(
+            Folds, "quality", lambda *_: HeldOutQuality(losses.pop(0), 0)
+        )
         config = small_config(finetune={"epochs": epochs, "batch_size": 4})
         model = bvwc_jax.fit(IMAGES, LABELS, config=config)
         assert not losses
@@ -143,6 +145,8 @@ def test_validation_holds_part_of_each_class_that_can_be_parted(sizes, held):
         for _ in range(size)
     ]
     dataset = bvwc_jax.Dataset.from_labels(rows, *zip(*rows, strict=True))
-    fold = Folds.validation(dataset, Relatives(dataset, range(len(rows))).units, 5, 0)
+    fold = Folds.validation(
+        dataset, ImageGroups(dataset, range(len(rows))).group_ids, 5, 0
+    )
     assert (dataset.targets[fold.held] > 0).sum(0).tolist() == held
-    assert fold.lonely.tolist() == [not count for count in held]
+    assert fold.singleton_classes.tolist() == [not count for count in held]

@@ -8,8 +8,8 @@ import bvwc_jax
 from bvwc_jax import InputError
 from bvwc_jax.configs.presets import PRESETS
 from bvwc_jax.configs.sections import Runtime
-from bvwc_jax.encoder.framing import Framing
-from bvwc_jax.runtime.scan import Inspection
+from bvwc_jax.encoder.preprocessing import Preprocessing
+from bvwc_jax.runtime.image_validation import ImageValidator
 from bvwc_jax.training import sampling
 from tests.helpers import LATER_PRESETS, small_config, textures
 
@@ -178,7 +178,9 @@ def test_a_ready_codebook_is_used_as_it_is(tmp_path):
 
 def test_faint_copies_are_copies_but_blank_images_are_not():
     faint, blank = IMAGES[0] // 64, 0 * IMAGES[0]
-    inspection = Inspection([faint, faint, blank, blank], Framing(300), Runtime(), True)
+    inspection = ImageValidator(
+        [faint, faint, blank, blank], Preprocessing(300), Runtime(), True
+    )
     identities = inspection.finish(False).identities
     assert (identities[0] == identities[1], identities[2] == identities[3]) == (
         True,

@@ -1,0 +1,1 @@
+"""Turns many files into images and labels: folders, manifests, masks and splits."""

@@ -1,0 +1,1 @@
+"""Turns one image file or array into pixels: decoding, colour and value ranges."""

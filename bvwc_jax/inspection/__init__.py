@@ -1,0 +1,1 @@
+"""Trains a defect detector from good images alone, and sets its thresholds."""

@@ -1,0 +1,1 @@
+"""Draws what people look at: HTML reports, curves, heat maps and overlays."""
