@@ -8,20 +8,17 @@ validation:
 exclude_docs: |
   *.py
   *.pyc
+  *.ipynb
 not_in_nav: source/*
 hooks: [docs/site_hooks.py]
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
 markdown_extensions:
   - tables
-  - pymdownx.highlight
-  - pymdownx.superfences
+  - fenced_code
   - toc: {permalink: true}
 plugins:
   - search
-  - mkdocs-jupyter: {include: ["*.ipynb"], cache: false}
   - mkdocstrings:
       handlers:
         python:
@@ -46,8 +43,8 @@ nav:
       - guide/experiments.md
       - guide/research.md
       - guide/extend.md
-      - walkthrough.ipynb
-      - sweeps.ipynb
+      - walkthrough.md
+      - sweeps.md
   - Reference:
       - reference/machines.md
       - reference/commands.md

@@ -16,7 +16,7 @@ SEARCH = ["faiss-cpu>=1.11", "opencv-python-headless>=4.12.0.88"]
 # Its wheels are under the GPL, so users must ask for it.
 HEIC = ["pillow-heif>=1.1"]
 ONNX = ["jax2onnx>=0.20", "onnxruntime>=1.24.1"]
-DOCS = ["mkdocs>=1.6,<2", "mkdocs-material", "mkdocs-jupyter", "mkdocstrings[python]"]
+DOCS = ["mkdocs>=1.6,<2", "mkdocstrings[python]", "nbconvert"]
 TEST = [
     "ipykernel",
     "nbclient",

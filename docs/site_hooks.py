@@ -1,31 +1,33 @@
 """MkDocs hooks that turn the repository's Markdown into the manual's site.
 
 The pages link to each other by their paths in the repository, so that they can be read
-there too. These hooks bring in the pages from outside `docs`, mend the links to them,
-and fill in the references of the commands and of the functions.
+there too. These hooks bring in the notebooks and the pages from outside `docs`, mend
+the links to them, and fill in the references of commands and functions.
 """
 
+import contextlib
+import io
 import os
 import re
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
+from nbconvert import MarkdownExporter
 
 import bvwc_jax
 from bvwc_jax import mains, sklearn
-from bvwc_jax.cli.main import COMMANDS
+from bvwc_jax.cli.main import COMMANDS, main
 
 _DOCS = Path(__file__).resolve().parent
-# The files outside `docs`, by their names on the site.
+# The files that are not Markdown in `docs`, by their names on the site.
 _BROUGHT_IN = {
     "index.md": _DOCS.parent / "README.md",
     "changelog.md": _DOCS.parent / "CHANGELOG.md",
     "credits.md": _DOCS.parent / "third_party/README.md",
+    "walkthrough.md": _DOCS / "walkthrough.ipynb",
+    "sweeps.md": _DOCS / "sweeps.ipynb",
     "source/bilevel.md": _DOCS.parent / "bvwc_jax/codebooks/bilevel.py",
     "source/train.md": _DOCS.parent / "bvwc_jax/method/train.py",
 }
@@ -33,11 +35,16 @@ _RELATIVE_LINK = re.compile(r"\]\((?!https?:|#)([^)#]+)")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """Adds the pages that lie outside `docs`."""
+    """Adds the notebooks with their outputs, and the pages from outside `docs`."""
     for name, path in _BROUGHT_IN.items():
         text = path.read_text("utf-8")
         if path.suffix == ".py":
             text = f"# {path.name}\n\n```python\n{text}```\n"
+        elif path.suffix == ".ipynb":
+            named = {"unique_key": path.stem}
+            text, resources = MarkdownExporter().from_filename(str(path), named)
+            for picture, content in resources["outputs"].items():
+                files.append(File.generated(config, picture, content=content))
         files.append(File.generated(config, name, content=text))
     return files
 
@@ -63,12 +70,13 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
 
 
 def _commands() -> str:
-    def section(name: str) -> str:
-        command = [sys.executable, "-m", "bvwc_jax", name, "--help"]
-        return f"## {name}\n\n```text\n{subprocess.check_output(command, text=True)}```"
-
-    with ThreadPoolExecutor(2) as pool:
-        return "\n\n".join(pool.map(section, COMMANDS))
+    sections = []
+    for name in COMMANDS:
+        printed = io.StringIO()
+        with contextlib.redirect_stdout(printed), contextlib.suppress(SystemExit):
+            main([name, "--help"])
+        sections.append(f"## {name}\n\n```text\n{printed.getvalue()}```")
+    return "\n\n".join(sections)
 
 
 def _functions() -> str:

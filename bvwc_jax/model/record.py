@@ -76,7 +76,7 @@ class Record:
     diagnostic_arrays: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("asked", "settled", "diagnostics", "provenance"):
+        for name in ("asked", "resolved", "diagnostics", "provenance"):
             if type(value := getattr(self, name)) is not _FrozenDict:
                 vars(self)[name] = _FrozenDict(value)
 
@@ -105,11 +105,11 @@ class Record:
 
     def with_values(self, leaves: Mapping[str, Any]) -> "Record":
         """Returns a copy without leaves, whose settings have these leaves' values."""
-        parts = {"asked": dict(self.asked), "settled": dict(self.resolved)}
+        parts = {"asked": dict(self.asked), "resolved": dict(self.resolved)}
         values = self.values
         for key, leaf in (self.hyperparameters | dict(leaves)).items():
             if key not in values or not same_value(values[key], leaf):
-                parts["settled" if key in self.resolved else "asked"][key] = as_number(
+                parts["resolved" if key in self.resolved else "asked"][key] = as_number(
                     leaf
                 )
         numbers = {key: float(array) for key, array in self.diagnostic_arrays.items()}
@@ -147,7 +147,7 @@ class Record:
         ours, theirs, new = self.values, defaults() | flatten(config), Record.of(config)
         keys = (ours | theirs).keys() - fields_of(Runtime).keys()
         changed = [key for key in keys if ours.get(key) != theirs.get(key)]
-        settings: Any = {"asked": new.asked, "settled": {}} if changed else {}
+        settings: Any = {"asked": new.asked, "resolved": {}} if changed else {}
         record = dataclasses.replace(self, runtime=new.runtime, **settings)
         forgets = any(key.startswith("keep.") for key in changed)
         return record.as_kept() if forgets else record

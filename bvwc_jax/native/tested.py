@@ -4,15 +4,15 @@
 """
 
 TESTED: dict[str, tuple[str, ...]] = {
-    "color": ("2a31b3a1c8ec",),
-    "curvature": ("e94117ca2cd9",),
-    "hog": ("5eba35c8f8d4",),
+    "color": ("7901d2a192f3",),
+    "curvature": ("bc1c698268e9",),
+    "hog": ("6025f0185524",),
     "llc": ("9ebb172b838e",),
     "moments": ("39cc80050f95",),
-    "nearest_words": ("ba8a30d225f8", "fcebbba92491"),
+    "nearest_words": ("f1cd9a8f6f87", "fcebbba92491"),
     "passive_aggressive": ("4dd699d95ef3",),
     "pool_max": ("ef1da92af8ab",),
-    "pool_sum": ("95e72278a206",),
+    "pool_sum": ("f54e3680aa94",),
     "posteriors": ("d81c8472f080",),
     "project": ("3fa068f392e1",),
     "root_sift": ("8d3a66bb497b",),
