@@ -128,7 +128,7 @@ _AUTO = {
             **_FISHER,
             "transform.position": 0.7,
             "transform.whiten_dim": 46,
-            "codebook.size": 128,
+            "codebook.size": 96,
             "codebook.mixture_steps": 5,
         },
         "shape": {

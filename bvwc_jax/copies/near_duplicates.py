@@ -40,7 +40,7 @@ class Queries(NamedTuple):
 
     Attributes:
       images: As `preprocessing` reads them.
-      detail_hashes: Theirs.
+      detail_hashes: The perceptual hash of each.
       blank: Which have no contrast, and so no near-duplicate.
       views: Their signatures in eight views. None for small images.
     """
@@ -48,7 +48,7 @@ class Queries(NamedTuple):
     images: Sequence[Any]
     preprocessing: Preprocessing
     runtime: Runtime
-    perceptual_hash: np.ndarray
+    detail_hashes: np.ndarray
     blank: np.ndarray
     views: np.ndarray | None
 

@@ -8,8 +8,8 @@ from PIL import Image
 from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.images.pixels import Picture, from_array
 
-# The greatest factor, either way, of the light and of each side of the camera's view.
-_LIGHT, _VIEW = 1.18, 1.12
+# The greatest factors: of the light either way, and of one side of the camera's view.
+_LIGHT, _VIEW = 1.18, 1.1
 _SHIFT_PIXELS = 4
 _COMPRESSED_SHARE, _QUALITIES = 0.35, (60, 90)
 _REFRAMED_SHARE = 0.3
@@ -24,7 +24,7 @@ def varied(
 ) -> Picture:
     """Returns the picture in other light and slightly shifted.
 
-    Some are also compressed, and some show a little more or less of the scene. Without
+    Some are also compressed, and some show a little more of the scene. Without
     the shift, an edge that falls between the patches in a new way would look like a
     defect.
     """
@@ -33,7 +33,8 @@ def varied(
     gain = np.float32(_LIGHT ** rng.uniform(-1, 1))
     sides = view = shape = picture.pixels.shape
     if rng.random() < _REFRAMED_SHARE:
-        view = tuple(side * _VIEW ** rng.uniform(-1, 1) for side in sides)
+        widening = _VIEW ** (rng.random() * rng.permutation([0, 1]))
+        view = tuple(sides * widening)
         shape = preprocessing.shape(*view)
     shifts = rng.integers(-_SHIFT_PIXELS, _SHIFT_PIXELS + 1, 2)
 

@@ -23,7 +23,7 @@ from bvwc_jax.method.sampling import Request
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.executor import ParallelExecutor
 from bvwc_jax.runtime.plan import run_on
-from bvwc_jax.training.sampling import Wanted, draw
+from bvwc_jax.training.sampling import SampleRequest, draw
 from experiments.timing import Contest
 from third_party import faiss_peer, lars, liblinear, peer_pipeline
 
@@ -91,7 +91,7 @@ class Contests:
         request = Request(200_000, self._config.codebook.samples_per_image, False)
         images = self.test.select(np.arange(0, len(self.test), 4))
         wanted, preprocessing = (
-            [Wanted(Hog(), None, request)],
+            [SampleRequest(Hog(), None, request)],
             Preprocessing(300, least_side=16),
         )
         (sample,) = draw(

@@ -236,7 +236,10 @@ def test_an_onnx_export_runs_without_jax(kind, request, bvwc, tmp_path):
     files = [tmp_path / name for name in ("model.onnx", "pixels.npy", "answers.npz")]
     command = "export", f"--model={tmp_path}/model.npz", f"--output={files[0]}"
     assert "--size=HEIGHT,WIDTH" in bvwc(*command).err
-    assert (outcome := bvwc(*command, "--size=200,200")).status == 0, outcome
+    # In a process of its own, since the converter leaves parts of JAX patched.
+    subprocess.check_call(
+        [sys.executable, "-m", "bvwc_jax", *command, "--size=200,200"]
+    )
     np.save(files[1], pixels := np.float32(plates(1, 11, "scratch")[0] / 255))
     printed = subprocess.check_output([sys.executable, "-c", WITHOUT_JAX, *files])
     assert json.loads(json.loads(printed)["classes"]) == list(model.classes)

@@ -26,8 +26,10 @@ INTERFACES = {
     version: json.loads((RELEASED.with_name(version) / "interface.json").read_text())
     for version in ("v1", "v2", "v3")
 }
-# Names that no released manual showed. Nor did any show `Encoder`'s keywords of v3.
+# Names that no released manual showed. Of a class, it is the constructor.
 UNDOCUMENTED = {
+    "Descriptor.trunk",
+    "Encoder",
     "Encoder.dials",
     "Encoder.stamp",
     "Encoder.tree_flatten_with_keys",
@@ -68,7 +70,6 @@ RETUNED = {
         "codebook.samples_per_word",
         "codebook.iterations",
         "projection.steps",
-        "channels.texture.codebook.size",
         *(
             f"channels.{name}.codebook.{key}"
             for name in ("texture", "shape", "color", "palette")
@@ -147,7 +148,7 @@ def test_every_call_still_binds_as_it_did(version):
     for name, old in INTERFACES[version]["names"].items():
         owner, _, member = name.partition(".")
         value = getattr(bvwc_jax.sklearn if "VisualWords" in owner else bvwc_jax, owner)
-        if name not in UNDOCUMENTED and (version, name) != ("v3", "Encoder"):
+        if name not in UNDOCUMENTED:
             value = getattr(value, member) if member else value
             new = parameters(value) if callable(value) else []
             if name in NOW_AUTO and version != "v3":
