@@ -80,7 +80,9 @@ def as_jpeg(image):
     ids=["none", "resolution", "darker", "brighter", "JPEG", "wider frame"],
 )
 def test_a_harmless_change_raises_no_alarm(detector, change):
-    good, bad = (map(Image.fromarray, plates(10, 3, x)) for x in ("", "scratch"))
+    # Enough plates to measure a rate of a tenth. A few have a screw turned far.
+    good = map(Image.fromarray, plates(100, 3))
+    bad = map(Image.fromarray, plates(10, 3, "scratch"))
     assert stopped(detector, map(change, good)) <= 0.1
     assert stopped(detector, map(change, bad)) == 1
 

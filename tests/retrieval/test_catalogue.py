@@ -19,7 +19,8 @@ STORED = ROOT / "tests/released/v2"
 _KILLED = """
 import os, signal, sys
 from bvwc_jax.retrieval import building, filling, relearning
-filling._from_readable = lambda *_: building.read_signature_encoder(building.Catalogue(index))
+stored = lambda *_: building.read_signature_encoder(building.Catalogue(index))
+filling._from_readable = stored
 index = building.Path(sys.argv[1], "index.sqlite")
 relearning._swap = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 building.build_index((), sys.argv[1], relearn=True)
