@@ -1,8 +1,7 @@
 """`fit` and `fit_encoder`, which check their arguments and start the right training."""
 
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import require
-from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.core.types import Settings
+from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.ignore_mask import read_ignored
 from bvwc_jax.datasets.listing import Images
 from bvwc_jax.host.files import PathLike
@@ -41,17 +41,17 @@ _AUTO = _Default(DEFAULT)
 
 def fit(
     images: Dataset | Images,
-    labels: Iterable[Any] | None = None,
+    labels: Iterable[Label | Iterable[Label]] | None = None,
     *,
     config: ConfigLike = _AUTO,
     seed: int = 0,
-    groups: Iterable[Any] | None = None,
+    groups: Iterable[Label] | None = None,
     codebook: PathLike | np.ndarray | None = None,
     workdir: PathLike | None = None,
     skip_unreadable: bool = False,
     encoder: Encoder | Model | PathLike | None = None,
     normal_only: bool = False,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Settings | None = None,
     ignore: ImageSource | None = None,
     keep_outliers: bool = False,
 ) -> Model:
@@ -136,11 +136,11 @@ def fit(
 
 def fit_encoder(
     images: Dataset | Images,
-    labels: Iterable[Any] | None = None,
+    labels: Iterable[Label | Iterable[Label]] | None = None,
     *,
     config: ConfigLike = "llc",
     seed: int = 0,
-    groups: Iterable[Any] | None = None,
+    groups: Iterable[Label] | None = None,
     codebook: PathLike | np.ndarray | None = None,
     workdir: PathLike | None = None,
     skip_unreadable: bool = False,

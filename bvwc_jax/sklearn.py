@@ -1,9 +1,9 @@
 """scikit-learn estimators. They need the extra: pip install "bvwc_jax[sklearn]"."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+from ml_collections import ConfigDict
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.metaestimators import available_if
@@ -14,6 +14,7 @@ from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.core.types import Settings
 from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.datasets.listing import Images, as_samples, list_images
 from bvwc_jax.fitting import fit, fit_encoder
@@ -21,7 +22,7 @@ from bvwc_jax.fitting import fit, fit_encoder
 __all__ = ["VisualWordsClassifier", "VisualWordsTransformer"]
 
 
-def _config(estimator: Any, **named: Any) -> Any:
+def _config(estimator: Any, **named: Any) -> ConfigDict:
     given = {"codebook.size": estimator.num_words} | named
     changes = {key: value for key, value in given.items() if value is not None}
     return get_config(estimator.config, {**(estimator.overrides or {}), **changes})
@@ -63,7 +64,7 @@ class VisualWordsTransformer(TransformerMixin, _OfImages):
         config: ConfigLike = "bvwc",
         *,
         num_words: int | None = None,
-        overrides: Mapping[str, Any] | None = None,
+        overrides: Settings | None = None,
         seed: int = 0,
     ) -> None:
         self.config = config
@@ -142,7 +143,7 @@ class VisualWordsClassifier(ClassifierMixin, _OfImages):
         *,
         num_words: int | None = None,
         C: float | None = None,
-        overrides: Mapping[str, Any] | None = None,
+        overrides: Settings | None = None,
         seed: int = 0,
     ) -> None:
         self.config = config

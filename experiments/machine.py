@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from bvwc_jax import InputError
+from bvwc_jax.core.types import JsonObject
 
 _LAUNCHER = """
 import resource, subprocess, sys
@@ -19,7 +20,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, end="")
 """
 
 
-def describe() -> dict[str, Any]:
+def describe() -> JsonObject:
     """What to record beside a figure."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+
+from absl.flags import FlagValues
 
 from bvwc_jax.cli.options import keywords
 from bvwc_jax.core.errors import require
-from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.folders import split_folder, split_named
 from bvwc_jax.datasets.reading import read_dataset
 from bvwc_jax.host.files import as_path
@@ -23,7 +24,7 @@ DATA = {
 
 
 def read_data(
-    flags: Any, split: str = "train", classes: Collection[Any] = ()
+    flags: FlagValues, split: str = "train", classes: Collection[Label] = ()
 ) -> Dataset:
     """The data set that the flags name."""
     pairs = [part.partition("=") for part in (flags.columns or "").split(",") if part]

@@ -1,8 +1,7 @@
 """The flags that join several hosts into one job."""
 
-from typing import Any
-
 import jax
+from absl.flags import FlagValues
 
 from bvwc_jax.core.errors import require
 
@@ -16,7 +15,7 @@ FLAGS = {
 }
 
 
-def join(flags: Any) -> None:
+def join(flags: FlagValues) -> None:
     """Waits for the other hosts, if there are any."""
     address, count, index = flags.coordinator, flags.num_processes, flags.process_id
     bind, devices = flags.coordinator_bind or address, flags.local_devices

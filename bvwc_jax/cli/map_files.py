@@ -42,7 +42,7 @@ def planned(images: Sequence[Any], folder: str) -> list[list[Path]]:
     ]
 
 
-def _stamp(image: Any) -> str:
+def _stamp(image: Path) -> str:
     """Tells one image's maps from another's, without giving its path away."""
     digest = hashlib.sha256(os.fsencode(os.path.abspath(as_path(image)))).hexdigest()
     return f"{_CREATOR} {digest[:16]}"

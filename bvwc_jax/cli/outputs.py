@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+
+from absl.flags import FlagValues
 
 from bvwc_jax.core.errors import require
 from bvwc_jax.host.files import as_path, check_writable, real_path, write_text
@@ -120,7 +121,7 @@ def check_page(path: str | Path, command: str) -> None:
     check_output(path, f"a page from {name}", begins_with(f'content="{name}"', 300))
 
 
-def check_table_and_page(flags: Any, command: str, header: list[str]) -> None:
+def check_table_and_page(flags: FlagValues, command: str, header: list[str]) -> None:
     """Fails now if --output or --report could not be written."""
     if flags.output:
         check_output(flags.output, f"a table from bvwc {command}", table_of(header))

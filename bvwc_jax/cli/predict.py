@@ -8,7 +8,6 @@ anomalous, and --maps adds the largest defect's box and area, in pixels.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from bvwc_jax.cli import outputs
 from bvwc_jax.cli.common import Arguments
@@ -22,6 +21,7 @@ from bvwc_jax.cli.outputs import (
 )
 from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.model.model import Model, as_model, novelty_limit
 from bvwc_jax.runtime.judging import judge_images
 
@@ -49,7 +49,7 @@ def main(arguments: Arguments) -> None:
 
 def predictions(
     model: Model,
-    images: Sequence[Any],
+    images: Sequence[ImageSource],
     top: int | None = None,
     skip_unreadable: bool = False,
     novelty: bool = False,

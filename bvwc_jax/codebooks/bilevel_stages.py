@@ -1,7 +1,6 @@
 """The two-level codebooks as stages that a config can name, with their settings."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from jax import Array
 
@@ -13,6 +12,7 @@ from bvwc_jax.codebooks.codebook import (
     Note,
     TrainingData,
 )
+from bvwc_jax.codebooks.spectral import Embedding
 from bvwc_jax.coding.coder import LocalCoder
 from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.errors import require
@@ -91,7 +91,7 @@ class BilevelCodebook(BilevelKMeans):
     scaling: str = setting("mean_square", choices=spectral.SCALINGS)
     route: Projection = Projection()
 
-    def embed(self, first_level: Array, dim: int) -> Any:
+    def embed(self, first_level: Array, dim: int) -> Embedding:
         """The embedding of Eq. 4."""
         return spectral.spectral_embedding(first_level, dim, scaling=self.scaling)
 

@@ -13,6 +13,7 @@ from bvwc_jax.coding.llc_exact import ExactLlc
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import Stage
+from bvwc_jax.core.types import AnyArray
 
 Arrays = dict[str, Any]
 
@@ -25,7 +26,7 @@ def cluster_count(wanted: int, points: int) -> int:
     return max(1, min(wanted, points // POINTS_PER_WORD))
 
 
-def pooled(by_class: Any, limit: int) -> Any:
+def pooled(by_class: AnyArray, limit: int) -> Any:
     """Up to `limit` rows of a [classes, n, ...] sample, with the classes mixed."""
     if len(by_class) == 1:
         return by_class[0]
@@ -80,7 +81,7 @@ class TrainingData:
         require(needs_labels, "To read classes, set needs_labels = True.")
         return list(self.by_class[:, :count])
 
-    def cluster(self, points: Any, size: int) -> Arrays:
+    def cluster(self, points: AnyArray, size: int) -> Arrays:
         """k-means: up to `size` `words`, and their `kmeans_objective`."""
         size, steps = cluster_count(size, len(points)), self.codebook.iterations
         result = kmeans(self.key(0), points, size, iterations=steps)

@@ -14,6 +14,7 @@ from jax import Array, lax
 from bvwc_jax import native
 from bvwc_jax.core.numerics import TINY, Scalar, as_float, matmul, squared_norm
 from bvwc_jax.core.platforms import by_platform
+from bvwc_jax.core.types import PyTree
 
 Scan = Callable[..., tuple[Array, Array]]
 
@@ -64,7 +65,7 @@ def _by_active_triplets(
     losses = margin + squared_norm(positives) - squared_norm(negatives) - gains
     overlaps = 4 * matmul(points, points.T) * matmul(differences, differences.T)
 
-    def first_active(losses: Array, after: Any) -> Array:
+    def first_active(losses: Array, after: Array | int) -> Array:
         return jnp.where((losses > 0) & (order > after), order, len(order)).min()
 
     def step_sizes(losses: Array, sizes: Array) -> Array:
@@ -84,5 +85,5 @@ def _by_active_triplets(
 
 
 @_by_active_triplets.defjvp
-def _derivative(scan: Scan, primals: Any, tangents: Any) -> Any:
+def _derivative(scan: Scan, primals: PyTree, tangents: PyTree) -> Any:
     return jax.jvp(scan, primals, tangents)  # A while loop has no reverse mode.

@@ -48,7 +48,9 @@ class Coder(Stage):
         """How many nearest words to search for it; 0 if it looks at them all."""
         return 0
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         """Codes [n, d] points, each on its own. `indices` is [n, nearest], or None."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
 

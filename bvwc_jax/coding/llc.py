@@ -1,7 +1,7 @@
 """Approximated LLC, under each of the paper's four constraints."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -128,5 +128,7 @@ class Llc(LocalCoder):
     def signed(self) -> bool:
         return not CONSTRAINTS[self.constraint].nonnegative
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         return llc(points, vocabulary.words, indices=indices, **vars(self))

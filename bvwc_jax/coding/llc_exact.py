@@ -160,7 +160,9 @@ class ExactLlc(Coder):
     threshold: float = setting(0.01, least=0, traced=True)
     max_words: int = setting(64, above=0)
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         return llc_exact(points, vocabulary.words, **self.without("support"))
 
     def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:

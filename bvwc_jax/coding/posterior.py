@@ -1,7 +1,5 @@
 """Codes a descriptor by the posteriors of a Gaussian mixture, for Fisher vectors."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -105,6 +103,8 @@ class Posterior(LocalCoder):
 
     nearest = 0  # The likeliest Gaussians need not be the nearest.
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         mixture = {"variances": vocabulary.variances, "priors": vocabulary.priors}
         return posteriors(points, vocabulary.words, **mixture, **vars(self))

@@ -69,5 +69,7 @@ class Soft(LocalCoder):
     theta: float = setting(10.0, least=0, traced=True)
     squared: bool = True
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         return soft_assignment(points, vocabulary.words, indices=indices, **vars(self))

@@ -1,7 +1,7 @@
 """Sparse coding (the lasso) by a batched working-set method."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -170,6 +170,8 @@ class Sparse(Coder):
     ridge: float = setting(1e-4, above=0, traced=True)
     max_words: int = setting(64, above=0)
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         codes = sparse_code(points, vocabulary.words, **vars(self))
         return codes._replace(weights=jnp.abs(codes.weights))

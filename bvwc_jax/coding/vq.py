@@ -1,7 +1,5 @@
 """Vector quantisation, which gives each descriptor to its one nearest word."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -42,5 +40,7 @@ class Vq(Coder):
     differentiable = False
     nearest = 1
 
-    def __call__(self, points: Array, vocabulary: Vocabulary, indices: Any) -> Codes:
+    def __call__(
+        self, points: Array, vocabulary: Vocabulary, indices: Array | None
+    ) -> Codes:
         return vq(points, vocabulary.words, indices=indices)

@@ -1,8 +1,5 @@
 """Turns any config into that of a detector, for training on good images alone."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import (
@@ -16,6 +13,7 @@ from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY
 from bvwc_jax.configs.sections import MAX_SIDE, defaults
 from bvwc_jax.configs.values import convert, flatten
 from bvwc_jax.core.errors import require, some
+from bvwc_jax.core.types import Settings
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder.names import main_key
 from bvwc_jax.pooling.pooling import Pooling
@@ -35,7 +33,7 @@ _STILL_READ |= {"choose.scale", "choose.channels"}
 
 
 def detector_config(
-    config: ConfigLike, overrides: Mapping[str, Any] | None = None
+    config: ConfigLike, overrides: Settings | None = None
 ) -> ConfigDict:
     """The detector's preset for the main descriptor, with the user's own settings.
 
@@ -69,7 +67,7 @@ def detector_config(
     return get_config(start, changes)
 
 
-def _refuse_unused(changes: Mapping[str, Any]) -> None:
+def _refuse_unused(changes: Settings) -> None:
     usual = defaults() | DISTANCE_MAP
     unused = [
         key

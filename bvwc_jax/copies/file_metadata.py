@@ -69,7 +69,9 @@ def read_metadata(path: Path) -> FileMetadata:
         with path.open("rb") as file, pillow.captured_warnings() as warnings:
             image = pillow.open_image(file)
             blocks, plain = set[Hashable](), False
-            if lister := {"JPEG": _jpeg_blocks, "PNG": _png_blocks}.get(image.format):
+            if lister := {"JPEG": _jpeg_blocks, "PNG": _png_blocks}.get(
+                str(image.format)
+            ):
                 file.seek(0)
                 blocks = set(lister(file.read()))
                 plain = None not in blocks

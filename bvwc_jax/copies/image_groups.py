@@ -86,7 +86,7 @@ class ImageGroups:
         ends = places[[0, 1], self.pairs[:, :2].astype(int)]
         return np.column_stack([ends, self.pairs[:, 2]])[ends.min(1) >= 0]
 
-    def _ask(self, rows: Any) -> None:
+    def _ask(self, rows: np.ndarray) -> None:
         rows = np.setdiff1d(rows, np.flatnonzero(self._asked)).astype(int)
         for find in self._finders if len(rows) else ():
             found = find(rows)

@@ -17,6 +17,7 @@ from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.encoder.steps import Runner
 from bvwc_jax.images.encoder_input import read_input
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.images.pixels import Picture, from_array
 from bvwc_jax.model import model_file
 from bvwc_jax.model.encoder import Encoder, encoder_from_bytes
@@ -62,11 +63,11 @@ class SignatureEncoder(NamedTuple):
         encoder = model_file.to_bytes(self.encoder, self.encoder.record)
         return {"encoder": encoder, "signer": self.simhash.to_bytes()}
 
-    def of(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
+    def of(self, images: Sequence[ImageSource], runtime: Runtime) -> np.ndarray:
         """The [n, bytes] signatures."""
         return self._signed(encode_images(images, self.encoder, runtime))
 
-    def of_views(self, images: Sequence[Any], runtime: Runtime) -> np.ndarray:
+    def of_views(self, images: Sequence[ImageSource], runtime: Runtime) -> np.ndarray:
         """Returns [n, 8, bytes]: the signatures of each image's mirror images and
         turns.
 

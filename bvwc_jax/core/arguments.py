@@ -15,6 +15,7 @@ from jax import Array
 
 from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.types import AnyArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -33,7 +34,7 @@ def is_known(value: Any) -> bool:
     )
 
 
-def are_pixels(values: Any) -> Any:
+def are_pixels(values: AnyArray) -> Any:
     """Whether all of an array of floats lies from 0 to 1, or little beyond."""
     return (values.min() >= -OVERSHOOT) & (values.max() <= 1 + OVERSHOOT)
 
@@ -44,7 +45,7 @@ def nan_unless(valid: Array, results: T) -> T:
     This stands in for an error where values are traced.
     """
 
-    def spoiled(path: Any, leaf: Any) -> Any:
+    def spoiled(path: Any, leaf: Array) -> Array:
         is_place = jax.tree_util.keystr(path).endswith((".positions", ".extent"))
         if is_place or not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
             return leaf
@@ -53,7 +54,7 @@ def nan_unless(valid: Array, results: T) -> T:
     return jax.tree.map_with_path(spoiled, results)
 
 
-def _real(rows: Any, given: dict[str, Any]) -> Any:
+def _real(rows: np.ndarray, given: dict[str, Any]) -> np.ndarray:
     """Returns the rows that are not padding, or no rows if that is not known."""
     mask, count = given.get("mask"), given.get("count")
     if not is_known((mask, count)):
@@ -61,19 +62,19 @@ def _real(rows: Any, given: dict[str, Any]) -> Any:
     return rows[:count] if mask is None else rows[np.asarray(mask, bool)]
 
 
-def _name_words(indices: Any, given: dict[str, Any]) -> Any:
+def _name_words(indices: AnyArray, given: dict[str, Any]) -> np.ndarray:
     words = given["num_words"] if "num_words" in given else len(given["words"])
     return ((rows := _real(np.asarray(indices), given)) >= 0) & (rows < words)
 
 
-def _within_image(positions: Any, given: dict[str, Any]) -> Any:
+def _within_image(positions: np.ndarray, given: dict[str, Any]) -> Any:
     size = given["size"]
     if not is_known(size) or np.ndim(size) != 1 or positions.shape[1:] != (2,):
         return True
     return ((rows := _real(positions, given)) >= 0) & (rows <= np.add(size[:2], 1))
 
 
-def _are_signs(targets: Any, _: Any) -> Any:
+def _are_signs(targets: np.ndarray, _: Any) -> Any:
     return np.isin(targets, (-1, 0, 1)).all() and (np.any(targets < 0) or targets.all())
 
 

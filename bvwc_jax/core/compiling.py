@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.types import PyTree
 
 # LLVM then takes a quarter of the time. Products, factorisations and kernels are calls
 # into libraries, and run as fast as ever. Other operations are several times slower.
@@ -15,15 +16,15 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 
 def quick_jit(
     most_values: float, **options: Any
-) -> Callable[[Any], Callable[..., Any]]:
+) -> Callable[[PyTree], Callable[..., PyTree]]:
     """Like `jax.jit`, but unoptimised for CPU calls of up to `most_values` numbers."""
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         usual = jax.jit(function, **options)
         hasty = jax.jit(function, compiler_options=_UNOPTIMIZED, **options)
 
         @functools.wraps(function)
-        def run(*values: Any, **named: Any) -> Any:
+        def run(*values: Any, **named: Any) -> PyTree:
             leaves = jax.tree.leaves((values, named))
             small = sum(getattr(leaf, "size", 0) for leaf in leaves) <= most_values
             # Only the outermost `jit` may have options for the compiler.

@@ -14,6 +14,7 @@ import jax
 from jax import lax
 
 from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.types import PyTree
 
 F = TypeVar("F", bound=Callable[..., Any])
 State = TypeVar("State")
@@ -48,10 +49,10 @@ def _executor_for(values: Any) -> Executor | None:
     return _executor.get() if is_known(values) else None
 
 
-def jit(**options: Any) -> Callable[[Any], Callable[..., Any]]:
+def jit(**options: Any) -> Callable[[PyTree], Callable[..., PyTree]]:
     """As `jax.jit`, unless an executor is to run the function's loops."""
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         compiled = jax.jit(run_by(None)(function), **options)
 
         @functools.wraps(function)
@@ -67,8 +68,8 @@ def jit(**options: Any) -> Callable[[Any], Callable[..., Any]]:
 
 
 def map_each(
-    function: Callable[..., Any], *batched: Any, title: str = "", **shared: Any
-) -> Any:
+    function: Callable[..., PyTree], *batched: Any, title: str = "", **shared: Any
+) -> PyTree:
     """Stacks `function(*item, **shared)` over the first axis of the `batched` arrays.
 
     Shared arguments that are Python integers are static. `title` names the work.
@@ -84,19 +85,19 @@ def map_each(
     return _map((function, static), batched, arrays)
 
 
-def apply(item: Any, shared: dict[str, Any], call: Call) -> Any:
+def apply(item: PyTree, shared: dict[str, Any], call: Call) -> PyTree:
     """One step of `map_each`."""
     function, static = call
     return function(*item, **shared, **dict(static))
 
 
 @jax.jit(static_argnums=0)
-def _map(call: Call, batched: Any, shared: dict[str, Any]) -> Any:
+def _map(call: Call, batched: PyTree, shared: dict[str, Any]) -> PyTree:
     return lax.map(lambda item: apply(item, shared, call), batched)
 
 
 def while_loop(
-    condition: Callable[[State], Any],
+    condition: Callable[[State], PyTree],
     body: Callable[[State], State],
     state: State,
     title: str,

@@ -9,11 +9,13 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
+from bvwc_jax.core.types import PyTree
+
 _unit = Primitive("on_one_device")
 _unit.multiple_results = True
 
 
-def on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
+def on_one_device(function: Callable[..., PyTree], *arguments: Any) -> PyTree:
     """`function(*arguments)`, which `vmap` can spread over a mesh's explicit axis.
 
     Loops, gathers and the kernels cannot say how their results are sharded. They need
@@ -25,7 +27,7 @@ def on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
     shapes = []
 
-    def body(*leaves: Any) -> list[Any]:
+    def body(*leaves: Any) -> list[PyTree]:
         given = jax.tree.unflatten(structure, leaves)
         results, shape = jax.tree.flatten(function(*given))
         shapes.append(shape)
@@ -35,7 +37,7 @@ def on_one_device(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.tree.unflatten(shapes[0], results)
 
 
-def varying(start: Any, *inputs: Any) -> Any:
+def varying(start: PyTree, *inputs: Any) -> PyTree:
     """Marks a loop's start value as varying like `inputs`, as `shard_map` requires."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return start
@@ -59,7 +61,7 @@ def _batched(arrays: Any, axes: Any, *, body: Any) -> Any:
     return results, [0] * len(results)
 
 
-def jvp_of(body: Any, primals: Any, tangents: Any) -> Any:
+def jvp_of(body: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> Any:
     """The JVP rule of a primitive, taken from a JAX function with the same result."""
     moving = {
         i: tangent
@@ -67,7 +69,7 @@ def jvp_of(body: Any, primals: Any, tangents: Any) -> Any:
         if not isinstance(tangent, ad.Zero)
     }
 
-    def of_moving(values: dict[int, Any]) -> list[Any]:
+    def of_moving(values: dict[int, PyTree]) -> list[PyTree]:
         return body(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
     results, derivatives = jax.jvp(

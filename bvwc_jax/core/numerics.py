@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import chex
 import jax
@@ -12,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from bvwc_jax.core.meshes import varying
+from bvwc_jax.core.types import AnyArray, PyTree
 
 Scalar = float | Array
 
@@ -24,21 +24,21 @@ matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
-def as_float(array: Any) -> Array:
+def as_float(array: PyTree) -> Array:
     """Converts real numbers of any type to float32, the one working precision."""
     if isinstance(array, np.ndarray | Array) and array.dtype.kind not in "biuOV":
         chex.assert_type(array, float)
     return jnp.asarray(array, jnp.float32)
 
 
-def same_space(descriptors: Any, words: Any) -> tuple[Array, Array]:
+def same_space(descriptors: AnyArray, words: AnyArray) -> tuple[Array, Array]:
     """[n, d] descriptors and [m, d] words, checked and as float32."""
     chex.assert_rank(words, 2)
     chex.assert_shape(descriptors, (None, words.shape[1]))
     return as_float(descriptors), as_float(words)
 
 
-def same_arrays(first: Any, second: Any) -> bool:
+def same_arrays(first: PyTree, second: PyTree) -> bool:
     """Whether two pytrees of known arrays are equal."""
     (ours, structure), (theirs, other) = map(jax.tree.flatten, (first, second))
     return structure == other and all(  # type: ignore[operator]
@@ -60,7 +60,7 @@ def safe_sqrt(array: Array) -> Array:
 
 
 @safe_sqrt.defjvp
-def _sqrt_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _sqrt_jvp(primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
     root = safe_sqrt(*primals)
     return root, tangents[0] * safe_divide(0.5, root)
 
@@ -101,7 +101,7 @@ def pad_rows(array: Array, length: int, value: float = 0) -> Array:
     return jnp.pad(array, widths, constant_values=value)
 
 
-def _tiles(rows: Any, tile: int) -> tuple[Any, int, int]:
+def _tiles(rows: PyTree, tile: int) -> tuple[PyTree, int, int]:
     """[n, ...] arrays as [tiles, tile, ...], padded with zeros, and those two sizes."""
     length = len(jax.tree.leaves(rows)[0])
     tile = max(1, min(tile, length))
@@ -111,17 +111,17 @@ def _tiles(rows: Any, tile: int) -> tuple[Any, int, int]:
     return tiles, num_tiles, tile
 
 
-def _at(tiles: Any, index: Any) -> Any:
+def _at(tiles: PyTree, index: Array | int) -> PyTree:
     return jax.tree.map(lambda x: x[index], tiles)
 
 
 def sum_tiles(
-    add: Callable[[Any, Any], Any],
-    total: Any,
-    rows: Any,
+    add: Callable[[PyTree, PyTree], PyTree],
+    total: PyTree,
+    rows: PyTree,
     tile: int,
     count: Array | None = None,
-) -> Any:
+) -> PyTree:
     """As `map_tiles`, but `add(total, tile)` sums up. Zero rows must add nothing."""
     tiles, num_tiles, tile = _tiles(rows, tile)
     total = varying(total, rows)
@@ -130,8 +130,11 @@ def sum_tiles(
 
 
 def map_tiles(
-    function: Callable[[Any], Any], rows: Any, tile: int, count: Array | None = None
-) -> Any:
+    function: Callable[[PyTree], PyTree],
+    rows: PyTree,
+    tile: int,
+    count: Array | None = None,
+) -> PyTree:
     """Applies a row-wise function one tile at a time, which bounds its memory.
 
     Args:
@@ -147,7 +150,7 @@ def map_tiles(
     else:
         function = jax.jit(function)  # Traced once, for the shapes and for the loop.
 
-        def fill(i: Array, results: Any) -> Any:
+        def fill(i: Array, results: PyTree) -> PyTree:
             put = functools.partial(lax.dynamic_update_index_in_dim, index=i, axis=0)
             return jax.tree.map(put, results, function(_at(tiles, i)))
 
@@ -160,7 +163,9 @@ def map_tiles(
     return jax.tree.map(lambda x: x.reshape(total, *x.shape[2:])[:length], results)
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any, count: Array | None) -> Any:
+def map_rows(
+    function: Callable[[PyTree], PyTree], rows: PyTree, count: Array | None
+) -> PyTree:
     """Applies a row-wise function to all rows, or to little more than `count`."""
     if count is None:
         return function(rows)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import einsum, sum_tiles
+from bvwc_jax.core.types import PyTree
 
 _ONE_HOT_VALUES = 1 << 22
 
@@ -18,7 +19,9 @@ _forced = jax.make_user_context(False)
 _exporting = jax.make_user_context(False)
 
 
-def by_platform(*inputs: Any, cpu: Callable[..., Any], accelerator: Any) -> Any:
+def by_platform(
+    *inputs: Any, cpu: Callable[..., PyTree], accelerator: Callable[..., PyTree]
+) -> PyTree:
     """Calls `cpu` or `accelerator`, by the platform that is compiled for."""
     if _forced.value:
         return accelerator(*inputs)
@@ -45,7 +48,7 @@ def largest(scores: Array, k: int) -> tuple[Array, Array]:
         return lax.top_k(scores, k)  # type: ignore[return-value]
     columns = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
 
-    def next_largest(last: Any, _: None) -> tuple[Any, Any]:
+    def next_largest(last: PyTree, _: None) -> tuple[PyTree, PyTree]:
         value, column = (x[..., None] for x in last)
         left = (scores < value) | ((scores == value) & (columns > column))
         rest = jnp.where(left, scores, -jnp.inf)

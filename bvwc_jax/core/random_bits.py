@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from bvwc_jax.core.types import AnyArray
+
 
 def seed_of(key: Array | np.ndarray) -> Any:
     """Returns a [1] uint32 seed for a random key. It is NumPy's for NumPy's keys."""
@@ -16,7 +18,7 @@ def seed_of(key: Array | np.ndarray) -> Any:
     return random_bits(words[:1], words[-1:])
 
 
-def random_bits(seed: Any, *numbers: Any) -> Any:
+def random_bits(seed: AnyArray, *numbers: Any) -> AnyArray:
     """Hashes integers to uint32, by MurmurHash3's finaliser. Arrays broadcast."""
     for number in numbers:
         number = np.array([number]) if isinstance(number, int) else number

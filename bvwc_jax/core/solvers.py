@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import TINY, as_float, matmul
+from bvwc_jax.core.types import PyTree
 
 
 def solve_positive_definite(matrices: Array, vectors: Array) -> Array:
@@ -80,13 +81,13 @@ def on_active_set(solution: Array, matrix: Array, vector: Array) -> Array:
 
 
 @on_active_set.defjvp
-def _active_set_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _active_set_jvp(primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
     solution, matrix, active = on_active_set(*primals), primals[1], primals[0] != 0
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     system = jnp.where(active[:, None] & active, matrix, identity)
     change = jnp.where(active, tangents[2] - matmul(tangents[1], solution), 0)
 
-    def solve(_: Any, vector: Array) -> Array:
+    def solve(_: Callable[..., PyTree], vector: Array) -> Array:
         return solve_positive_definite(system[None], vector[None])[0]
 
     times = functools.partial(matmul, system)

@@ -58,8 +58,8 @@ class Dataset:
     def from_labels(
         cls,
         images: Sequence[ImageSource],
-        labels: Iterable[Any],
-        groups: Iterable[Any] | None = None,
+        labels: Iterable[Label | Iterable[Label]],
+        groups: Iterable[Label] | None = None,
     ) -> "Dataset":
         """Takes for each image one label, or a list or set of them."""
         images = list(images)  # A pandas column would index by name, not position.

@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import ImageOps
@@ -21,6 +20,7 @@ from bvwc_jax.datasets.mask_detection import (
 )
 from bvwc_jax.host.files import PathLike, as_path
 from bvwc_jax.images import pillow
+from bvwc_jax.images.loading import ImageSource
 
 # MVTec's ground_truth lies two folders above a class's.
 _LEVELS_UP = 3
@@ -29,7 +29,7 @@ _MOST_LABELS, _FLAT_SHARE = 16, 0.2
 
 
 def masks_of(
-    images: Sequence[Any], folder: PathLike | None = None
+    images: Sequence[ImageSource], folder: PathLike | None = None
 ) -> list[Path | None]:
     """Each image's mask, from this folder, or else from beside or above the image."""
     given = None if folder is None else Path(os.path.abspath(as_path(folder)))

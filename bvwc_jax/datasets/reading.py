@@ -3,12 +3,11 @@
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from bvwc_jax.core.errors import plural, require, some
-from bvwc_jax.datasets.dataset import Dataset, warn_of_lookalikes
+from bvwc_jax.datasets.dataset import Dataset, Label, warn_of_lookalikes
 from bvwc_jax.datasets.folders import read_folders, split_folder
 from bvwc_jax.datasets.labels_file import labels_file
 from bvwc_jax.datasets.listing import Globs, check_not_archive, find_images
@@ -27,7 +26,7 @@ def read_dataset(
     columns: Mapping[str, str] | None = None,
     root: PathLike | None = None,
     separator: str | None = None,
-    classes: Collection[Any] = (),
+    classes: Collection[Label] = (),
     include_masks: bool = False,
 ) -> Dataset:
     r"""Reads the paths and labels of class folders, a manifest or a PASCAL VOC tree.

@@ -9,6 +9,7 @@ from jax import Array
 
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.stages import Stage
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.patches import Patches, real_first
 
@@ -110,11 +111,13 @@ class Descriptor(Stage):
         """Its arrays by name, from as many shuffled, unpadded images as it takes."""
         return {}
 
-    def __call__(self, image: Any, arrays: Any) -> Patches:
+    def __call__(self, image: Any, arrays: PyTree) -> Patches:
         """Describes a `Canvas`. Its padding must change no unmasked patch."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
 
-    def leading(self, image: Any, arrays: Any, length: Callable[[int], int]) -> Patches:
+    def leading(
+        self, image: Any, arrays: PyTree, length: Callable[[int], int]
+    ) -> Patches:
         """Returns the patches with the real ones first, padded to a static length.
 
         `length` takes the most patches that there could be, and gives the number of
@@ -123,7 +126,7 @@ class Descriptor(Stage):
         patches = self(image, arrays)
         return real_first(patches, length(len(patches.mask)))
 
-    def check_output(self, arrays: Any, side: int) -> None:
+    def check_output(self, arrays: PyTree, side: int) -> None:
         """Raises `InputError` unless a trial image gets the patches it promises."""
         shape, name = (side, side + 7), self.registered_name
         planes = np.random.default_rng(0).random((*shape, 3), np.float32)

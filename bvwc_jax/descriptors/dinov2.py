@@ -15,6 +15,7 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import TINY, as_float, einsum, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.descriptors import transformer
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.patches import Patches, real_first
@@ -153,7 +154,9 @@ class Dinov2(Pretrained):
             image = step(image, arrays)
         return self.leading(image, arrays, int)
 
-    def leading(self, image: Any, arrays: Any, length: Callable[[int], int]) -> Patches:
+    def leading(
+        self, image: Any, arrays: PyTree, length: Callable[[int], int]
+    ) -> Patches:
         patches = image.patches
         if self.class_token:
             centre, side = (as_float(image.size) + 1) / 2, image.size.max()

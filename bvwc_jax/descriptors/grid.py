@@ -20,6 +20,7 @@ from bvwc_jax.core.meshes import varying
 from bvwc_jax.core.numerics import Scalar, as_float, einsum
 from bvwc_jax.core.platforms import by_platform
 from bvwc_jax.core.settings import setting
+from bvwc_jax.core.types import AnyArray, PyTree
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Patches, real_first
@@ -94,11 +95,11 @@ class GridDescriptor(Descriptor):
             self, patch_sizes=tuple(sorted(sizes)), stride=stride
         )
 
-    def __call__(self, image: Canvas, arrays: Any) -> Patches:
+    def __call__(self, image: Canvas, arrays: PyTree) -> Patches:
         return self.leading(image, arrays, lambda most: most)
 
     def leading(
-        self, image: Canvas, arrays: Any, length: Callable[[int], int]
+        self, image: Canvas, arrays: PyTree, length: Callable[[int], int]
     ) -> Patches:
         grid = self.patch_sizes, self.stride
         rows = length(max(1, count_patches(image.grey.shape, *grid)))
@@ -112,7 +113,7 @@ class GridDescriptor(Descriptor):
             f"descriptor.patch_sizes must be whole numbers of at least 4, not {sizes}.",
         )
 
-    def check_output(self, arrays: Any, side: int) -> None:
+    def check_output(self, arrays: PyTree, side: int) -> None:
         """The grid masks its own padding, so a trial would only cost compilations."""
 
 
@@ -210,7 +211,7 @@ def _padded_grid(
     return Patches(descriptors.reshape(len(side), -1), positions, side, mask)
 
 
-def _cell_weights(corners: Any, sides: np.ndarray, length: int) -> Any:
+def _cell_weights(corners: AnyArray, sides: np.ndarray, length: int) -> Any:
     """The share of each pixel in each cell, on one axis: [..., scales, 4, length].
 
     NumPy corners give NumPy weights, which cost nothing to trace.

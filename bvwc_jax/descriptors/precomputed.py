@@ -1,7 +1,6 @@
 """Descriptors that the user has computed elsewhere, in place of an image."""
 
 import dataclasses
-from typing import Any
 
 import chex
 import jax
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
+from bvwc_jax.core.types import AnyArray, PyTree
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import Patches
 
@@ -36,10 +36,10 @@ class LocalFeatures:
       (4, 8)
     """
 
-    descriptors: Any
-    positions: Any
-    size: Any
-    mask: Any = None
+    descriptors: AnyArray
+    positions: AnyArray
+    size: AnyArray | tuple[int, int]
+    mask: AnyArray | None = None
 
 
 @register("precomputed")
@@ -50,7 +50,7 @@ class Precomputed(Descriptor):
 
     width: int = setting(128, above=0)
 
-    def __call__(self, image: LocalFeatures, arrays: Any) -> Patches:
+    def __call__(self, image: LocalFeatures, arrays: PyTree) -> Patches:
         descriptors, positions = as_float(image.descriptors), as_float(image.positions)
         chex.assert_shape(descriptors, (None, self.width))
         chex.assert_shape(positions, (len(descriptors), 2))
@@ -61,5 +61,5 @@ class Precomputed(Descriptor):
         kept = [jnp.where(mask[:, None], x, 0) for x in (descriptors, positions)]
         return Patches(kept[0], kept[1], ones, mask)
 
-    def check_output(self, arrays: Any, side: int) -> None:
+    def check_output(self, arrays: PyTree, side: int) -> None:
         """There is no image to try."""

@@ -15,7 +15,7 @@ def cubic(distance: Array, a: float) -> Array:
     return jnp.where(x < 1, near, jnp.where(x < 2, far, 0))
 
 
-def resampling(length: Any, resized: Any, shape: tuple[int, Any]) -> Array:
+def resampling(length: Any, resized: Array | int, shape: tuple[int, Any]) -> Array:
     """Pillow's weights, in a matrix of this shape. Further rows repeat the last."""
     rows, columns = jnp.arange(shape[0])[:, None], jnp.arange(shape[1])
     scale = as_float(length) / as_float(resized)

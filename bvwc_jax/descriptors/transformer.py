@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import as_float, einsum, matmul
+from bvwc_jax.core.types import PyTree, Settings
 from bvwc_jax.descriptors.resampling import cubic
 
 PATCH = 14
@@ -25,7 +26,7 @@ _ARCHITECTURE = {
 }
 
 
-def arrays_of(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
+def arrays_of(config: Settings, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Converts Hugging Face's tensors to the arrays that `forward` takes."""
     for key, value in _ARCHITECTURE.items():
         require(
@@ -142,7 +143,7 @@ def _layer(tokens: Array, mask: Array, arrays: dict[str, Any]) -> Array:
     return tokens + _linear(hidden, arrays["narrow"])
 
 
-def forward(patches: Array, embeddings: Array, mask: Array, arrays: Any) -> Array:
+def forward(patches: Array, embeddings: Array, mask: Array, arrays: PyTree) -> Array:
     """[1 + n, width] tokens, the class token first. Masked patches change no other."""
     tokens = _linear(patches, arrays["embed"]) + embeddings
     tokens, mask = jnp.vstack([arrays["class_token"], tokens]), jnp.append(True, mask)

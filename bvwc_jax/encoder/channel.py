@@ -1,7 +1,7 @@
 """A channel: one descriptor, transform, coder and pooling, with their settings."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from bvwc_jax.coding.coder import Coder
@@ -10,7 +10,9 @@ from bvwc_jax.core.settings import Settings, read, setting, values_of
 from bvwc_jax.core.stages import read_stage, stage_values
 from bvwc_jax.descriptors import views
 from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.descriptors.transforms import Transform, Whitening
+from bvwc_jax.descriptors.views import View
 from bvwc_jax.encoder import steps
 from bvwc_jax.pooling.pooling import Pooling
 
@@ -58,19 +60,23 @@ class Channel:
         """The mirror images and turns that its feature is averaged over."""
         return views.VIEWS[self.blend.views]
 
-    def each_view(self, function: Any, run: steps.Runner) -> list[Any]:
+    def each_view(self, function: Callable[..., Any], run: steps.Runner) -> list[Any]:
         """`function` of each view that is averaged. None is the image as it is."""
         if len(self.moves) == 1:
             return [function(None)]
         chosen = [views.make_view(self.descriptor, move) for move in self.moves]
         return run.each_view(function, chosen)
 
-    def shared(self, image: Any, run: steps.Runner) -> Any:
+    def shared(self, image: DescribedImage, run: steps.Runner) -> DescribedImage:
         """Applies the transforms that are the same in every view."""
         return run(steps.root, [image], None, None) if self.transform.root else image
 
     def locate(
-        self, image: Any, view: Any, vocabulary: Vocabulary, run: steps.Runner
+        self,
+        image: DescribedImage,
+        view: Any,
+        vocabulary: Vocabulary,
+        run: steps.Runner,
     ) -> tuple[Any, Any]:
         """Transforms the descriptors for one view, and finds their nearest words."""
         if view is not None or self.transform.whiten_dim or self.transform.position:
@@ -79,12 +85,12 @@ class Channel:
         return image, run(steps.locate, [image], vocabulary, self.coder.nearest)
 
     def features(
-        self, image: Any, vocabulary: Vocabulary, run: steps.Runner
+        self, image: DescribedImage, vocabulary: Vocabulary, run: steps.Runner
     ) -> list[Any]:
         """The feature of each view of a described image."""
         image = self.shared(image, run)
 
-        def feature(view: Any) -> Any:
+        def feature(view: View | None) -> Any:
             located = self.locate(image, view, vocabulary, run)
             return run(steps.finish, located, vocabulary, (self.coder, self.pooling))
 

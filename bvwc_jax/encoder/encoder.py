@@ -16,7 +16,10 @@ from bvwc_jax.core.arguments import is_known, nan_unless
 from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.meshes import on_one_device
 from bvwc_jax.core.settings import STATIC, same_settings
+from bvwc_jax.core.types import AnyArray, PyTree
+from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.descriptor import Descriptor
+from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.hyperparameters import Structure, as_number, filled, split
@@ -59,7 +62,7 @@ class PureEncoder:
             structure, leaves = split(self.structure)
             vars(self).update(structure=structure, hyperparameters=leaves)
 
-    def __call__(self, pixels: Any) -> Array:
+    def __call__(self, pixels: AnyArray | LocalFeatures) -> Array:
         """Returns the [width] feature of one image.
 
         Args:
@@ -153,7 +156,9 @@ class PureEncoder:
         return PureEncoder(vocabulary, structure, self.preprocessing)
 
 
-def describe(encoder: PureEncoder, image: Any, run: steps.Runner) -> list[Any]:
+def describe(
+    encoder: PureEncoder, image: Canvas | LocalFeatures, run: steps.Runner
+) -> list[Any]:
     """Each channel's patches of a preprocessed image."""
     parts = encoder.parts.values()
     return describe_each([(c.descriptor, v.descriptor) for c, v in parts], image, run)
@@ -220,11 +225,11 @@ def begin(encoder: PureEncoder, pixels: Any) -> tuple[PureEncoder, Any, steps.Ru
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _warning_if_differentiated(message: str, value: Any) -> Any:
+def _warning_if_differentiated(message: str, value: Array | PureEncoder) -> Any:
     return value
 
 
 @_warning_if_differentiated.defjvp
-def _warn(message: str, primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _warn(message: str, primals: PyTree, tangents: PyTree) -> tuple[Any, Any]:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
     return primals[0], tangents[0]

@@ -7,14 +7,16 @@ main one share its leaf.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from bvwc_jax.core.arguments import is_known
+from bvwc_jax.core.types import Settings
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.names import channel_key, main_key
 
@@ -48,7 +50,7 @@ def split(
     return filled(structure, dict.fromkeys(leaves)), leaves
 
 
-def filled(structure: Structure, values: Mapping[str, Any]) -> Structure:
+def filled(structure: Structure, values: Settings) -> Structure:
     """The reverse of `split`."""
     channels = dict(structure)
     for key, name, part, field in _places(structure):
@@ -58,7 +60,7 @@ def filled(structure: Structure, values: Mapping[str, Any]) -> Structure:
     return tuple(channels.items())
 
 
-def as_leaf(value: Any) -> Any:
+def as_leaf(value: Array | float) -> Any:
     """A number as float32."""
     return np.float32(value) if type(value) in (int, float) else value
 
@@ -74,7 +76,7 @@ def as_number(leaf: Any) -> Any:
     return leaf
 
 
-def same_value(first: Any, second: Any) -> bool:
+def same_value(first: Array | float, second: Array | float) -> bool:
     """Whether two are one object, or known numbers that float32 cannot tell apart."""
     pair = [as_number(as_leaf(value)) for value in (first, second)]
     return first is second or (set(map(type, pair)) == {float} and pair[0] == pair[1])

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from PIL import Image
 
 from bvwc_jax.core.arguments import are_pixels, is_known
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.numerics import as_float, einsum, pad_rows
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resampling
@@ -112,20 +114,22 @@ class Padded(NamedTuple):
     size: Any
 
 
-def in_range(image: Any) -> Any:
+def in_range(image: Array | LocalFeatures) -> Any:
     """Whether all values of an image from `as_input` can be pixels."""
     if isinstance(image, LocalFeatures):
         return True
     return are_pixels(image.pixels if isinstance(image, Padded) else image)
 
 
-def has_color(image: Any) -> Any:
+def has_color(image: Canvas | LocalFeatures) -> Any:
     """Whether a preprocessed image strays from grey."""
     chroma = getattr(image, "chroma", None)
     return False if chroma is None else jnp.abs(chroma).max() > COLORLESS
 
 
-def as_input(image: Any, preprocessing: Preprocessing) -> Any:
+def as_input(
+    image: AnyArray | Image.Image | str | LocalFeatures, preprocessing: Preprocessing
+) -> Array | LocalFeatures:
     """Checks what an encoder is called on, before it is traced."""
     preprocessing.check_kind(image)
     if preprocessing.precomputed:
@@ -149,7 +153,7 @@ def as_input(image: Any, preprocessing: Preprocessing) -> Any:
     return as_float(image)
 
 
-def check_values(pixels: Any) -> None:
+def check_values(pixels: AnyArray) -> None:
     """Refuses an array that is neither uint8 nor, as far as is known, from 0 to 1."""
     if pixels.dtype == np.uint8:
         return

@@ -1,9 +1,12 @@
 """Converts between a mask of pixels to ignore and a list of boxes."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+from bvwc_jax.core.types import AnyArray
 
 # What an ignored pixel is replaced by, before anything reads it.
 IGNORED_GREY = 0.5
@@ -11,10 +14,10 @@ IGNORED_GREY = 0.5
 
 def covered(
     boxes: Sequence[float],
-    shape: Sequence[Any],
+    shape: Sequence[int],
     size: Any,
     margin: int = 0,
-    xp: Any = np,
+    xp: ModuleType = np,
 ) -> Any:
     """Which pixels of an array of this `shape` lie within `margin` of any box.
 
@@ -22,7 +25,7 @@ def covered(
     """
     ends = np.reshape(np.array(boxes, np.float32), (-1, 2, 2))
 
-    def along(axis: int) -> Any:
+    def along(axis: int) -> AnyArray:
         pixels, (start, end) = xp.arange(shape[axis])[:, None], ends[:, :, axis].T
         # The small step keeps a box that ends on a pixel's edge out of the next pixel.
         after = pixels + 0.99 + margin > start * size[axis]

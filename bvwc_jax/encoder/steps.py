@@ -4,6 +4,7 @@ Each has the form `step(*inputs, arrays, static)`.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -16,6 +17,7 @@ from bvwc_jax.coding.codes import Codes, check_codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import map_rows
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.descriptors import transforms, views
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.patches import DescribedImage
@@ -54,7 +56,7 @@ def rounded_rows(count: int) -> int:
 
 
 def describe(
-    image: Any, arrays: Any, static: tuple[Descriptor, Rows]
+    image: PyTree, arrays: PyTree, static: tuple[Descriptor, Rows]
 ) -> DescribedImage:
     """The image's patches."""
     descriptor, layout = static
@@ -64,7 +66,7 @@ def describe(
     return DescribedImage(patches, image.size, count)
 
 
-def advance(image: Any, arrays: Any, step: Any) -> Any:
+def advance(image: PyTree, arrays: PyTree, step: Any) -> Any:
     """Runs one step of a descriptor's backbone."""
     return step(image, arrays)
 
@@ -117,7 +119,7 @@ def code(
     """The codes, and the image with its descriptors in the words' space."""
     image = image if located.points is None else image.holding(located.points)
 
-    def code_rows(rows: tuple[Array, Any]) -> Codes:
+    def code_rows(rows: tuple[Array, PyTree]) -> Codes:
         codes = coder(rows[0], vocabulary, rows[1])
         require(
             isinstance(codes, tuple) and len(codes) == 2,
@@ -170,11 +172,19 @@ class Runner:
     def __init__(self, rows: Rows = Rows()) -> None:  # noqa: B008
         self.rows = rows
 
-    def __call__(self, step: Any, inputs: Any, arrays: Any, static: Any) -> Any:
+    def __call__(
+        self,
+        step: Callable[..., PyTree],
+        inputs: PyTree,
+        arrays: PyTree,
+        static: PyTree,
+    ) -> PyTree:
         """The step's result. `inputs` may only be passed on, never looked at."""
         return step(*inputs, arrays, static)
 
-    def each_view(self, function: Any, chosen: list[views.View]) -> list[Any]:
+    def each_view(
+        self, function: Callable[..., PyTree], chosen: list[views.View]
+    ) -> list[PyTree]:
         """`function` of each view. A loop compiles it once."""
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *chosen)
         results = jax.lax.map(function, stacked)

@@ -7,6 +7,7 @@ from jax import Array
 
 from bvwc_jax.core.numerics import as_float, einsum, safe_sqrt
 from bvwc_jax.core.platforms import sum_by_owner
+from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.encoder import PureEncoder, describe_each
@@ -32,8 +33,11 @@ class ImageSummary(NamedTuple):
 
 
 def summary(
-    encoder: PureEncoder, image: Any, run: steps.Runner, described: Any = None
-) -> Any:
+    encoder: PureEncoder,
+    image: Canvas,
+    run: steps.Runner,
+    described: DescribedImage | None = None,
+) -> ImageSummary:
     """Sums up a preprocessed image. `described` has its main channel's patches."""
     channel, arrays = encoder.parts[MAIN]
     if described is None:
@@ -47,7 +51,11 @@ def summary(
 
 
 def _summarize(
-    canvas: Any, image: DescribedImage, located: Any, _: None, static: tuple[int, bool]
+    canvas: Any,
+    image: DescribedImage,
+    located: Any,
+    _: None,
+    static: tuple[int, bool],
 ) -> ImageSummary:
     (num_words, has_pixels), (rows, _positions, _sides, mask) = static, image.patches
     shares = as_float(mask) / jnp.maximum(as_float(mask.sum()), 1)

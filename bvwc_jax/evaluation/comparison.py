@@ -1,14 +1,15 @@
 """The paired difference between two configs' scores, with its confidence interval."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+
+from bvwc_jax.core.types import JsonObject
 
 
 def paired_difference(
     scores: Sequence[float], baseline: Sequence[float], test_to_train: float
-) -> dict[str, Any]:
+) -> JsonObject:
     """The mean of the splits' differences, and its 95% interval.
 
     Splits share training images, so their differences vary less than new data sets'

@@ -16,7 +16,8 @@ from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require, some
-from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.core.types import Settings
+from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.listing import Images
 from bvwc_jax.evaluation import leaks, sweeps
 from bvwc_jax.evaluation.comparison import paired_difference
@@ -67,7 +68,7 @@ class CrossValidation(NamedTuple):
 
 def cross_validate(
     images: Dataset | Images,
-    labels: Iterable[Any] | None = None,
+    labels: Iterable[Label | Iterable[Label]] | None = None,
     *,
     configs: str | Sequence[str] | Mapping[str, ConfigLike] = DEFAULT,
     grid: Mapping[str, Sequence[Any]] | None = None,
@@ -75,7 +76,7 @@ def cross_validate(
     folds: int = 4,
     repeats: int = 1,
     seed: int = 0,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Settings | None = None,
     skip_unreadable: bool = False,
     group_duplicates: bool = True,
     workdir: PathLike | None = None,
@@ -232,7 +233,7 @@ class _SharedImages(ImagesAsGiven):
         return self._whole(recipe).share_of(split.test)
 
     @property
-    def settings(self) -> Any:
+    def settings(self) -> np.ndarray:
         return self._units
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from bvwc_jax.copies.image_groups import ImageGroups
 from bvwc_jax.copies.near_duplicates import copies_only
 from bvwc_jax.core.errors import plural, require, some
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.ground_truth import masks_of
 from bvwc_jax.datasets.listing import Images
@@ -51,7 +52,7 @@ class Evaluation(NamedTuple):
 def evaluate(
     model: Model,
     images: Dataset | Images,
-    labels: Iterable[Any] | None = None,
+    labels: Iterable[Label | Iterable[Label]] | None = None,
     *,
     split: str = "test",
     skip_unreadable: bool = False,
@@ -143,18 +144,18 @@ def assess(
     head: Head,
     group_ids: np.ndarray | None,
     near_duplicates: leaks.NearDuplicateNames,
-    seen: Any = False,
+    seen: bool | np.ndarray = False,
     trained_groups: Collection[str] = (),
-) -> dict[str, Any]:
+) -> JsonObject:
     """The content of metrics.json: of all images, and without each kind of leak."""
     every, multilabel = np.arange(len(dataset)), head.multilabel or dataset.multilabel
 
-    def of(rows: np.ndarray) -> dict[str, Any]:
+    def of(rows: np.ndarray) -> JsonObject:
         row_groups = None if group_ids is None else group_ids[rows]
         part = scores[rows], dataset.select(rows)
         return figures(*part, multilabel, head.flagged, row_groups)
 
-    def without(left_out: Any) -> dict[str, Any] | None:
+    def without(left_out: bool | np.ndarray) -> JsonObject | None:
         return of(every[~left_out]) if 0 < np.sum(left_out) < len(every) else None
 
     groups = list(map(str, dataset.groups or ()))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from bvwc_jax.core.errors import InputError, require, suggestion
 from bvwc_jax.datasets.dataset import Label, plain_label
@@ -16,7 +17,7 @@ from bvwc_jax.heads.head import Head
 from bvwc_jax.images.encoder_input import shown
 from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.method.model import Heads, judgement
-from bvwc_jax.model.encoder import scan_for
+from bvwc_jax.model.encoder import Encoder, scan_for
 from bvwc_jax.model.model import Model, as_model
 from bvwc_jax.runtime.plan import run_on
 
@@ -124,7 +125,7 @@ def explain(
     return next(explain_each(model, scan_for(model.encoder, images).images, [column]))
 
 
-def _explained(encoder: Any, image: Any, run: Runner, heads: Heads) -> Any:
+def _explained(encoder: Encoder, image: Any, run: Runner, heads: Heads) -> Any:
     steps = encoder, image, run
     if encoder.preprocessing.tiled:  # Its patches are too many to list.
         return judgement(*steps, heads), None, None
@@ -161,7 +162,9 @@ def explain_each(
         )
 
 
-def _by_patches(encoder: Any, described: Any, weights: np.ndarray) -> tuple[float, Any]:
+def _by_patches(
+    encoder: Encoder, described: Any, weights: np.ndarray
+) -> tuple[float, Any]:
     """Splits `weights` times the feature over the patches.
 
     It returns the part that no patch gives, and the patches' parts, words and boxes.
@@ -192,7 +195,7 @@ def _by_patches(encoder: Any, described: Any, weights: np.ndarray) -> tuple[floa
 
 
 @jax.jit
-def _linear_form(head: Head, pooled: Any, column: int) -> tuple[Any, Any]:
+def _linear_form(head: Head, pooled: Array, column: int) -> tuple[Any, Any]:
     return head.element_weights(pooled, column), head.margins(pooled[None])[0, column]
 
 

@@ -15,10 +15,11 @@ from bvwc_jax.copies.near_duplicates import (
 )
 from bvwc_jax.copies.signatures import ResizedAgain, SignatureEncoder
 from bvwc_jax.core.errors import plural, some
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.host.files import read_arrays
 from bvwc_jax.host.progress import log
-from bvwc_jax.images.loading import name_of
+from bvwc_jax.images.loading import ImageSource, name_of
 from bvwc_jax.model.model import Model
 from bvwc_jax.runtime.image_validation import ImageValidator, Scan
 
@@ -53,7 +54,7 @@ def look_up(model: Model, scanned: Scan) -> tuple[NearDuplicateNames, Finder | N
         SignatureEncoder.from_parts(arrays) if "rows" in arrays else None
     )
 
-    def sign(images: Sequence[Any]) -> Any:
+    def sign(images: Sequence[ImageSource]) -> Any:
         if signature_encoder is None:
             return None
         reframed = ResizedAgain(
@@ -89,7 +90,7 @@ def closest_names(pairs: np.ndarray, names: Any) -> dict[int, str]:
 
 def named(
     dataset: Dataset, near_duplicates: NearDuplicateNames, shared: list[str]
-) -> dict[str, Any]:
+) -> JsonObject:
     """Returns the entries of metrics.json on leaks, and warns of each kind."""
     listed = sorted((near_duplicates or {}).items())
     pairs = [[name_of(dataset.images[row], row), partner] for row, partner in listed]

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.core.errors import plural, require, some
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.splits import linked_groups
 from bvwc_jax.training import scoring
 
 
-def compute_metrics(scores: Any, dataset: Dataset) -> dict[str, Any]:
+def compute_metrics(scores: np.typing.ArrayLike, dataset: Dataset) -> JsonObject:
     """Computes the figures of metrics.json from scores that you have already.
 
     Args:
@@ -39,7 +40,7 @@ def figures(
     multilabel: bool,
     flagged: Sequence[Sequence[int]],
     group_ids: Any = None,
-) -> dict[str, Any]:
+) -> JsonObject:
     """Returns `summarize`, and the figures of each threshold in `flagged`.
 
     In a threshold's intervals, each group of images counts once.
@@ -64,7 +65,7 @@ def summarize(
     classes: Sequence[Label],
     multilabel: bool,
     groups: np.ndarray | None = None,
-) -> dict[str, Any]:
+) -> JsonObject:
     """All metrics of [n, classes] scores. Shares run from 0 to 1."""
     present = targets > 0
     best = scores.argmax(1)[:, None] == np.arange(len(classes))
@@ -123,7 +124,7 @@ def percent(share: float | None) -> str:
     return "–" if share is None else f"{100 * share:.1f}%"
 
 
-def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+def headlines(metrics: JsonObject) -> list[tuple[str, str]]:
     """The main figures, each as a name and a text."""
     lines = []
     if "mean_average_precision" in metrics:
@@ -141,7 +142,7 @@ def headlines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     return lines
 
 
-def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]:
+def cautions(metrics: JsonObject) -> list[tuple[str, list[tuple[str, str]]]]:
     """Returns each reason why the figures may flatter, with the corrected figures."""
     count, seen, notes = metrics["near_duplicates"], metrics["trained_on"], []
 
@@ -167,7 +168,7 @@ def cautions(metrics: dict[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]
     return notes
 
 
-def point_lines(point: dict[str, Any]) -> list[tuple[str, str]]:
+def point_lines(point: JsonObject) -> list[tuple[str, str]]:
     """A threshold's figures, as `headlines` has them."""
     classes = some(point["classes"])
     names = {
@@ -186,6 +187,6 @@ def point_lines(point: dict[str, Any]) -> list[tuple[str, str]]:
     return lines
 
 
-def _rate(metrics: dict[str, Any], key: str) -> str:
+def _rate(metrics: JsonObject, key: str) -> str:
     low, high = map(percent, metrics[f"{key}_interval"])
     return f"{percent(metrics[key])} (95% interval {low} to {high})"

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.core.errors import InputError, plural, require, some
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.ground_truth import masks_of, read_mask
 from bvwc_jax.encoder.regions import covered
 from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, progress
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.runtime import parallel
 
 _MOST_FALSE = 0.3
@@ -24,7 +26,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (ordered >> (32 - _BITS)) + (1 << (_BITS - 1))
 
 
-def pixel_scores(pairs: Iterable[tuple[np.ndarray, ...]]) -> dict[str, Any]:
+def pixel_scores(pairs: Iterable[tuple[np.ndarray, ...]]) -> JsonObject:
     """`pixel_auc` and `aupro` of maps with masks. None without both kinds of pixel.
 
     AUPRO (Bergmann et al., 2021) is the mean share found of each connected defect, over
@@ -55,13 +57,13 @@ def pixel_scores(pairs: Iterable[tuple[np.ndarray, ...]]) -> dict[str, Any]:
 
 
 def against_masks(
-    images: Sequence[Any],
+    images: Sequence[ImageSource],
     sizes: Sequence[Any],
     maps: Sequence[CoarseMap],
     defective: np.ndarray,
     folder: PathLike | None,
     ignored: Sequence[float] = (),
-) -> dict[str, Any]:
+) -> JsonObject:
     """The `pixel_scores`, and the `faulty_masks` whose images those leave out.
 
     It is empty if no folder is given, and no mask is found.

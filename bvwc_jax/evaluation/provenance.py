@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -14,7 +13,9 @@ from bvwc_jax.configs.config_file import files_that_ran
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.definitions import is_library
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.retrieval.collection import content_hash
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.cache import fingerprint, package_hash
@@ -22,7 +23,7 @@ from bvwc_jax.runtime.cache import fingerprint, package_hash
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> dict[str, Any]:
+def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> JsonObject:
     """Describes the code, the machine and the data behind a result, as results files
     do.
 
@@ -63,7 +64,7 @@ def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> dict[str
     }
 
 
-def image_hashes(images: Sequence[Any]) -> list[str]:
+def image_hashes(images: Sequence[ImageSource]) -> list[str]:
     """Of each file's bytes, or each array's values."""
     return [digest.hex() for digest in parallel.thread_map(content_hash, images)]
 

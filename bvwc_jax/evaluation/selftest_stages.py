@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from bvwc_jax.codebooks import projection
 from bvwc_jax.codebooks.kmeans import kmeans
@@ -27,6 +28,7 @@ from bvwc_jax.fitting import fit
 from bvwc_jax.heads.dual import fit_svm_dual
 from bvwc_jax.heads.primal import fit_svm_primal
 from bvwc_jax.host.progress import quietly
+from bvwc_jax.model.model import Model
 from bvwc_jax.neighbors.exact import nearest_words
 from bvwc_jax.pooling.pyramid import spatial_pyramid
 from bvwc_jax.pooling.residuals import fisher_vector, vlad
@@ -78,7 +80,7 @@ def _detector_checks(images: np.ndarray) -> dict[str, Check]:
     }
 
 
-def _scores(model: Any, images: Any) -> Any:
+def _scores(model: Model, images: Array) -> Array:
     return jax.vmap(model)(images)
 
 
@@ -92,7 +94,7 @@ def _embedded(words: Any) -> Any:
     return matmul(points, points.T), eigenvalues
 
 
-def _projected(points: Any, words: Any, indices: Any) -> Any:
+def _projected(points: Array, words: Array, indices: Array) -> Array:
     key, start = jax.random.key(0), jnp.eye(words.shape[1])
     return projection.learn_projection(key, start, points, indices, words, steps=4096)[
         0

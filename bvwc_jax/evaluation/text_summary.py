@@ -1,12 +1,11 @@
 """Formats the metrics of an evaluation as a table of text."""
 
-from typing import Any
-
 from bvwc_jax.core.errors import plural, some
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.evaluation.metrics import cautions, headlines, percent
 
 
-def summary(metrics: dict[str, Any], most_classes: int | None = None) -> str:
+def summary(metrics: JsonObject, most_classes: int | None = None) -> str:
     """Returns the table. Of many classes, it shows those with the least recall."""
     lines, rows = ["Images  Precision   Recall  Class"], metrics["per_class"]
     if shortened := most_classes and len(rows) > most_classes:

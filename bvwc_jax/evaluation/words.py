@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 from PIL import Image
 
 from bvwc_jax.core.errors import require, suggestion
 from bvwc_jax.datasets.listing import Images, list_images
+from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.encoder import steps
 from bvwc_jax.encoder.encoder import PureEncoder, describe_each
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.evaluation.explain import explain_each
 from bvwc_jax.host.files import PathLike, replacing
 from bvwc_jax.images.encoder_input import shown
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.model.encoder import Encoder, scan_for
 from bvwc_jax.model.model import Model, as_encoder, as_model
 from bvwc_jax.neighbors.exact import nearest_words
@@ -154,7 +157,9 @@ def _located(encoder: PureEncoder, image: Any, run: steps.Runner, name: str) -> 
     )
 
 
-def _nearest_word(image: Any, located: steps.NearestWords, words: Any, _: None) -> Any:
+def _nearest_word(
+    image: DescribedImage, located: steps.NearestWords, words: Array, _: None
+) -> Any:
     points = image.patches.descriptors if located.points is None else located.points
     nearest = nearest_words(points, words, 1, count=image.count)
     return nearest.indices[:, 0], nearest.distances[:, 0], image.patches[1:]
@@ -168,7 +173,9 @@ class _NearestPatches:
         self._distances = np.full((num_words, kept), np.inf)
         self._sources = np.zeros((num_words, kept, 4), int)
 
-    def add(self, image: int, owners: Any, distances: Any, patches: Any) -> None:
+    def add(
+        self, image: int, owners: np.ndarray, distances: np.ndarray, patches: Any
+    ) -> None:
         positions, sides, real = patches
         rows = np.flatnonzero(real)[np.argsort(distances[real], kind="stable")]
         self.uses += np.bincount(owners[rows], minlength=len(self.uses))
@@ -188,7 +195,7 @@ class _NearestPatches:
 
 
 def _evidence(
-    model: Model, images: Sequence[Any], channel: str
+    model: Model, images: Sequence[ImageSource], channel: str
 ) -> tuple[np.ndarray, list[str]]:
     """The most that each word adds to one class's answers, on average, and to which."""
     sizes = {

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.core.settings import STATIC
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.heads.detector import Detector
 
@@ -68,7 +69,7 @@ class AnomalyMapHead(Detector):
     def element_weights(self, feature: Array, column: int) -> Array:
         return jax.grad(lambda x: self.margins(x[None])[0, column])(feature)
 
-    def uncertainty(self, margins: Any) -> Any:
+    def uncertainty(self, margins: Any) -> AnyArray:
         return 0 * margins[..., 0]  # A local defect leaves the whole image usual.
 
     def configured(self, values: Any) -> Self:

@@ -11,6 +11,7 @@ from jax import Array
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import matmul, safe_divide
 from bvwc_jax.core.settings import STATIC
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.heads.calibration import probabilities
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.kernels import ADDITIVE, LINEAR, kernel_matrix
@@ -49,15 +50,15 @@ class Classifier(Head):
         terms = ADDITIVE[self.kernel](feature, self.support)
         return safe_divide(matmul(weights, terms), feature)
 
-    def _without_thresholds(self, scores: Any) -> Any:
+    def _without_thresholds(self, scores: AnyArray) -> Any:
         return scores if self.offsets is None else scores - self.offsets
 
-    def uncertainty(self, margins: Any) -> Any:
+    def uncertainty(self, margins: AnyArray) -> AnyArray:
         plain = self._without_thresholds(margins)
         # With many labels, a clear no is sure too.
         return -abs(plain).min(-1) if self.multilabel else -plain.max(-1)
 
-    def probabilities(self, scores: Any) -> Array | None:
+    def probabilities(self, scores: AnyArray) -> Array | None:
         if self.calibration is None:
             return None
         plain = self._without_thresholds(scores)

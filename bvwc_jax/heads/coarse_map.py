@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 
 class CoarseMap(NamedTuple):
@@ -13,7 +14,7 @@ class CoarseMap(NamedTuple):
     values: Any
     extent: Any
 
-    def at(self, shape: Sequence[Any]) -> Any:
+    def at(self, shape: Sequence[int]) -> Any:
         """Interpolates the map to a (height, width), in NumPy or in JAX."""
         values = self.values
         xp: Any = np if isinstance(values, np.ndarray) else jnp
@@ -30,7 +31,7 @@ class CoarseMap(NamedTuple):
         return values
 
     @property
-    def inside(self) -> Any:
+    def inside(self) -> Array:
         """Which cells lie in the image."""
         rows, columns = map(jnp.arange, self.values.shape)
         return (rows < self.extent[0])[:, None] & (columns < self.extent[1])

@@ -9,6 +9,7 @@ from jax import Array
 
 from bvwc_jax.core.errors import require, some
 from bvwc_jax.core.settings import STATIC
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.heads.head import Head, columns_of
 
 CLASSES = ("anomalous", "normal")
@@ -37,7 +38,7 @@ class Detector(Head):
     def reads_novelty(self) -> bool:  # type: ignore[override]
         return self.novelty_limit is not None
 
-    def uncertainty(self, margins: Any) -> Any:
+    def uncertainty(self, margins: AnyArray) -> Any:
         return margins[..., 0]
 
     def scores(self, margins: Array, novelty: Array | None) -> Array:

@@ -13,6 +13,7 @@ from jax import Array
 from bvwc_jax.core.errors import require, suggestion
 from bvwc_jax.core.numerics import as_float, matmul
 from bvwc_jax.core.settings import STATIC
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.heads.coarse_map import CoarseMap
 
 
@@ -70,7 +71,7 @@ class Head:
         """What each element of one feature is multiplied by in a class's margin."""
         return jnp.asarray(self.weights)[:, column]
 
-    def uncertainty(self, margins: Any) -> Any:
+    def uncertainty(self, margins: AnyArray) -> Any:
         """Returns how unsure [..., classes] margins are, which is part of novelty."""
         raise NotImplementedError
 
@@ -78,7 +79,7 @@ class Head:
         """One image's [classes] scores."""
         return margins
 
-    def probabilities(self, scores: Any) -> Array | None:
+    def probabilities(self, scores: AnyArray) -> Array | None:
         """Returns the probabilities of [..., classes] scores, if it is calibrated."""
         return None
 

@@ -17,6 +17,7 @@ from jax import Array, lax
 from bvwc_jax.core.arguments import checked, is_known
 from bvwc_jax.core.compiling import quick_jit
 from bvwc_jax.core.numerics import Scalar, as_float, einsum, matmul, squared_norm
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.heads.dual import Svm
 from bvwc_jax.heads.kernels import LINEAR, gram_matrix
 
@@ -137,7 +138,7 @@ def feature_weights(features: Array, coefficients: Array, bias: Array) -> Array:
     return lax.scan(add, jnp.outer(bias, mean), starts)[0].T
 
 
-def fold_blocks(folds: Any) -> FoldBlocks:
+def fold_blocks(folds: AnyArray) -> FoldBlocks:
     """Packs [n] folds. Traced ones get one row, which costs a further factorisation."""
     if not is_known(folds):
         return FoldBlocks(jnp.arange(len(folds))[None], folds[None])
@@ -153,7 +154,7 @@ def fold_blocks(folds: Any) -> FoldBlocks:
     return FoldBlocks(images.clip(0), np.where(images < 0, -1, folds[images]))
 
 
-def most_missing(targets: Any) -> int | None:
+def most_missing(targets: AnyArray) -> int | None:
     """The most images that one class leaves out and another uses. None if traced."""
     if not is_known(targets):
         return None

@@ -54,7 +54,7 @@ class Novelty(NamedTuple):
     def named(cls, arrays: Mapping[str, Any]) -> "Novelty":
         """The reverse of `arrays`."""
 
-        def field(part: str) -> Any:
+        def field(part: str) -> Gaussian | np.ndarray | None:
             parts = [arrays.get(f"{part}_{name}") for name in Gaussian._fields]
             return arrays.get(part) if parts[0] is None else Gaussian._make(parts)
 

@@ -1,6 +1,7 @@
 """Imports optional libraries, and says how to install one that is missing."""
 
 import importlib
+from types import ModuleType
 from typing import Any
 
 from bvwc_jax.core.errors import InputError
@@ -46,6 +47,6 @@ def _is_there(name: str) -> bool:
     return True
 
 
-def opencv() -> Any:
+def opencv() -> ModuleType:
     """cv2, which is slow to import."""
     return importlib.import_module("cv2")

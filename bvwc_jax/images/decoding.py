@@ -34,7 +34,7 @@ def decode_file(file: IO[bytes], reading: DecodeSettings) -> Picture:
     return picture.noting(bad_metadata=UserWarning in complaints)
 
 
-def decode_pillow(image: Any, reading: DecodeSettings) -> Picture:
+def decode_pillow(image: Image.Image, reading: DecodeSettings) -> Picture:
     """Decodes a Pillow image that the user has opened, and perhaps changed."""
     with _ONE_USERS_IMAGE_AT_A_TIME, pillow.captured_warnings():
         reading.check_size(image.height, image.width)

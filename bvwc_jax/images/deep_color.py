@@ -4,6 +4,7 @@ import re
 from typing import IO, Any
 
 import numpy as np
+from PIL import Image
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 
@@ -33,7 +34,7 @@ def _decoded(file: IO[bytes], codec: str) -> np.ndarray:
     return getattr(imagecodecs, f"{codec}_decode")(file.read())
 
 
-def _netpbm(data: bytes, image: Any, white: int, as_text: bool) -> np.ndarray:
+def _netpbm(data: bytes, image: Image.Image, white: int, as_text: bool) -> np.ndarray:
     count = 3 * image.width * image.height
     if as_text:
         values = np.array(re.sub(rb"#.*", b"", data).split()[:count], np.uint16)

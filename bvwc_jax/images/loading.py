@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -90,7 +89,7 @@ def read_picture(
     )
 
 
-def _decoded(source: Any, reading: DecodeSettings) -> Picture:
+def _decoded(source: ImageSource | None, reading: DecodeSettings) -> Picture:
     if isinstance(source, Image.Image):
         return decode_pillow(source, reading)
     if isinstance(source, bytes | bytearray | memoryview):

@@ -6,7 +6,7 @@ import struct
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
@@ -45,7 +45,7 @@ def captured_warnings() -> Iterator[list[type]]:
         _THREAD.heard = None
 
 
-def open_image(file: IO[bytes]) -> Any:
+def open_image(file: IO[bytes]) -> Image.Image:
     """As `Image.open`, but without its limit on pixels: the caller has its own."""
     file.seek(0)
     prefix = file.read(16)
@@ -76,7 +76,7 @@ def without_metadata(png: IO[bytes]) -> IO[bytes]:
     return io.BytesIO(b"".join(parts))
 
 
-def orientation(image: Image.Image) -> Any:
+def orientation(image: Image.Image) -> int | None:
     """The EXIF orientation that is left to apply to a loaded image."""
     try:
         turn = image.getexif().get(ExifTags.Base.Orientation)

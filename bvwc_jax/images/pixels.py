@@ -110,7 +110,7 @@ def upright(picture: Picture, orientation: Any) -> Picture:
     if orientation in (None, 1):
         return picture
 
-    def turn(pixels: Any) -> Any:
+    def turn(pixels: np.ndarray | None) -> Any:
         if pixels is None:
             return None
         if orientation in (5, 6, 7, 8):

@@ -3,7 +3,7 @@
 from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags
+from PIL import ExifTags, Image
 
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.images.color_profiles import from_profiled
@@ -30,7 +30,7 @@ def suits_pillow(image: Any) -> bool:
     )
 
 
-def short_palette(image: Any) -> bytes | None:
+def short_palette(image: Image.Image) -> bytes | None:
     """A colour map within 0 to 255, which is 8-bit to libtiff and black to Pillow."""
     colors = getattr(image, "tag_v2", {}).get(ExifTags.Base.ColorMap)
     if image.mode not in ("P", "PA") or not colors or max(colors) > 255:

@@ -9,10 +9,12 @@ import numpy as np
 from bvwc_jax.copies.image_groups import ImageGroups
 from bvwc_jax.copies.near_duplicates import copies_only
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.datasets.listing import Images, list_images
+from bvwc_jax.heads.anomaly_map import AnomalyMapHead
 from bvwc_jax.heads.coarse_map import CoarseMap
-from bvwc_jax.heads.detector import CLASSES
+from bvwc_jax.heads.detector import CLASSES, Detector
 from bvwc_jax.host.progress import quietly
 from bvwc_jax.method.model import PureModel
 from bvwc_jax.model.encoder import with_record
@@ -29,7 +31,7 @@ _LEAST_GOOD, _MOST_NOVEL = 10, 0.05
 _FIRST = np.array([1, 0], np.float32)
 
 
-def held_out(scores: Any, group_ids: Any, maps: Sequence[CoarseMap]) -> dict[str, Any]:
+def held_out(scores: Any, group_ids: Any, maps: Sequence[CoarseMap]) -> JsonObject:
     """Sums up good images' raw scores and maps as JSON, to move thresholds later."""
     good_scores = {
         "scores": np.float64(scores).tolist(),
@@ -62,11 +64,11 @@ _NONE = RawScores(np.empty(0), np.empty(0, int), np.empty(0, bool))
 
 
 def with_thresholds(
-    head: Any,
+    head: AnomalyMapHead | Detector,
     good_scores: dict[str, Any],
     goal: dict[str, float],
     defects: RawScores = _NONE,
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[Any, JsonObject]:
     """Returns the head with thresholds for a goal, and diagnostics with its rates."""
     good, group_ids = np.array(good_scores["scores"]), np.array(good_scores["units"])
     truth = np.arange(len(good) + len(defects.scores)) >= len(good)
@@ -101,7 +103,7 @@ def with_thresholds(
     }
 
 
-def _with_mask(head: Any, good_scores: dict[str, Any]) -> Any:
+def _with_mask(head: Any, good_scores: dict[str, Any]) -> AnomalyMapHead | Detector:
     if not head.gives_maps:
         return head
     limit = pixel_limit(good_scores, share := good_scores.get("mask_false_alarms", 0))

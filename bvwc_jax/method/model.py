@@ -10,10 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from PIL import Image
 
 from bvwc_jax.core.arguments import is_known, nan_unless
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.meshes import on_one_device
+from bvwc_jax.core.types import AnyArray
+from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe, pool
 from bvwc_jax.encoder.preprocessing import in_range
@@ -44,6 +47,7 @@ class Judgement(NamedTuple):
       ((4,), None)
     """
 
+    # Arrays on a device from `judge`, and on the host where batches are collected.
     scores: Any
     probabilities: Any
     novelty: Any
@@ -65,7 +69,7 @@ class PureModel:
     head: Head
     reference: Novelty | None
 
-    def judge(self, pixels: Any) -> Judgement:
+    def judge(self, pixels: AnyArray) -> Judgement:
         """Returns one image's `scores`, `probabilities`, `novelty` and `map`.
 
         `pixels` is as for `Encoder`. What the model cannot tell is None.
@@ -73,11 +77,13 @@ class PureModel:
         judged = self._judge(pixels, self.heads(self.reference is not None))
         return judged._replace(map=judged.map and judged.map.at(_sides(pixels)))
 
-    def __call__(self, pixels: Any) -> Array:
+    def __call__(self, pixels: AnyArray | Image.Image | str | LocalFeatures) -> Array:
         """Returns `judge(pixels).scores`."""
         return self._judge(pixels, self.heads(False)).scores
 
-    def _judge(self, pixels: Any, heads: Heads) -> Judgement:
+    def _judge(
+        self, pixels: AnyArray | Image.Image | str | LocalFeatures, heads: Heads
+    ) -> Judgement:
         encoder = self.encoder.pure
         image = encoder.checked(pixels, heads[1] is not None)
         return on_one_device(_judgement, encoder, image, heads)
@@ -124,10 +130,12 @@ def _mapped(field: CoarseMap, novelty: Array | None, head: Head) -> Judgement:
     return Judgement(scores, None, novelty, shown)
 
 
-def _decide_by_tiles(image: Any, arrays: tuple[PureEncoder, Any], _: None) -> Judgement:
+def _decide_by_tiles(
+    image: Canvas, arrays: tuple[PureEncoder, Any], _: None
+) -> Judgement:
     encoder, (head, reference) = arrays
 
-    def of_tile(tile: Any) -> tuple[Array, Array | None]:
+    def of_tile(tile: Canvas) -> tuple[Array, Array | None]:
         described = describe(encoder, tile, run := Runner())
         # The map spans the whole tile, even where the image does not.
         size = jnp.array(tile.grey.shape, jnp.int32)
@@ -144,7 +152,9 @@ def _decide_by_tiles(image: Any, arrays: tuple[PureEncoder, Any], _: None) -> Ju
     return _mapped(*stitched(image, head.base.shape, of_tile), head)
 
 
-def judgement(encoder: PureEncoder, image: Any, run: Runner, heads: Heads) -> Any:
+def judgement(
+    encoder: PureEncoder, image: Canvas | LocalFeatures, run: Runner, heads: Heads
+) -> Judgement:
     """What `decide` gives for a preprocessed image."""
     if encoder.preprocessing.tiled:
         return run(_decide_by_tiles, [image], (encoder.pure, heads), None)
@@ -158,7 +168,7 @@ def _judgement(encoder: PureEncoder, pixels: Any, heads: Heads) -> Judgement:
     return nan_unless(in_range(pixels), judged)
 
 
-def _sides(image: Any) -> Any:
+def _sides(image: AnyArray) -> Any:
     """Returns an image's (height, width), or a fixed shape if that is traced."""
     if not isinstance(image, LocalFeatures):
         return image.shape[:2]

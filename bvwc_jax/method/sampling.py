@@ -10,9 +10,11 @@ slots in turn, so each gives an equal share, or all that it has.
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from bvwc_jax.codebooks.codebook import Codebook
 from bvwc_jax.core.random_bits import random_bits
+from bvwc_jax.core.types import AnyArray
 
 _ORDER, _PATCHES, _SHUFFLE = range(3)
 
@@ -60,7 +62,7 @@ class Schedule(NamedTuple):
     visits: Any
 
 
-def shuffled_ranks(seed: Any, members: Any) -> Any:
+def shuffled_ranks(seed: AnyArray, members: AnyArray) -> AnyArray:
     """[images, pools] each member's place in a random order of its pool, or -1."""
     xp = seed.__array_namespace__()
     order = xp.argsort(random_bits(seed, _ORDER, xp.arange(len(members))), stable=True)
@@ -68,7 +70,7 @@ def shuffled_ranks(seed: Any, members: Any) -> Any:
     return xp.where(members, ranks, -1)
 
 
-def balanced_rows(seed: Any, present: Any, limit: int) -> Any:
+def balanced_rows(seed: AnyArray, present: AnyArray, limit: int) -> Any:
     """Up to `limit` rising rows of [images, classes], from each class in turn."""
     xp = seed.__array_namespace__()
     ranks = shuffled_ranks(seed, present).max(1)
@@ -76,7 +78,9 @@ def balanced_rows(seed: Any, present: Any, limit: int) -> Any:
     return xp.sort(xp.argsort(turns, stable=True)[:limit])
 
 
-def schedule(seed: Any, present: Any, used: Any, request: Request) -> Schedule:
+def schedule(
+    seed: AnyArray, present: AnyArray, used: AnyArray, request: Request
+) -> Schedule:
     """`present` is [images, classes]. Only the [images] that are `used` are visited."""
     xp = seed.__array_namespace__()
     ranks = shuffled_ranks(seed, present if request.by_class else used[:, None])
@@ -85,7 +89,13 @@ def schedule(seed: Any, present: Any, used: Any, request: Request) -> Schedule:
 
 
 def pick(
-    seed: Any, image: Any, patches: Any, turn: Any, visits: Any, size: int, most: int
+    seed: AnyArray,
+    image: Array | int,
+    patches: Array | int,
+    turn: Array | int,
+    visits: Array | int,
+    size: int,
+    most: int,
 ) -> tuple[Any, Any]:
     """Chooses up to `most` of an image's patches, and a slot in the sample for each.
 
@@ -105,7 +115,7 @@ def pick(
     return rows, xp.where(steps < quota, turn + steps * visits, size)
 
 
-def final_order(seed: Any, filled: Any, length: int) -> Any:
+def final_order(seed: AnyArray, filled: AnyArray, length: int) -> Any:
     """Returns a random order of each pool's filled slots, as [pools, length].
 
     A pool with too few repeats them.

@@ -12,6 +12,7 @@ from jax import Array, lax
 from bvwc_jax.core.numerics import Scalar, as_float
 from bvwc_jax.core.random_bits import seed_of
 from bvwc_jax.core.settings import same_settings
+from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.encoder import PureEncoder, begin, describe_each, feature
 from bvwc_jax.encoder.preprocessing import (
     Padded,
@@ -51,7 +52,7 @@ class HeadSettings(NamedTuple):
 
 def train_on_arrays(
     key: Array,
-    images: Any,
+    images: Array | LocalFeatures | Padded,
     present: Array,
     channels: Channels,
     descriptor_arrays: Mapping[str, Any],
@@ -72,12 +73,14 @@ def train_on_arrays(
       batch_size: Images that are encoded at once.
     """
 
-    def as_floats(image: Any) -> Any:
+    def as_floats(
+        image: Array | LocalFeatures | Padded,
+    ) -> Array | LocalFeatures | Padded:
         if isinstance(image, Padded):
             return image._replace(pixels=as_input(image.pixels, preprocessing))
         return as_input(image, preprocessing)
 
-    def describe(image: Any) -> Any:
+    def describe(image: Array | LocalFeatures | Padded) -> Any:
         descriptors = [
             (x.descriptor, descriptor_arrays[n]) for n, (x, _) in channels.items()
         ]
@@ -104,7 +107,7 @@ def train_on_arrays(
 
     # 3. Encode. A gradient encodes each image again, in place of holding its patches.
     @jax.checkpoint
-    def encode(image: Any) -> tuple[Array, Array]:
+    def encode(image: Array | LocalFeatures | Padded) -> tuple[Array, Array]:
         encoder, canvas, run = begin(learned.encoder, as_floats(image))
         return feature(encoder, canvas, run), has_color(canvas)
 

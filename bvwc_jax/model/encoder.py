@@ -19,6 +19,7 @@ from bvwc_jax.configs.sections import Runtime, hyperparameters_in
 from bvwc_jax.configs.values import flatten, nested
 from bvwc_jax.core.errors import require, some
 from bvwc_jax.core.settings import fields_of
+from bvwc_jax.core.types import JsonObject, Settings
 from bvwc_jax.datasets.listing import Images, list_images
 from bvwc_jax.encoder.encoder import IN_THE_STRUCTURE, STACKED, PureEncoder
 from bvwc_jax.encoder.hyperparameters import (
@@ -31,6 +32,7 @@ from bvwc_jax.encoder.hyperparameters import (
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.host.files import PathLike
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.model import model_file
 from bvwc_jax.model.record import PLACEHOLDER, Record
 from bvwc_jax.runtime import plan
@@ -71,7 +73,7 @@ class Encoder(PureEncoder):
         record: Record,
         *,
         hyperparameters: Any = IN_THE_STRUCTURE,
-        config: ConfigDict | Mapping[str, Any] | None = None,
+        config: ConfigDict | Settings | None = None,
     ) -> None:
         if hyperparameters is IN_THE_STRUCTURE:
             structure, hyperparameters = split(
@@ -111,7 +113,7 @@ class Encoder(PureEncoder):
         return self.record.with_values(self.hyperparameters)
 
     @property
-    def diagnostics(self) -> dict[str, Any]:
+    def diagnostics(self) -> JsonObject:
         """A copy of the objectives, convergence, choices and skipped images."""
         record = self.record
         return copy.deepcopy(dict(record.diagnostics)) | record.diagnostic_arrays
@@ -185,7 +187,7 @@ def stackable(encoder: Encoder, diagnostics: Mapping[str, Any]) -> Encoder:
 
 
 def from_record(
-    vocabulary: Vocabulary, record: Record, values: Mapping[str, Any] | None = None
+    vocabulary: Vocabulary, record: Record, values: Settings | None = None
 ) -> Encoder:
     """The encoder of ready arrays, under the settings of a record or these values."""
     static, learned = Recipe.of(record.values), {MAIN, *(vocabulary.channels or ())}
@@ -264,7 +266,9 @@ def encoder_from_bytes(data: bytes) -> Encoder:
     return opened_encoder(model_file.from_bytes(data))
 
 
-def scan_for(encoder: Encoder, images: Sequence[Any], skip: bool = False) -> Scan:
+def scan_for(
+    encoder: Encoder, images: Sequence[ImageSource], skip: bool = False
+) -> Scan:
     """Checks images as this encoder will read them. `skip` leaves out faulty ones."""
     return scan(images, encoder.reading(), encoder.runtime, skip_unreadable=skip)
 

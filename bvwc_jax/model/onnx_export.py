@@ -10,6 +10,7 @@ from PIL import Image
 from bvwc_jax import __version__, native
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.platforms import for_export
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.datasets.synthetic import dead_leaves
 from bvwc_jax.host.extras import onnx_libraries
 from bvwc_jax.model.model import Model
@@ -31,7 +32,7 @@ def to_onnx(model: Model, height: int, width: int) -> tuple[bytes, float]:
     shape = (height, width, 3) if model.encoder.needs_color else (height, width)
     names = ["scores", "map"] if model.head.gives_maps else ["scores"]
 
-    def answers(pixels: Any) -> list[Any]:
+    def answers(pixels: AnyArray) -> list[Any]:
         return [model(pixels)] if len(names) == 1 else [*model.judge(pixels)[::3]]
 
     try:

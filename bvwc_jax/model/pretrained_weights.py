@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -161,7 +161,7 @@ def _downloaded(
 
 
 @functools.lru_cache(maxsize=2)
-def _read(folder: Path, arrays_of: Any, *stamps: Any) -> Weights:
+def _read(folder: Path, arrays_of: Callable[..., Any], *stamps: Any) -> Weights:
     import safetensors.numpy
 
     parallel.on_cpu()  # Fails after a fork.

@@ -39,7 +39,7 @@ def read_codebook(path: PathLike, width: int) -> np.ndarray:
     return _checked(words, str(path), width)
 
 
-def _checked(words: Any, name: str, width: int) -> np.ndarray:
+def _checked(words: np.ndarray, name: str, width: int) -> np.ndarray:
     words = np.asarray(words)
     if words.ndim != 2 or width not in words.shape or not words.size:
         raise InputError(f"{name} must have shape [words, {width}], not {words.shape}.")

@@ -15,6 +15,7 @@ from jax.interpreters import ad, batching, mlir
 
 from bvwc_jax.core.definitions import function_digest
 from bvwc_jax.core.meshes import jvp_of, varying
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.native import loader
 from bvwc_jax.native.tested import TESTED
 
@@ -40,7 +41,7 @@ def booleans(*shape: int) -> Any:
     return jax.ShapeDtypeStruct(shape, jnp.bool_)
 
 
-def is_tested(kernel: str, reference: Callable[..., Any]) -> bool:
+def is_tested(kernel: str, reference: Callable[..., PyTree]) -> bool:
     """Whether this is still the definition that a faster form was tested against."""
     if (digest := function_digest(reference)) in TESTED.get(kernel, ()):
         return True
@@ -50,12 +51,12 @@ def is_tested(kernel: str, reference: Callable[..., Any]) -> bool:
 
 def call(
     kernel: str,
-    reference: Callable[..., Any],
-    inputs: Sequence[Any],
-    outputs: Any,
+    reference: Callable[..., PyTree],
+    inputs: Sequence[PyTree],
+    outputs: PyTree,
     *,
     suits: bool = True,
-) -> Any:
+) -> PyTree:
     """`reference(*inputs)`, which on a CPU a kernel computes. Call it under `jit`.
 
     Gradients, accelerators and `jax.export` get the reference. So does everything else,
@@ -94,7 +95,7 @@ def _without_jit(*arrays: Array, native: Body, reference: Body) -> list[Array]:
 
 
 @_either.def_abstract_eval
-def _types(*types: Any, native: Body, reference: Body) -> Any:
+def _types(*types: Any, native: Body, reference: Body) -> PyTree:
     return jax.make_jaxpr(native)(*types).out_avals
 
 
@@ -107,11 +108,11 @@ def _lower(context: Any, *values: Any, native: Body, reference: Body) -> Any:
     return mlir.lower_fun(native if here else reference)(context, *values)
 
 
-def _jvp(primals: Any, tangents: Any, *, native: Body, reference: Body) -> Any:
+def _jvp(primals: PyTree, tangents: PyTree, *, native: Body, reference: Body) -> Any:
     return jvp_of(reference, primals, tangents)
 
 
-def _batched(arrays: Any, axes: Any, **bodies: Body) -> Any:
+def _batched(arrays: PyTree, axes: Any, **bodies: Body) -> Any:
     mapped = {name: jax.vmap(body, tuple(axes)) for name, body in bodies.items()}
     results = _either.bind(*arrays, **mapped)
     return results, [0] * len(results)

@@ -1,10 +1,12 @@
 """The result of a nearest-word search, and the derivative of its distances."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from bvwc_jax.core.types import PyTree
 
 
 class Neighbors(NamedTuple):
@@ -21,7 +23,7 @@ def differentiable(neighbors: Neighbors, descriptors: Array, words: Array) -> Ne
 
 
 @differentiable.defjvp
-def _jvp(primals: Any, tangents: Any) -> tuple[Neighbors, Neighbors]:
+def _jvp(primals: PyTree, tangents: PyTree) -> tuple[Neighbors, Neighbors]:
     neighbors, descriptors, words = primals
     unmoved, descriptors_dot, words_dot = tangents
     apart = descriptors[:, None] - words[neighbors.indices]

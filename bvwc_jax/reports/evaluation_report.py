@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.evaluation import metrics
 from bvwc_jax.evaluation.evaluate import Evaluation
@@ -69,7 +70,7 @@ def write_report(
     )
 
 
-def _confused_pairs(figures: dict[str, Any]) -> list[tuple[int, Any, Any]]:
+def _confused_pairs(figures: JsonObject) -> list[tuple[int, Any, Any]]:
     pairs = [
         (count, figures["classes"][true], figures["classes"][guess])
         for true, row in enumerate(figures.get("confusion", []))
@@ -85,7 +86,7 @@ def _names(model: Model, columns: Iterable[int]) -> str:
 
 def _mistakes(
     done: Sequence[FoldModel], evaluation: Evaluation, multilabel: bool
-) -> list[dict[str, Any]]:
+) -> list[JsonObject]:
     (_, dataset, scores), cards = evaluation, {}
     sizes, blamed = scoring.gaps(scores, dataset.targets, multilabel)
     worst = np.argsort(-sizes, kind="stable")[: min(_MISTAKES, np.sum(sizes > 0))]
@@ -106,7 +107,7 @@ def _mistakes(
     return [cards[row] for row in worst]
 
 
-def _caught(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
+def _caught(model: Model, evaluation: Evaluation) -> list[JsonObject]:
     """Returns cards for some caught defects, from the surest to the least sure."""
     _, dataset, scores = evaluation
     rows = np.argsort(-scores[:, 0], kind="stable")
@@ -119,14 +120,14 @@ def _caught(model: Model, evaluation: Evaluation) -> list[dict[str, Any]]:
     ]
 
 
-def _pictures(why: Explanation) -> dict[str, Any]:
+def _pictures(why: Explanation) -> JsonObject:
     pictures = {"url": why.pixels, "evidence": tinted(why)}
     return {name: data_url(picture, side=_SIDE) for name, picture in pictures.items()}
 
 
 def _suspects(
     model: Model, evaluation: Evaluation, multilabel: bool, folded: bool
-) -> list[dict[str, Any]]:
+) -> list[JsonObject]:
     """Returns cards for the training images whose labels may be wrong."""
     _, dataset, scores = evaluation
     if folded:
@@ -161,7 +162,7 @@ def _words_by_class(
         yield name, telling_words(explain_each(model, images, [index] * len(best)))
 
 
-def telling_words(explanations: Iterable[Explanation]) -> list[dict[str, Any]]:
+def telling_words(explanations: Iterable[Explanation]) -> list[JsonObject]:
     """The words that add most to the scores, each with its best patch of each image."""
     totals: dict[int, float] = collections.defaultdict(float)
     explained = list(explanations)

@@ -1,7 +1,7 @@
 """Writes the HTML reports of `bvwc search` and `bvwc duplicates`."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import InputError
+from bvwc_jax.core.types import JsonObject, Settings
 from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, progress
-from bvwc_jax.images.loading import read_picture
+from bvwc_jax.images.loading import ImageSource, read_picture
 from bvwc_jax.reports.pages import data_url, write_page
 from bvwc_jax.retrieval.duplicates import Duplicates
 from bvwc_jax.retrieval.index import Hit, Index
@@ -27,9 +28,7 @@ _MOST_OF_A_GROUP = 50
 _MOST_MATCHES = 30
 
 
-def _picture(
-    source: Any, like: Preprocessing, runtime: Runtime
-) -> dict[str, Any] | None:
+def _picture(source: Any, like: Preprocessing, runtime: Runtime) -> JsonObject | None:
     preprocessing = like.resized(_SIDE, _SIDE, color=True)
     try:
         pixels = read_picture(source, preprocessing, runtime.max_megapixels).shown()
@@ -38,7 +37,9 @@ def _picture(
     return {"url": data_url(pixels, side=_SIDE), "size": pixels.shape[1::-1]}
 
 
-def _drawn(section: Any, pictures: Sequence[int], runtime: Runtime) -> list[Any]:
+def _drawn(
+    section: Callable[..., Any], pictures: Sequence[int], runtime: Runtime
+) -> list[Any]:
     """Builds `section(row)` for as many rows as a page has room for pictures."""
     fitting = int(np.sum(np.cumsum(pictures) <= _MOST_PICTURES))
     count = min(len(pictures), max(1, fitting))
@@ -48,7 +49,7 @@ def _drawn(section: Any, pictures: Sequence[int], runtime: Runtime) -> list[Any]
 
 def write_search_report(
     index: Index,
-    queries: Sequence[Any],
+    queries: Sequence[ImageSource],
     found: Sequence[Sequence[Hit]],
     region: Sequence[float] | None,
     path: PathLike,
@@ -57,7 +58,7 @@ def write_search_report(
     preprocessing, runtime = index.encoder.preprocessing, index.encoder.runtime
     picture = functools.partial(_picture, like=preprocessing, runtime=runtime)
 
-    def section(row: int) -> dict[str, Any]:
+    def section(row: int) -> JsonObject:
         source = queries[row]
         if region:
             size = read_picture(source, preprocessing, runtime.max_megapixels).size
@@ -79,12 +80,12 @@ def write_search_report(
 
 
 def write_duplicates_report(
-    found: Duplicates, config: Mapping[str, Any], path: PathLike
+    found: Duplicates, config: Settings, path: PathLike
 ) -> None:
     """Each group side by side, the best copy first."""
     recipe = Recipe.of(get_config("search", config))
 
-    def section(row: int) -> dict[str, Any]:
+    def section(row: int) -> JsonObject:
         shown = (group := found.groups[row])[:_MOST_OF_A_GROUP]
         pictures = [
             _picture(x.image, recipe.preprocessing, recipe.runtime) for x in shown

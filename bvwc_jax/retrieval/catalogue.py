@@ -137,7 +137,7 @@ class Catalogue:
                     self.sql.execute("PRAGMA journal_mode = DELETE")
                 self.sql.execute(f"PRAGMA busy_timeout = {1000 * _WAIT_SECONDS}")
 
-    def check(self, sound: Any, detail: object = "") -> None:
+    def check(self, sound: bool, detail: object = "") -> None:
         """Refuses a damaged index by name."""
         require(
             sound,

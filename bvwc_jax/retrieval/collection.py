@@ -123,7 +123,7 @@ def _stamp(file: Path) -> str:
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
 
 
-def content_hash(source: Any) -> bytes:
+def content_hash(source: ImageSource) -> bytes:
     """The SHA-256 of a file or an array. Empty if there is none to be had."""
     try:
         if isinstance(source, os.PathLike | str):

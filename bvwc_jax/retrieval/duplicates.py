@@ -3,11 +3,12 @@
 import collections
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.presets import COPIES
@@ -17,6 +18,7 @@ from bvwc_jax.copies.edited_copies import likeness, may_be_pages, page_likeness
 from bvwc_jax.copies.geometry import frame_to_frame
 from bvwc_jax.copies.keypoint_images import keypoint_image_reader
 from bvwc_jax.core.errors import InputError, require
+from bvwc_jax.core.types import Settings
 from bvwc_jax.datasets.listing import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log, progress, quietly
@@ -105,7 +107,7 @@ def find_duplicates(
     against: Collection | None = None,
     *,
     exclude: Globs = (),
-    config: Mapping[str, Any] | None = None,
+    config: Settings | None = None,
     seed: int = 0,
     include_masks: bool = False,
 ) -> Duplicates:
@@ -174,7 +176,7 @@ def find_duplicates(
     )
     reading = recipe.preprocessing, recipe.runtime
 
-    def source_of(number: int) -> Any:
+    def source_of(number: int) -> Image.Image | np.ndarray | Path:
         return updater.source(identical_files[number][0].key)
 
     scene_of = keypoint_image_reader(source_of, _SCENE_SIDE, *reading)
@@ -328,7 +330,7 @@ def _by_content(
     }
 
 
-def _is_file_link(path: Any) -> bool:
+def _is_file_link(path: Path) -> bool:
     return os.path.islink(path) and not os.path.isdir(path)
 
 

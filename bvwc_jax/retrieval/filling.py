@@ -16,6 +16,7 @@ from bvwc_jax.core.errors import plural, require
 from bvwc_jax.core.settings import values_of
 from bvwc_jax.datasets.synthetic import dead_leaves
 from bvwc_jax.host.progress import log, quietly
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.model.encoder import Encoder
 from bvwc_jax.retrieval.index import read_signature_encoder
 from bvwc_jax.retrieval.updating import Update, Updater
@@ -84,7 +85,7 @@ def note_roots(updater: Updater) -> None:
     catalogue.note(include_masks=updater.given.include_masks)
 
 
-def _learn(sample: list[Any], spec: IndexSpec) -> SignatureEncoder:
+def _learn(sample: list[ImageSource], spec: IndexSpec) -> SignatureEncoder:
     """Learns the signature encoder from sample images, skipping unreadable ones."""
     config = config_for(sample, spec.config or get_config("search", spec.changes))
     config.update_from_flattened_dict(values_of(runtime := spec.runtime))

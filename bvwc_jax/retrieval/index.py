@@ -20,6 +20,7 @@ from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import PathLike, as_path, real_path
 from bvwc_jax.host.progress import progress
 from bvwc_jax.images.encoder_input import read_input
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.model.encoder import scan_for
 from bvwc_jax.retrieval import queries, signature_search
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
@@ -116,7 +117,7 @@ class Index:
             if globs
         }
 
-    def source(self, image: Name) -> Any:
+    def source(self, image: Name) -> ImageSource | None:
         """The file or the array of a result. None for an array that is not at hand."""
         if isinstance(image, Path):
             return image

@@ -1,6 +1,7 @@
 """Finds the nearest signatures with faiss, by an exact scan or by inverted lists."""
 
 import io
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ _MOST_CHECKED = 20_000
 _FEW_QUERIES = 8
 
 
-def _faiss() -> Any:
+def _faiss() -> ModuleType:
     import faiss  # Slow to import, and only retrieval needs it.
 
     return faiss

@@ -14,6 +14,7 @@ from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.copies.signatures import SignatureEncoder
 from bvwc_jax.core.errors import plural
 from bvwc_jax.host.progress import log, progress
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.retrieval import collection
 from bvwc_jax.retrieval.catalogue import Catalogue, Entry
 from bvwc_jax.retrieval.collection import (
@@ -53,7 +54,7 @@ class Updater:
       thumbnails: If it is a dict, it gets each new image's, by its hash.
     """
 
-    def __init__(self, catalogue: Any, roots: Roots, given: IndexInput) -> None:
+    def __init__(self, catalogue: Catalogue, roots: Roots, given: IndexInput) -> None:
         self.catalogue: Catalogue = catalogue
         self.roots, self.given, self.opaque = roots, given, set[bytes]()
         self.thumbnails: dict[bytes, Any] | None = None
@@ -219,7 +220,7 @@ class Updater:
 
 
 def _encode(
-    sources: Sequence[Any],
+    sources: Sequence[ImageSource],
     signature_encoder: SignatureEncoder,
     runtime: Runtime,
     found: list[Any] | None,

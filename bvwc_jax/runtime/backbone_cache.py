@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.runtime.cache import fingerprint
 
 
@@ -33,11 +34,13 @@ def is_caching() -> bool:
     return bool(_open)
 
 
-def cached(step: Callable[[Any, Any], Any], name: Any) -> Callable[[Any, Any], Any]:
+def cached(
+    step: Callable[[PyTree, PyTree], PyTree], name: Any
+) -> Callable[[PyTree, PyTree], PyTree]:
     """Wraps a batched step, so that equal inputs are computed only once."""
     kept = _open[0]
 
-    def run(inputs: Any, arrays: Any) -> Any:
+    def run(inputs: Any, arrays: PyTree) -> Any:
         key = fingerprint(repr(name), jax.device_get(jax.tree.leaves(inputs)))
         if (result := kept.results.get(key)) is None:
             result = jax.device_get(step(inputs, arrays))

@@ -13,6 +13,7 @@ import numpy as np
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import InputError
 from bvwc_jax.core.numerics import aligned_zeros
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.preprocessing import Preprocessing
@@ -97,8 +98,8 @@ def _padded_rows(
     images: Sequence[LocalFeatures], _: Preprocessing, shape: Sequence[int], length: int
 ) -> LocalFeatures:
     def padded(image: LocalFeatures) -> LocalFeatures:
-        descriptors, mask = parallel.padded(image.descriptors, shape[0])
-        positions, _ = parallel.padded(image.positions, shape[0])
+        descriptors, mask = parallel.padded(np.asarray(image.descriptors), shape[0])
+        positions, _ = parallel.padded(np.asarray(image.positions), shape[0])
         return LocalFeatures(descriptors, positions, image.size, mask)
 
     return parallel.stack(list(map(padded, images)), length)
@@ -122,13 +123,13 @@ def images_at_once(count: int, runtime: Runtime) -> int:
 
 
 def map_images(
-    function: Callable[[Any], Any],
+    function: Callable[[PyTree], PyTree],
     images: Sequence[ImageSource],
     preprocessing: Preprocessing,
     runtime: Runtime,
     padding: Padding,
     joined: bool,
-) -> Iterator[Any]:
+) -> Iterator[PyTree]:
     """Calls `function` on batches of padded images, and yields image by image.
 
     It is `joined` if it is one program, which then keeps to one image at a time.
@@ -142,7 +143,7 @@ def map_images(
     if not parallel.on_cpu() or jax.local_device_count() > 1:
         turn = threading.Semaphore(_ACCELERATOR_CALLS)
 
-    def read(row: int) -> Any:
+    def read(row: int) -> PyTree:
         try:
             return read_input(images[row], preprocessing, runtime)
         except InputError as error:
@@ -166,7 +167,7 @@ def map_images(
             return (small, small), _SMALL_BATCH
         return tuple(padding(size, preprocessing.widest)), batch_size
 
-    def run(start: int) -> list[Any]:
+    def run(start: int) -> list[PyTree]:
         groups = collections.defaultdict[Any, list[Any]](list)
         for row in range(start, min(start + task_size, len(images))):
             image = read(row)

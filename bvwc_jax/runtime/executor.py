@@ -2,12 +2,14 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from bvwc_jax.core import loops
+from bvwc_jax.core.types import PyTree
 from bvwc_jax.host.progress import progress
 from bvwc_jax.runtime import parallel
 
@@ -19,8 +21,8 @@ class ParallelExecutor:
     threads: int = 0
 
     def map(
-        self, call: loops.Call, batched: Any, shared: dict[str, Any], title: str
-    ) -> Any:
+        self, call: loops.Call, batched: PyTree, shared: dict[str, Any], title: str
+    ) -> PyTree:
         arrays = list(map(np.asarray, batched))
         share = parallel.host_share(len(arrays[0]))
         items = [([array[row] for array in arrays],) for row in share]
@@ -30,7 +32,13 @@ class ParallelExecutor:
         parts = parallel.gather_lists(shown)
         return parallel.stack(parts, len(parts))
 
-    def while_loop(self, condition: Any, body: Any, state: Any, title: str) -> Any:
+    def while_loop(
+        self,
+        condition: Callable[..., PyTree],
+        body: Callable[..., PyTree],
+        state: Any,
+        title: str,
+    ) -> Any:
         for _ in progress(itertools.count(), title):
             if not jax.device_get(condition(state)):
                 break

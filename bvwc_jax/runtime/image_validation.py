@@ -307,12 +307,13 @@ class _Findings(NamedTuple):
     fault: str = ""
 
 
-def _bytes(image: Any) -> int:
+def _bytes(image: LocalFeatures | Picture) -> int:
     return sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(image))
 
 
-def _digest(first: np.ndarray, *others: np.ndarray) -> str:
-    parts = [str(first.shape).encode(), *(x.tobytes() for x in (first, *others))]
+def _digest(*values: np.typing.ArrayLike) -> str:
+    arrays = list(map(np.asarray, values))
+    parts = [str(arrays[0].shape).encode(), *(x.tobytes() for x in arrays)]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 

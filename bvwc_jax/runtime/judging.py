@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import aligned_zeros
 from bvwc_jax.encoder.encoder import STACKED
+from bvwc_jax.encoder.summary import ImageSummary
 from bvwc_jax.host.progress import log
 from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.method.model import (
@@ -34,7 +36,9 @@ def _transposed(heads: Heads) -> Heads:
 
 
 @jax.jit
-def _decide_many(features: Any, summaries: Any, transposed: Heads) -> Judgement:
+def _decide_many(
+    features: Array, summaries: ImageSummary | None, transposed: Heads
+) -> Judgement:
     """XLA's product is a third faster where each class's weights lie together."""
     return jax.vmap(decide, (0, 0, None))(features, summaries, _transposed(transposed))
 

@@ -19,6 +19,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bvwc_jax.core.errors import require
+from bvwc_jax.core.types import PyTree
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -134,14 +135,16 @@ def distribute(batch: T) -> T:
 
 
 @functools.lru_cache(maxsize=256)
-def batched(function: Callable[..., Any], *static: Hashable) -> Callable[..., Any]:
+def batched(
+    function: Callable[..., PyTree], *static: Hashable
+) -> Callable[..., PyTree]:
     """Compiles `function(*item, shared, *static)` for a batch of items.
 
     The batch is sharded over the local devices, so their number must divide it.
     """
 
-    def on_one_device(items: Any, shared: Any) -> Any:
-        def one(item: Any) -> Any:
+    def on_one_device(items: PyTree, shared: PyTree) -> PyTree:
+        def one(item: PyTree) -> PyTree:
             return function(*item, shared, *static)
 
         if len(jax.tree.leaves(items)[0]) == 1:
@@ -166,7 +169,7 @@ def batched(function: Callable[..., Any], *static: Hashable) -> Callable[..., An
     return one_at_a_time
 
 
-def stack(items: Sequence[Any], length: int) -> Any:
+def stack(items: Sequence[PyTree], length: int) -> PyTree:
     """Stacks pytrees into a batch of this length, filling up with the last."""
     if length == 1:
         return jax.tree.map(lambda x: np.asarray(x)[None], items[0])
@@ -175,11 +178,11 @@ def stack(items: Sequence[Any], length: int) -> Any:
 
 
 def map_items(
-    function: Callable[[Any, Any], Any],
-    items: Sequence[Any],
-    shared: Any,
+    function: Callable[[PyTree, PyTree], PyTree],
+    items: Sequence[PyTree],
+    shared: PyTree,
     threads: int = 0,
-) -> Iterator[Any]:
+) -> Iterator[PyTree]:
     """Applies a `batched` function to items of one shape, one on each device."""
     starts, shared = range(0, len(items), jax.local_device_count()), replicate(shared)
     run = functools.partial(_run_group, function, shared)
@@ -187,17 +190,19 @@ def map_items(
         yield from results
 
 
-def _placed(items: Sequence[Any], start: int) -> tuple[Any, int]:
+def _placed(items: Sequence[PyTree], start: int) -> tuple[PyTree, int]:
     devices = jax.local_device_count()
     group = [items[i] for i in range(start, min(start + devices, len(items)))]
     return distribute(stack(group, devices)), len(group)
 
 
-def _run_group(function: Any, shared: Any, placed: tuple[Any, int]) -> list[Any]:
+def _run_group(
+    function: Callable[..., PyTree], shared: PyTree, placed: tuple[PyTree, int]
+) -> list[PyTree]:
     return unstack(function(placed[0], shared), placed[1])
 
 
-def unstack(batch: Any, length: int) -> list[Any]:
+def unstack(batch: PyTree, length: int) -> list[PyTree]:
     """The first items of a batch, on the host."""
     leaves, structure = jax.tree.flatten(batch)
     arrays = list(map(np.asarray, leaves))

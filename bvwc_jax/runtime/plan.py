@@ -15,6 +15,8 @@ from bvwc_jax import native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.definitions import notice_replacements
 from bvwc_jax.core.numerics import same_arrays
+from bvwc_jax.core.types import PyTree
+from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.descriptors.views import View
 from bvwc_jax.encoder.encoder import PureEncoder, feature
@@ -50,7 +52,7 @@ class _Call(NamedTuple):
     inputs: _ResultIds
 
 
-def _frozen(numbers: Any) -> _ResultIds:
+def _frozen(numbers: PyTree) -> _ResultIds:
     leaves, structure = jax.tree.flatten(numbers)
     return _ResultIds(tuple(leaves), structure)
 
@@ -77,24 +79,28 @@ class Plan(Runner):
         self._numbers: dict[tuple[_Call, int], int] = {}
         self._given: list[Any] = []
 
-    def __call__(self, step: Any, inputs: Any, arrays: Any, static: Any) -> int:
+    def __call__(
+        self, step: Callable[..., PyTree], inputs: Any, arrays: PyTree, static: PyTree
+    ) -> int:
         equal = (i for i, other in enumerate(self._given) if same_arrays(arrays, other))
         if (index := next(equal, len(self._given))) == len(self._given):
             self._given.append(arrays)
         key = _Call(step, static, _frozen(inputs)), index
         return self._numbers.setdefault(key, len(self._numbers) + 1)
 
-    def each_view(self, function: Any, chosen: list[View]) -> list[Any]:
+    def each_view(
+        self, function: Callable[..., PyTree], chosen: list[View]
+    ) -> list[PyTree]:
         return [function(view) for view in (None, *chosen[1:])]
 
     def run(
         self,
-        wanted: Any,
+        wanted: PyTree,
         images: Sequence[ImageSource],
         preprocessing: Preprocessing,
         runtime: Runtime,
         may_join: bool = True,
-    ) -> Iterator[Any]:
+    ) -> Iterator[PyTree]:
         """Yields for each image `wanted`, with each number replaced by its result.
 
         Steps that are not joined share their programs with other plans.
@@ -124,7 +130,7 @@ class Plan(Runner):
                     steps[row] = backbone_cache.cached(steps[row], ends[call.static])
                     joined = False
 
-        def of_batch(batch: Any) -> Any:
+        def of_batch(batch: PyTree) -> PyTree:
             if joined:
                 return whole([batch], arrays)
             return _in_order(steps, calls, frozen, batch, arrays)
@@ -144,8 +150,10 @@ class Plan(Runner):
         return map_images(of_batch, images, preprocessing, runtime, padding, joined)
 
 
-def _as_one(image: Any, arrays: list[Any], plan: tuple[Any, _ResultIds]) -> Any:
-    def unbatched(call: _Call) -> Any:
+def _as_one(
+    image: Canvas, arrays: list[PyTree], plan: tuple[Any, _ResultIds]
+) -> PyTree:
+    def unbatched(call: _Call) -> Callable[..., PyTree]:
         return lambda inputs, step_arrays: call.step(*inputs, step_arrays, call.static)
 
     return _in_order(map(unbatched, plan[0]), *plan, image, arrays)
@@ -155,15 +163,15 @@ def _in_order(
     steps: Iterable[Any],
     calls: Sequence[_Call],
     wanted: _ResultIds,
-    image: Any,
-    arrays: list[Any],
-) -> Any:
+    image: PyTree,
+    arrays: list[PyTree],
+) -> PyTree:
     """Runs `step(inputs, arrays)` for each call, and frees what is no longer needed."""
     results, numbers = {IMAGE: image}, itertools.count(IMAGE + 1)
     uses = collections.Counter(wanted.leaves)
     uses.update(number for call in calls for number in call.inputs.leaves)
 
-    def take(numbers: _ResultIds) -> Any:
+    def take(numbers: _ResultIds) -> PyTree:
         taken = numbers.structure.unflatten(map(results.get, numbers.leaves))
         uses.subtract(numbers.leaves)
         for number in set(numbers.leaves):
@@ -184,11 +192,11 @@ def _plan_for(*encoders: PureEncoder) -> Plan:
 
 def run_on(
     images: Sequence[ImageSource],
-    definition: Callable[..., Any],
+    definition: Callable[..., PyTree],
     encoder: PureEncoder,
     runtime: Runtime,
     *more: Any,
-) -> Iterator[Any]:
+) -> Iterator[PyTree]:
     """Yields `definition(encoder, image, runner, *more)` for each image.
 
     Scores, features, novelty and signatures all go through this one loop.

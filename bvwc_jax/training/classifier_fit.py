@@ -11,7 +11,7 @@ from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.copies.image_groups import ImageGroups
 from bvwc_jax.core.errors import require
-from bvwc_jax.datasets.dataset import Dataset
+from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.heads import dual
 from bvwc_jax.heads.calibration import fit_calibration
 from bvwc_jax.heads.classifier import Classifier, FittedClassifier
@@ -30,8 +30,8 @@ ROUGH_TOLERANCE = 1e-2
 
 
 def fit_classifier(
-    features: Any,
-    labels: Dataset | Iterable[Any],
+    features: np.ndarray,
+    labels: Dataset | Iterable[Label | Iterable[Label]],
     *,
     config: ConfigLike = "bvwc",
     seed: int = 0,

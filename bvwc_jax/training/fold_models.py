@@ -7,6 +7,7 @@ import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.host.progress import progress
+from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.judging import in_blocks, observations
 from bvwc_jax.training.folds import Folds
@@ -35,7 +36,7 @@ def trials(
 
 
 def scores_of(
-    models: Sequence[Any], images: Sequence[Any], runtime: Runtime
+    models: Sequence[Any], images: Sequence[ImageSource], runtime: Runtime
 ) -> list[np.ndarray]:
     """Returns the scores of several models that share an encoder."""
     observed = observations(models, images, runtime)

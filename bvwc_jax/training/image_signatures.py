@@ -7,7 +7,6 @@ import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class _Signatures:
     def __init__(self, training: TrainingSet) -> None:
         self._training, self._runtime = training, training.runtime
 
-    def _features(self, rows: Any) -> Iterator[np.ndarray]:
+    def _features(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Yields the features of this host's share of these rows."""
         training, encoder = self._training, fixed_words().encoder
         reading = training.preprocessing, encoder.preprocessing, self._runtime

@@ -15,7 +15,7 @@ from bvwc_jax.configs.values import convert, flatten
 from bvwc_jax.core.errors import InputError, plural, require, some
 from bvwc_jax.core.stages import stage_values
 from bvwc_jax.datasets import table
-from bvwc_jax.datasets.dataset import Dataset, warn_of_lookalikes
+from bvwc_jax.datasets.dataset import Dataset, Label, warn_of_lookalikes
 from bvwc_jax.datasets.folders import split_folders, unwrapped
 from bvwc_jax.datasets.listing import Images, as_samples, list_images
 from bvwc_jax.datasets.reading import read_dataset
@@ -38,10 +38,10 @@ def check_seed(seed: int) -> None:
 
 def as_dataset(
     images: Dataset | Images,
-    labels: Iterable[Any] | None,
-    groups: Iterable[Any] | None = None,
+    labels: Iterable[Label | Iterable[Label]] | None,
+    groups: Iterable[Label] | None = None,
     split: str = "train",
-    classes: Sequence[Any] = (),
+    classes: Sequence[Label] = (),
 ) -> Dataset:
     """The labelled images that the arguments of `fit` stand for."""
     if labels is not None and not isinstance(images, Dataset):

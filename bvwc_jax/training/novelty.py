@@ -67,7 +67,7 @@ def learn_novelty(
 
     kept_palettes = rng.permutation(len(rows))[:LEAST_SAMPLED]
 
-    def without(left_out: Any) -> Novelty:
+    def without(left_out: np.ndarray) -> Novelty:
         usage, moments = (_gaussian(x[~left_out]) for x in sample[:2])
         if sample.palette is None:
             return Novelty(usage, moments)

@@ -1,12 +1,12 @@
 """Sets thresholds for a stated recall, precision or false alarms, and class weights."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from bvwc_jax.configs.sections import SvmSettings
 from bvwc_jax.core.errors import InputError, require, some
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.heads import bounds
 from bvwc_jax.heads.head import columns_of
@@ -79,7 +79,7 @@ def wanted_classes(dataset: Dataset, settings: SvmSettings) -> list[list[int]]:
 
 def operating_point(
     scores: np.ndarray, folds: Folds, columns: list[int], settings: SvmSettings
-) -> dict[str, Any]:
+) -> JsonObject:
     """The threshold that flags these classes, from held-out scores."""
     dataset, held = folds.dataset, folds.held
     targets, multilabel = dataset.targets[held], dataset.multilabel
@@ -95,7 +95,7 @@ def threshold_for(
     truth: np.ndarray,
     group_ids: np.ndarray,
     assigned: np.ndarray,
-) -> dict[str, Any]:
+) -> JsonObject:
     """Sets a threshold on held-out margins, and returns it with its rates.
 
     Nine in ten such thresholds meet the `stated` goal on new images.

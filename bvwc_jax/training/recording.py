@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from bvwc_jax.core.types import JsonObject
 from bvwc_jax.heads.head import Head
 from bvwc_jax.heads.novelty import Novelty
 from bvwc_jax.model.encoder import Encoder, with_record
@@ -24,7 +25,7 @@ def recorded(
     encoder: Encoder,
     head: Head,
     reference: Novelty | None,
-    diagnostics: dict[str, Any],
+    diagnostics: JsonObject,
     chosen: dict[str, Any],
     suspects: Sequence[tuple[int, int]] = (),
 ) -> Model:

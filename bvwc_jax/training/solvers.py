@@ -73,7 +73,9 @@ class DualSolver(Solver):
 
     name = "dual"
 
-    def __init__(self, features: Features, settings: SvmSettings, weights: Any) -> None:
+    def __init__(
+        self, features: Features, settings: SvmSettings, weights: np.ndarray | None
+    ) -> None:
         self._features = jax.device_put(parallel.gather_rows(features[:]))
         self._gram = gram_matrix(self._features, kernel=settings.kernel)
         self._settings, self._weights = settings, weights
@@ -91,7 +93,7 @@ class DualSolver(Solver):
         return self._fit_rows(targets, c, tolerance, rows)[1]
 
     def _fit_rows(
-        self, targets: np.ndarray, c: float, tolerance: float, rows: Any
+        self, targets: np.ndarray, c: float, tolerance: float, rows: slice | np.ndarray
     ) -> Fitted:
         columns = self._gram[:, rows]
         svm = _fit_dual(
@@ -115,7 +117,9 @@ class ClosedFormSolver(Solver):
 
     name, closed_form = "dual", True
 
-    def __init__(self, features: Features, settings: SvmSettings, weights: Any) -> None:
+    def __init__(
+        self, features: Features, settings: SvmSettings, weights: np.ndarray | None
+    ) -> None:
         self._features = jax.device_put(parallel.gather_rows(features[:]))
         self._gram = least_squares.centred_gram(self._features, settings.kernel)
         self._kernel, self._weights = settings.kernel, weights
@@ -173,7 +177,11 @@ class PrimalSolver(Solver):
     name = "primal"
 
     def __init__(
-        self, features: Features, settings: SvmSettings, weights: Any, threads: int
+        self,
+        features: Features,
+        settings: SvmSettings,
+        weights: np.ndarray | None,
+        threads: int,
     ) -> None:
         self._weights = 1 if weights is None else weights[:, None]
         self._features, self._settings, self._threads = features, settings, threads

@@ -9,11 +9,12 @@ from jax import Array
 
 from bvwc_jax.core.arguments import are_pixels, is_known
 from bvwc_jax.core.errors import require, some
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.encoder.preprocessing import Padded, check_values
 
 
-def checked(images: Any, labels: Any, sizes: Any, num_classes: int) -> Any:
+def checked(images: Any, labels: AnyArray, sizes: Any, num_classes: int) -> Any:
     """Checks the arguments of `train`, and returns the images as one pytree."""
     if isinstance(images, LocalFeatures):
         require(sizes is None, "LocalFeatures hold their own sizes.")
@@ -38,7 +39,9 @@ def checked(images: Any, labels: Any, sizes: Any, num_classes: int) -> Any:
     return stack
 
 
-def is_valid(stack: Any, labels: Array, present: Array) -> Array:
+def is_valid(
+    stack: Array | LocalFeatures | Padded, labels: Array, present: Array
+) -> Array:
     """Whether the values would have passed `checked`, had they been known."""
     left_out = labels.astype(jnp.int32) == -1
     valid = jnp.all(present.any(1) | left_out) & present.any(0).all()
@@ -49,7 +52,7 @@ def is_valid(stack: Any, labels: Array, present: Array) -> Array:
     return valid if stack.dtype == np.uint8 else valid & are_pixels(stack)
 
 
-def _checked_pixels(images: Any, sizes: Any) -> Any:
+def _checked_pixels(images: Any, sizes: AnyArray | None) -> Any:
     require(
         isinstance(images, np.ndarray | Array)
         and images.ndim > 2
@@ -98,5 +101,5 @@ def _checked_features(images: LocalFeatures) -> LocalFeatures:
     return stack
 
 
-def _are_finite(stack: LocalFeatures) -> Any:
-    return ((abs(stack.descriptors) < np.inf).all(2) | (stack.mask == 0)).all()
+def _are_finite(stack: LocalFeatures) -> Array:
+    return (jnp.isfinite(stack.descriptors).all(2) | (stack.mask == 0)).all()

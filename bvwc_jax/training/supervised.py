@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -201,7 +200,7 @@ def _training_features(
     return holding(finite, len(share), encoder.width, runtime.memory_gb, path)
 
 
-def _finite(feature: Any) -> np.ndarray:
+def _finite(feature: np.ndarray) -> np.ndarray:
     require(
         np.isfinite(feature).all(),
         "A feature has NaN or ∞. If the coder or the pooling is your own, try it on "

@@ -1,12 +1,12 @@
 """`train`: reads a config, checks the arrays, and calls the pure method under `jit`."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe, uninherited
@@ -21,9 +21,12 @@ from bvwc_jax.core.definitions import class_digest, notice_replacements
 from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.core.stages import stage_values
+from bvwc_jax.core.types import AnyArray, JsonObject, Settings
 from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import channel_key
+from bvwc_jax.encoder.preprocessing import Padded
+from bvwc_jax.heads.classifier import Classifier
 from bvwc_jax.method.train import HeadSettings, train_on_arrays
 from bvwc_jax.model.encoder import stackable, with_record
 from bvwc_jax.model.model import Model
@@ -50,13 +53,13 @@ _PLAIN_CODING = {"coding.method": "soft", "pooling.method": "max"}
 
 def train(
     key: Array,
-    images: Any,
-    labels: Any,
+    images: AnyArray | LocalFeatures,
+    labels: AnyArray,
     *,
     num_classes: int,
     config: ConfigLike = "bvwc",
-    overrides: Mapping[str, Any] | None = None,
-    sizes: Any = None,
+    overrides: Settings | None = None,
+    sizes: AnyArray | None = None,
 ) -> Model:
     """The whole of training as a pure function, for `jit`, `vmap` and `grad`.
 
@@ -151,7 +154,7 @@ def _code_of(recipe: Recipe) -> tuple[Any, ...]:
     return tuple((kind, class_digest(kind)) for kind in dict.fromkeys(kinds))
 
 
-def _suited(config: Any, images: Any) -> dict[str, Any]:
+def _suited(config: ConfigDict, images: AnyArray | LocalFeatures) -> dict[str, Any]:
     """Returns the automatic settings that follow from the shape of the stack."""
     if isinstance(images, LocalFeatures):
         return {}
@@ -165,7 +168,7 @@ def _suited(config: Any, images: Any) -> dict[str, Any]:
     }
 
 
-def _refuse_what_needs_the_host(config: Any) -> None:
+def _refuse_what_needs_the_host(config: ConfigDict) -> None:
     values, usual = flatten(config), defaults()
     needed = {key: usual[key] for key in _OF_THE_HOST.split()} | _KEEP
     needed = {key: value for key, value in needed.items() if values[key] != value}
@@ -187,7 +190,7 @@ def _refuse_what_needs_the_host(config: Any) -> None:
 @jax.jit(static_argnames="static")
 def _train(
     key: Array,
-    images: Any,
+    images: Array | LocalFeatures | Padded,
     labels: Array,
     leaves: dict[str, Array],
     weights: dict[str, Any],
@@ -230,10 +233,10 @@ def _train(
 
 def _as_model(
     encoder: PureEncoder,
-    head: Any,
+    head: Classifier,
     static: _Static,
     settings: dict[str, Any],
-    diagnostics: dict[str, Any],
+    diagnostics: JsonObject,
     count: int,
 ) -> Model:
     """`settings` are those that were traced or adjusted."""

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from ml_collections import ConfigDict
 
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
@@ -90,7 +91,7 @@ class TrainingSet:
         return TrainingSet(dataset, scan, *same, near, aligned=self.aligned)
 
     def record(
-        self, asked: Any, resolved: Any, diagnostics: Any, provenance: Any = ()
+        self, asked: ConfigDict, resolved: Any, diagnostics: Any, provenance: Any = ()
     ) -> Record:
         """Returns the `Record` of something that was trained on these images."""
         diagnostics = diagnostics | {
