@@ -11,7 +11,7 @@ from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.ignore_mask import read_ignored
 from bvwc_jax.datasets.listing import Images
@@ -51,7 +51,7 @@ def fit(
     skip_unreadable: bool = False,
     encoder: Encoder | Model | PathLike | None = None,
     normal_only: bool = False,
-    overrides: Settings | None = None,
+    overrides: ConfigValues | None = None,
     ignore: ImageSource | None = None,
     keep_outliers: bool = False,
 ) -> Model:

@@ -14,7 +14,7 @@ from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.datasets.dataset import Dataset
 from bvwc_jax.datasets.listing import Images, as_samples, list_images
 from bvwc_jax.fitting import fit, fit_encoder
@@ -64,7 +64,7 @@ class VisualWordsTransformer(TransformerMixin, _OfImages):
         config: ConfigLike = "bvwc",
         *,
         num_words: int | None = None,
-        overrides: Settings | None = None,
+        overrides: ConfigValues | None = None,
         seed: int = 0,
     ) -> None:
         self.config = config
@@ -143,7 +143,7 @@ class VisualWordsClassifier(ClassifierMixin, _OfImages):
         *,
         num_words: int | None = None,
         C: float | None = None,
-        overrides: Settings | None = None,
+        overrides: ConfigValues | None = None,
         seed: int = 0,
     ) -> None:
         self.config = config

@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax import InputError, get_config
-from bvwc_jax.core.types import JsonObject, Settings
+from bvwc_jax.core.types import ConfigValues, JsonObject
 from bvwc_jax.mains import convert_setting, run_config_file, suggestion
 
 Peer = Callable[[np.ndarray, np.ndarray, float], Callable[[np.ndarray], np.ndarray]]
@@ -91,7 +91,7 @@ def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDi
 
 
 def load_experiment(
-    path: str, overrides: Settings, rows: Sequence[str] = ()
+    path: str, overrides: ConfigValues, rows: Sequence[str] = ()
 ) -> tuple[ConfigDict, dict[str, ConfigDict]]:
     """The experiment, and each method's pipeline config by name.
 

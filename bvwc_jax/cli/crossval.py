@@ -5,7 +5,7 @@ Usage: bvwc crossval --data=PATH [--config=auto,llc] [--folds=K] [--workdir=DIR]
 
 Folds are stratified. A manifest's groups, and an image's copies and near-duplicates,
 mirrored or turned too, stay in one fold. Each config is compared with the first. The
-work folder gets crossval.json and all_predictions.csv, and of the recommended config
+work folder gets crossval.json and all_predictions.csv, and, for the recommended config,
 metrics.json, predictions.csv and report.html.
 """
 
@@ -85,7 +85,7 @@ def main(arguments: Arguments) -> None:
 
 def _check_outputs(workdir: Path, is_sweep: bool) -> None:
     check_output(workdir / _RESULTS, "from bvwc", json_with("held_out", "configs"))
-    check_results(_folder_for_figures(workdir))
+    check_results(_folder_for_metrics(workdir))
     tests = {_TABLE: outputs.table_of(_HEADER), _ALL: outputs.table_of(_ALL_HEADER)}
     for name, is_ours in (tests | (_sweep_files() if is_sweep else {})).items():
         check_output(workdir / name, "from bvwc crossval", is_ours)
@@ -103,7 +103,7 @@ def _write(found: CrossValidation, workdir: Path, is_sweep: bool) -> None:
     for name, is_ours in _sweep_files().items():
         if (workdir / name).is_file() and is_ours(workdir / name):
             (workdir / name).unlink()
-    folder = _folder_for_figures(workdir)
+    folder = _folder_for_metrics(workdir)
     write_json(path, results)
     outputs.write_table(_predictions(evaluation, done), workdir / _TABLE)
     outputs.write_table(_all_predictions(found), workdir / _ALL)
@@ -117,21 +117,21 @@ def _write(found: CrossValidation, workdir: Path, is_sweep: bool) -> None:
 
 
 def _is_sweep(path: Path) -> bool:
-    """Whatever its grid was, but with no column or cell of the user's."""
+    """Whether this is a sweep's table, for any grid, with nothing added to it."""
     header = path.read_bytes().partition(b"\n")[0].decode(errors="replace").split(",")
     keys = [name for name in header[1:] if "." in name or name == sweeps.TRAIN_SIZE]
     return outputs.table_of(["config", *keys, *sweeps.FIGURES])(path)
 
 
-def _folder_for_figures(workdir: Path) -> Path:
-    """The work folder, unless the figures there are those of evaluate."""
+def _folder_for_metrics(workdir: Path) -> Path:
+    """The work folder, unless it holds the metrics.json of `evaluate`."""
     path = workdir / "metrics.json"
     taken = path.is_file() and json_with("trained_on")(path)
     return workdir / "crossval" if taken and not json_with("config")(path) else workdir
 
 
 def _predictions(evaluation: Evaluation, done: list[FoldModel]) -> Iterator[list[str]]:
-    """Each image's held-out answer. Of a multi-label one, those above 0 or the best."""
+    """Each image's held-out answer. With many labels, all above 0 or the best one."""
     (_, dataset, scores), head = evaluation, done[0].model.head
     fold_of = {
         row: fold for fold, fold_model in enumerate(done, 1) for row in fold_model.rows

@@ -13,7 +13,7 @@ from bvwc_jax.configs.presets import DISTANCE_MAP, FOR_NORMAL_ONLY
 from bvwc_jax.configs.sections import MAX_SIDE, defaults
 from bvwc_jax.configs.values import convert, flatten
 from bvwc_jax.core.errors import require, some
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder.names import main_key
 from bvwc_jax.pooling.pooling import Pooling
@@ -33,7 +33,7 @@ _STILL_READ |= {"choose.scale", "choose.channels"}
 
 
 def detector_config(
-    config: ConfigLike, overrides: Settings | None = None
+    config: ConfigLike, overrides: ConfigValues | None = None
 ) -> ConfigDict:
     """The detector's preset for the main descriptor, with the user's own settings.
 
@@ -67,7 +67,7 @@ def detector_config(
     return get_config(start, changes)
 
 
-def _refuse_unused(changes: Settings) -> None:
+def _refuse_unused(changes: ConfigValues) -> None:
     usual = defaults() | DISTANCE_MAP
     unused = [
         key

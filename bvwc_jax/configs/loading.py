@@ -16,7 +16,7 @@ from bvwc_jax.configs.validation import validate
 from bvwc_jax.configs.values import convert, flatten, nested
 from bvwc_jax.core.errors import InputError, one_of, suggestion
 from bvwc_jax.core.settings import fields_of
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.host.files import PathLike
 
@@ -40,7 +40,7 @@ _CHOICES = {
 
 
 def get_config(
-    config: ConfigLike = "bvwc", overrides: Settings | None = None
+    config: ConfigLike = "bvwc", overrides: ConfigValues | None = None
 ) -> ConfigDict:
     """Returns a new, checked config that accepts no unknown key.
 
@@ -106,7 +106,7 @@ def get_config(
     return result
 
 
-def changed_keys(config: ConfigLike, given: Settings) -> set[str]:
+def changed_keys(config: ConfigLike, given: ConfigValues) -> set[str]:
     """Which of a config's `stated_values` are the user's own, and not a preset's.
 
     They are those that an override or a plain dict named. In a whole config of unknown
@@ -124,7 +124,7 @@ def changed_keys(config: ConfigLike, given: Settings) -> set[str]:
     return (min(map(differing, PRESETS), key=len) | overridden) & given.keys()
 
 
-def _named_keys(config: ConfigLike, given: Settings) -> set[str] | None:
+def _named_keys(config: ConfigLike, given: ConfigValues) -> set[str] | None:
     """Returns the keys that the user set, or None if that is not recorded."""
     if isinstance(config, str) and config in PRESETS:
         return set()
@@ -173,7 +173,7 @@ def _workable(values: dict[str, Any], named: set[str]) -> dict[str, Any]:
     return of(*kept)
 
 
-def _shrunk(values: Settings, side: int) -> dict[str, Any]:
+def _shrunk(values: ConfigValues, side: int) -> dict[str, Any]:
     """Returns the patch sizes and `min_side` cut down to an image of this side."""
     return {"image.min_side": min(values["image.min_side"], side)} | {
         key: (*(size for size in sizes if size < side), side)
@@ -188,7 +188,7 @@ def _prefix(key: str) -> str:
     return _CHANNEL.findall(key)[0]
 
 
-def _like(key: str, known: Settings) -> Any:
+def _like(key: str, known: ConfigValues) -> Any:
     """A value of the type that a key takes."""
     prefix = _prefix(key)
     name = key.removeprefix(prefix)
@@ -208,7 +208,7 @@ def _choice_of(key: str, value: Any) -> str | None:
     return _CHOICES.get(key)
 
 
-def _check_channel_names(given: Settings, changes: Settings) -> None:
+def _check_channel_names(given: ConfigValues, changes: ConfigValues) -> None:
     """A new name makes a new channel, so a slip in one would pass unseen."""
     old, new = (
         {key.split(".")[1] for key in keys if key.startswith("channels.")}

@@ -11,13 +11,13 @@ from bvwc_jax.configs.sections import Choose, Finetune, Image, Keep, Runtime
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.settings import read
 from bvwc_jax.core.stages import read_stage
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.names import MAIN, channel_key
 from bvwc_jax.encoder.preprocessing import Preprocessing
 
 
-def channel_values(values: Settings) -> dict[str, dict[str, Any]]:
+def channel_values(values: ConfigValues) -> dict[str, dict[str, Any]]:
     """All values of each channel: the main one, then the others by name."""
     main = {
         key: value for key, value in values.items() if not key.startswith("channels.")
@@ -29,7 +29,7 @@ def channel_values(values: Settings) -> dict[str, dict[str, Any]]:
 
 
 def uninherited(
-    adjusted: dict[str, Any], values: Settings, channels: Collection[str]
+    adjusted: dict[str, Any], values: ConfigValues, channels: Collection[str]
 ) -> dict[str, Any]:
     """Adds to `adjusted` the values that keep other channels from inheriting it.
 
@@ -72,7 +72,7 @@ class Recipe(NamedTuple):
     runtime: Runtime
 
     @classmethod
-    def of(cls, config: ConfigDict | Settings) -> "Recipe":
+    def of(cls, config: ConfigDict | ConfigValues) -> "Recipe":
         """Reads a whole config."""
         values = flatten(config)
         channels = {

@@ -8,14 +8,14 @@ from bvwc_jax.configs.sections import KINDS, known_fields
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.settings import check_value, fields_of
 from bvwc_jax.core.stages import read_stage
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.encoder.names import MAIN
 from bvwc_jax.heads.kernels import LINEAR
 
 MAX_FEATURE_WIDTH = 1 << 24
 
 
-def validate(values: Settings) -> None:
+def validate(values: ConfigValues) -> None:
     """Raises `InputError` for the first setting that cannot work."""
     for name, of_channel in channel_values(values).items():
         try:
@@ -73,7 +73,7 @@ def _check_values(values: Mapping[str, Any]) -> None:
             require(values[key] == field.default, f"{key} needs {' or '.join(owners)}.")
 
 
-def _check_channel(recipe: ChannelRecipe, values: Settings) -> None:
+def _check_channel(recipe: ChannelRecipe, values: ConfigValues) -> None:
     channel, codebook = recipe
     descriptor, coder, pooling = channel.descriptor, channel.coder, channel.pooling
     for stage in (descriptor, codebook, coder, pooling):

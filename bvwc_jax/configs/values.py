@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax.core.errors import InputError
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 
 # The value of a flag that was given without one.
 BARE = object()
@@ -24,7 +24,7 @@ _KINDS = {
 }
 
 
-def flatten(config: ConfigDict | Settings, prefix: str = "") -> dict[str, Any]:
+def flatten(config: ConfigDict | ConfigValues, prefix: str = "") -> dict[str, Any]:
     """Lists the values of a nested config by dotted key.
 
     Args:
@@ -49,7 +49,7 @@ def flatten(config: ConfigDict | Settings, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def nested(values: Settings) -> dict[str, Any]:
+def nested(values: ConfigValues) -> dict[str, Any]:
     """The reverse of `flatten`."""
     tree: dict[str, Any] = {"channels": {}}
     for key, value in values.items():
@@ -61,7 +61,7 @@ def nested(values: Settings) -> dict[str, Any]:
     return tree
 
 
-def from_json(values: Settings) -> dict[str, Any]:
+def from_json(values: ConfigValues) -> dict[str, Any]:
     """As `flatten`, with lists made tuples again."""
 
     def restored(value: Any) -> Any:

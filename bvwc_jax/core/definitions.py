@@ -1,7 +1,7 @@
 """Detects when the code that defines a result has been edited or replaced.
 
-Three things stand in for running the JAX code as it is now: native kernels, `jit`'s
-cache and a work folder's cache. Each asks here whether it still may.
+Native kernels, `jit`'s cache and a work folder's cache are valid only while the JAX
+code is unchanged. Each of them checks that here.
 """
 
 import ast

@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can mend, and helpers to word it."""
+"""The one exception for mistakes that a user can fix, and helpers for messages."""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -23,7 +23,7 @@ def require(condition: object, message: str) -> None:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """Words a hint for a mistyped name.
+    """Returns a hint for a mistyped name.
 
     Args:
       word: What was typed.

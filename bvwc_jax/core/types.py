@@ -11,6 +11,6 @@ AnyArray: TypeAlias = jax.Array | np.ndarray
 # Arrays in any nesting of containers that JAX knows. Python has no type for that.
 PyTree: TypeAlias = Any
 # Config values by their keys, such as {"codebook.size": 256}.
-Settings: TypeAlias = Mapping[str, Any]
+ConfigValues: TypeAlias = Mapping[str, Any]
 # Figures, names and lists of them, in the form in which a JSON file holds them.
 JsonObject: TypeAlias = dict[str, Any]

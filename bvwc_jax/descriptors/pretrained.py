@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.descriptors.descriptor import Descriptor
 
 
@@ -30,7 +30,7 @@ class Pretrained(Descriptor):
     sha256: str = ""
 
     @staticmethod
-    def arrays_of(config: Settings, tensors: Mapping[str, Any]) -> Any:
+    def arrays_of(config: ConfigValues, tensors: Mapping[str, Any]) -> Any:
         """Converts a checkpoint's config.json and model.safetensors to the arrays."""
         raise NotImplementedError
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from bvwc_jax.core.errors import require
 from bvwc_jax.core.numerics import as_float, einsum, matmul
-from bvwc_jax.core.types import PyTree, Settings
+from bvwc_jax.core.types import ConfigValues, PyTree
 from bvwc_jax.descriptors.resampling import cubic
 
 PATCH = 14
@@ -26,7 +26,7 @@ _ARCHITECTURE = {
 }
 
 
-def arrays_of(config: Settings, tensors: Mapping[str, Any]) -> dict[str, Any]:
+def arrays_of(config: ConfigValues, tensors: Mapping[str, Any]) -> dict[str, Any]:
     """Converts Hugging Face's tensors to the arrays that `forward` takes."""
     for key, value in _ARCHITECTURE.items():
         require(

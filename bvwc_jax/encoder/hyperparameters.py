@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.core.arguments import is_known
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.encoder.channel import Channel
 from bvwc_jax.encoder.names import channel_key, main_key
 
@@ -50,7 +50,7 @@ def split(
     return filled(structure, dict.fromkeys(leaves)), leaves
 
 
-def filled(structure: Structure, values: Settings) -> Structure:
+def filled(structure: Structure, values: ConfigValues) -> Structure:
     """The reverse of `split`."""
     channels = dict(structure)
     for key, name, part, field in _places(structure):

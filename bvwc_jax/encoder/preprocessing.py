@@ -39,7 +39,7 @@ class Preprocessing(NamedTuple):
       precomputed: If not 0, it takes `LocalFeatures` of this width, not pixels.
       range_learned: Whether that range is the training images', not the user's.
       profiles: Whether colour profiles are applied.
-      colorful: Whether the training images had colour, and it was read.
+      colorful: Whether the training images were in colour, and the model uses it.
       quick: Whether a large JPEG is decoded no further than is needed.
       longest: If not 0, `max_side` and `min_side` are those of a square of the same
         area, and the longer side is at most this.
@@ -270,7 +270,7 @@ def _planes(pixels: Array, color: bool) -> Array:
 
 
 def _traced_shape(sides: Any, preprocessing: Preprocessing) -> Array:
-    """`Preprocessing.shape` in integers, halves going to the even side."""
+    """`Preprocessing.shape` in integers, rounding half to even."""
     sides = jnp.stack([jnp.asarray(side, jnp.int32) for side in sides])
     longer = sides.max()
     if preprocessing.longest:

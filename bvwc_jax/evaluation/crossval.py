@@ -16,7 +16,7 @@ from bvwc_jax.configs.presets import DEFAULT
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import plural, require, some
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.listing import Images
 from bvwc_jax.evaluation import leaks, sweeps
@@ -76,7 +76,7 @@ def cross_validate(
     folds: int = 4,
     repeats: int = 1,
     seed: int = 0,
-    overrides: Settings | None = None,
+    overrides: ConfigValues | None = None,
     skip_unreadable: bool = False,
     group_duplicates: bool = True,
     workdir: PathLike | None = None,

@@ -197,7 +197,9 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
         tile = tuple(CELL * cells for cells in pooling.map_shape)
         pieces, sources = crops_of(training, tile, folds.held)
     elif on_grids:
-        pieces, sources = varied_copies(training, recipe.preprocessing)
+        pieces, sources = varied_copies(
+            training, recipe.preprocessing, training.sampled
+        )
     parted = Folds(pieces.dataset, folds.group_ids[sources], folds.assigned[sources])
     held = [np.flatnonzero(mask) for mask in folds.masks]
 
@@ -222,7 +224,8 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
         others = [x for number, x in enumerate(maps) if number != fold] or maps
         return scaled_head(np.concatenate(others), encoders[0].weights, **fields)
 
-    # Neither its words nor its scales have seen an image that sets a threshold.
+    # The words have not seen an image that sets a threshold. With two folds or more,
+    # neither have the scales.
     judged = []
     for fold, (encoder, rows) in enumerate(zip(encoders, held, strict=True)):
         heads = head_without(fold), None

@@ -15,7 +15,7 @@ from bvwc_jax.datasets.listing import Images, list_images
 from bvwc_jax.heads.anomaly_map import AnomalyMapHead
 from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.heads.detector import CLASSES, Detector
-from bvwc_jax.host.progress import quietly
+from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.method.model import PureModel
 from bvwc_jax.model.encoder import with_record
 from bvwc_jax.model.model import Model, as_model
@@ -81,13 +81,20 @@ def with_thresholds(
         scores[side & novel] = scores[side].max()
     all_group_ids = np.r_[group_ids, group_ids.max() + 1 + defects.group_ids]
     point: dict[str, Any]
-    if truth.any() and not goal:
+    # Defects that are all stopped as novel say nothing of where the threshold belongs.
+    if defects.novel.all():
+        of_good = {name: rate for name, rate in goal.items() if name != "recall"}
+        point = operating_points.threshold_for(
+            of_good, scores[~truth], truth[~truth], group_ids, 0 * group_ids
+        )
+    elif not goal:
         point = {"goal": {}, "threshold": _between(scores, truth)}
     else:
         point = operating_points.threshold_for(
             goal, scores, truth, all_group_ids, 0 * all_group_ids
         )
-    if "recall" in goal:  # A margin below the faintest defect must not stop good parts.
+    # A margin below the faintest defect must not stop good parts.
+    if "recall" in point["goal"]:
         usual = operating_points.threshold_for(
             {}, good, truth[~truth], group_ids, 0 * group_ids
         )
@@ -166,6 +173,8 @@ def move_threshold(
 
     good_scores = model.diagnostics.get("held_out", {})
     if good is not None:
+        if not stated and defects is None:
+            stated = _goal_for_good_images(model)
         scanned, new, maps = _judged(model, good)
         seen = len(model.training_hashes.intersection(scanned.hashes))
         require(
@@ -177,16 +186,13 @@ def move_threshold(
             f"A threshold needs {_LEAST_GOOD} or more different good images.",
         )
         require(
-            new.novel.mean() <= (false_alarms or _MOST_NOVEL),
+            new.novel.mean() <= stated.get("false_alarms", _MOST_NOVEL),
             f"{new.novel.sum()} of the {len(new.novel)} good images are unfamiliar as "
             "a whole, so no threshold lets them pass. The conditions have changed "
             "since training: train again, with images such as these.",
         )
         good_scores = good_scores | held_out(new.scores, new.group_ids, maps or ())
         good_scores["novel"] = np.flatnonzero(new.novel).tolist()
-        if not stated and defects is None:  # The same goal, on these images.
-            rate = model.config.classifier.false_alarms
-            stated = {"false_alarms": rate} if rate else {}
     require(
         good_scores, "This detector keeps no scores of good images. Give some as good."
     )
@@ -205,6 +211,19 @@ def move_threshold(
         diagnostics=model.diagnostics | diagnostics,
     )
     return Model(with_record(model.encoder, record), head, model.reference, record)
+
+
+def _goal_for_good_images(model: Model) -> dict[str, float]:
+    """The model's own rate of false alarms, if it has one, to meet on new images."""
+    if rate := model.config.classifier.false_alarms:
+        return {"false_alarms": rate}
+    points = model.diagnostics.get("operating_points", [])
+    if any(point.get("recall") is not None for point in points):
+        log.warning(
+            "The threshold was set on defects, and is now set on good images alone. "
+            "To use both, give the defects again."
+        )
+    return {}
 
 
 def _judged(model: Model, images: Images) -> tuple[Scan, RawScores, Any]:

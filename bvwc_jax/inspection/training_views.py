@@ -48,17 +48,17 @@ def crops_of(
 
 
 def varied_copies(
-    training: TrainingSet, preprocessing: Preprocessing
+    training: TrainingSet, preprocessing: Preprocessing, needed: np.ndarray
 ) -> tuple[TrainingSet, np.ndarray]:
     """Makes varied copies of the images, and more of each if the images are few.
 
+    Of many images it takes a sample, which includes the `needed` ones.
     It returns them as a training set, with the index of each copy's image.
     """
     count = len(training.dataset)
     copies = int(np.clip(_ENOUGH // count, 1, _MOST_COPIES))
-    rows = np.sort(
-        np.random.default_rng(training.seed).permutation(count)[:_MOST_VARIED]
-    )
+    sample = np.random.default_rng(training.seed).permutation(count)[:_MOST_VARIED]
+    rows = np.union1d(np.flatnonzero(needed), sample)
 
     def vary(row: int) -> list[Picture]:
         image = read_input(

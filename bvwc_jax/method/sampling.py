@@ -71,7 +71,7 @@ def shuffled_ranks(seed: AnyArray, members: AnyArray) -> AnyArray:
 
 
 def balanced_rows(seed: AnyArray, present: AnyArray, limit: int) -> Any:
-    """Up to `limit` rising rows of [images, classes], from each class in turn."""
+    """Up to `limit` sorted row indices of [images, classes], by class in turn."""
     xp = seed.__array_namespace__()
     ranks = shuffled_ranks(seed, present).max(1)
     turns = xp.where(ranks < 0, len(present), ranks)
@@ -101,7 +101,7 @@ def pick(
 
     A slot of `size` marks a row that is not used.
 
-    It takes one patch from each of equally long runs, so they spread over the image.
+    It splits the patches into equal runs and takes one from each, to spread them.
     """
     xp = seed.__array_namespace__()
     steps = xp.arange(most, dtype=np.int32)

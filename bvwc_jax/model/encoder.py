@@ -19,7 +19,7 @@ from bvwc_jax.configs.sections import Runtime, hyperparameters_in
 from bvwc_jax.configs.values import flatten, nested
 from bvwc_jax.core.errors import require, some
 from bvwc_jax.core.settings import fields_of
-from bvwc_jax.core.types import JsonObject, Settings
+from bvwc_jax.core.types import ConfigValues, JsonObject
 from bvwc_jax.datasets.listing import Images, list_images
 from bvwc_jax.encoder.encoder import IN_THE_STRUCTURE, STACKED, PureEncoder
 from bvwc_jax.encoder.hyperparameters import (
@@ -73,7 +73,7 @@ class Encoder(PureEncoder):
         record: Record,
         *,
         hyperparameters: Any = IN_THE_STRUCTURE,
-        config: ConfigDict | Settings | None = None,
+        config: ConfigDict | ConfigValues | None = None,
     ) -> None:
         if hyperparameters is IN_THE_STRUCTURE:
             structure, hyperparameters = split(
@@ -187,7 +187,7 @@ def stackable(encoder: Encoder, diagnostics: Mapping[str, Any]) -> Encoder:
 
 
 def from_record(
-    vocabulary: Vocabulary, record: Record, values: Settings | None = None
+    vocabulary: Vocabulary, record: Record, values: ConfigValues | None = None
 ) -> Encoder:
     """The encoder of ready arrays, under the settings of a record or these values."""
     static, learned = Recipe.of(record.values), {MAIN, *(vocabulary.channels or ())}

@@ -16,7 +16,7 @@ Named = dict[str, Any]
 
 
 def _from_version_1(header: Named, arrays: Named) -> None:
-    """Version 1 had no separate structure, so that is read from its config."""
+    """Version 1 did not store `image`, `channels` or `kernel`: its config has them."""
     recipe = Recipe.of(defaults() | from_json(header["config"]))
     header["image"], header["settled"] = recipe.preprocessing._asdict(), {}
     header["channels"] = {name: x.channel.values() for name, x in recipe.used.items()}
@@ -29,6 +29,7 @@ def _from_version_2(header: Named, arrays: Named) -> None:
     Colour profiles were not applied, and JPEGs were decoded more fully.
     """
     header["hashed_in_full"] = True
+    # The config gets today's default, and the settled value keeps profiles off.
     header["config"]["image"]["profiles"] = True
     header["settled"] |= {"image.profiles": False}
     header["image"]["profiles"] = False
@@ -53,7 +54,7 @@ def _from_version_2(header: Named, arrays: Named) -> None:
         }
         if "normal_classes" in diagnostics:
             arrays["novelty_limit"] = Novelty.named(inner).far_out
-    # A folder was named with its parent.
+    # Version 2 stored `parent/folder`. The bare name is accepted too.
     names = diagnostics.get("normal_classes", [])
     header["good"] = names + [x.split("/")[-1] for x in map(str, names) if "/" in x]
 

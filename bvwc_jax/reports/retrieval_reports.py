@@ -10,7 +10,7 @@ from bvwc_jax.configs.loading import get_config
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core.errors import InputError
-from bvwc_jax.core.types import JsonObject, Settings
+from bvwc_jax.core.types import ConfigValues, JsonObject
 from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.host.files import PathLike
 from bvwc_jax.host.progress import log, progress
@@ -22,7 +22,7 @@ from bvwc_jax.retrieval.queries import region_of
 from bvwc_jax.runtime import parallel
 
 _SIDE = 256
-# At about 15 KB each, a browser still opens this many.
+# The most pictures on one page. Each takes about 15 KB.
 _MOST_PICTURES = 3000
 _MOST_OF_A_GROUP = 50
 _MOST_MATCHES = 30
@@ -80,9 +80,9 @@ def write_search_report(
 
 
 def write_duplicates_report(
-    found: Duplicates, config: Settings, path: PathLike
+    found: Duplicates, config: ConfigValues, path: PathLike
 ) -> None:
-    """Each group side by side, the best copy first."""
+    """Shows each group side by side, with each kept file before its copies."""
     recipe = Recipe.of(get_config("search", config))
 
     def section(row: int) -> JsonObject:

@@ -18,7 +18,7 @@ from bvwc_jax.copies.edited_copies import likeness, may_be_pages, page_likeness
 from bvwc_jax.copies.geometry import frame_to_frame
 from bvwc_jax.copies.keypoint_images import keypoint_image_reader
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.core.types import Settings
+from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.datasets.listing import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.progress import log, progress, quietly
@@ -107,7 +107,7 @@ def find_duplicates(
     against: Collection | None = None,
     *,
     exclude: Globs = (),
-    config: Settings | None = None,
+    config: ConfigValues | None = None,
     seed: int = 0,
     include_masks: bool = False,
 ) -> Duplicates:

@@ -33,7 +33,8 @@ _ACCELERATOR_BATCH, _ACCELERATOR_CALLS = 16, 3
 _BATCHES_PER_TASK = 8
 # With fewer images, compiling a further program costs more than it saves.
 MANY_IMAGES = 600
-# On a CPU, a call costs a tenth of what a photo does, and more than a small image.
+# On a CPU, a call's overhead is a tenth of encoding a photo, and more than a small
+# image.
 _CPU_BATCH = 4
 _SMALL_SIDES, _SMALL_BATCH, _PROBES = (32, 64), 64, 3
 
@@ -132,7 +133,8 @@ def map_images(
 ) -> Iterator[PyTree]:
     """Calls `function` on batches of padded images, and yields image by image.
 
-    It is `joined` if it is one program, which then keeps to one image at a time.
+    `joined` says that `function` is one compiled program. On a CPU such a program
+    loops over its batch, so it can be given several images in each call.
     """
     pad: Any = _padded_rows if preprocessing.precomputed else canvases
     each_device = 1 if preprocessing.tiled else device_batch(runtime)

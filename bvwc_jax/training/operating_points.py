@@ -1,4 +1,4 @@
-"""Sets thresholds for a stated recall, precision or false alarms, and class weights."""
+"""Computes class weights, and thresholds for a recall, precision or false alarms."""
 
 import math
 
@@ -119,13 +119,14 @@ def threshold_for(
     elif goal == "recall":
         name = f"a recall of {rate:g}"
         threshold = -_exceeded_by(-margins[truth], group_ids[truth], 1 - rate, name)
-        # Obvious cases widen the margin below the faintest. Where the sides are wholly
-        # apart, it need not reach into the other.
+        # Obvious defects widen the spread, which lowers the bound. If the two classes
+        # do not overlap, it stops at the highest good score.
         others = margins[~truth]
         if len(others) and others.max() < margins[truth].min():
             threshold = max(threshold, float(others.max()))
     elif not stated:
-        # The final words are not the folds', which moves all scores of few images.
+        # The final codebook differs from those of the folds. That shifts the scores,
+        # most of all when the images are few.
         leeway = 2 * margins.std() / len(margins) ** 0.5 + 1e-5
         threshold = bounds.expected_bound(margins, rate) + float(leeway)
         if (trials := scoring.effective_count(group_ids)) < 1 / rate - 1:
@@ -164,7 +165,8 @@ def _for_precision(
     steps, hits, flagged = scoring.sweep(margins, truth)
     worth = scoring.effective_count(group_ids) / len(group_ids)
     least = bounds.least_share(hits * worth, flagged * worth)
-    # Down from the surest, to where it first fails. A later pass would be luck.
+    # Lower the threshold from the best bound until it first fails. Lower ones would
+    # pass only by chance.
     best = int(least.argmax())
     passing = int(np.cumprod(least[best:] >= wanted).sum())
     return float(steps[best + max(passing - 1, 0)]) - 1e-5, bool(passing)

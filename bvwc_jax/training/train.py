@@ -21,7 +21,7 @@ from bvwc_jax.core.definitions import class_digest, notice_replacements
 from bvwc_jax.core.errors import InputError, require, some
 from bvwc_jax.core.numerics import as_float
 from bvwc_jax.core.stages import stage_values
-from bvwc_jax.core.types import AnyArray, JsonObject, Settings
+from bvwc_jax.core.types import AnyArray, ConfigValues, JsonObject
 from bvwc_jax.descriptors.precomputed import LocalFeatures, Precomputed
 from bvwc_jax.encoder.encoder import PureEncoder
 from bvwc_jax.encoder.names import channel_key
@@ -58,7 +58,7 @@ def train(
     *,
     num_classes: int,
     config: ConfigLike = "bvwc",
-    overrides: Settings | None = None,
+    overrides: ConfigValues | None = None,
     sizes: AnyArray | None = None,
 ) -> Model:
     """The whole of training as a pure function, for `jit`, `vmap` and `grad`.

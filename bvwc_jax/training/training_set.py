@@ -1,4 +1,4 @@
-"""Reads and checks the training images, and holds them with what configs can share."""
+"""Reads and checks the training images, and caches samples that configs can share."""
 
 import dataclasses
 import functools
@@ -32,8 +32,10 @@ class TrainingSet:
 
     Attributes:
       near: Finds near-duplicates among them, if they are looked for.
-      signatures: Gives what a model keeps, to do so later.
-      aligned: Whether they may all look alike, as good parts before one camera do.
+      signatures: Returns the signatures that a model stores, to find near-duplicates
+        of its training images later.
+      aligned: Whether different images may look alike, as parts before one camera
+        do. Then only proven copies are grouped.
       samples: Descriptors that have been drawn, by what was asked for.
       summaries: What novelty reads of some images, by the encoder and the row.
     """
@@ -75,7 +77,7 @@ class TrainingSet:
 
     @functools.cached_property
     def sampled(self) -> np.ndarray:
-        """[n] a few hundred images, which stand for all when they are held out."""
+        """A mask [n] of the few hundred images that are held out in place of all."""
         return held_out_sample(self.dataset, self.image_groups, self.seed)
 
     def share_of(self, rows: Iterable[int]) -> list[Any]:
@@ -114,7 +116,7 @@ def prepare(
     """Reads and checks the images. `preprocessing` is that of a ready encoder."""
     ready, runtime = preprocessing is not None, recipe.runtime
     preprocessing = preprocessing or recipe.preprocessing._replace(colorful=False)
-    # What the features leave of the budget saves decoding each image twice more.
+    # Decoded images are kept in the spare memory, to avoid two more decodes.
     budget = 1e9 * runtime.memory_gb
     spare = min(budget - 4 * len(listed) * recipe.width, budget / 2)
     validator = ImageValidator(listed.images, preprocessing, runtime, hashed=True)

@@ -16,6 +16,7 @@ import bvwc_jax
 from bvwc_jax import InputError, move_threshold
 from bvwc_jax.configs.recipe import Recipe
 from bvwc_jax.encoder.regions import boxes_of, covered
+from bvwc_jax.inspection import detector_training, training_views
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.training import operating_points
 from bvwc_jax.training.preparation import checked_set
@@ -145,6 +146,39 @@ def test_changed_conditions_are_named_and_no_false_rate_is_stated(detector, capl
     moved = move_threshold(detector, good=(good := plates(30, 7)), false_alarms=0.3)
     stated = moved.diagnostics["operating_points"][0]["false_alarms"]
     assert 0 < stated == stopped(moved, good)
+
+
+@pytest.mark.parametrize("recall", [None, 0.9])
+def test_defects_that_are_stopped_as_novel_do_not_lower_the_threshold(detector, recall):
+    blanks = [np.full((200, 200, 3), grey, np.uint8) for grey in (0, 90, 255)]
+    moved = move_threshold(detector, defects=blanks, recall=recall)
+    np.testing.assert_allclose(moved.head.bias, detector.head.bias, atol=1e-6)
+    assert stopped(moved, blanks) == 1
+
+
+def test_new_good_images_say_that_they_replace_a_threshold_from_defects(
+    detector, caplog
+):
+    good = plates(12, 7)
+    move_threshold(detector, good=good)
+    assert "was set on defects" not in caplog.text
+    move_threshold(move_threshold(detector, defects=plates(3, 8, "stain")), good=good)
+    assert "was set on defects" in caplog.text
+
+
+def test_of_many_images_those_that_novelty_needs_are_all_varied(monkeypatch):
+    monkeypatch.setattr(training_views, "_MOST_VARIED", 3)
+    seen, vary = [], training_views.varied_copies
+
+    def recorded(training, *arguments):
+        seen.append((training.sampled, vary(training, *arguments)[1]))
+        raise InterruptedError
+
+    monkeypatch.setattr(detector_training, "varied_copies", recorded)
+    with pytest.raises(InterruptedError):
+        bvwc_jax.fit(plates(8, 0), normal_only=True)
+    ((sampled, sources),) = seen
+    assert sampled.sum() > 3 and np.isin(np.flatnonzero(sampled), sources).all()
 
 
 def test_obvious_defects_do_not_stop_good_parts(detector):
