@@ -25,7 +25,7 @@ COMMANDS = {
     "export": "Writes a model as a program that runs without this package.",
     "index": "Makes an index of images, or brings it up to date.",
     "search": "Finds the indexed images that are most like a query.",
-    "duplicates": "InvertedLists groups of copies, edited ones too.",
+    "duplicates": "Lists groups of copies, edited ones too.",
     "selftest": "Checks and times this machine's devices against the CPU.",
 }
 _M_ARENA_MAX = -8

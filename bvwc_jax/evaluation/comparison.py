@@ -8,18 +8,24 @@ from bvwc_jax.core.types import JsonObject
 
 
 def paired_difference(
-    scores: Sequence[float], baseline: Sequence[float], test_to_train: float
+    scores: Sequence[float],
+    baseline: Sequence[float],
+    test_to_train: float,
+    test_images: float,
 ) -> JsonObject:
     """The mean of the splits' differences, and its 95% interval.
 
     Splits share training images, so their differences vary less than new data sets'
     would. The variance is widened by the ratio of test to training images (Nadeau and
-    Bengio, 2003).
+    Bengio, 2003). A few splits can agree by chance, so the variance is never less than
+    that of drawing a split's `test_images`.
     """
     from scipy import special  # Slow to import.
 
     differences = np.subtract(scores, baseline)
     mean, count = float(differences.mean()), len(differences)
-    variance = (1 / count + test_to_train) * differences.var(ddof=1)
+    # The two configs disagree on at least this share of images, or on one image.
+    of_drawing = max(abs(mean) * (1 - abs(mean)), 1 / test_images) / test_images
+    variance = (1 / count + test_to_train) * max(differences.var(ddof=1), of_drawing)
     half = float(special.stdtrit(count - 1, 0.975) * np.sqrt(variance))
-    return {"mean": mean, "interval": [mean - half, mean + half]}
+    return {"mean": mean, "interval": [max(mean - half, -1.0), min(mean + half, 1.0)]}

@@ -269,7 +269,8 @@ def _crossing(training: TrainingSet, plans: list[Folds]) -> list[dict[int, str]]
     pairs = np.vstack([pairs, pairs[:, [1, 0, 2]]])
     apart = [np.ptp(plan.assigned[pairs[:, :2].astype(int)], 1) > 0 for plan in plans]
     if together := leaks.closest_names(pairs[~apart[0]], names):
-        listed = some(f"{names[row]} ≈ {partner}" for row, partner in together.items())
+        both = (sorted([str(names[row]), other]) for row, other in together.items())
+        listed = some(dict.fromkeys(map(" ≈ ".join, both)))
         count = plural(len(together), "image")
         log.info("%s share a fold with their near-duplicates: %s", count, listed)
     return [leaks.closest_names(pairs[crosses], names) for crosses in apart]
@@ -325,8 +326,9 @@ def _figures(
 ) -> dict[str, Any]:
     splits, difference = [result.score for result in run], None
     if baseline:
+        tested = float(np.mean([len(result.scores) for result in run]))
         difference = paired_difference(
-            splits, [x.score for x in baseline], 1 / (folds - 1)
+            splits, [x.score for x in baseline], 1 / (folds - 1), tested
         )
     return {
         "standard_deviation": float(np.std(splits, ddof=1)),

@@ -104,11 +104,18 @@ def test_the_paired_interval_covers_no_difference(folds, repeats):
                 ]
                 apart = [np.sum((views[:, held] - mean) ** 2, 2) for mean in means]
                 scores.append(np.mean(np.argmin(apart, 0) == labels[held], 1))
-        low, high = paired_difference(*np.transpose(scores), 1 / (folds - 1))[
-            "interval"
-        ]
+        low, high = paired_difference(
+            *np.transpose(scores), 1 / (folds - 1), 120 / folds
+        )["interval"]
         covered.append(low <= 0 <= high)
     assert 0.93 <= np.mean(covered) < 0.995
+
+
+def test_the_paired_interval_is_neither_certain_by_chance_nor_impossible():
+    one_image_each = paired_difference([14 / 15] * 5, [1] * 5, 1 / 4, 15)["interval"]
+    assert one_image_each[0] < -1 / 15 and one_image_each[1] > 0
+    assert paired_difference([1] * 5, [1] * 5, 1 / 4, 15)["interval"][1] > 0
+    assert paired_difference([0.2, 0.9], [0.7, 0.7], 1, 15)["interval"] == [-1, 1]
 
 
 def test_a_split_cannot_learn_from_its_test_images(data):
@@ -160,7 +167,8 @@ def test_absls_own_flags_work(bvwc, data, tmp_path):
     assert "Training on" in next(tmp_path.glob("logs/*.log")).read_text()
     both = bvwc(*command, "--log_dir", tmp_path / "more", "--alsologtostderr")
     assert "Training on" in both.err and list(tmp_path.glob("more/*.log"))
-    assert "Training on" not in bvwc(*command, "--verbosity=warning").err
+    quiet = bvwc(*command, "--verbosity=-1")
+    assert quiet.status == 0 and "Training on" not in quiet.err
     assert "nothing" in bvwc("train", "--flagfile=nothing").err
 
 
