@@ -142,7 +142,7 @@ class BilevelCodebook(BilevelKMeans):
         if "projection_loss" in learned:
             yield Note(
                 "Projection: loss {projection_loss:.4f}, {projection_active_share:.1%} "
-                "of triplets active, recall {projection_recall:.3f} (from "
+                "of triplets active, neighbour recall {projection_recall:.3f} (from "
                 "{projection_initial_recall:.3f})".format(**learned)
             )
 

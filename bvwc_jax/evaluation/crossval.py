@@ -326,7 +326,7 @@ def _figures(
 ) -> dict[str, Any]:
     splits, difference = [result.score for result in run], None
     if baseline:
-        tested = float(np.mean([len(result.scores) for result in run]))
+        tested = sum(len(result.scores) for result in run[:folds])
         difference = paired_difference(
             splits, [x.score for x in baseline], 1 / (folds - 1), tested
         )

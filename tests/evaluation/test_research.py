@@ -104,18 +104,18 @@ def test_the_paired_interval_covers_no_difference(folds, repeats):
                 ]
                 apart = [np.sum((views[:, held] - mean) ** 2, 2) for mean in means]
                 scores.append(np.mean(np.argmin(apart, 0) == labels[held], 1))
-        low, high = paired_difference(
-            *np.transpose(scores), 1 / (folds - 1), 120 / folds
-        )["interval"]
+        low, high = paired_difference(*np.transpose(scores), 1 / (folds - 1), 120)[
+            "interval"
+        ]
         covered.append(low <= 0 <= high)
     assert 0.93 <= np.mean(covered) < 0.995
 
 
 def test_the_paired_interval_is_neither_certain_by_chance_nor_impossible():
-    one_image_each = paired_difference([14 / 15] * 5, [1] * 5, 1 / 4, 15)["interval"]
+    one_image_each = paired_difference([14 / 15] * 2, [1] * 2, 1, 30)["interval"]
     assert one_image_each[0] < -1 / 15 and one_image_each[1] > 0
-    assert paired_difference([1] * 5, [1] * 5, 1 / 4, 15)["interval"][1] > 0
-    assert paired_difference([0.2, 0.9], [0.7, 0.7], 1, 15)["interval"] == [-1, 1]
+    assert paired_difference([1] * 5, [1] * 5, 1 / 4, 75)["interval"][1] > 0
+    assert paired_difference([0.2, 0.9], [0.7, 0.7], 1, 30)["interval"] == [-1, 1]
 
 
 def test_a_split_cannot_learn_from_its_test_images(data):
