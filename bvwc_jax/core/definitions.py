@@ -112,6 +112,12 @@ def _is_followed(module: Any) -> bool:
     return not (is_library(file) or _is_plumbing(module.__name__))
 
 
+def _namespace_of(module: types.ModuleType, names: Any) -> dict[str, Any]:
+    """A module's names, with those among `names` that it would load on first use."""
+    public = set(vars(module).get("__all__", ())).intersection(names)
+    return vars(module) | {name: getattr(module, name, None) for name in public}
+
+
 class _Walk:
     """Turns a value into tokens, following the names in any code that it has."""
 
@@ -129,7 +135,7 @@ class _Walk:
                         yield from self._contents(value)
                 elif _is_followed(value) and value not in self._seen:
                     self._seen[value] = 0  # Modules can hold each other.
-                    yield from self.named(names, vars(value))
+                    yield from self.named(names, _namespace_of(value, names))
                     del self._seen[value]
 
     def _contents(self, value: Any, depth: int = 0) -> Iterator[str]:

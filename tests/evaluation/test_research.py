@@ -67,6 +67,16 @@ def test_a_work_folder_never_gives_an_old_result(bvwc, data, tmp_path):
     assert "Replacing the results" in run()[0] and not list(work.glob("sweep.*"))
 
 
+def test_a_stages_digest_is_the_same_before_its_public_names_are_loaded(monkeypatch):
+    def coder(indices):
+        return bvwc_jax.Codes(indices, indices)
+
+    coder(0)
+    loaded = class_digest(coder)
+    monkeypatch.delitem(vars(bvwc_jax), "Codes")
+    assert class_digest(coder) == loaded
+
+
 def test_configs_are_compared_with_the_first_from_a_notebook(data):
     configs = {
         "vq": small_config("vq"),
