@@ -11,7 +11,6 @@ from typing import Any
 import jax
 
 from bvwc_jax import InputError
-from bvwc_jax.core.types import JsonObject
 
 _LAUNCHER = """
 import resource, subprocess, sys
@@ -20,7 +19,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, end="")
 """
 
 
-def describe() -> JsonObject:
+def describe() -> dict[str, Any]:
     """What to record beside a figure."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

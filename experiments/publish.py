@@ -6,11 +6,11 @@ Usage: python -m experiments.publish
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from bvwc_jax import mains
-from bvwc_jax.core.types import JsonObject
 from bvwc_jax.mains import write_text
 from experiments import plots, tables, verdicts
 from experiments.inspection import inspection_tables
@@ -41,13 +41,13 @@ _IN_PARTS = {
 }
 
 
-def read_all() -> JsonObject:
+def read_all() -> dict[str, Any]:
     """Every committed result, by the name of its file."""
     paths = (ROOT / "experiments" / "results").glob("*.json")
     return {path.stem: json.loads(path.read_text("utf-8")) for path in paths}
 
 
-def refreshed(page: str, results: JsonObject) -> str:
+def refreshed(page: str, results: dict[str, Any]) -> str:
     """A page with each marked table made anew."""
 
     def table(name: str) -> str:
@@ -67,7 +67,7 @@ def refreshed(page: str, results: JsonObject) -> str:
     )
 
 
-def draw(results: JsonObject, folder: Path) -> None:
+def draw(results: dict[str, Any], folder: Path) -> None:
     """Writes each plot that has its results."""
     for name, plot in (
         ("benchmark", plots.benchmark),

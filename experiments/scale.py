@@ -10,6 +10,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 from PIL import Image
@@ -17,7 +18,6 @@ from tqdm import tqdm
 
 import bvwc_jax
 from bvwc_jax import mains
-from bvwc_jax.core.types import JsonObject
 from bvwc_jax.mains import write_json
 from experiments import machine, tables
 from experiments.datasets import read_fashion
@@ -52,7 +52,7 @@ def _write_images(
     return folder
 
 
-def _measure(*arguments: object) -> JsonObject:
+def _measure(*arguments: object) -> dict[str, Any]:
     """Runs one command in a process of its own."""
     command = [sys.executable, "-m", "bvwc_jax", *map(str, arguments)]
     started = time.perf_counter()

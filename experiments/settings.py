@@ -10,7 +10,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax import InputError, get_config
-from bvwc_jax.core.types import ConfigValues, JsonObject
 from bvwc_jax.mains import convert_setting, run_config_file, suggestion
 
 Peer = Callable[[np.ndarray, np.ndarray, float], Callable[[np.ndarray], np.ndarray]]
@@ -18,7 +17,7 @@ Peer = Callable[[np.ndarray, np.ndarray, float], Callable[[np.ndarray], np.ndarr
 _UNIT_GRID = (1.0, 10.0, 100.0, 1000.0)  # Suits features of length 1.
 
 
-def choosing_c(grid: tuple[float, ...] = _UNIT_GRID) -> JsonObject:
+def choosing_c(grid: tuple[float, ...] = _UNIT_GRID) -> dict[str, Any]:
     """The settings that choose C on the training images."""
     return {"classifier.c_grid": grid, "classifier.folds": 3}
 
@@ -91,7 +90,7 @@ def experiment(dataset: str, methods: list[Method], **settings: Any) -> ConfigDi
 
 
 def load_experiment(
-    path: str, overrides: ConfigValues, rows: Sequence[str] = ()
+    path: str, overrides: Mapping[str, Any], rows: Sequence[str] = ()
 ) -> tuple[ConfigDict, dict[str, ConfigDict]]:
     """The experiment, and each method's pipeline config by name.
 

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from bvwc_jax import native
-from bvwc_jax.core.types import JsonObject
 
 _SLOWER_PATHS = ("avx2", native.JAX)
 
@@ -40,7 +39,7 @@ def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def run_contest(contest: Contest, runs: int) -> JsonObject:
+def run_contest(contest: Contest, runs: int) -> dict[str, Any]:
     """Runs the contenders in turns."""
     best, *others = native.available()
     slower = [x for x in _SLOWER_PATHS if x in others and contest.every_path]

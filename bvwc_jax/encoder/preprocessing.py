@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from PIL import Image
 
 from bvwc_jax.core.arguments import are_pixels, is_known
 from bvwc_jax.core.errors import InputError, require
@@ -128,7 +127,7 @@ def has_color(image: Canvas | LocalFeatures) -> Any:
 
 
 def as_input(
-    image: AnyArray | Image.Image | str | LocalFeatures, preprocessing: Preprocessing
+    image: AnyArray | LocalFeatures, preprocessing: Preprocessing
 ) -> Array | LocalFeatures:
     """Checks what an encoder is called on, before it is traced."""
     preprocessing.check_kind(image)

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from PIL import Image
 
 from bvwc_jax.core.arguments import is_known, nan_unless
 from bvwc_jax.core.errors import require
@@ -77,13 +76,11 @@ class PureModel:
         judged = self._judge(pixels, self.heads(self.reference is not None))
         return judged._replace(map=judged.map and judged.map.at(_sides(pixels)))
 
-    def __call__(self, pixels: AnyArray | Image.Image | str | LocalFeatures) -> Array:
+    def __call__(self, pixels: AnyArray | LocalFeatures) -> Array:
         """Returns `judge(pixels).scores`."""
         return self._judge(pixels, self.heads(False)).scores
 
-    def _judge(
-        self, pixels: AnyArray | Image.Image | str | LocalFeatures, heads: Heads
-    ) -> Judgement:
+    def _judge(self, pixels: AnyArray | LocalFeatures, heads: Heads) -> Judgement:
         encoder = self.encoder.pure
         image = encoder.checked(pixels, heads[1] is not None)
         return on_one_device(_judgement, encoder, image, heads)

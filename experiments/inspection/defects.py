@@ -23,7 +23,6 @@ from PIL import Image, ImageOps
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from bvwc_jax.core.types import JsonObject
 from experiments import machine
 from experiments.inspection.inspection_tables import DEFECT_TABLES
 from experiments.inspection.tiles import GOOD, read_tiles, split_tiles
@@ -78,7 +77,7 @@ def _detector(name: str, config: str, seed: int) -> bvwc_jax.Model:
     )
 
 
-def _scores(name: str, config: str, seed: int) -> JsonObject:
+def _scores(name: str, config: str, seed: int) -> dict[str, Any]:
     _, test, good = split(name, seed)
     model = _detector(name, config, seed)
     metrics = bvwc_jax.evaluate(model, test, normal=good).metrics
@@ -107,7 +106,7 @@ _CONDITIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
 }
 
 
-def _conditions(name: str, config: str, seed: int) -> JsonObject:
+def _conditions(name: str, config: str, seed: int) -> dict[str, Any]:
     """False alarms and recall under each change, and after training on some defects."""
     (train, test, good), model = split(name, seed), _detector(name, config, seed)
     bad = test.labels != test.classes.index(good)
@@ -132,7 +131,7 @@ def _conditions(name: str, config: str, seed: int) -> JsonObject:
     }
 
 
-def _speed(folder: Path) -> JsonObject:
+def _speed(folder: Path) -> dict[str, Any]:
     """From files. Ours includes compiling in its training, and all held-out folds."""
     train, test, _ = split("bottle", 0)
     training, model = timed(lambda: bvwc_jax.fit(train, normal_only=True))

@@ -20,7 +20,6 @@ from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from bvwc_jax.core.types import JsonObject
 from experiments import machine
 from experiments.inspection import inspection_tables
 from experiments.inspection.tiles import GOOD, read_tiles, split_tiles
@@ -50,7 +49,7 @@ def _path(name: str) -> str:
     return mains.require(_PATHS[name])[0]
 
 
-def _leak(config: Any, seed: int) -> JsonObject:
+def _leak(config: Any, seed: int) -> dict[str, Any]:
     """`bvwc crossval` on all the photos: split at random, by default, and by tile."""
     tiles, folder = read_tiles(_path("tiles")), Path(str(_WORKDIR.value), "leak")
     folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +85,7 @@ def _leak(config: Any, seed: int) -> JsonObject:
     }
 
 
-def _threshold(config: Any, seed: int) -> JsonObject:
+def _threshold(config: Any, seed: int) -> dict[str, Any]:
     """Training is not told which photos are of one tile."""
     train, test = split_tiles(read_tiles(_path("tiles")), seed)
     goal = {
@@ -102,7 +101,7 @@ def _threshold(config: Any, seed: int) -> JsonObject:
     }
 
 
-def _novelty(config: Any, seed: int) -> JsonObject:
+def _novelty(config: Any, seed: int) -> dict[str, Any]:
     """Each set's model, against the test images of each other set."""
     caltech = bvwc_jax.read_benchmark("caltech101", _path("caltech"))
     rows = np.flatnonzero(caltech.labels % 5 == 1)

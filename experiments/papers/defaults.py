@@ -18,7 +18,6 @@ from sklearn.metrics import roc_auc_score
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from bvwc_jax.core.types import JsonObject
 from experiments import machine
 from experiments.datasets import read_fashion
 from experiments.papers import defaults_tables
@@ -96,7 +95,7 @@ def _scene_features() -> tuple[np.ndarray, np.ndarray]:
     return encoder.encode(scenes.select(rest).images), scenes.labels[rest]
 
 
-def _threshold(seed: int) -> JsonObject:
+def _threshold(seed: int) -> dict[str, Any]:
     """Three random classes are to be caught among the others."""
     (features, labels), rng = _scene_features(), np.random.default_rng(seed)
     caught = np.isin(labels, rng.permutation(labels.max() + 1)[:3])

@@ -17,7 +17,6 @@ from absl import flags
 
 import bvwc_jax
 from bvwc_jax import Dataset, mains
-from bvwc_jax.core.types import JsonObject
 from experiments import log
 from experiments.settings import choosing_c
 
@@ -69,7 +68,9 @@ def _narrowed(features: np.ndarray) -> np.ndarray:
     return (vectors * np.sqrt(values.clip(0))).astype(np.float32)
 
 
-def compare(features: np.ndarray, pool: Dataset, most: int, splits: int) -> JsonObject:
+def compare(
+    features: np.ndarray, pool: Dataset, most: int, splits: int
+) -> dict[str, Any]:
     """By method and split: the scores with `most` images a class, and with fewer."""
     methods: dict[str, Any] = {name: {"splits": {}} for name in METHODS}
     for seed in range(splits):

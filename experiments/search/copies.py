@@ -17,7 +17,6 @@ from PIL import Image
 
 import bvwc_jax
 from bvwc_jax import mains
-from bvwc_jax.core.types import JsonObject
 from experiments import machine, tables
 from experiments.search.edits import EDITS
 from experiments.search.lookalikes import plant_lookalikes
@@ -60,7 +59,9 @@ def plant(
     return copies
 
 
-def judge(groups: list[list[int]], origins: list[int], kinds: list[str]) -> JsonObject:
+def judge(
+    groups: list[list[int]], origins: list[int], kinds: list[str]
+) -> dict[str, Any]:
     """`origins` has each image's photo, and `kinds` the edits of the last images."""
     group_of = {row: number for number, group in enumerate(groups) for row in group}
     found: dict[str, list[bool]] = {}
@@ -79,7 +80,7 @@ def judge_verdicts(
     groups: list[list[Any]],
     sources: dict[Path, tuple[str, Path]],
     alike: dict[Path, str],
-) -> JsonObject:
+) -> dict[str, Any]:
     """By kind, the percentage that may go, and the count of originals that may."""
     rows = {Path(x.image).resolve(): x for group in groups for x in group}
     originals_to_go = 0

@@ -19,7 +19,6 @@ from absl import flags
 
 import bvwc_jax
 from bvwc_jax import mains
-from bvwc_jax.core.types import JsonObject
 from bvwc_jax.retrieval import signature_search as search
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry
 from experiments import machine, tables
@@ -47,7 +46,7 @@ def _command(*words: object) -> dict[str, float]:
     return {"seconds": round(time.perf_counter() - started, 1), "peak_gb": peak}
 
 
-def _speed(folder: Path) -> JsonObject:
+def _speed(folder: Path) -> dict[str, Any]:
     """Whole commands. The index's includes learning its vocabulary."""
     photos, model = str(_PHOTOS.value), folder / "bvwc.npz"
     dataset = bvwc_jax.read_dataset(photos)
@@ -63,7 +62,7 @@ def _speed(folder: Path) -> JsonObject:
     return row | {"index": _command("index", f"--index={folder}/photos", photos)}
 
 
-def _memory(folder: Path) -> JsonObject:
+def _memory(folder: Path) -> dict[str, Any]:
     """A tenth of the images, and all. They are not enlarged, to save time."""
     images, row = bvwc_jax.list_images(str(_SMALL.value)), {}
     for count in (len(images) // 10, len(images)):
@@ -81,7 +80,7 @@ def _memory(folder: Path) -> JsonObject:
     return row
 
 
-def _duplicates(folder: Path) -> JsonObject:
+def _duplicates(folder: Path) -> dict[str, Any]:
     """The photos, and as many small images as make 40,000."""
     photos = bvwc_jax.list_images(str(_PHOTOS.value))
     images = [*photos, *bvwc_jax.list_images(str(_SMALL.value))][:_FOR_DUPLICATES]
@@ -98,7 +97,7 @@ def _real(folder: Path) -> np.ndarray:
     return np.random.default_rng(0).permutation(np.concatenate(rows))
 
 
-def _build(folder: Path) -> JsonObject:
+def _build(folder: Path) -> dict[str, Any]:
     """Each takes half its bits from one photo, and a quarter from each of two more."""
     real, rng = _real(folder)[_QUERIES:], np.random.default_rng(1)
     (folder / FILE).unlink(missing_ok=True)
@@ -119,7 +118,7 @@ def _build(folder: Path) -> JsonObject:
     return {"seconds": round(timed(lambda: search.update_lists(catalogue, 1))[0])}
 
 
-def _search(folder: Path) -> JsonObject:
+def _search(folder: Path) -> dict[str, Any]:
     """Real photos that no signature was made of. Run it alone, for its peak memory."""
     queries, catalogue = _real(folder)[:_QUERIES], Catalogue(folder / FILE)
     together, wanted = timed(lambda: search.scan(catalogue, queries, 10))

@@ -14,7 +14,6 @@ import bvwc_jax
 from bvwc_jax import Encoder, native
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.core import loops
-from bvwc_jax.core.types import JsonObject
 from bvwc_jax.descriptors.grid import count_patches
 from bvwc_jax.descriptors.hog import Hog
 from bvwc_jax.encoder.encoder import describe
@@ -138,7 +137,7 @@ class Contests:
         points = points if projection is None else points @ projection
         parts = np.array_split(points, peer_pipeline.CORES)
 
-        def quality(ours: Any, peer: Any) -> JsonObject:
+        def quality(ours: Any, peer: Any) -> dict[str, Any]:
             own = np.concatenate([part.distances for part in ours])
             wanted = np.concatenate([part[0] for part in peer])
             return {"largest_distance_difference": float(np.abs(own - wanted).max())}

@@ -86,7 +86,10 @@ def test_configs_are_compared_with_the_first_from_a_notebook(data):
     found = bvwc_jax.cross_validate(data, configs=configs, train_sizes=[4, 1], folds=2)
     rows = found.results["configs"]
     assert rows["vq train_size=4"]["difference"] is None
-    assert rows["same train_size=1"]["difference"] == {"mean": 0, "interval": [0, 0]}
+    # Agreement on 32 images leaves room for a difference of about two of them.
+    same = rows["same train_size=1"]["difference"]
+    assert same["mean"] == 0
+    assert same["interval"] == pytest.approx([-1.96 / 32, 1.96 / 32], abs=1e-4)
     gains = np.subtract(*(rows[f"{x} train_size=1"]["splits"] for x in ("soft", "vq")))
     assert rows["soft train_size=1"]["difference"]["mean"] == pytest.approx(
         gains.mean()

@@ -72,7 +72,14 @@ def assert_as_good_as_fit(model, preset, **overrides):
 
 @pytest.mark.parametrize("preset", [*PAPERS, "vlad", "fisher", "auto", *LIKE_THOSE])
 def test_it_takes_each_preset(preset):
-    assert_as_good_as_fit(train(preset=preset, **COMPARABLE), preset)
+    # Asked for more patches than there are, `train` would repeat some in place of
+    # those of the image without a class, and its sample would not be that of `fit`.
+    few = {
+        f"channels.{name}.codebook.{key}": value
+        for name in bv.get_config(preset).get("channels", {})
+        for key, value in {"size": 24, "samples": 150}.items()
+    }
+    assert_as_good_as_fit(train(preset=preset, **COMPARABLE, **few), preset, **few)
 
 
 @pytest.mark.slow
