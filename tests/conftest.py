@@ -27,7 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="Also run the slow tests.")
 
 
-# Costly cases, of which a cheaper case or another test always runs.
+# Costly cases, left to --slow so that the default run stays under 20 minutes.
 SLOW_CASES = (
     "test_a_small_run[accurate]",
     "test_a_small_run[pretrained_accurate]",
@@ -50,6 +50,12 @@ SLOW_CASES = (
     "gives_the_plain_scan[options1]",
     "test_it_takes_each_preset[fisher]",
     "test_it_takes_each_preset[scspm]",
+    "test_a_notebook_runs_and_draws[walkthrough-8]",
+    "test_programs_give_the_same_scores_with_only_jax",
+    "test_other_settings_keep_the_novelty_reference",
+    "test_the_preset_is_a_pure_function_with_exact_explanations",
+    "test_code_runs[today guide/research.md]",
+    "test_demo",
     "gives_the_same_answer[detector]",
     "gives_the_same_answer[threshold]",
     "gives_the_same_answer[svm]",
