@@ -267,7 +267,9 @@ print(json.dumps(session.get_modelmeta().custom_metadata_map))
 
 @pytest.mark.parametrize("kind", ["detector", "classifier"])
 def test_an_onnx_export_runs_without_jax(kind, request, bvwc, tmp_path):
-    model = request.getfixturevalue(kind) if kind == "detector" else released("v3/auto")
+    model = (
+        request.getfixturevalue(kind) if kind == "detector" else released("../v3/auto")
+    )
     model.save(tmp_path / "model.npz")
     files = [tmp_path / name for name in ("model.onnx", "pixels.npy", "answers.npz")]
     command = "export", f"--model={tmp_path}/model.npz", f"--output={files[0]}"
