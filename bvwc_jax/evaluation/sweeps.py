@@ -104,6 +104,12 @@ def _named(base: str, values: Mapping[str, str]) -> str:
     return " ".join([base, *(f"{key}={value}" for key, value in values.items())])
 
 
+def _unsized(row: Mapping[str, Any]) -> str:
+    """The name of a row's config. Its training size is not a setting to recommend."""
+    values = {key: value for key, value in row["point"].items() if key != TRAIN_SIZE}
+    return _named(row["base"], values)
+
+
 def table(results: Mapping[str, Any]) -> Iterator[list[str]]:
     """The rows of sweep.csv, from the content of crossval.json."""
     rows = list(results["configs"].values())
@@ -178,17 +184,12 @@ def summary(results: Mapping[str, Any]) -> str:
         key: row["difference"] for key, row in rows.items() if row["difference"]
     }:
         first = next(iter(rows.values()))
-        values = {
-            key: value for key, value in first["point"].items() if key != TRAIN_SIZE
-        }
-        lines.append(
-            f"Paired difference from {_named(first['base'], values)}, in points:"
-        )
+        lines.append(f"Paired difference from {_unsized(first)}, in points:")
         for name, difference in compared.items():
             low, high = (f"{100 * end:+.1f}" for end in difference["interval"])
             mean = 100 * difference["mean"]
             lines.append(f"{mean:+6.1f}  (95% interval {low} to {high})  {name}")
-        best, chosen = results["best"], results["recommended"]
+        best, chosen = (_unsized(rows[results[x]]) for x in ("best", "recommended"))
         reason = f"it is faster than {best}, and within a standard error of it"
         reason = "none scores better" if best == chosen else reason
         lines.append(f"Use {chosen}: {reason}.")

@@ -27,6 +27,8 @@ CREATOR = "bvwc words"
 ORDERS = ("used", "telling")
 
 _SIDE, _GAP, _MOST_SHOWN = 48, 2, 64
+# A grey line round each patch, without which a white one would vanish.
+_OUTLINE = 160
 
 
 class VisualWords(NamedTuple):
@@ -63,8 +65,11 @@ class VisualWords(NamedTuple):
         from matplotlib.figure import Figure  # Slow to import.
 
         rows, columns, step = *self.patches.shape[:2], _SIDE + 2 * _GAP
-        gaps = [(0, 0), (0, 0), (_GAP, _GAP), (_GAP, _GAP), (0, 0)]
-        framed = np.pad(self.patches, gaps, constant_values=255)
+        framed = np.full((rows, columns, step, step, 3), 255, np.uint8)
+        outline, inside = slice(_GAP - 1, 1 - _GAP), slice(_GAP, -_GAP)
+        for row, found in enumerate(map(len, self.sources)):
+            framed[row, :found, outline, outline] = _OUTLINE
+        framed[:, :, inside, inside] = self.patches
         size = 3.2 + columns * step / 100, 0.2 + rows * step / 100
         axes = Figure(size, 100, layout="constrained").subplots()
         axes.imshow(framed.swapaxes(1, 2).reshape(rows * step, columns * step, 3))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import types
 
@@ -13,6 +14,7 @@ from PIL import Image
 import bvwc_jax
 from bvwc_jax.core.definitions import class_digest
 from bvwc_jax.evaluation.comparison import paired_difference
+from bvwc_jax.evaluation.words import VisualWords
 from tests.helpers import SMALL_FLAGS, small_config
 
 CODER = """
@@ -95,6 +97,7 @@ def test_configs_are_compared_with_the_first_from_a_notebook(data):
         gains.mean()
     )
     assert "Paired difference from vq" in repr(found) and len(repr(found)) < 1500
+    assert re.search(r"^Use (vq|same|soft): ", repr(found), re.MULTILINE)
     assert len(found.plot().axes[0].containers) == 3
     right = found.predictions["vq train_size=4"][0] == found.evaluation.dataset.labels
     assert right.mean() == pytest.approx(rows["vq train_size=4"]["score"])
@@ -154,6 +157,13 @@ def test_the_patches_of_a_word_are_those_nearest_to_it(model, data):
     assert image == np.argmin([x.min() for x in own])
     centre = each[image].positions[own[image].argmin()]
     assert centre.tolist() == [top + (side + 1) / 2, left + (side + 1) / 2]
+
+
+def test_a_white_patch_has_an_outline_and_a_missing_one_has_none():
+    white = np.full((1, 2, 48, 48, 3), 255, np.uint8)
+    found = VisualWords(np.array([0]), ["Word 0"], white, [[(0, 0, 0, 16)]])
+    drawn = found._figure().axes[0].images[0].get_array()
+    assert [half.min() < 255 for half in np.hsplit(drawn, 2)] == [True, False]
 
 
 def test_words_are_drawn_for_any_channel(bvwc, two_channels, data, tmp_path):
