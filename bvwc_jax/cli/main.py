@@ -28,7 +28,8 @@ COMMANDS = {
     "duplicates": "Lists groups of copies, edited ones too.",
     "selftest": "Checks and times this machine's devices against the CPU.",
 }
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LARGEST_IN_HEAP, _KEPT_FREE = 1 << 24, 1 << 26
 _TAKE_PATHS = ("predict", "encode", "explain", "words", "index", "search", "duplicates")
 _USAGE = "\n".join(
     ["Usage: bvwc COMMAND [FLAGS]", ""]
@@ -44,10 +45,16 @@ def _interrupted(*_: Any) -> NoReturn:
     os._exit(128 + signal.SIGINT)
 
 
-def _share_heaps() -> None:
-    """Limits glibc's heaps, each of which would grow to fit the largest image."""
+def _tune_heaps() -> None:
+    """Limits glibc's heaps, each of which would grow to fit the largest image.
+
+    They also keep some freed memory. Fetching it anew for every image would take a
+    third of the time that reading a large one does.
+    """
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         libc.mallopt(_M_ARENA_MAX, max(1, len(os.sched_getaffinity(0)) // 4))
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)
 
 
 def _print_version() -> NoReturn:
@@ -82,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         # Collecting among JAX's many objects would be a fifth of a short command.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
-        _share_heaps()
+        _tune_heaps()
     from bvwc_jax.cli import common  # Imports JAX, which the usage text can do without.
 
     command = importlib.import_module(f"bvwc_jax.cli.{name}")

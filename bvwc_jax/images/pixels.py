@@ -219,8 +219,12 @@ def row_ranges(height: int, width: int) -> Iterator[tuple[int, int]]:
 def chroma_planes(bands: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Red - grey and blue - grey, from differences, so that grey gives exactly 0."""
     red, blue = (bands[band].astype(np.float32) - bands[1] for band in (0, 2))
-    grey = float(LUMA[0]) * red + float(LUMA[2]) * blue
-    return [(band - grey).astype(np.float32, copy=False) for band in (red, blue)]
+    # In place, since new memory would cost more than the arithmetic.
+    grey = float(LUMA[0]) * red
+    grey += float(LUMA[2]) * blue
+    red -= grey
+    blue -= grey
+    return [plane.astype(np.float32, copy=False) for plane in (red, blue)]
 
 
 def array_strip(

@@ -4,15 +4,17 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from bvwc_jax.coding.codes import Codes
 from bvwc_jax.coding.vocabulary import Vocabulary
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.numerics import as_float, map_rows, matmul, safe_sqrt, squared_norm
+from bvwc_jax.core.numerics import as_float, map_tiles, matmul, safe_sqrt, squared_norm
+from bvwc_jax.core.platforms import by_platform
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import DescribedImage
+from bvwc_jax.neighbors.exact import nearest_words
 from bvwc_jax.pooling.cells import cell_of
 from bvwc_jax.pooling.strangeness import Strangeness
 
@@ -20,6 +22,7 @@ from bvwc_jax.pooling.strangeness import Strangeness
 CELL = 4
 # Where no patch has more weight than this, a cell counts as usual.
 _LEAST_WEIGHT = 1e-9
+_TILE = 64
 
 
 @register("map")
@@ -72,14 +75,37 @@ def _distances(
     words = jnp.asarray(vocabulary.words)
     extras = dict[str, Any](vocabulary.extras or {})
     rows, columns, _ = (places := jnp.asarray(extras["places"]) > 0).shape
+    cells = cell_of(positions, image.size, rows, columns).clip(0, rows * columns - 1)
+    nearest = by_platform(
+        *lax.stop_gradient((points, words)),
+        cells,
+        places.reshape(rows * columns, -1),
+        image.patches.mask,
+        cpu=_nearest_in_two_steps,
+        accelerator=lambda *inputs: _nearest_in_place(*inputs[:-1]),
+    )
+    apart = safe_sqrt(squared_norm(points - words[nearest]))
+    return apart / jnp.asarray(extras["spreads"])[nearest]
 
-    def of(patches: tuple[Array, Array]) -> Array:
-        tile, cells = patches
-        squares = squared_norm(words) - 2 * matmul(tile, words.T)
-        used = places.reshape(rows * columns, -1).at[cells].get(mode="clip")
-        nearest = jnp.where(used, squares, jnp.inf).argmin(1)
-        apart = safe_sqrt(squared_norm(tile - words[nearest]))
-        return apart / jnp.asarray(extras["spreads"])[nearest]
 
-    cells = cell_of(positions, image.size, rows, columns)
-    return map_rows(of, (points, cells), image.count)
+def _nearest_in_place(
+    points: Array, words: Array, cells: Array, places: Array
+) -> Array:
+    """Each point's nearest word among those that [cells, words] `places` allows it."""
+    squares = squared_norm(words) - 2 * matmul(points, words.T)
+    return lax.argmin(jnp.where(places[cells], squares, jnp.inf), 1, jnp.int32)
+
+
+def _nearest_in_two_steps(
+    points: Array, words: Array, cells: Array, places: Array, mask: Array
+) -> Array:
+    """The same, but faster on a CPU. The nearest of all words is mostly allowed."""
+    nearest = nearest_words(points, words, 1, count=mask.sum()).indices[:, 0]
+    misplaced = mask & ~places[cells, nearest]
+    (rows,) = jnp.nonzero(misplaced, size=len(points), fill_value=len(points))
+
+    def search(some: Array) -> Array:
+        return _nearest_in_place(points[some], words, cells[some], places)
+
+    found = map_tiles(search, rows, _TILE, misplaced.sum())
+    return nearest.at[rows].set(found, mode="drop")

@@ -6,6 +6,7 @@ Equal steps of different channels or encoders run only once.
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -130,9 +131,17 @@ class Plan(Runner):
                     steps[row] = backbone_cache.cached(steps[row], ends[call.static])
                     joined = False
 
+        compiled: set[tuple[tuple[int, ...], ...]] = set()
+
         def of_batch(batch: PyTree) -> PyTree:
             if joined:
                 return whole([batch], arrays)
+            shapes = tuple(leaf.shape for leaf in jax.tree.leaves(batch))
+            if shapes not in compiled:
+                compiled.add(shapes)
+                return _side_by_side(
+                    steps, calls, frozen, batch, arrays, runtime.threads
+                )
             return _in_order(steps, calls, frozen, batch, arrays)
 
         def padding(size: Sequence[int], max_side: int) -> list[int]:
@@ -182,6 +191,30 @@ def _in_order(
     for step, call, step_arrays in zip(steps, calls, arrays, strict=True):
         results[next(numbers)] = step(take(call.inputs), step_arrays)
     return take(wanted)
+
+
+def _side_by_side(
+    steps: Iterable[Any],
+    calls: Sequence[_Call],
+    wanted: _ResultIds,
+    batch: PyTree,
+    arrays: list[PyTree],
+    threads: int,
+) -> PyTree:
+    """As `_in_order`, with each step in a thread, so that they compile at once."""
+
+    def results_of(tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x.result() if isinstance(x, Future) else x, tree)
+
+    # Most of the threads only wait for their inputs.
+    with ThreadPoolExecutor(4 * parallel.thread_count(threads)) as pool:
+
+        def started(step: Callable[..., PyTree]) -> Callable[..., Future[PyTree]]:
+            return lambda inputs, step_arrays: pool.submit(
+                lambda: step(results_of(inputs), step_arrays)
+            )
+
+        return results_of(_in_order(map(started, steps), calls, wanted, batch, arrays))
 
 
 def _plan_for(*encoders: PureEncoder) -> Plan:

@@ -44,6 +44,10 @@ def compared_images(recipe: Recipe) -> int:
     return min(recipe.choose.images, max(room, _LEAST_IMAGES))
 
 
+def _gram(features: np.ndarray) -> least_squares.CentredGram:
+    return least_squares.centred_gram(jax.device_put(features))
+
+
 class SettingsChooser:
     """Compares settings on the same images: all, or up to `choose.images` of them.
 
@@ -162,9 +166,13 @@ class SettingsChooser:
                 for name, part in zip(before, np.split(feature, ends), strict=True):
                     matrices[name][row] = part
             gathered = map(parallel.gather_rows, matrices.values())
+            # Each width needs a program, and in threads they compile at once.
+            grams = list(
+                parallel.thread_map(_gram, gathered, self._recipe.runtime.threads)
+            )
             with parallel.blas_threads_for(len(self._rows)):
                 best = choose_weights(
-                    [least_squares.centred_gram(jax.device_put(x)) for x in gathered],
+                    grams,
                     np.array([x.blend.weight for _, x in encoder.channels], np.float32),
                     np.unique(choose.weights),
                     self._targets,
