@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -47,6 +49,20 @@ def test_an_arrays_layout_in_memory_changes_nothing(model):
             [image, np.asfortranarray(image), np.flip(image[::-1], 0)]
         )
         np.testing.assert_array_equal(features[1:], features[[0, 0]])
+
+
+def test_steps_that_share_no_input_start_at_once():
+    """So that they compile at once. One after the other, these would never meet."""
+    meeting = threading.Barrier(2, timeout=20)
+
+    def branch(inputs, gain):
+        meeting.wait()
+        return gain * inputs[0]
+
+    steps = [branch, branch, lambda inputs, _: sum(inputs)]
+    calls = [plan._Call(None, None, plan._frozen(x)) for x in ([0], [0], [1, 2])]
+    wanted = plan._frozen({"sum": 3})
+    assert plan._side_by_side(steps, calls, wanted, 1, [2, 3, None], 1) == {"sum": 5}
 
 
 def test_the_accelerators_batching_gives_the_same_features(model, monkeypatch):
