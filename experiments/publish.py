@@ -26,6 +26,7 @@ _MAKERS = {
     "copies": tables.copies_table,
     "copies_verdicts": tables.copies_verdicts_table,
     "pure_training": tables.pure_training_table,
+    "default_times": tables.default_times_table,
     "index_scale": tables.index_table,
 }
 # These read several files.

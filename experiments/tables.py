@@ -267,6 +267,22 @@ def token_coding_table(results: Mapping[str, Results]) -> str:
     )
 
 
+def default_times_table(results: Results) -> str:
+    """Of default_times.json."""
+    rows = [
+        [
+            f"{'Detector' if run['detector'] else 'Classifier'}, {run['images']:,}",
+            f"{run['seconds']:.0f}",
+            f"{run['peak_gb']:.1f}",
+            f"{run['predict_ms']:.1f}",
+            f"{run['onnx_ms']:.0f}" if run["onnx_ms"] else "",
+        ]
+        for run in results["runs"].values()
+    ]
+    titles = ["Model and images", "Training, s", "Peak GB", "File to scores, ms"]
+    return markdown([*titles, "ONNX, ms"], rows)
+
+
 def pure_training_table(results: Results) -> str:
     """Of pure_training.json."""
     rows = [

@@ -205,7 +205,8 @@ class _Walk:
                 yield from self.tokens(value)
 
     def _of_class(self, kind: type, named: bool = True) -> Iterator[str]:
-        yield kind.__name__ if named else "callable"
+        # Some versions of JAX put a module before the name of `Array`.
+        yield kind.__name__.rpartition(".")[2] if named else "callable"
         if self._portable or kind in self._seen:
             return
         self._seen[kind] = len(self._seen)

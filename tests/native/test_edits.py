@@ -9,6 +9,8 @@ import pytest
 
 import bvwc_jax as bv
 from bvwc_jax.codebooks import projection
+from bvwc_jax.core import numerics
+from bvwc_jax.core.definitions import function_digest
 from bvwc_jax.descriptors import hog
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.native import loader
@@ -39,6 +41,14 @@ def learn(**options):
 
 def idle(projection, *_, **__):
     return projection, 0.0
+
+
+def test_a_digest_is_the_same_however_jax_names_its_array(monkeypatch):
+    digests = set()
+    for name in ("Array", "jaxlib._jax.Array"):
+        monkeypatch.setattr(numerics, "Array", type(name, (), {}))
+        digests.add(function_digest(numerics.as_float))
+    assert len(digests) == 1
 
 
 def test_a_step_that_is_given_or_replaced_runs_and_one_line_says_so(
