@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
 import tqdm
@@ -20,7 +20,7 @@ def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterabl
     """Shows a bar once the work has lasted two seconds. A log file gets a few lines."""
     if sys.stderr.isatty():
         return tqdm.tqdm(items, what, total, leave=False, delay=2, mininterval=0.2)
-    return _with_lines(items, what, total)
+    return _with_lines(items, what, len(items) if isinstance(items, Sized) else total)
 
 
 def _with_lines(items: Iterable[T], what: str, total: int | None) -> Iterator[T]:

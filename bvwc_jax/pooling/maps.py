@@ -1,5 +1,6 @@
 """A detector's pooling: a map of how far each part of an image is from its words."""
 
+import functools
 import math
 from typing import Any
 
@@ -81,7 +82,7 @@ def _distances(
         cells,
         places.reshape(rows * columns, -1),
         image.patches.mask,
-        cpu=_nearest_in_two_steps,
+        cpu=functools.partial(_nearest_in_two_steps, count=image.count),
         accelerator=lambda *inputs: _nearest_in_place(*inputs[:-1]),
     )
     apart = safe_sqrt(squared_norm(points - words[nearest]))
@@ -97,10 +98,15 @@ def _nearest_in_place(
 
 
 def _nearest_in_two_steps(
-    points: Array, words: Array, cells: Array, places: Array, mask: Array
+    points: Array,
+    words: Array,
+    cells: Array,
+    places: Array,
+    mask: Array,
+    count: Array | None,
 ) -> Array:
     """The same, but faster on a CPU. The nearest of all words is mostly allowed."""
-    nearest = nearest_words(points, words, 1, count=mask.sum()).indices[:, 0]
+    nearest = nearest_words(points, words, 1, count=count).indices[:, 0]
     misplaced = mask & ~places[cells, nearest]
     (rows,) = jnp.nonzero(misplaced, size=len(points), fill_value=len(points))
 

@@ -39,6 +39,9 @@ from bvwc_jax.runtime.batching import (
 IMAGE = 0
 _MOST_JOINED, _MOST_JOINED_FOR_MANY = 5, 24
 
+# The plans, by their hashes, and the shapes of batches that they have been run on.
+_compiled: set[tuple[int, tuple[tuple[int, ...], ...]]] = set()
+
 
 class _ResultIds(NamedTuple):
     """A pytree of results' numbers, in a form that can be hashed."""
@@ -131,14 +134,14 @@ class Plan(Runner):
                     steps[row] = backbone_cache.cached(steps[row], ends[call.static])
                     joined = False
 
-        compiled: set[tuple[tuple[int, ...], ...]] = set()
+        plan_hash = hash(calls)
 
         def of_batch(batch: PyTree) -> PyTree:
             if joined:
                 return whole([batch], arrays)
             shapes = tuple(leaf.shape for leaf in jax.tree.leaves(batch))
-            if shapes not in compiled:
-                compiled.add(shapes)
+            if (plan_hash, shapes) not in _compiled and runtime.threads != 1:
+                _compiled.add((plan_hash, shapes))
                 return _side_by_side(
                     steps, calls, frozen, batch, arrays, runtime.threads
                 )
