@@ -12,7 +12,7 @@ from jax import Array
 
 from bvwc_jax.core.arguments import checked
 from bvwc_jax.core.errors import require
-from bvwc_jax.core.numerics import TINY, as_float, einsum, squared_norm
+from bvwc_jax.core.numerics import TINY, as_float, squared_norm
 from bvwc_jax.core.settings import setting
 from bvwc_jax.core.stages import register
 from bvwc_jax.core.types import PyTree
@@ -20,7 +20,7 @@ from bvwc_jax.descriptors import transformer
 from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.descriptors.patches import Patches, real_first
 from bvwc_jax.descriptors.pretrained import Pretrained, Weights
-from bvwc_jax.descriptors.resampling import resampling
+from bvwc_jax.descriptors.resampling import resample, resampling
 from bvwc_jax.descriptors.transformer import PATCH
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
@@ -94,7 +94,7 @@ class _Cut:
             resampling(size[i], PATCH * grid[i], (PATCH * most, image.grey.shape[i]))
             for i in (0, 1)
         )
-        resized = einsum("yh,hxc->yxc", down, einsum("xw,hwc->hxc", across, image.rgb))
+        resized = resample(image.rgb, down, across)
         numbers = jnp.arange(self.budget, dtype=jnp.int32)
         rows, columns = jnp.divmod(numbers % grid.prod(), grid[1])
         steps = as_float(size) / as_float(grid)

@@ -1,11 +1,11 @@
-"""Bicubic resizing along one axis, as a matrix. Its sizes may be traced."""
+"""Bicubic resizing, by a matrix for each axis. Its sizes may be traced."""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from bvwc_jax.core.numerics import as_float, safe_divide
+from bvwc_jax.core.numerics import as_float, einsum, safe_divide
 
 
 def cubic(distance: Array, a: float) -> Array:
@@ -23,3 +23,10 @@ def resampling(length: Any, resized: Array | int, shape: tuple[int, Any]) -> Arr
     weights = cubic((as_float(columns) + 0.5 - centres) / jnp.maximum(scale, 1), -0.5)
     weights *= columns < length
     return safe_divide(weights, weights.sum(1, keepdims=True))
+
+
+def resample(planes: Array, down: Array, across: Array) -> Array:
+    """Resizes [height, width, planes] by the `resampling` of each axis."""
+    # With the planes last, XLA's GPU compiler fails to tile a batch of these products.
+    narrowed = einsum("chw,xw->chx", jnp.moveaxis(planes, 2, 0), across)
+    return jnp.moveaxis(einsum("chx,yh->cyx", narrowed, down), 0, 2)

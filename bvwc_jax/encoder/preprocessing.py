@@ -11,11 +11,11 @@ from jax import Array
 
 from bvwc_jax.core.arguments import are_pixels, is_known
 from bvwc_jax.core.errors import InputError, require
-from bvwc_jax.core.numerics import as_float, einsum, pad_rows
+from bvwc_jax.core.numerics import as_float, pad_rows
 from bvwc_jax.core.types import AnyArray
 from bvwc_jax.descriptors.canvas import LUMA, Canvas
 from bvwc_jax.descriptors.precomputed import LocalFeatures
-from bvwc_jax.descriptors.resampling import resampling
+from bvwc_jax.descriptors.resampling import resample, resampling
 from bvwc_jax.encoder.regions import IGNORED_GREY, covered
 
 # A grey picture saved as a colour JPEG strays less than this from grey.
@@ -240,9 +240,7 @@ def _resized(
         * (jnp.arange(canvas[axis]) < size[axis])[:, None]
         for axis in (0, 1)
     )
-    # With the planes last, XLA's GPU compiler fails to tile a batch of these products.
-    narrowed = einsum("chw,xw->chx", jnp.moveaxis(planes, 2, 0), across)
-    planes = jnp.moveaxis(einsum("chx,yh->cyx", narrowed, down), 0, 2)
+    planes = resample(planes, down, across)
     lowest = np.array([0, -1, -1], np.float32)[: planes.shape[2]]
     # Unlike `clip`, this keeps the whole gradient of pure black and white.
     return jnp.where(planes < lowest, lowest, jnp.where(planes > 1, 1, planes)), size
