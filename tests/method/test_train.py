@@ -79,6 +79,8 @@ def test_it_takes_each_preset(preset):
         for name in bv.get_config(preset).get("channels", {})
         for key, value in {"size": 24, "samples": 150}.items()
     }
+    if preset == "llc2010":  # It has one patch size, and so a third of the patches.
+        few["codebook.samples"] = 1000
     assert_as_good_as_fit(train(preset=preset, **COMPARABLE, **few), preset, **few)
 
 
