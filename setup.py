@@ -87,7 +87,8 @@ setup(
         "sklearn": SKLEARN,
         "search": SEARCH,
         "heic": HEIC,
-        "onnx": ONNX,
+        # The converter needs flax, whose release 0.12.12 does not load with jax 0.12.2.
+        "onnx": [*ONNX, "jax<0.12"],
         "docs": DOCS,
         "benchmark": [*SEARCH, *SKLEARN],
         "dev": [

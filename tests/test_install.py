@@ -2,9 +2,12 @@
 
 import re
 import sys
+import types
 
 import pytest
 
+from bvwc_jax import InputError
+from bvwc_jax.host.extras import onnx_libraries
 from tests.helpers import ROOT
 
 
@@ -28,6 +31,14 @@ def test_search_names_what_to_install(
     outcome = bvwc(*command.split(), ".")
     (line,) = outcome.err.splitlines()
     assert outcome.status == 1 and remedy in line and not list(tmp_path.iterdir())
+
+
+def test_onnx_says_what_to_do_where_flax_does_not_load(monkeypatch):
+    for name in ("jax2onnx", "onnxruntime"):
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    monkeypatch.setitem(sys.modules, "flax.nnx", None)
+    with pytest.raises(InputError, match=r"needs flax.*pip install .*onnx"):
+        onnx_libraries()
 
 
 def test_every_requirement_has_its_licence_listed():

@@ -34,6 +34,13 @@ def onnx_libraries() -> tuple[Any, Any]:
     names = "jax2onnx", "onnxruntime"
     if not all(map(_is_there, names)):
         raise InputError("Export to ONNX needs a converter. Run: pip install jax2onnx")
+    try:  # The converter imports this late, and hides why that fails.
+        importlib.import_module("flax.nnx")
+    except ImportError as error:
+        raise InputError(
+            f"Export to ONNX needs flax, which does not load with this JAX ({error}). "
+            'In bvwc_jax\'s folder, run: pip install ".[onnx]"'
+        ) from error
     return importlib.import_module(names[0]), importlib.import_module(names[1])
 
 

@@ -129,7 +129,8 @@ def test_na_and_minus_one_mean_no_label(labels, classes, tmp_path):
 @pytest.mark.parametrize("factor", [256, 257])
 @pytest.mark.parametrize("dark", [PHOTO // 3, PHOTO[..., 0] // 40])
 def test_a_16_bit_twin_reads_the_same_however_dark(dark, factor, name, tmp_path):
-    imagecodecs.imwrite(tmp_path / name, dark * np.uint16(factor))
+    write = tifffile.imwrite if name == "a.tif" else imagecodecs.imwrite
+    write(tmp_path / name, dark * np.uint16(factor))
     twin, wanted = (read_image(x, color=True) for x in (tmp_path / name, dark))
     np.testing.assert_allclose(twin, wanted, atol=1e-6)
 

@@ -267,6 +267,8 @@ print(json.dumps(session.get_modelmeta().custom_metadata_map))
 
 @pytest.mark.parametrize("kind", ["detector", "classifier"])
 def test_an_onnx_export_runs_without_jax(kind, request, bvwc, tmp_path):
+    if jax.__version_info__ >= (0, 12):
+        pytest.skip("The extra for ONNX needs an older JAX.")
     model = (
         request.getfixturevalue(kind) if kind == "detector" else released("../v3/auto")
     )
