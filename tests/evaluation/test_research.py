@@ -75,7 +75,7 @@ def test_a_stages_digest_is_the_same_before_its_public_names_are_loaded(monkeypa
 
     coder(0)
     loaded = class_digest(coder)
-    monkeypatch.delitem(vars(bvwc_jax), "Codes")
+    monkeypatch.delitem(vars(bvwc_jax), "Codes", raising=False)
     assert class_digest(coder) == loaded
 
 
