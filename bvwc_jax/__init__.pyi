@@ -30,6 +30,7 @@ from .datasets.benchmarks import read_benchmark as read_benchmark
 from .datasets.dataset import Dataset as Dataset
 from .datasets.listing import list_images as list_images
 from .datasets.reading import read_dataset as read_dataset
+from .datasets.splits import Split as Split
 from .datasets.splits import per_class_split as per_class_split
 from .descriptors.color import dense_color as dense_color
 from .descriptors.curvature import dense_curvature as dense_curvature
@@ -47,7 +48,6 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.explain import explain as explain
 from .evaluation.metrics import compute_metrics as compute_metrics
 from .evaluation.provenance import provenance as provenance
-from .evaluation.runs import Split as Split
 from .evaluation.runs import run_splits as run_splits
 from .evaluation.words import show_words as show_words
 from .fitting import fit as fit

@@ -1,7 +1,7 @@
 """Divides images into training and test sets, or into folds, by a seed."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,16 +9,39 @@ from bvwc_jax.core.errors import InputError
 from bvwc_jax.datasets.dataset import Dataset
 
 
+class Split(NamedTuple):
+    """Which images train and which test.
+
+    Attributes:
+      name: What the log calls it, such as "15 images, split 0".
+      seed: Fixes training.
+      train: Indices into the data set.
+      test: Indices into the data set.
+      encoder: If given, the encoder is learned from these training images alone, so
+        that splits of several sizes can share a codebook.
+
+    Examples:
+      >>> dataset = bv.read_dataset("photos")
+      >>> train, test = bv.per_class_split(dataset, [4], max_test=4, seed=0)[4]
+      >>> split = bv.Split("4 images, split 0", seed=0, train=train, test=test)
+    """
+
+    name: str
+    seed: int
+    train: np.ndarray
+    test: np.ndarray
+    encoder: np.ndarray | None = None
+
+
 def per_class_split(
     dataset: Dataset, train_sizes: Sequence[int], max_test: int, seed: int
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """Splits a data set at random, with N training images of each class, as the papers
-    do.
+    """Splits a data set at random, with N training images of each class.
 
-    Each class is shuffled once. Its first N images train, so smaller training
-    sets lie within larger ones. Of the rest, the last `max_test` (0: all) test.
-    With groups, training takes one group after another, and their other images are
-    left out of the test.
+    This is the papers' protocol. Each class is shuffled once. Its first N images train,
+    so smaller training sets lie within larger ones. Of the rest, the last `max_test`
+    (0: all) test. With groups, training takes one group after another, and their other
+    images are left out of the test.
 
     Args:
       dataset: The labelled images.

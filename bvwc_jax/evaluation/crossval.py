@@ -19,13 +19,13 @@ from bvwc_jax.core.errors import plural, require, some
 from bvwc_jax.core.types import ConfigValues
 from bvwc_jax.datasets.dataset import Dataset, Label
 from bvwc_jax.datasets.listing import Images
+from bvwc_jax.datasets.splits import Split
 from bvwc_jax.evaluation import leaks, sweeps
 from bvwc_jax.evaluation.comparison import paired_difference
 from bvwc_jax.evaluation.evaluate import Evaluation, assess
 from bvwc_jax.evaluation.provenance import provenance
 from bvwc_jax.evaluation.runs import (
     ImagesAsGiven,
-    Split,
     SplitLoop,
     SplitResult,
     reading_of,

@@ -1,15 +1,14 @@
-"""Trains and scores configs on splits, and keeps the results in a work folder.
+"""Trains and scores configs on splits.
 
-`crossval` and the papers' tables both use this loop.
+`crossval` and the papers' tables both use this loop. `result_store.py` keeps what it
+has finished.
 """
 
 import collections
-import contextlib
-import dataclasses
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +16,15 @@ from ml_collections import ConfigDict
 
 from bvwc_jax.configs.loading import ConfigLike, get_config
 from bvwc_jax.configs.recipe import Recipe
-from bvwc_jax.configs.values import flatten
-from bvwc_jax.core.definitions import class_digest
 from bvwc_jax.core.errors import require
 from bvwc_jax.datasets.dataset import Dataset
-from bvwc_jax.evaluation.provenance import image_hashes
+from bvwc_jax.datasets.splits import Split
+from bvwc_jax.evaluation.result_store import ResultStore
 from bvwc_jax.fitting import fit_encoder
-from bvwc_jax.host.files import PathLike, write_json
-from bvwc_jax.host.progress import log, quietly
+from bvwc_jax.host.files import PathLike
+from bvwc_jax.host.progress import log
 from bvwc_jax.model.encoder import Encoder
-from bvwc_jax.model.model import Model, model_from_bytes, model_to_bytes
+from bvwc_jax.model.model import Model
 from bvwc_jax.runtime.cache import Arrays, Cache, fingerprint
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.training import input_checks, operating_points, scoring
@@ -44,30 +42,6 @@ Classifier = Callable[
 ]
 
 _SCORED_AT_ONCE = 128
-
-
-class Split(NamedTuple):
-    """Which images train and which test.
-
-    Attributes:
-      name: What the log calls it, such as "15 images, split 0".
-      seed: Fixes training.
-      train: Indices into the data set.
-      test: Indices into the data set.
-      encoder: If given, the encoder is learned from these training images alone, so
-        that splits of several sizes can share a codebook.
-
-    Examples:
-      >>> dataset = bv.read_dataset("photos")
-      >>> train, test = bv.per_class_split(dataset, [4], max_test=4, seed=0)[4]
-      >>> split = bv.Split("4 images, split 0", seed=0, train=train, test=test)
-    """
-
-    name: str
-    seed: int
-    train: np.ndarray
-    test: np.ndarray
-    encoder: np.ndarray | None = None
 
 
 class SplitResult(NamedTuple):
@@ -184,12 +158,9 @@ def reading_of(recipe: Recipe) -> tuple[Any, ...]:
     )
 
 
-class _Origin(NamedTuple):
-    """Hashes of all that a result depends on. The first that changes is named."""
-
-    data: str
-    settings: str
-    code: str
+def _without_novelty(config: ConfigDict) -> ConfigDict:
+    """Scores do not depend on novelty, so learning it would only cost time."""
+    return get_config(config, {"keep.novelty": False})
 
 
 class SplitLoop:
@@ -203,9 +174,8 @@ class SplitLoop:
         classifiers: Mapping[str, Classifier],
     ) -> None:
         self._dataset, self._images, self._workdir = dataset, images, workdir
-        self._classifiers, self._cache = classifiers, Cache(workdir)
-        self._hashes = np.array(image_hashes(dataset.images))
-        self._told, self._code = set[tuple[str, str]](), dict[str, str]()
+        self._classifiers = classifiers
+        self._store = ResultStore(dataset, images.settings, workdir, classifiers)
 
     def run(
         self,
@@ -221,83 +191,29 @@ class SplitLoop:
             and (split.encoder is None or np.isin(split.encoder, split.train).all()),
             f"{split.name} would learn from its own test images.",
         )
-        lean = {
-            key: get_config(config, {"keep.novelty": False})
-            for key, config in configs.items()
-        }
-        groups = collections.defaultdict[Any, list[str]](list)
+        lean = {name: _without_novelty(config) for name, config in configs.items()}
+        keys = {name: self._store.key(name, lean[name], split) for name in lean}
+        groups = collections.defaultdict[Hashable, list[str]](list)
         for name, config in lean.items():
-            origin = self._origin(name, config, split)
-            wanted = ["trial", "model"] if keep_models else ["trial"]
-            stored = [self._cache.stored(stage, origin) for stage in wanted]
-            if all(stored):
-                yield self._result(name, split, stored[0])
+            if stored := self._store.result(keys[name], with_model=keep_models):
+                yield self._result(name, split, stored)
             elif not finished_only:
-                self._say_why(name, split, origin)
+                self._store.log_change(name, split, keys[name])
                 alone = name if name in self._classifiers else None
                 groups[encoder_settings(config), alone].append(name)
         sets: dict[Any, TrainingSet] = {}
         for names in groups.values():
             trained = self._trained({name: lean[name] for name in names}, split, sets)
             for name, (arrays, model) in zip(names, trained, strict=True):
-                origin = self._origin(name, lean[name], split)
-                if model and keep_models:
-                    file = np.frombuffer(model_to_bytes(model), np.uint8)
-                    self._cache.store("model", origin, {"model": file})
-                self._cache.store("trial", origin, arrays)
+                self._store.add(keys[name], arrays, model if keep_models else None)
                 result = self._result(name, split, arrays)
                 log.info("%s, %s: %.1f%%", name, split.name, 100 * result.score)
                 yield result
 
     def model(self, name: str, config: ConfigDict, split: Split) -> Model:
         """Loads a model that `run` has kept."""
-        lean = get_config(config, {"keep.novelty": False})
-        file = self._cache.stored("model", self._origin(name, lean, split))["model"]
-        with quietly():
-            model = model_from_bytes(file.tobytes())
-        changes: Any = {"config": {"runtime": config.runtime}}
-        return dataclasses.replace(model, **changes)
-
-    def _origin(self, name: str, config: ConfigDict, split: Split) -> _Origin:
-        dataset, groups = self._dataset, self._dataset.groups
-        parts = [
-            [self._hashes[rows].tolist(), dataset.targets[rows]]
-            + ([[str(groups[row]) for row in rows]] if groups else [])
-            for rows in (split.train, split.test, split.encoder)
-            if rows is not None
-        ]
-        # Less the runtime, so that a run that ran out of memory can go on with less.
-        values = {
-            key: value
-            for key, value in flatten(config).items()
-            if "runtime." not in key
-        }
-        if name not in self._code:  # Once, since running it may change its variables.
-            classifier = self._classifiers.get(name)
-            parts_of_code = self._cache.code, classifier and class_digest(classifier)
-            self._code[name] = fingerprint(parts_of_code, Recipe.of(config)[:-1])
-        return _Origin(
-            data=fingerprint(list(map(repr, dataset.classes)), parts),
-            settings=fingerprint(values, split.seed, self._images.settings),
-            code=self._code[name],
-        )
-
-    def _say_why(self, name: str, split: Split, origin: _Origin) -> None:
-        """Names what has changed since this config last ran on a split of this name."""
-        if not self._cache.folder:
-            return
-        path = self._cache.folder / f"latest-{fingerprint(name, split.name)}.json"
-        with contextlib.suppress(OSError, ValueError):  # It has not run before.
-            before = json.loads(path.read_bytes())
-            changed = [
-                key
-                for key, value in origin._asdict().items()
-                if before.get(key) != value
-            ]
-            if changed and (name, changed[0]) not in self._told:
-                self._told.add((name, changed[0]))
-                log.info("%s is computed again: its %s changed.", name, changed[0])
-        write_json(path, origin._asdict())
+        key = self._store.key(name, _without_novelty(config), split)
+        return self._store.model(key, config.runtime)
 
     def _trained(
         self, configs: dict[str, ConfigDict], split: Split, sets: dict[Any, TrainingSet]
