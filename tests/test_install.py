@@ -33,11 +33,15 @@ def test_search_names_what_to_install(
     assert outcome.status == 1 and remedy in line and not list(tmp_path.iterdir())
 
 
-def test_onnx_says_what_to_do_where_flax_does_not_load(monkeypatch):
+@pytest.mark.parametrize(
+    ("missing", "named"),
+    [("jax2onnx", "a converter"), ("onnxruntime", "a converter"), ("flax.nnx", "flax")],
+)
+def test_onnx_names_the_extra_to_install(missing, named, monkeypatch):
     for name in ("jax2onnx", "onnxruntime"):
         monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
-    monkeypatch.setitem(sys.modules, "flax.nnx", None)
-    with pytest.raises(InputError, match=r"needs flax.*pip install .*onnx"):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(InputError, match=rf'needs {named}.*pip install ".\[onnx\]"'):
         onnx_libraries()
 
 

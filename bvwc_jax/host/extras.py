@@ -6,7 +6,8 @@ from typing import Any
 
 from bvwc_jax.core.errors import InputError
 
-_EXTRA = 'pip install ".[search]"'
+_SEARCH = 'pip install ".[search]"'
+_ONNX = 'pip install ".[onnx]"'
 
 
 def require_search() -> None:
@@ -14,10 +15,10 @@ def require_search() -> None:
     faiss, cv2 = map(_is_there, ("faiss", "cv2"))
     if not cv2:
         missing = "OpenCV" if faiss else "faiss and OpenCV"
-        raise InputError(f"This needs {missing}. In bvwc_jax's folder, run: {_EXTRA}")
+        raise InputError(f"This needs {missing}. In bvwc_jax's folder, run: {_SEARCH}")
     if not faiss:
         raise InputError(
-            f"This needs faiss. Run: pip install faiss-cpu (not {_EXTRA}, which could "
+            f"This needs faiss. Run: pip install faiss-cpu (not {_SEARCH}, which could "
             "replace your OpenCV)"
         )
 
@@ -29,17 +30,19 @@ def heif_opener() -> Any:
     return importlib.import_module("pillow_heif").HeifImageFile
 
 
-def onnx_libraries() -> tuple[Any, Any]:
+def onnx_libraries() -> tuple[ModuleType, ModuleType]:
     """jax2onnx and onnxruntime."""
     names = "jax2onnx", "onnxruntime"
     if not all(map(_is_there, names)):
-        raise InputError("Export to ONNX needs a converter. Run: pip install jax2onnx")
+        raise InputError(
+            f"Export to ONNX needs a converter. In bvwc_jax's folder, run: {_ONNX}"
+        )
     try:  # The converter imports this late, and hides why that fails.
         importlib.import_module("flax.nnx")
     except ImportError as error:
         raise InputError(
             f"Export to ONNX needs flax, which does not load with this JAX ({error}). "
-            'In bvwc_jax\'s folder, run: pip install ".[onnx]"'
+            f"In bvwc_jax's folder, run: {_ONNX}"
         ) from error
     return importlib.import_module(names[0]), importlib.import_module(names[1])
 
