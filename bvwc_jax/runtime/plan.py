@@ -4,6 +4,7 @@ Equal steps of different channels or encoders run only once.
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,9 +40,6 @@ from bvwc_jax.runtime.batching import (
 IMAGE = 0
 _MOST_JOINED, _MOST_JOINED_FOR_MANY = 5, 24
 
-# The plans, by their hashes, and the shapes of batches that they have been run on.
-_compiled: set[tuple[int, tuple[tuple[int, ...], ...]]] = set()
-
 
 class _ResultIds(NamedTuple):
     """A pytree of results' numbers, in a form that can be hashed."""
@@ -59,6 +57,12 @@ class _Call(NamedTuple):
 def _frozen(numbers: PyTree) -> _ResultIds:
     leaves, structure = jax.tree.flatten(numbers)
     return _ResultIds(tuple(leaves), structure)
+
+
+@functools.lru_cache(maxsize=256)
+def _shapes_run(calls: tuple[_Call, ...]) -> set[tuple[tuple[int, ...], ...]]:
+    """The shapes of the batches that these calls have run on, and so have compiled."""
+    return set()
 
 
 class Plan(Runner):
@@ -134,14 +138,14 @@ class Plan(Runner):
                     steps[row] = backbone_cache.cached(steps[row], ends[call.static])
                     joined = False
 
-        plan_hash = hash(calls)
+        shapes_run = _shapes_run(calls)
 
         def of_batch(batch: PyTree) -> PyTree:
             if joined:
                 return whole([batch], arrays)
             shapes = tuple(leaf.shape for leaf in jax.tree.leaves(batch))
-            if (plan_hash, shapes) not in _compiled and runtime.threads != 1:
-                _compiled.add((plan_hash, shapes))
+            if shapes not in shapes_run and runtime.threads != 1:
+                shapes_run.add(shapes)
                 return _side_by_side(
                     steps, calls, frozen, batch, arrays, runtime.threads
                 )
