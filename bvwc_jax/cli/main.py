@@ -49,12 +49,18 @@ def _tune_heaps() -> None:
     """Limits glibc's heaps, each of which would grow to fit the largest image.
 
     They also keep some freed memory. Fetching it anew for every image would take a
-    third of the time that reading a large one does.
+    third of the time that reading a large one does. What the user has set stays.
     """
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        libc.mallopt(_M_ARENA_MAX, max(1, len(os.sched_getaffinity(0)) // 4))
-        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
-        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        return
+    heaps = max(1, len(os.sched_getaffinity(0)) // 4)
+    for variable, parameter, value in [
+        ("MALLOC_ARENA_MAX", _M_ARENA_MAX, heaps),
+        ("MALLOC_MMAP_THRESHOLD_", _M_MMAP_THRESHOLD, _LARGEST_IN_HEAP),
+        ("MALLOC_TRIM_THRESHOLD_", _M_TRIM_THRESHOLD, _KEPT_FREE),
+    ]:
+        if variable not in os.environ:
+            libc.mallopt(parameter, value)
 
 
 def _print_version() -> NoReturn:

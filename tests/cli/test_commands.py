@@ -3,6 +3,8 @@ import dataclasses
 import io
 import json
 import shutil
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from PIL import Image
 
 import bvwc_jax
+from bvwc_jax.cli import main as cli
 from bvwc_jax.cli.main import COMMANDS
 from tests.helpers import BVWC_FLAGS, SMALL_FLAGS, run_python
 
@@ -242,3 +245,15 @@ def test_an_encoders_file_encodes_and_starts_training(bvwc, data, model, tmp_pat
         np.testing.assert_array_equal(
             bvwc_jax.load(new).classifier.weights, model.classifier.weights
         )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The heaps are glibc's.")
+def test_a_heap_setting_of_the_users_is_left_alone(monkeypatch):
+    changed = {}
+    libc = types.SimpleNamespace(mallopt=changed.__setitem__)
+    monkeypatch.setattr(cli.ctypes, "CDLL", lambda _: libc)
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "7")
+    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
+        monkeypatch.delenv(name, raising=False)
+    cli._tune_heaps()
+    assert changed == {cli._M_MMAP_THRESHOLD: 1 << 24, cli._M_TRIM_THRESHOLD: 1 << 26}
