@@ -16,7 +16,7 @@ __version__ = "0.4.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-class _Former(types.ModuleType):
+class _FormerModule(types.ModuleType):
     """A module that the pickles of an earlier release name."""
 
     def __getattr__(self, name: str) -> object:
@@ -34,4 +34,4 @@ for _name in [
     *("classifiers", "errors", "models", "pipeline", "search", "training.classifier"),
     *("data", "data.dataset", "heads.mapper", "storage"),
 ]:
-    sys.modules[f"{__name__}.{_name}"] = _Former(f"{__name__}.{_name}")
+    sys.modules[f"{__name__}.{_name}"] = _FormerModule(f"{__name__}.{_name}")

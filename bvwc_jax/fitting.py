@@ -66,8 +66,8 @@ def fit(
       labels: For each image a name or number, or a list of them.
       config: What `get_config` takes. With `encoder`, the default is its config,
         and only `classifier.*`, `keep.*` and `runtime.*` can differ from that.
-      seed: Fixes the result.
-      groups: With `labels`, each image's source. No fold parts a group.
+      seed: The random seed.
+      groups: With `labels`, each image's source. A group is never split across folds.
       codebook: Ready [words, 128] words, or their .npy or .mat file.
       workdir: Keeps finished stages, so that an interrupted fit picks up.
       skip_unreadable: Leave out unreadable images, in place of failing.
@@ -154,8 +154,8 @@ def fit_encoder(
       images: Paths, arrays, `LocalFeatures`, a folder or a `Dataset`.
       labels: For each image a name or number, or a list of them.
       config: What `get_config` takes.
-      seed: Fixes the result.
-      groups: With `labels`, each image's source. No fold parts a group.
+      seed: The random seed.
+      groups: With `labels`, each image's source. A group is never split across folds.
       codebook: Ready [words, 128] words, or their .npy or .mat file.
       workdir: Keeps finished stages, so that an interrupted run picks up.
       skip_unreadable: Leave out unreadable images, in place of failing.

@@ -1,4 +1,4 @@
-"""scikit-learn estimators. They need the extra: pip install "bvwc_jax[sklearn]"."""
+"""scikit-learn estimators. They need the extra: pip install ".[sklearn]"."""
 
 from typing import Any, Self
 
@@ -50,7 +50,7 @@ class VisualWordsTransformer(TransformerMixin, _OfImages):
         choosing settings.
       num_words: If given, sets `codebook.size`.
       overrides: Other settings, by dotted key.
-      seed: Fixes the result.
+      seed: The random seed.
 
     Examples:
       >>> from bvwc_jax.sklearn import VisualWordsTransformer
@@ -127,7 +127,7 @@ class VisualWordsClassifier(ClassifierMixin, _OfImages):
       C: If given, sets `classifier.c`.
       overrides: Other settings, by dotted key. `classifier.calibrate` adds
         `predict_proba`.
-      seed: Fixes the result.
+      seed: The random seed.
 
     Examples:
       >>> from bvwc_jax.sklearn import VisualWordsClassifier

@@ -165,7 +165,7 @@ def copies_table(results: Results) -> str:
     rows += [
         ["Groups", *(f"{x['groups']:,}" for x in finders)],
         [
-            "Of those, joining two of the photos",
+            "Groups with two different source photos",
             *(str(len(x["mixed"])) for x in finders),
         ],
     ]
@@ -173,7 +173,7 @@ def copies_table(results: Results) -> str:
 
 
 def copies_verdicts_table(results: Results) -> str:
-    """The percentage of each kind of copy that may go, and the originals that may."""
+    """The percentage of each kind that is marked as removable, and the originals."""
     verdicts = results["verdicts"]
     no_finer = verdicts["may_go_if_no_finer"]
     advice = [
@@ -223,7 +223,7 @@ def index_table(results: Results) -> str:
                 f"{found['exact_in_memory_ms']:,} ms",
             ],
             [
-                "Making the lists; opening them",
+                "Building the approximate search; opening them",
                 f"{results['build']['seconds']} s; {found['opening_seconds']} s",
             ],
         ]

@@ -13,6 +13,8 @@ from bvwc_jax.core.errors import InputError, suggestion
 
 # absl's own flags.
 _LOGGING = ("verbosity", "v", "log_dir", "logtostderr", "alsologtostderr")
+# absl appends this to the help of a repeatable flag, even after a full stop.
+_ABSL_REPEAT = ";\n    repeat this option to specify a list of values"
 
 
 class Arguments(NamedTuple):
@@ -127,7 +129,8 @@ def _flag_help(values: flags.FlagValues) -> str:
     for name in values:
         flag = values[name]
         default = f" Default: {flag.default_unparsed}." if flag.default else ""
-        lines += [f"  --{name}", flags.text_wrap(flag.help + default, 80, " " * 6)]
+        text = flag.help.replace(_ABSL_REPEAT, " It can be repeated.")
+        lines += [f"  --{name}", flags.text_wrap(text + default, 80, " " * 6)]
     lines.append(
         "absl's --flagfile, --verbosity, --log_dir and --alsologtostderr work too."
     )

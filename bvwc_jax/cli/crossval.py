@@ -38,11 +38,11 @@ FLAGS = define(
     folds=(4, "Splits in each repeat.", 2),
     repeats=(1, "Times to reshuffle.", 1),
     group_duplicates=(True, "If false, near-duplicates cross folds, and are named."),
-    workdir=(str, "For the results and the report."),
-    grid=([], "Try each value, as in coding.theta=5,10,20"),
+    workdir=(str, "For the results and the report. Finished splits are reused."),
+    grid=([], "Try each value, as in coding.theta=5,10,20."),
 )
 flags.DEFINE_multi_string(
-    "config", DEFAULT, "Presets or FILE.py, separated by commas or repeated.", FLAGS
+    "config", DEFAULT, "Presets or FILE.py, separated by commas.", FLAGS
 )
 flags.DEFINE_list(
     "train_sizes", None, "Images of each class for a learning curve, as 5,15,30.", FLAGS

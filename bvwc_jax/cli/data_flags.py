@@ -18,7 +18,7 @@ DATA = {
     "pattern": (str, r"Labels or groups in names, as '(?P<label>.+)_(?P<group>\d+)'."),
     "columns": (str, "A manifest's names for its columns: path=image,label=choice."),
     "root": (str, "The folder of a manifest's files, if not its own."),
-    "separator": (str, "What parts several labels in a manifest's cell, such as ' '."),
+    "separator": (str, "The separator between the labels in one cell, such as ' '."),
     "group_by_folder": (False, "Take groups from folders, as in CLASS/SLIDE/1.png."),
 }
 

@@ -20,7 +20,10 @@ from bvwc_jax.fitting import fit
 from bvwc_jax.host.files import as_path, check_writable, write_text
 from bvwc_jax.model.model import load
 
-FLAGS = define("", workdir=(str, "For the images, model and report. Else temporary."))
+FLAGS = define(
+    "",
+    workdir=(str, "For the images, model and report. By default, a temporary folder."),
+)
 
 _NOTE = "These images are synthetic: bvwc demo drew them.\n"
 

@@ -3,8 +3,9 @@
 Usage: bvwc duplicates PATH... [--against=PATH] [--output=FILE.csv] [--report=FILE.html]
 
 A copy may be resized, recompressed, converted, recoloured, blurred, captioned, framed,
-cropped, mirrored or turned. keep is no only for a file with the same bytes as one that
-stays, or for a smaller or more compressed rendering of it with no metadata of its own.
+cropped, mirrored or turned. The column keep says no only if a file can be deleted: it
+has the same bytes as a kept file, or is a smaller or more compressed version of one and
+has no metadata of its own.
 """
 
 from bvwc_jax.cli.common import Arguments
@@ -53,7 +54,7 @@ def main(arguments: Arguments) -> None:
     if FLAGS.report:
         write_duplicates_report(found, arguments.overrides, FLAGS.report)
     log.info(
-        "%s among %s; %d unreadable. %s may go, which frees %s.",
+        "%s among %s; %d unreadable. %s can be deleted, which frees %s.",
         *(plural(len(found.groups), "group"), plural(found.images, "image")),
         *(
             len(found.unreadable),

@@ -49,7 +49,8 @@ def _tune_heaps() -> None:
     """Limits glibc's heaps, each of which would grow to fit the largest image.
 
     They also keep some freed memory. Fetching it anew for every image would take a
-    third of the time that reading a large one does. What the user has set stays.
+    third of the time that reading a large one does. A MALLOC_* variable that the user
+    has set takes precedence.
     """
     if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "mallopt"):
         return

@@ -24,10 +24,10 @@ _CREATOR = "bvwc predict"
 
 
 def planned(images: Sequence[Any], folder: str) -> list[list[Path]]:
-    """Each image's two files. It fails now if one of them could not be written.
+    """Returns the paths of each image's two files, and checks that they are writable.
 
-    They keep the image's whole name, and its folders from the one that holds them all.
-    Where that would replace the maps of other images, they keep more of their folders.
+    The paths repeat the image's name and its folders below the images' common folder.
+    If that would replace other images' maps, more parent folders are included.
     """
     paths = [Path(os.path.abspath(as_path(image))) for image in images]
     common = Path(os.path.commonpath([path.parent for path in paths]))

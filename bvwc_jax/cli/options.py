@@ -25,9 +25,9 @@ STAGES_HELP = (
 _SHARED: dict[str, Option] = {
     "model": (str, "The model's .npz file."),
     "config": (str, STAGES_HELP),
-    "seed": (0, "Fixes the result."),
+    "seed": (0, "The random seed."),
     "skip_unreadable": (False, "Leave out unreadable images, and count them."),
-    "exclude": ([], "Leave out files and folders, as by '*.png'"),
+    "exclude": ([], "Leave out files and folders, such as '*.png'."),
     "include_masks": (False, "Keep a folder's files that are masks of its images."),
     "codebook": (str, "Ready words, as .npy or .mat."),
     "output": (str, "Write the table here, not to standard output."),

@@ -54,7 +54,8 @@ def json_with(*keys: str) -> Callable[[Path], bool]:
 def table_of(header: Sequence[str]) -> Callable[[Path], bool]:
     """A test for `check_output`: whether a CSV is, to the byte, as a command writes it.
 
-    A column of one's own, a typed score or a spreadsheet's saving makes it a user's.
+    A file with an added column, an edited score or a spreadsheet's format is the
+    user's.
     """
 
     def test(path: Path) -> bool:

@@ -62,8 +62,8 @@ def configure() -> None:
             setattr(sys, name, stream)
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace" if stream.isatty() else errors)
-    # What the kernels leave to XLA is little, and compiles in half the time this way.
-    # XLA aborts on a flag that it does not know, so this is for the tested versions.
+    # With the kernels, little is left to XLA, and these flags halve its compile time.
+    # XLA aborts on an unknown flag, so they are set only for the tested versions.
     if jax.__version_info__ < (0, 11) and loader.expected():
         os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILING)
     log.addHandler(_HANDLER)
@@ -103,12 +103,12 @@ def keeping_compiled_code() -> Iterator[None]:
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     try:
-        with warnings.catch_warnings(record=True) as heard:
+        with warnings.catch_warnings(record=True) as captured:
             warnings.filterwarnings("ignore", "Error writing persistent compilation")
             warnings.filterwarnings("always", _UNREADABLE)
             yield
     finally:
-        for warning in heard:
+        for warning in captured:
             if not (program := re.match(_UNREADABLE, str(warning.message))):
                 warnings.warn_explicit(
                     str(warning.message),

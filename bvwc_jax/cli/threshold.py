@@ -18,8 +18,8 @@ from bvwc_jax.model.model_file import is_model
 FLAGS = define(
     "model config exclude include_masks",
     output=(str, "The .npz file to write."),
-    false_alarms=(float, "The share of good images that may be stopped."),
-    defects=([], "An image of a defect, or a folder of them"),
+    false_alarms=(float, "The share of good images that may be flagged."),
+    defects=([], "An image of a defect, or a folder of them."),
     recall=(float, "The share of such defects to catch."),
     good=([], "New good images, in place of those that training held out."),
     mask_false_alarms=(float, "The share of good pixels that masks may mark."),
@@ -38,7 +38,7 @@ def main(arguments: Arguments) -> None:
     (moved := move_threshold(model, **goals)).save(output)
     rise = float(moved.head.bias[0] - model.head.bias[0])
     effect = "more" if rise > 0 else "fewer"
-    change = f"Every score moves by {rise:+.3f}, so it stops {effect} images"
+    change = f"Every score moves by {rise:+.3f}, so it flags {effect} images"
     print(f"Saved {output}. {change if rise else 'The scores stay'}.")
     print("On the images that set its threshold:")
     for name, text in point_lines(moved.diagnostics["operating_points"][0]):

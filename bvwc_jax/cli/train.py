@@ -40,7 +40,7 @@ FLAGS = define(
     config=(DEFAULT, f"A FILE.py[:ARGUMENT], or a preset: {', '.join(PRESETS)}."),
     encoder=(str, "A saved encoder or model, to keep. Only the classifier is learned."),
     normal_only=(False, "Learn from good images alone, to flag all others."),
-    ignore=(str, "A mask of the images. What is white in it is never read."),
+    ignore=(str, "A mask image, whose white regions are ignored."),
     keep_outliers=(False, "With --normal_only, keep the images that look defective."),
     workdir=(str, "Keeps finished stages, so that a killed run picks up."),
     **hosts.FLAGS,
@@ -104,7 +104,7 @@ def summary(model: Model, path: object) -> str:
     line = f"Saved {path}: {classes}, {plural(images, 'image')}"
     line += f", {skipped:,} skipped" if skipped else ""
     if outliers := model.diagnostics.get("outliers"):
-        line += f", less {len(outliers):,} that looked defective"
+        line += f", {len(outliers):,} left out as likely defects"
     if chosen := model.diagnostics.get("chosen"):
         line += "\nChose " + ", ".join(
             f"{key}={value}" for key, value in chosen.items()

@@ -13,7 +13,10 @@ from bvwc_jax.model.model import load
 FLAGS = define(
     "model config exclude include_masks",
     output=(str, "The .png file to write."),
-    channel=("main", "Which of the model's channels, such as shape or color in auto."),
+    channel=(
+        "main",
+        "Which channel. auto has main, texture, shape, color and palette.",
+    ),
     order=("used", "used, or telling for the words that add most to the answers."),
     words=(12, "How many words to show.", 1),
     patches=(10, "How many patches to show of each.", 1),

@@ -19,7 +19,7 @@ from bvwc_jax.core.errors import require
 from bvwc_jax.core.settings import Settings, narrowed, setting
 from bvwc_jax.core.stages import register
 
-_NOTABLE_SHARE = 0.05
+_LOST_SHARE_TO_WARN = 0.05
 # The arrays that take a descriptor to the words' space, and whether to refine them.
 _ROUTES = {
     "passive_aggressive": (("projection",), True),
@@ -57,7 +57,7 @@ class BilevelKMeans(Codebook):
 
 
 class Projection(Settings):
-    """How descriptors reach the spectral words."""
+    """The settings of the projection from descriptors to the second-level words."""
 
     section = "projection"
 
@@ -132,7 +132,7 @@ class BilevelCodebook(BilevelKMeans):
 
     def notes(self, learned: Arrays) -> Iterator[Note]:
         yield from super().notes(learned)
-        if (lost := learned.get("embedding_lost_share", 0)) > _NOTABLE_SHARE:
+        if (lost := learned.get("embedding_lost_share", 0)) > _LOST_SHARE_TO_WARN:
             yield Note(
                 f"The spectral embedding lost {lost:.0%} of the first-level words: it "
                 "needs descriptors that are neither blank nor signed. For colour or "

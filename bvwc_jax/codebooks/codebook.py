@@ -50,7 +50,7 @@ class TrainingData:
         fewer repeats them. Unless the codebook `needs_labels`, all are one class.
       places_by_class: [classes, n, 4] each one's position, and its image's size.
       root_key: The random key of the whole training.
-      codebook: The one that is learned.
+      codebook: The `Codebook` that is being learned.
     """
 
     by_class: Any
@@ -88,7 +88,7 @@ class TrainingData:
         return {"words": result.words, "kmeans_objective": result.objective}
 
     def remember(self, name: str, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
-        """Returns `compute()`. A work folder keeps whatever `learn` makes of it."""
+        """Returns `compute()`. A work folder caches the whole result of `learn`."""
         return compute()
 
 
@@ -131,7 +131,7 @@ class Codebook(Stage):
         return ()
 
     def word_width(self, point_width: int) -> int:
-        """The length of a word, if descriptors have this one."""
+        """Returns the length of a word, given the length of a descriptor."""
         return point_width
 
     def reach(self, num_words: int) -> int:
@@ -143,7 +143,7 @@ class Codebook(Stage):
         return -(-self.samples // num_classes) if self.needs_labels else self.samples
 
     def notes(self, learned: Arrays) -> Iterator[Note]:
-        """What the log should say of the arrays and diagnostics that were learned."""
+        """Yields the lines for the training log about what was learned."""
         if (size := len(learned["words"])) < self.size:
             few = f"The images give too few descriptors for {self.size} words"
             yield Note(f"{few}: using {size}.", is_warning=True)
@@ -160,7 +160,10 @@ class Codebook(Stage):
             yield Note(idle, is_warning=True)
 
     def learn(self, training: TrainingData) -> Arrays:
-        """`words` and what it `gives`, by name. Single numbers become diagnostics."""
+        """Returns `words` and the arrays in `gives`, by name.
+
+        Scalars among them are logged as diagnostics.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define learn.")
 
     def check(self) -> None:

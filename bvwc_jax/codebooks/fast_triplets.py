@@ -53,7 +53,7 @@ def _by_active_triplets(
     margin: Array,
     aggressiveness: Array,
 ) -> tuple[Array, Array]:
-    """Goes from one active triplet to the next, since each step costs a GPU launches.
+    """Skips from one active triplet to the next, since GPU launches are costly.
 
     About one triplet in sixty is active. Updating by triplet i lowers the loss of a
     later triplet j by 4β (xᵢ·xⱼ)(dᵢ·dⱼ), where d = b⁺ - b⁻.

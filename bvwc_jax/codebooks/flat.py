@@ -64,7 +64,7 @@ class KMeans(Codebook):
         size = max(1, self.reach(min(self.size, len(points) // POINTS_PER_WORD)))
         rows = np.arange(max(size, counts.max()))
         members = [
-            np.resize(np.flatnonzero(owners == recipe), len(rows)) for recipe in used
+            np.resize(np.flatnonzero(owners == cell), len(rows)) for cell in used
         ]
         words = loops.map_each(
             _words_of_subspace,

@@ -48,7 +48,7 @@ class KMeansResult(NamedTuple):
 
 
 class Statistics(NamedTuple):
-    """What one assignment of a block of points tells. Blocks can be merged."""
+    """The sums from assigning one block of points to words. Blocks can be merged."""
 
     sums: Array
     counts: Array
@@ -68,7 +68,7 @@ def init(key: Array, points: Array, num_words: int, mask: Array) -> KMeansResult
         # The Gumbel trick samples in proportion to distance², without replacement.
         scores = jnp.log(distances + TINY) - jnp.log(-jnp.log(uniform))
         _, chosen = lax.top_k(jnp.where(mask, scores, -jnp.inf), batch)
-        # The first is real. But given `chosen[0]`, XLA would sort all the scores.
+        # `chosen[0]` is always real, but indexing it makes XLA sort all the scores.
         real = mask[chosen]
         seeds = points[jnp.where(real, chosen, chosen[real.argmax()])]
         nearest = nearest_words(points, seeds, 1).distances[:, 0]
@@ -132,7 +132,7 @@ def update(
 def _start(
     key: Array, points: Array, mask: Array | None, num_words: int
 ) -> tuple[KMeansResult, Array, Array]:
-    """The seeds, and the points and their mask in blocks of one length."""
+    """Returns the seeds, and the points and their mask cut into equal blocks."""
     points, every = as_float(points), 1
     if mask is None:
         enough = max(_SEEDING_POINTS_PER_WORD * num_words, _LEAST_SEEDING_POINTS)

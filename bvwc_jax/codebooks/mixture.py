@@ -114,7 +114,7 @@ class GaussianMixture(Codebook):
     needs_host = None
 
     mixture_steps: int = setting(10, above=0)
-    # Photographs' descriptors spread about this much as they are.
+    # The descriptors of photographs have about this spread without any widening.
     mixture_spread: float = setting(0.7, least=0, most=1)
 
     def check(self) -> None:

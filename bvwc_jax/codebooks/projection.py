@@ -286,22 +286,25 @@ def draw_triplets(
     words: Array,
     hard_negatives: int,
 ) -> Array:
-    """A block of [x, b⁺, b⁻] indices by Eq. 7: b⁺ is of x's rule, and b⁻ is not."""
+    """Draws a block of [x, b⁺, b⁻] indices by Eq. 7.
+
+    b⁺ is one of the words that the rule gives x, and b⁻ is any other word.
+    """
     k = rule.shape[1]
     pool = min(max(hard_negatives, k + 1), len(words)) if hard_negatives else 1
     # One draw for everything, because each is slow to compile.
     bits = jax.random.bits(key, (2 + pool, _BLOCK), jnp.uint32)
-    lots = (bits >> 1).astype(jnp.int32)
-    rows = lots[0] % len(descriptors)
+    draws = (bits >> 1).astype(jnp.int32)
+    rows = draws[0] % len(descriptors)
     wanted, triplet = rule[rows], jnp.arange(_BLOCK)
-    positive = wanted[triplet, lots[1] % k]
+    positive = wanted[triplet, draws[1] % k]
     if hard_negatives:
         near = nearest_words(matmul(descriptors[rows], projection), words, pool).indices
         allowed = jnp.all(near[:, :, None] != wanted[:, None], -1)
-        negative = near[triplet, jnp.where(allowed, lots[2:].T, -1).argmax(1)]
+        negative = near[triplet, jnp.where(allowed, draws[2:].T, -1).argmax(1)]
     else:
-        # Uniform over the other words: count past the rule's that come before it.
-        place = lots[2] % (len(words) - k)
+        # Draw uniformly from the other words, by skipping over the rule's words.
+        place = draws[2] % (len(words) - k)
         others_before = wanted - jnp.sum(wanted[:, None] < wanted[:, :, None], -1)
         negative = place + jnp.sum(others_before <= place[:, None], 1)
     return jnp.stack([rows, positive, negative], 1)

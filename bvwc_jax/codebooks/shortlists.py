@@ -53,7 +53,8 @@ def fit_shortlists(
     near = nearest_words(descriptors, centers, min(len(_CELL_SHARES), cells)).indices
     shares = as_float(_CELL_SHARES[: near.shape[1]])[:, None]
     weights = shares / (1 + (as_float(jnp.arange(chosen.shape[1])) / 5) ** 3)
-    # Less than any vote: words that got none follow by their distance.
+    # These starting values are smaller than any vote. They rank the words that get no
+    # vote by their distance.
     apart = squared_norm(words) - 2 * matmul(centers, words.T)
     votes = -1e-3 * apart / (jnp.ptp(apart, axis=1, keepdims=True) + TINY)
     votes = votes.at[near[:, :, None], chosen[:, None]].add(weights)

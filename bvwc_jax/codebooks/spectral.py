@@ -13,7 +13,7 @@ from bvwc_jax.core.errors import one_of
 from bvwc_jax.core.numerics import TINY, as_float, matmul, squared_norm
 from bvwc_jax.core.solvers import leading_eigenpairs
 
-# From the rows' squared norms to the square of what each row is divided by.
+# Each takes the rows' squared norms, and gives the squares of their divisors.
 SCALINGS: dict[str, Callable[[Array], Array]] = {
     "mean_square": jnp.mean,
     "rows": lambda norms: norms,

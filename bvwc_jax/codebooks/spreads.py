@@ -10,21 +10,23 @@ from bvwc_jax.codebooks.codebook import Arrays, Codebook, TrainingData
 from bvwc_jax.core.stages import register
 from bvwc_jax.neighbors.exact import nearest_words
 
-# A word of few descriptors is drawn towards the mean, as by this many more.
+# Each word's spread is shrunk towards the mean, with the weight of this many points.
 _PRIOR_POINTS = 5
 _LEAST_SPREAD = 1e-3
 _PLACES = 400
-# Images are aligned if places have at most this share of the words of a shuffle.
+# Images count as aligned if their regions use at most this share of the words that they
+# would use with the descriptors shuffled.
 _ALIGNED = 0.88
 _LEAST_POINTS = 10
 
 
 @register("spreads")
 class Spreads(Codebook):
-    """Gives `spreads`, by which a usual descriptor's distance becomes about 1.
+    """Learns k-means words, and for each its `spreads` and `places`.
 
-    Its [rows, columns, words] `places` are 1 for the words that are used in or beside
-    a part of the image. Unless the images are aligned, all are 1.
+    A word's spread is the usual distance of descriptors from it. `places` is [rows,
+    columns, words], and is 1 where a word is used in or beside that region of the
+    image. If the images are not aligned, it is 1 everywhere.
     """
 
     @property
@@ -42,8 +44,9 @@ class Spreads(Codebook):
         word_spreads = totals / (
             np.bincount(owners, minlength=len(words)) + _PRIOR_POINTS
         )
-        # Halfway to the mean: a word's own spread makes plain areas too touchy.
-        # Floats, or `grad` would refuse the whole model.
+        # The geometric mean with the overall spread keeps plain areas from causing
+        # false alarms. The places are floats, since `grad` refuses a model with integer
+        # leaves.
         places = _places(training.places(), owners, len(words)).astype(np.float32)
         return learned | {"spreads": np.sqrt(word_spreads * mean), "places": places}
 
@@ -65,7 +68,8 @@ def _places(where: np.ndarray, owners: np.ndarray, num_words: int) -> np.ndarray
     table, shuffled = used(owners), used(np.random.default_rng(0).permutation(owners))
     if table.sum() > _ALIGNED * shuffled.sum():
         return np.ones_like(table)
-    # Patches of another grid can fall where none of these did.
+    # Allow every word in regions with too few training patches, since an image of
+    # another size can have patches there.
     counts, _ = np.histogramdd(cells, [np.arange(side + 1) for side in shape])
     seen = ndimage.uniform_filter(counts, 3)
     return table | (9 * seen < _LEAST_POINTS)[..., None]

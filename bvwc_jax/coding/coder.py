@@ -45,7 +45,7 @@ class Coder(Stage):
 
     @property
     def nearest(self) -> int:
-        """How many nearest words to search for it; 0 if it looks at them all."""
+        """How many nearest words it needs. With 0, no search is run for it."""
         return 0
 
     def __call__(
@@ -55,7 +55,7 @@ class Coder(Stage):
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
 
     def check_reach(self, reach: int) -> None:
-        """Raises `InputError` if a choice among `reach` words is too small."""
+        """Raises `InputError` if it needs more words than the `reach` of one search."""
 
     def fitted(self, words: Array, reach: int, points: Callable[[], Array]) -> Self:
         """Returns a copy with the settings that depend on the learned words filled in.

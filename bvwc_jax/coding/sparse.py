@@ -87,7 +87,7 @@ def sparse_code(
 
 
 def _repays_gram(descriptors: Array, words: Array) -> bool:
-    """Whether the kernel is the faster, even if it has not met these words before."""
+    """Whether the kernel is faster, even if it must first compute the Gram matrix."""
     most = min(_LARGEST_GRAM, _WORDS_PER_ROW * len(descriptors))
     return words.size > 0 and len(words) <= most
 
@@ -118,7 +118,7 @@ def _search(
         """The worst violator of each group of words, weighted by its sign or 0."""
         residuals = tile - codes.reconstruct(words)
         correlations = einsum("md,dn->mn", words, residuals.T)
-        # Less the ridge's pull, which a word in use also balances.
+        # Subtract the ridge term's gradient, which is not 0 for the words in use.
         columns = jnp.arange(len(tile))[:, None]
         pull = -2 * ridge * codes.weights
         correlations = correlations.at[codes.indices, columns].add(pull)
@@ -145,7 +145,7 @@ def _search(
     def encode(tile: Array) -> Codes:
         def one_round(state: _Round) -> _Round:
             codes, cut = solve(tile, state.codes, state.violators)
-            # A full code keeps its violators for ever: stop once it takes none in.
+            # A full code always has violators, so stop once no new word enters it.
             known = _in_use(codes.indices, state.codes)
             stuck = jnp.all(known & (codes.weights != 0), 1, keepdims=True)
             # Cut codes can cycle, so the last round only fits the words in use.

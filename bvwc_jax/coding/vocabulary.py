@@ -16,7 +16,8 @@ class Vocabulary(NamedTuple):
       priors: [m] of that mixture.
       whitening_mean: With `whitening`, the `Whitening` of the descriptors.
       whitening: Its matrix.
-      channels: In the main channel's, the vocabulary of each further one, by name.
+      channels: The vocabularies of the other channels, by name. Only the main channel's
+        vocabulary has them.
       descriptor: The arrays that the descriptor learned, by name, or its `Weights`.
       extras: Any other arrays that the codebook learned, by name.
       shortlists: [L, M] the words that an approximate search tries in each cell.

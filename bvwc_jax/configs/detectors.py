@@ -18,17 +18,17 @@ from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.encoder.names import main_key
 from bvwc_jax.pooling.pooling import Pooling
 
-# These make a classifier or its feature, and a detector has no use for them.
-_OF_A_CLASSIFIER = (
+# These settings are for a classifier or its feature. A detector cannot use them.
+_CLASSIFIER_KEYS = (
     "classifier.",
     "choose.",
     "finetune.",
     "pooling.grids",
     "pooling.method",
 )
-# The threshold reads these, or says what it lacks for them.
-_OF_A_THRESHOLD = "false_alarms negative recall precision calibrate"
-_STILL_READ = {f"classifier.{name}" for name in _OF_A_THRESHOLD.split()}
+# These are let through, since setting the threshold reads them or gives its own error.
+_THRESHOLD_KEYS = "false_alarms negative recall precision calibrate"
+_STILL_READ = {f"classifier.{name}" for name in _THRESHOLD_KEYS.split()}
 _STILL_READ |= {"choose.scale", "choose.channels"}
 
 
@@ -72,7 +72,7 @@ def _refuse_unused(changes: ConfigValues) -> None:
     unused = [
         key
         for key, value in changes.items()
-        if (name := main_key(key)).startswith(_OF_A_CLASSIFIER)
+        if (name := main_key(key)).startswith(_CLASSIFIER_KEYS)
         and name in usual.keys() - _STILL_READ
         and convert(key, value, type(usual[name])) != usual[name]
     ]

@@ -23,10 +23,20 @@ from bvwc_jax.host.files import PathLike
 ConfigLike: TypeAlias = PathLike | ConfigDict | Mapping[str, Any]
 
 _CHANNEL = re.compile(r"(channels\.\w+\.)?")
-# Beside a config's keys, this attribute holds which were named, and its first values.
+# A config has this hidden attribute: the keys that the user set, and its original
+# values.
 _ORIGIN = "_origin"
-_OF_A_WHOLE_CONFIG = {"image.max_side", "codebook.size", "classifier.c", "choose.views"}
-_OF_A_WHOLE_CONFIG |= {"finetune.patience", "coding.support", "transform.normalize"}
+_KEYS_OF_A_COMPLETE_CONFIG = {
+    "image.max_side",
+    "codebook.size",
+    "classifier.c",
+    "choose.views",
+}
+_KEYS_OF_A_COMPLETE_CONFIG |= {
+    "finetune.patience",
+    "coding.support",
+    "transform.normalize",
+}
 _CHOICES = {
     "classifier.c": "classifier.c_grid",
     "transform.position": "choose.positions",
@@ -107,10 +117,10 @@ def get_config(
 
 
 def changed_keys(config: ConfigLike, given: ConfigValues) -> set[str]:
-    """Which of a config's `stated_values` are the user's own, and not a preset's.
+    """Returns the keys that the user set, as opposed to those of a preset.
 
-    They are those that an override or a plain dict named. In a whole config of unknown
-    origin, they are those that differ from the preset that it is most like.
+    These are the keys that an override or a plain dict named. For a complete config of
+    unknown origin, they are the keys that differ from the most similar preset.
     """
     if (named := _named_keys(config, given)) is not None:
         return named
@@ -135,7 +145,7 @@ def _named_keys(config: ConfigLike, given: ConfigValues) -> set[str] | None:
             for key, value in given.items()
             if key in named or value != values.get(key)
         }
-    return None if given.keys() >= _OF_A_WHOLE_CONFIG else set(given)
+    return None if given.keys() >= _KEYS_OF_A_COMPLETE_CONFIG else set(given)
 
 
 def stated_values(config: ConfigLike) -> dict[str, Any]:
@@ -189,7 +199,7 @@ def _prefix(key: str) -> str:
 
 
 def _like(key: str, known: ConfigValues) -> Any:
-    """A value of the type that a key takes."""
+    """Returns an example of the type that a key takes, or refuses an unknown key."""
     prefix = _prefix(key)
     name = key.removeprefix(prefix)
     allowed = [k for k in known if not prefix or k.startswith(CHANNEL_SECTIONS)]
@@ -202,14 +212,14 @@ def _like(key: str, known: ConfigValues) -> Any:
 
 
 def _choice_of(key: str, value: Any) -> str | None:
-    """The key that would choose this setting in training."""
+    """Returns the key that makes training choose this setting, or None."""
     if key.removeprefix(_prefix(key)) == "pooling.weight":
         return "choose.weights" if convert(key, value, float) else None
     return _CHOICES.get(key)
 
 
 def _check_channel_names(given: ConfigValues, changes: ConfigValues) -> None:
-    """A new name makes a new channel, so a slip in one would pass unseen."""
+    """Refuses a near miss of a channel's name, which would silently add a channel."""
     old, new = (
         {key.split(".")[1] for key in keys if key.startswith("channels.")}
         for keys in (given, changes)

@@ -86,7 +86,8 @@ _ACCURATE: dict[str, Any] = {
     "classifier.folds": 3,
     "runtime.memory_gb": 4.0,
 }
-# All that a flag for the main channel must leave alone in `auto`'s others.
+# The other channels of `auto` state these settings, so that they do not inherit a flag
+# that is meant for the main channel.
 _BESIDE_BVWC = {
     **_RESIDUALS,
     **_VLAD,
@@ -115,7 +116,7 @@ _HUES = {
 }
 _AUTO = {
     "image.shrink_to_fit": True,
-    # Beside the other channels, more of these buy no accuracy.
+    # With the other channels present, larger values gain no accuracy.
     "codebook.size": 1024,
     "codebook.words_per_class": 100,
     "codebook.samples_per_word": 10,
@@ -210,7 +211,7 @@ _SEARCH = {
     "descriptor.patch_sizes": (16, 24, 32),
     "channels": {"color": {**_COLOR, "transform.whiten_dim": 48}},
 }
-# What finds the candidates for copies: grey, coarse, and the same however it is turned.
+# The encoder that finds candidate copies. It is grey, coarse and invariant to turns.
 COPIES = {
     **_INSTANCES,
     "image.min_side": 192,
@@ -226,7 +227,8 @@ COPIES = {
     "pooling.block_power": 0.0,
     "pooling.views": "all",
 }
-# What a model knows its training images by. Queries are turned, so one view will do.
+# The encoder for the signatures of a model's training images. One view is enough, since
+# queries are searched in every view.
 NEAR_DUPLICATES = {
     **COPIES,
     "image.min_side": 160,
@@ -251,7 +253,7 @@ _NORMAL_WORDS = {
     "codebook.samples": 50_000,
     "codebook.iterations": 6,
 }
-# HOG normalises contrast away, and these keep it. So they serve in grey too.
+# These keep the contrast that HOG normalises away, so they help on grey images too.
 _SHADES = {
     "descriptor.kind": "color",
     "descriptor.stride": 8,
@@ -276,14 +278,14 @@ _NORMAL_TOKENS = {
     "image.max_side": 448,
     "descriptor.kind": "dinov2",
     "descriptor.patches": 1024,
-    "descriptor.depth": 0.85,  # The last layers care more for things than for surfaces.
+    "descriptor.depth": 0.85,  # The last layers see objects more than surfaces.
     "codebook.samples_per_image": 128,
     "pooling.blur": 2.0,
     "channels": {
         "spots": {**_SHADES, "descriptor.patch_sizes": (16,), "pooling.weight": 0.25}
     },
 }
-# The detector's preset for a descriptor. Any other gets the first's main channel.
+# The detector's preset for each descriptor. Others get the main channel of `normal`.
 FOR_NORMAL_ONLY = {"hog": "normal", "dinov2": "normal_pretrained"}
 
 DEFAULT = "auto"

@@ -61,7 +61,7 @@ class ChannelRecipe(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """What training reads. `channels` includes those of weight 0."""
+    """A config as typed objects. `channels` includes those of weight 0."""
 
     channels: dict[str, ChannelRecipe]
     image: Image

@@ -26,7 +26,7 @@ KINDS: dict[type[Stage], str] = {
     Pooling: "max",
 }
 AFTER_THE_ENCODER = ("classifier.", "keep.", "runtime.")
-# What a channel has its own of. Whatever it does not set is the main channel's.
+# The sections that a channel can override. It inherits the rest from the main channel.
 _BEFORE_CODING = ("descriptor", "transform", "codebook", "projection")
 CHANNEL_SECTIONS = (*_BEFORE_CODING, "coding", "pooling")
 
@@ -117,7 +117,7 @@ class SvmSettings(Settings):
 
     @property
     def hinge(self) -> bool:
-        """Whether a score beyond its target costs nothing."""
+        """Whether the loss is the squared hinge, and not least squares."""
         return self.loss == HINGE
 
     @property
@@ -165,7 +165,10 @@ class Runtime(Settings):
 
 
 def known_fields() -> dict[str, dataclasses.Field[Any]]:
-    """Every key of a config. Of stages that share one, the first registered rules."""
+    """Returns the field of every config key.
+
+    If stages share a key, the first one that was registered defines it.
+    """
     groups = [
         Image,
         Transform,

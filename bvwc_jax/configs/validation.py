@@ -96,14 +96,15 @@ def _check_channel(recipe: ChannelRecipe, values: ConfigValues) -> None:
         require(enough, f"codebook.shortlist must be 0, or at least {coder.nearest}.")
     for user in (coder, pooling):
         if not set(user.needs) <= set(codebook.gives):
-            givers = [
+            providers = [
                 f"codebook.method={name}"
                 for name, other in codebook.registry.items()
                 if set(user.needs) <= set(other().gives)
             ]
             raise InputError(
                 f"{user.selector}={user.registered_name} needs "
-                f"{' or '.join(givers) or 'a codebook'}, for {', '.join(user.needs)}."
+                f"{' or '.join(providers) or 'a codebook'}, "
+                f"for {', '.join(user.needs)}."
             )
     require(
         len(channel.moves) == 1 or descriptor.symmetry,

@@ -14,12 +14,13 @@ _PAPER, _SAME_LAYOUT, _LEAST_PAIRS = 190, 0.85, 10
 
 
 class Likeness(NamedTuple):
-    """The share of two pictures' detail that agrees, and how they lie on each other.
+    """How much of two pictures' detail agrees, and how they are aligned.
 
     Attributes:
-      score: That share.
-      matrix: [3, 3] from the first's (x, y) to the second's, as shares of their sides.
-      whole: Whether it lays frame on frame.
+      score: The share of the detail that agrees.
+      matrix: The [3, 3] map from the first's (x, y) to the second's, as shares of their
+        sides.
+      whole: Whether the two frames coincide, with no crop.
     """
 
     score: float
@@ -41,14 +42,15 @@ def likeness(first: KeypointImage, second: KeypointImage) -> Likeness | None:
     for mirrored in (False, True):
         if aligned := geometry.align(first, second, mirrored=mirrored):
             found = geometry.agreement(first, second, aligned.matrix)
-            # An editor cuts along the axes, or turns about the centre. A hand that
-            # takes a second shot does neither, and the two never match as tightly.
+            # An edit crops along the axes or rotates about the centre. A second shot by
+            # hand does neither, and never matches as tightly.
             edited = (
                 (found.inside > 0.97 and geometry.is_square_on(aligned.matrix))
                 or geometry.is_centred(first, second, aligned.matrix)
                 or found.tightness > 0.997
             )
-            # The map was fitted to these very pictures, so more must agree.
+            # The alignment was fitted to these pictures, so a higher agreement is
+            # needed.
             if edited and _agrees(found, 0.9):
                 return result(found, aligned.matrix)
     return None
@@ -77,7 +79,7 @@ def page_likeness(first: KeypointImage, second: KeypointImage) -> float:
 def _agrees(found: Agreement, in_the_middle: float) -> bool:
     """Whether two aligned pictures agree enough, above all in their middle.
 
-    A caption only spoils the rim, and a shared frame only makes the rim agree.
+    A caption changes only the border, and a shared frame makes only the border agree.
     """
     overlap = found.inside > 0.8 and found.covered > 0.2 and found.detail > 0.02
     return overlap and found.overall > 0.65 and found.central > in_the_middle

@@ -1,7 +1,7 @@
 """Lists all that an image file holds besides its pixels, such as EXIF tags.
 
-Only what is known to be structure is left off the list. Any other block is a field, so
-a file with something that is not understood is never taken for a plain one.
+Only blocks that are known to be file structure are left out. Every other block is
+listed, so that unknown data is never mistaken for no data.
 """
 
 import re
@@ -33,7 +33,8 @@ class FileMetadata(NamedTuple):
     """What a file holds.
 
     Attributes:
-      plain: Whether it is one 8-bit JPEG or PNG picture, and all else is in `fields`.
+      plain: Whether it is a single 8-bit JPEG or PNG picture, whose other content is
+        all in `fields`.
       lossless: Whether its format is known to store pixels exactly.
       tables: A JPEG's quantisation tables.
       subsampling: A JPEG's chroma subsampling, as Pillow numbers it.
@@ -58,13 +59,13 @@ class FileMetadata(NamedTuple):
         return sum(self.tables[0]) if self.tables else 0
 
     def has_all_fields_of(self, other: "FileMetadata") -> bool:
-        """Whether no metadata would be lost with the other file."""
+        """Whether deleting the other file would lose no metadata."""
         exif = other.exif_is_listed or other.exif == self.exif
         return exif and other.fields <= self.fields
 
 
 def read_metadata(path: Path) -> FileMetadata:
-    """Reads a file's metadata. If that fails, the result keeps the file from going."""
+    """Reads a file's metadata. A file that fails is never marked as removable."""
     try:
         with path.open("rb") as file, pillow.captured_warnings() as warnings:
             image = pillow.open_image(file)
@@ -134,7 +135,7 @@ def _jpeg_blocks(content: bytes) -> Iterator[Hashable]:
 
 
 def _png_blocks(content: bytes) -> Iterator[Hashable]:
-    """The chunks, and None for 16 bits, for frames, or for anything after the end."""
+    """Yields a PNG's metadata chunks, and None for 16 bits, frames or extra data."""
     start, kind = 8, b""
     while kind != b"IEND" and start < len(content):
         end = start + 12 + int.from_bytes(content[start : start + 4])

@@ -1,8 +1,9 @@
 """The fixed codebook for the signatures by which a model knows its training images.
 
-They were learned once from drawn pictures, by `python -m bvwc_jax.copies.fixed_words`.
-A mirrored or turned word is another word of the set. So one feature gives those of all
-eight views of an image, by reordering and turning its blocks.
+The words were learned once from synthetic pictures, by `python -m
+bvwc_jax.copies.fixed_words`. Mirroring or turning a word gives another word of the set.
+So the features of all eight views of an image follow from one, by reordering and
+rotating its blocks.
 """
 
 import functools
@@ -31,18 +32,18 @@ class FixedWords(NamedTuple):
 
     Attributes:
       encoder: Its words are those of each view in turn.
-      turns: [8, d, d] what a whitened descriptor is multiplied by in each view.
+      view_matrices: [8, d, d] what a whitened descriptor is multiplied by in each view.
       sources: [8, words] the word that each one is a view of.
     """
 
     encoder: Encoder
-    turns: np.ndarray
+    view_matrices: np.ndarray
     sources: np.ndarray
 
     def eight_views(self, feature: np.ndarray) -> np.ndarray:
-        """[8, width], the image as it is first."""
+        """Returns the [8, width] features of all views. The unchanged view is first."""
         blocks = feature.reshape(self.sources.shape[1], -1)
-        return (blocks[self.sources] @ self.turns).reshape(8, -1)
+        return (blocks[self.sources] @ self.view_matrices).reshape(8, -1)
 
 
 @functools.cache
@@ -50,19 +51,19 @@ def fixed_words() -> FixedWords:
     """Loads the words that come with the package."""
     with np.load(_FILE) as stored:
         mean, matrix, base = (stored[name] for name in ("mean", "matrix", "words"))
-    turns = _turns(matrix)
-    words = np.concatenate(base @ turns)
-    apart = np.sum(words**2, 1)[:, None] - 2 * words @ (words @ turns).mT
+    view_matrices = _view_matrices(matrix)
+    words = np.concatenate(base @ view_matrices)
+    apart = np.sum(words**2, 1)[:, None] - 2 * words @ (words @ view_matrices).mT
     vocabulary = Vocabulary(words, whitening_mean=mean, whitening=matrix)
     encoder = from_record(vocabulary, Record.of(get_config(NEAR_DUPLICATES)))
-    return FixedWords(encoder, turns, apart.argmin(1).argsort(1))
+    return FixedWords(encoder, view_matrices, apart.argmin(1).argsort(1))
 
 
 def _orders() -> np.ndarray:
     return np.array([make_view(Hog(), moves).elements for moves in VIEWS["all"]])
 
 
-def _turns(matrix: np.ndarray) -> np.ndarray:
+def _view_matrices(matrix: np.ndarray) -> np.ndarray:
     reordered = matrix.astype(float)[np.argsort(_orders(), 1)]
     return (np.linalg.pinv(matrix.astype(float)) @ reordered).astype(np.float32)
 
@@ -84,17 +85,19 @@ def learn() -> dict[str, np.ndarray]:
     variances, axes = np.linalg.eigh(np.cov(viewed.T))
     kept = slice(-config.transform.whiten_dim, None)
     mean, matrix = viewed.mean(0), axes[:, kept] / np.sqrt(variances[kept])
-    turns = _turns(matrix)
+    view_matrices = _view_matrices(matrix)
     # A view turns pairs of axes into each other, so a pair must be kept whole.
-    np.testing.assert_allclose(turns @ turns.mT, [np.eye(len(turns.T))] * 8, atol=1e-5)
+    np.testing.assert_allclose(
+        view_matrices @ view_matrices.mT, [np.eye(len(view_matrices.T))] * 8, atol=1e-5
+    )
     points = (rows - mean) @ matrix
     points /= np.linalg.norm(points, axis=1, keepdims=True)
     base = rng.choice(points, config.codebook.size // 8, replace=False)
     for _ in range(_STEPS):
-        words = np.concatenate(base @ turns)
+        words = np.concatenate(base @ view_matrices)
         nearest = np.argmin(np.sum(words**2, 1) - 2 * points @ words.T, 1)
         views, owners = np.divmod(nearest, len(base))
-        back = np.einsum("nd,ned->ne", points, turns[views])
+        back = np.einsum("nd,ned->ne", points, view_matrices[views])
         base = np.array([back[owners == word].mean(0) for word in range(len(base))])
     arrays = {"mean": mean, "matrix": matrix, "words": base}
     return {name: array.astype(np.float32) for name, array in arrays.items()}

@@ -130,10 +130,10 @@ class Agreement(NamedTuple):
     """How two aligned pictures compare, in shares from 0 to 1.
 
     Attributes:
-      inside: Of the picture that lies more wholly in the other, the part that does.
-      covered: Of that other picture, the part that they have in common.
-      detail: Of the common part, how much has the same detail in both.
-      overall: Of its detail, how much is the same.
+      inside: The share of the smaller view that lies within the other picture.
+      covered: The share of that other picture that the two have in common.
+      detail: The share of the smaller view that has the same detail in both.
+      overall: The share of the detail that is the same.
       central: The same, for the middle of the common part.
       tightness: The median correlation of its detail. Another viewpoint lowers it.
     """
@@ -183,7 +183,7 @@ def agreement(
     )
     correlations = shared_energy / (np.sqrt(np.abs(our_energy * their_energy)) + 1e-6)
     same = common & (correlations > 0.8) & (np.minimum(our_energy, their_energy) > 0.2)
-    # Detail that only one has is faint enough to be lost, or is something else.
+    # Detail that is in only one picture counts as a difference, unless it is faint.
     differs = common & ~same & (np.maximum(our_energy, their_energy) > 4)
     middle = tuple(slice(side // 5, side - side // 5) for side in same.shape)
 

@@ -20,17 +20,20 @@ from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.image_validation import Scan
 
 _CROWD, _LEAST_LEAD, _SURE_COSINE = 20, 0.33, 0.8
-# A pattern fits others of its kind about as well as its own turned and mirrored views.
-# So a fit must lead those, within these limits.
+# A regular pattern matches other patterns about as well as its own turned and mirrored
+# views. So a match must beat those views by this factor, with the threshold kept
+# between the other two values.
 _LEAD, _ABOVE_CHANCE, _ABOVE_PATTERNS = 1.5, 0.15, 0.27
-# Small images of one kind agree in outline, and have little else.
+# Small images of one kind share an outline and have little else, so they have their own
+# thresholds.
 _SMALL_CANDIDATE, _SMALL_SURE = 0.4, 0.3
-# In degrees. A signature stands about half of the step between these.
+# These are in degrees. A signature tolerates about half of the step between them.
 _TILTS = (-17, 0, 17)
 # Augmentation mostly zooms in, to hide the corners.
 _ZOOM = 0.88
 _MOST_EDITED, _POOLED = 4, 3
-# From the usual fit of so many images, a copy's is this far towards the image's own.
+# A copy must match this far along the way from the median match of `_USUAL` images to
+# the image's match with itself.
 _USUAL, _OF_A_COPY = 9, 0.75
 _ALL_BUT_EQUAL = 0.9998
 
@@ -62,7 +65,7 @@ class Queries(NamedTuple):
 
 
 class _Effort(NamedTuple):
-    """How far a candidate must lead, and how many are tried in which edits."""
+    """The margin that a candidate needs, and how many are tried with which edits."""
 
     lead: float
     tried: int
@@ -145,7 +148,7 @@ class _Tilted(Sequence[Picture]):
 
 
 def beyond_alignment(queries: Queries, pairs: np.ndarray, known: Any) -> np.ndarray:
-    """Drops the pairs that are no more alike than any two parts before one camera."""
+    """Drops pairs that are no more alike than any two parts under one camera."""
     if known is None or not len(pairs):
         return pairs
     others = known[:: -(-len(known) // _USUAL)]
@@ -178,14 +181,14 @@ def copies_only(
         scan.images, preprocessing, runtime, hashes, np.array(scan.blank), None
     )
 
-    def proof(pairs: np.ndarray) -> np.ndarray:
+    def verify(pairs: np.ndarray) -> np.ndarray:
         pairs = pairs[np.argsort(-pairs[:, 2])]
         firsts = np.unique(pairs[:, :2], axis=0, return_index=True)[1]
         # Where all are copies of one image, none stands out from the others.
         same = (pairs := pairs[firsts])[:, 2] >= _ALL_BUT_EQUAL
         return np.vstack([pairs[same], beyond_alignment(queries, pairs[~same], hashes)])
 
-    return proof
+    return verify
 
 
 def _for_each_query(

@@ -43,7 +43,7 @@ def scan(
     search: Search,
     best: NearestRows | None = None,
 ) -> NearestRows:
-    """The exact search, in bounded memory. A block is some rows' numbers, and those."""
+    """An exact search in bounded memory. Each block is (row numbers, rows)."""
     best = best or NearestRows(*(np.full((len(queries), k), x) for x in (-1, np.inf)))
     for numbers, rows in blocks:
         distances, places = search(queries, rows, min(k, len(rows)))
@@ -76,8 +76,8 @@ def standing_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the cosines of [m, views, k] nearest signatures, and which stand out.
 
-    Images of one kind are all somewhat alike. So a candidate must beat the last of the
-    k by `lead`, or have a cosine above `sure`.
+    Images of one kind are all somewhat alike. So a candidate's cosine must exceed that
+    of the k-th nearest by `lead`, or be above `sure`.
     """
     cosines = np.cos(np.pi * np.minimum(distances / bits, 1))
     crowd = cosines[:, :, -1:].max(1, keepdims=True).clip(0)

@@ -1,8 +1,8 @@
 """Proves that one file is a smaller or more compressed version of another.
 
-The proof is to make the file again. The other picture is resized, and saved with the
-file's own JPEG tables. The file may then differ from that picture by what saving it
-changes, and by hardly more, in every block of every colour plane.
+The file is recreated: the other picture is resized, and saved with the file's own JPEG
+tables. In every block of every colour plane, the file may differ from that picture by
+little more than this saving does.
 """
 
 import io
@@ -19,7 +19,7 @@ from bvwc_jax.host.extras import opencv
 from bvwc_jax.images import pillow
 
 _BLOCK = 8
-# In grey levels: what rounding adds to the error of a block, and to that of a picture.
+# The error that rounding adds to a block and to a whole picture, in grey levels.
 _BLOCK_ROUNDING, _MEAN_ROUNDING = 0.8, 0.1
 # Programs resize in slightly different ways. They may differ by this share of what the
 # softest and the sharpest of the usual filters differ by.
@@ -28,7 +28,8 @@ _BLOCK_RESAMPLING, _MEAN_RESAMPLING = 0.5, 0.15
 _ANY_RESAMPLING = 1.0
 # The source's noise adds to the error, and also moves values to other steps.
 _NOISE_GAIN = 1.5
-# Finer steps change a picture less, unless it lies on the coarser ones already.
+# Saving with finer JPEG steps normally changes a picture less. If it does not, the
+# picture was already quantised by the coarser steps.
 _FINER, _LEAST_GAIN = 0.8, 1.05
 # The sharpest and the softest come first.
 _FILTERS = [
@@ -106,7 +107,7 @@ class _Rerendering:
         source: Image.Image,
         source_metadata: FileMetadata,
     ) -> None:
-        self._inventory, self._resized = metadata, source
+        self._metadata, self._resized = metadata, source
         self._resampling: np.ndarray | float = 0
         self._noise: np.ndarray | float = 0
         if source.size != picture.size:
@@ -137,12 +138,12 @@ class _Rerendering:
         return bool(np.all(excess <= _BLOCK_ROUNDING))
 
     def source_shows_steps(self) -> bool:
-        """Whether the source shows the picture's JPEG steps, and so came from it."""
+        """Whether the source shows the picture's JPEG quantisation, so came from it."""
         finer = _block_errors(
-            _saved(self._resized, self._inventory, _FINER), self._resized
+            _saved(self._resized, self._metadata, _FINER), self._resized
         )
         gains_little = self._error[0].mean() < _LEAST_GAIN * finer[0].mean()
-        return bool(self._inventory.tables and gains_little)
+        return bool(self._metadata.tables and gains_little)
 
 
 def _saved(

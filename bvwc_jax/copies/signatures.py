@@ -68,8 +68,7 @@ class SignatureEncoder(NamedTuple):
         return self._signed(encode_images(images, self.encoder, runtime))
 
     def of_views(self, images: Sequence[ImageSource], runtime: Runtime) -> np.ndarray:
-        """Returns [n, 8, bytes]: the signatures of each image's mirror images and
-        turns.
+        """Returns the [n, 8, bytes] signatures of the mirror images and turns.
 
         The first is that of the image as it is.
         """

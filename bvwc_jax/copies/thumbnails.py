@@ -34,7 +34,7 @@ def same_pictures(details: np.ndarray, rows: np.ndarray) -> np.ndarray:
       rows: The indices of the images whose copies are wanted.
 
     Returns:
-      [pairs, 3]: a place in `rows`, the index of its copy, and their cosine.
+      [pairs, 3]: a position in `rows`, the index of its copy, and their cosine.
     """
     views = eight_views(details[rows])
     every, count = details.reshape(len(details), -1), min(_MOST_COPIES, len(details))

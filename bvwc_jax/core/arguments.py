@@ -1,7 +1,7 @@
 """Checks the arguments of the public pure functions.
 
-A wrong value, such as targets of 0 and 1 for an SVM, would silently pose another
-problem. It raises an error if it is known, and gives NaN if it is a traced image.
+A wrong value, such as targets of 0 and 1 for an SVM, would silently give a wrong
+result. A concrete value raises an error. A traced image cannot, so it gives NaN.
 """
 
 import functools
@@ -26,7 +26,7 @@ OVERSHOOT = 0.4
 
 
 def is_known(value: Any) -> bool:
-    """Whether a pytree has values that can be read here: it is not traced."""
+    """Whether all leaves are concrete arrays on this host, and not tracers."""
     return all(
         not isinstance(leaf, jax.core.Tracer)
         and getattr(leaf, "is_fully_addressable", True)
@@ -35,7 +35,7 @@ def is_known(value: Any) -> bool:
 
 
 def are_pixels(values: AnyArray) -> Any:
-    """Whether all of an array of floats lies from 0 to 1, or little beyond."""
+    """Whether all values lie between 0 and 1, give or take `OVERSHOOT`."""
     return (values.min() >= -OVERSHOOT) & (values.max() <= 1 + OVERSHOOT)
 
 
@@ -45,13 +45,13 @@ def nan_unless(valid: Array, results: T) -> T:
     This stands in for an error where values are traced.
     """
 
-    def spoiled(path: Any, leaf: Array) -> Array:
-        is_place = jax.tree_util.keystr(path).endswith((".positions", ".extent"))
-        if is_place or not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
+    def with_nan(path: Any, leaf: Array) -> Array:
+        is_geometry = jax.tree_util.keystr(path).endswith((".positions", ".extent"))
+        if is_geometry or not jnp.issubdtype(jnp.result_type(leaf), jnp.floating):
             return leaf
         return leaf * jnp.where(valid, 1, jnp.nan).astype(jnp.result_type(leaf))
 
-    return jax.tree.map_with_path(spoiled, results)
+    return jax.tree.map_with_path(with_nan, results)
 
 
 def _real(rows: np.ndarray, given: dict[str, Any]) -> np.ndarray:
@@ -62,7 +62,7 @@ def _real(rows: np.ndarray, given: dict[str, Any]) -> np.ndarray:
     return rows[:count] if mask is None else rows[np.asarray(mask, bool)]
 
 
-def _name_words(indices: AnyArray, given: dict[str, Any]) -> np.ndarray:
+def _are_word_indices(indices: AnyArray, given: dict[str, Any]) -> np.ndarray:
     words = given["num_words"] if "num_words" in given else len(given["words"])
     return ((rows := _real(np.asarray(indices), given)) >= 0) & (rows < words)
 
@@ -90,9 +90,12 @@ _KERNELS_INPUT: Rule = (
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_POSITIVE.split(), (lambda x, _: x > 0, "above 0")),
     **dict.fromkeys(_NOT_NEGATIVE.split(), (lambda x, _: x >= 0, "0 or more")),
-    **dict.fromkeys(["indices", "rule"], (_name_words, "indices of the words")),
+    **dict.fromkeys(["indices", "rule"], (_are_word_indices, "indices of the words")),
     **dict.fromkeys(["left", "right"], _KERNELS_INPUT),
-    "codes": (lambda x, given: _name_words(x.indices, given), "codes of these words"),
+    "codes": (
+        lambda x, given: _are_word_indices(x.indices, given),
+        "codes of these words",
+    ),
     "positions": (_within_image, "(row, column) within the size"),
     "targets": (_are_signs, "1 for present and -1 for absent. 0 leaves an image out"),
     "image": (lambda x, _: not x.size or are_pixels(x), "floats from 0 to 1"),
@@ -100,7 +103,7 @@ _RULES: dict[str, Rule] = {
 
 
 def checked(function: F) -> F:
-    """Applies to each argument that is not traced the rule for its name.
+    """Checks each concrete argument by the rule that `_RULES` has for its name.
 
     A traced `image` that breaks its rule gives NaN.
     """

@@ -17,11 +17,14 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 def quick_jit(
     most_values: float, **options: Any
 ) -> Callable[[PyTree], Callable[..., PyTree]]:
-    """Like `jax.jit`, but unoptimised for CPU calls of up to `most_values` numbers."""
+    """Like `jax.jit`, but small calls on a CPU are compiled without optimisation.
+
+    A call is small if its arguments hold at most `most_values` numbers.
+    """
 
     def decorate(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         usual = jax.jit(function, **options)
-        hasty = jax.jit(function, compiler_options=_UNOPTIMIZED, **options)
+        unoptimized = jax.jit(function, compiler_options=_UNOPTIMIZED, **options)
 
         @functools.wraps(function)
         def run(*values: Any, **named: Any) -> PyTree:
@@ -30,7 +33,7 @@ def quick_jit(
             # Only the outermost `jit` may have options for the compiler.
             outermost = is_known(leaves) and not _is_tracing()
             quick = small and outermost and jax.default_backend() == "cpu"
-            return (hasty if quick else usual)(*values, **named)
+            return (unoptimized if quick else usual)(*values, **named)
 
         for name in ("lower", "trace", "eval_shape"):
             setattr(run, name, getattr(usual, name))

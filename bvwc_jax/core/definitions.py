@@ -27,7 +27,7 @@ _STANDARD_LIBRARY = str(ast.__file__).removesuffix("ast.py")
 # The folders that hold the mathematics.
 _LAYERS = "core neighbors descriptors coding codebooks pooling encoder heads method"
 _PREFIXES = tuple(f"{_PACKAGE}.{layer}." for layer in _LAYERS.split())
-# These check arguments and dispatch calls, and decide no value.
+# These modules check arguments and dispatch calls. They cannot change a result.
 _PLUMBING = (
     "native",
     "core.compiling",
@@ -92,7 +92,7 @@ def _is_plumbing(module: object) -> bool:
 
 
 def is_library(file: object) -> bool:
-    """Whether a file is of Python itself, or of another installed package."""
+    """Whether a file belongs to Python itself or to another installed package."""
     name = str(file)
     installed = "-packages" in name or name.startswith((_STANDARD_LIBRARY, "<frozen"))
     return installed and not name.startswith(_FOLDER)
@@ -313,9 +313,7 @@ class _Bindings:
             self._owners[owner] = names, [vars(owner)[name] for name in names]
 
     def state(self) -> int:
-        """Returns 0 if nothing has been replaced, and otherwise a number for this
-        change.
-        """
+        """Returns a number that identifies the current replacements, or 0 for none."""
         if self._modules != len(sys.modules):
             self._modules = len(sys.modules)
             for name, module in list(sys.modules.items()):

@@ -42,7 +42,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def one_of(word: str, choices: Collection[str], what: str) -> str:
-    """Gives a choice back, and refuses any other word."""
+    """Returns `word` if it is one of the choices, and raises `InputError` if not."""
     if word not in choices:
         raise InputError(f"Unknown {what} {word}. {suggestion(str(word), choices)}")
     return word

@@ -1,7 +1,8 @@
 """The map and the while loop that the learners are written with.
 
-They are `lax.map` and `lax.while_loop`. Where nothing is traced, `fit` runs the same
-loops over threads, devices and hosts, by `run_by`. A learner need not know which.
+They behave as `lax.map` and `lax.while_loop`. Outside `jit`, `fit` uses `run_by` to
+spread the same loops over threads, devices and hosts. A learner's code is the same
+either way.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ _executor = contextvars.ContextVar[Executor | None]("executor", default=None)
 
 @contextlib.contextmanager
 def run_by(executor: Executor | None) -> Iterator[None]:
-    """Hands this thread's loops to an executor."""
+    """A context in which the executor runs this thread's loops."""
     token = _executor.set(executor)
     try:
         yield
@@ -72,7 +73,8 @@ def map_each(
 ) -> PyTree:
     """Stacks `function(*item, **shared)` over the first axis of the `batched` arrays.
 
-    Shared arguments that are Python integers are static. `title` names the work.
+    Shared arguments that are Python integers are static. `title` labels the progress
+    bar.
     """
     static = tuple(
         (name, value) for name, value in shared.items() if isinstance(value, int)
@@ -102,7 +104,7 @@ def while_loop(
     state: State,
     title: str,
 ) -> State:
-    """As `lax.while_loop`. `title` names the work."""
+    """As `lax.while_loop`. `title` labels the progress bar."""
     if executor := _executor_for(state):
         return executor.while_loop(condition, body, state, title)
     return lax.while_loop(condition, body, state)

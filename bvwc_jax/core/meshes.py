@@ -16,10 +16,10 @@ _unit.multiple_results = True
 
 
 def on_one_device(function: Callable[..., PyTree], *arguments: Any) -> PyTree:
-    """`function(*arguments)`, which `vmap` can spread over a mesh's explicit axis.
+    """Calls `function`, in a way that `vmap` can shard over an explicit mesh axis.
 
-    Loops, gathers and the kernels cannot say how their results are sharded. They need
-    not: each device runs the function on its own part of the batch.
+    JAX cannot infer the sharding of loops, gathers and the native kernels. Here it need
+    not, since each device runs the function on its own part of the batch.
     """
     leaves, structure = jax.tree.flatten(arguments)
     traced = (leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer))
@@ -63,17 +63,17 @@ def _batched(arrays: Any, axes: Any, *, body: Any) -> Any:
 
 def jvp_of(body: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> Any:
     """The JVP rule of a primitive, taken from a JAX function with the same result."""
-    moving = {
+    nonzero = {
         i: tangent
         for i, tangent in enumerate(tangents)
         if not isinstance(tangent, ad.Zero)
     }
 
-    def of_moving(values: dict[int, PyTree]) -> list[PyTree]:
+    def of_nonzero(values: dict[int, PyTree]) -> list[PyTree]:
         return body(*(values.get(i, primal) for i, primal in enumerate(primals)))
 
     results, derivatives = jax.jvp(
-        of_moving, [{i: primals[i] for i in moving}], [moving]
+        of_nonzero, [{i: primals[i] for i in nonzero}], [nonzero]
     )
     return results, [
         ad.Zero(jax.typeof(slope)) if slope.dtype == jax.dtypes.float0 else slope

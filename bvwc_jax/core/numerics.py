@@ -39,7 +39,7 @@ def same_space(descriptors: AnyArray, words: AnyArray) -> tuple[Array, Array]:
 
 
 def same_arrays(first: PyTree, second: PyTree) -> bool:
-    """Whether two pytrees of known arrays are equal."""
+    """Whether two pytrees of concrete arrays are equal."""
     (ours, structure), (theirs, other) = map(jax.tree.flatten, (first, second))
     return structure == other and all(  # type: ignore[operator]
         x is y or np.array_equal(x, y) for x, y in zip(ours, theirs, strict=True)
@@ -79,7 +79,8 @@ def squared_norm(array: Array, axis: int = -1, keepdims: bool = False) -> Array:
 def centre_of(words: Array) -> tuple[Array, Array]:
     """The mean of the rows that lie closest together, and their variance about it.
 
-    Products of what is measured from there lose least. A far row does not move it.
+    Distances that are computed relative to this point have the least rounding error.
+    Unlike the plain mean, it is not moved by an outlier.
     """
     near = jnp.ones(len(words), words.dtype)
     for _ in range(3):
@@ -122,7 +123,10 @@ def sum_tiles(
     tile: int,
     count: Array | None = None,
 ) -> PyTree:
-    """As `map_tiles`, but `add(total, tile)` sums up. Zero rows must add nothing."""
+    """Like `map_tiles`, but accumulates: `total = add(total, tile)` for each tile.
+
+    The last tile is padded with rows of zeros, which must add nothing.
+    """
     tiles, num_tiles, tile = _tiles(rows, tile)
     total = varying(total, rows)
     used = num_tiles if count is None else jnp.minimum(-(-count // tile), num_tiles)
@@ -166,7 +170,7 @@ def map_tiles(
 def map_rows(
     function: Callable[[PyTree], PyTree], rows: PyTree, count: Array | None
 ) -> PyTree:
-    """Applies a row-wise function to all rows, or to little more than `count`."""
+    """Applies a row-wise function. With a `count`, tiles of padding are skipped."""
     if count is None:
         return function(rows)
     return map_tiles(function, rows, _ROW_TILE, count)

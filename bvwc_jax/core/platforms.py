@@ -14,7 +14,7 @@ from bvwc_jax.core.types import PyTree
 
 _ONE_HOT_VALUES = 1 << 22
 
-# Part of every `jit`'s key, so that no trace outlives a change.
+# These are part of every `jit`'s cache key, so a change causes a new trace.
 _forced = jax.make_user_context(False)
 _exporting = jax.make_user_context(False)
 
@@ -43,7 +43,7 @@ def for_export() -> Iterator[None]:
 
 
 def largest(scores: Array, k: int) -> tuple[Array, Array]:
-    """As `lax.top_k`, which on a GPU sorts every row of a batch in full."""
+    """Gives the result of `lax.top_k`, without the full sort that it does on a GPU."""
     if _exporting.value:
         return lax.top_k(scores, k)  # type: ignore[return-value]
     columns = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
@@ -61,7 +61,7 @@ def largest(scores: Array, k: int) -> tuple[Array, Array]:
 
 
 def add_rows(total: Array, owners: Array, rows: Array) -> Array:
-    """Adds each of [..., d] rows to its owner's row of [m, d]. Past m, to none.
+    """Adds `rows[i]` to `total[owners[i]]`. Indices beyond `total` are ignored.
 
     On a GPU a scatter-add is slow, and adds in no fixed order. A product does neither.
     """

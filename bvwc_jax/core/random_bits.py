@@ -13,7 +13,7 @@ from bvwc_jax.core.types import AnyArray
 
 
 def seed_of(key: Array | np.ndarray) -> Any:
-    """Returns a [1] uint32 seed for a random key. It is NumPy's for NumPy's keys."""
+    """Returns a [1] uint32 seed for a random key. A NumPy key gives a NumPy array."""
     words = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
     return random_bits(words[:1], words[-1:])
 

@@ -96,7 +96,7 @@ def values_of(group: Settings) -> dict[str, Any]:
 
 
 def same_settings(first: Settings, second: Settings) -> bool:
-    """As `==`, for groups that may hold traced values. Those must be one object."""
+    """Like `==`, but a traced value is equal only to the very same tracer."""
     pairs = zip(values_of(first).values(), values_of(second).values(), strict=False)
     return type(first) is type(second) and all(
         x is y or (type(x) is type(y) and type(x) in SETTING_TYPES and x == y)
@@ -105,7 +105,7 @@ def same_settings(first: Settings, second: Settings) -> bool:
 
 
 def read(group: type[S], values: Mapping[str, Any]) -> S:
-    """Makes a group from values by dotted key. Those it lacks have their default."""
+    """Builds a group from values by dotted key. Missing keys get their defaults."""
 
     def value(key: str, default: Any) -> Any:
         nested = isinstance(default, Settings)

@@ -13,13 +13,15 @@ StageT = TypeVar("StageT", bound="Stage")
 
 
 class Stage(Settings):
-    """One way to do one step. Each kind of step has its own subclass and registry.
+    """One implementation of a step of the pipeline, such as the coder `llc`.
+
+    Each kind of step has its own subclass and registry.
 
     Attributes:
       selector: The config key that picks a stage of this kind.
       registry: The stages of this kind, by name.
       registered_name: This stage's name there.
-      source: The code that defined it, by which cached results are told apart.
+      source: The code that defined it. Cached results are keyed on this.
     """
 
     selector: ClassVar[str]
@@ -29,7 +31,7 @@ class Stage(Settings):
 
     @property
     def needs_host(self) -> str | None:
-        """The key of the setting that keeps `learn` from being traced, or None.
+        """The config key that stops this stage from learning under `jit`, or None.
 
         `train` refuses a stage that has one.
         """
@@ -94,7 +96,7 @@ def register(name: str) -> Callable[[type[StageT]], type[StageT]]:
 
 
 def read_stage(kind: type[StageT], values: Mapping[str, Any]) -> StageT:
-    """The stage of this kind that values by dotted key name, with their settings."""
+    """Builds the stage of this kind that a flat config selects, with its settings."""
     name = values[kind.selector]
     if name not in kind.registry:
         raise InputError(

@@ -29,7 +29,7 @@ def split_named(name: str) -> str | None:
 
 
 def _split_within(name: str) -> tuple[str | None, str]:
-    """The split that one word of a name means, and its other words."""
+    """Returns the split that a word of the name means, and the name's other words."""
     if joined := _JOINED.fullmatch(name.lower()):  # As in trainset.
         return split_named(joined[2]) or "val", joined[1] + joined[3]
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
@@ -91,7 +91,7 @@ def _has_images(folder: Path, exclude: Globs) -> bool:
 
 
 def unwrapped(root: Path, classes: Collection[str] = (), exclude: Globs = ()) -> Path:
-    """Steps into a lone folder that holds folders, as unpacked archives leave them."""
+    """Descends through single wrapper folders, such as unpacking an archive leaves."""
     while not any(map(listing.is_image, _entries(root))):
         filled = (
             subfolder
@@ -102,7 +102,7 @@ def unwrapped(root: Path, classes: Collection[str] = (), exclude: Globs = ()) ->
         if not inner or second or inner.name in classes or not _subfolders(inner):
             break
         if split_named(inner.name) not in (None, _split_within(root.name)[0]):
-            break  # A split is not to be taken for another.
+            break  # A lone test folder must not be read as the training set.
         if any(map(listing.is_image, _entries(inner))) and len(_subfolders(inner)) < 2:
             break
         root = inner

@@ -68,7 +68,8 @@ def masks_of(
             for file in (
                 x for name in names for x in by_name(root, True).get(name, ())
             ):
-                # Every class has its 000.png, so a mask's folders must be the image's.
+                # Every class has a 000.png, so the mask's folder names must match the
+                # image's.
                 parts = {
                     folded(bare_name(part))
                     for part in file.relative_to(root).parent.parts

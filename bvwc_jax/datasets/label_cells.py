@@ -21,8 +21,8 @@ def cell(cells: Sequence[str], column: int) -> str:
     return "".join(cells[column : column + 1])
 
 
-def mark(text: str) -> float | None:
-    """1, 0 or -1, if a cell says one of those. A blank says 0."""
+def parse_indicator(text: str) -> float | None:
+    """Reads a cell as 1, 0 or -1, or returns None. A blank cell is 0."""
     try:
         value = float(text.replace(",", ".").replace("−", "-"))
     except ValueError:
@@ -43,7 +43,7 @@ def class_columns(
     lines = dict[float | None, int]()
     for line, cells in rows:
         for i, name in columns.items():
-            if (value := mark(text := cell(cells, i))) is None:
+            if (value := parse_indicator(text := cell(cells, i))) is None:
                 raise InputError(f"{advice} Line {line} has {text!r} as {name}.")
             lines |= {value: line} if text and value not in lines else {}
     require(1 in lines, advice)
@@ -95,7 +95,7 @@ def warn_of_joined_tags(labels: set[str]) -> None:
         ]
         if joined:
             log.warning(
-                "Each of these is one class, but looks like several tags: %s. To part "
+                "Each of these is one class, but looks like several tags: %s. To split "
                 "them, give --separator='%s'.",
                 some(joined),
                 separator,

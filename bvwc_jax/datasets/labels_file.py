@@ -28,7 +28,8 @@ def labels_file(
 ) -> Path | None:
     """The manifest in `place` to read instead of the names within `folder`, if any.
 
-    Beside subfolders it must have a usual name, and say what their names do not.
+    If `place` has subfolders, the table must have a usual name, such as labels.csv, and
+    must hold more than the subfolders' names already say.
     """
     try:
         entries = listing.entries(place)
@@ -42,16 +43,16 @@ def labels_file(
     tables = [x for x in tables if not listing.is_excluded(Path(x.name), exclude)]
     flat = not any(map(os.path.isdir, entries))
     usual = [candidate for candidate in tables if _USUAL.fullmatch(candidate.stem)]
-    telling, faults = [], []
+    informative, faults = [], []
     for candidate in usual or (tables if flat else ()):
         try:
             roles = roles_in(candidate, named)
             if not (flat or "label" in roles) and candidate.stem.lower() == "metadata":
-                continue  # Its columns of yes and no are as likely of the camera.
+                continue  # Its yes/no columns may be camera data, not classes.
             with quietly():
                 dataset = read(candidate)
         except InputError as error:
-            # One that names files and labels is meant, so its fault must not pass.
+            # A table with paths and labels is clearly meant, so report its error.
             faults += [error] if ", line " in str(error) or (flat and usual) else []
             continue
         if not any(os.path.isfile(str(image)) for image in dataset.images):
@@ -60,17 +61,17 @@ def labels_file(
             )
         elif not _as_folders(dataset, folder):
             _check_not_notes(candidate, dataset, folder, named)
-            telling.append(candidate)
+            informative.append(candidate)
         elif roles & {"group", "split"}:
-            telling.append(candidate)
-    if faults and not telling:
+            informative.append(candidate)
+    if faults and not informative:
         raise faults[0]
     require(
-        len(telling) < 2,
-        f"{place} has several tables of labels: {some(x.name for x in telling)}. Give "
-        "the one to read as the data.",
+        len(informative) < 2,
+        f"{place} has several tables of labels: {some(x.name for x in informative)}. "
+        "Give the one to read as the data.",
     )
-    return telling[0] if telling else None
+    return informative[0] if informative else None
 
 
 def _check_not_notes(

@@ -99,7 +99,7 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
 
 
 def may_hold_image(found: Path) -> bool:
-    """Whether what `walk` gave is to be read."""
+    """Whether a path from `walk` is an image or a folder that could not be listed."""
     return is_image(found) or os.path.isdir(found)
 
 

@@ -12,7 +12,7 @@ from bvwc_jax.datasets.label_cells import (
     cell,
     class_columns,
     listed_tags,
-    mark,
+    parse_indicator,
     warn_of_joined_tags,
 )
 from bvwc_jax.datasets.listing import Globs, folded, is_excluded
@@ -20,7 +20,7 @@ from bvwc_jax.datasets.path_matching import Locator
 from bvwc_jax.datasets.table import Row, read_table
 from bvwc_jax.host.progress import log
 
-# Each column's usual names. The first rank that a header has decides.
+# Each column's usual names, in order of preference. The best match in a header is used.
 _NAMES = {
     "path": [
         "path",
@@ -34,7 +34,7 @@ _NAMES = {
     "split": ["split", "set subset partition"],
 }
 
-_MOST_STRAYS = 0.1
+_MOST_EXCEPTIONS = 0.1
 # How R, Excel and pandas write a missing value.
 _NO_LABEL = ("", "NA", "#N/A", "<NA>")
 
@@ -54,7 +54,7 @@ def read_manifest(
     require(not root or root.is_dir(), f"The root {root} is not a folder.")
     header, rows = _read(path, named)
     columns = _columns(path, header, named)
-    if "label" not in named and _is_a_mark(header, rows, columns):
+    if "label" not in named and _is_indicator_column(header, rows, columns):
         del columns["label"]
     if "split" not in named and _names_no_split(header, rows, columns):
         del columns["split"]
@@ -101,10 +101,16 @@ def read_manifest(
         if is_excluded(written, exclude):
             return
         if marks:
-            tags = [name for i, name in marks.items() if mark(cell(cells, i)) == 1]
+            tags = [
+                name
+                for i, name in marks.items()
+                if parse_indicator(cell(cells, i)) == 1
+            ]
             # A 0 for every class says no to each, unless "Unlabeled" is marked.
             said = [
-                mark(x) for i, x in enumerate(cells) if x and i not in columns.values()
+                parse_indicator(x)
+                for i, x in enumerate(cells)
+                if x and i not in columns.values()
             ]
             if not tags and (not said or 1 in said):
                 unmarked.add(image)
@@ -124,8 +130,9 @@ def read_manifest(
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}.") from None
     if marks and not separator and max(map(len, labels.values()), default=0) == 1:
-        # As in a single-label export. But where many have none, that is an answer.
-        blank |= unmarked if len(unmarked) <= _MOST_STRAYS * len(labels) else set()
+        # In a single-label export, a few rows with no class are unlabelled. If there
+        # are many, "no class" is a real answer.
+        blank |= unmarked if len(unmarked) <= _MOST_EXCEPTIONS * len(labels) else set()
         labels = {image: label for image, label in labels.items() if image not in blank}
     require(
         not has_lists or any(label != {"0", "1"} for label in labels.values()),
@@ -139,7 +146,9 @@ def read_manifest(
         count = plural(len(unlabelled), "row")
         log.warning("Left out %s with no label: %s", count, some(unlabelled))
     if not separator:
-        labels = _without_strays(path, labels, several_allowed=bool(marks or has_lists))
+        labels = _without_exceptions(
+            path, labels, several_allowed=bool(marks or has_lists)
+        )
     require(labels or not blank, f"No row of {path} has a label.")
     which = f"{split} " if "split" in columns else ""
     require(labels, f"{path} has a header but lists no {which}images.")
@@ -222,13 +231,15 @@ def _columns(path: Path, header: list[str], named: Mapping[str, str]) -> dict[st
     return columns
 
 
-def _is_a_mark(header: list[str], rows: list[Row], columns: dict[str, int]) -> bool:
-    """Whether a column named like labels, such as "target", marks just one class."""
+def _is_indicator_column(
+    header: list[str], rows: list[Row], columns: dict[str, int]
+) -> bool:
+    """Whether a column with a name such as "target" is one class's 0/1 column."""
     if "label" not in columns or header[columns["label"]].lower() == "label":
         return False
     taken = {i for role, i in columns.items() if role != "label"}
     free = [i for i, name in enumerate(header) if name and i not in taken]
-    marks = ([mark(cell(cells, i)) for i in free] for _, cells in rows)
+    marks = ([parse_indicator(cell(cells, i)) for i in free] for _, cells in rows)
     return len(free) > 1 and all(None not in x and x.count(1) == 1 for x in marks)
 
 
@@ -244,7 +255,7 @@ def _names_no_split(
 def _missing_labels(rows: list[Row], column: int | None) -> set[str]:
     """Returns the texts that mean "no label". With one other class, -1 is a class."""
     texts = set() if column is None else {cell(cells, column) for _, cells in rows}
-    minus_one = {text for text in texts if mark(text) == -1}
+    minus_one = {text for text in texts if parse_indicator(text) == -1}
     others = texts - minus_one - {*_NO_LABEL}
     numbered = len(others) > 1 and all(
         re.fullmatch(r"\d+(\.0+)?", other) for other in others
@@ -252,15 +263,16 @@ def _missing_labels(rows: list[Row], column: int | None) -> set[str]:
     return {*_NO_LABEL, *(minus_one if numbered else ())}
 
 
-def _without_strays(
+def _without_exceptions(
     path: Path, labels: dict[Path, set[str]], *, several_allowed: bool
 ) -> dict[Path, set[str]]:
     """Leaves out the few images with several labels, if nearly all have just one."""
-    strays = {image: label for image, label in labels.items() if len(label) != 1}
-    if not strays or len(strays) > _MOST_STRAYS * len(labels):
+    exceptions = {image: label for image, label in labels.items() if len(label) != 1}
+    if not exceptions or len(exceptions) > _MOST_EXCEPTIONS * len(labels):
         return labels
     named = (
-        f"{key} ({', '.join(sorted(stray)) or 'none'})" for key, stray in strays.items()
+        f"{key} ({', '.join(sorted(its_labels)) or 'none'})"
+        for key, its_labels in exceptions.items()
     )
     start = f"Nearly every image of {path} has one label, but not {some(named, 20)}."
     if several_allowed:
@@ -271,4 +283,4 @@ def _without_strays(
         "--separator.",
         start,
     )
-    return {image: label for image, label in labels.items() if image not in strays}
+    return {image: label for image, label in labels.items() if image not in exceptions}

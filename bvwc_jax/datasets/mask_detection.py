@@ -18,10 +18,10 @@ from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.host.progress import log
 from bvwc_jax.images.loading import read_picture
 
-_SURE = "masks?|gts?|(?:ground[_ -]?)?truths?"
+_MASK_WORDS = "masks?|gts?|(?:ground[_ -]?)?truths?"
 # These can be the names of classes too.
-_LIKELY = "labels?|segs?|segmentations?|annotations?|trimaps?"
-_WORD = re.compile(rf"(?<![a-zA-Z])(?i:({_SURE})|{_LIKELY})(?![a-z])")
+_AMBIGUOUS_WORDS = "labels?|segs?|segmentations?|annotations?|trimaps?"
+_WORD = re.compile(rf"(?<![a-zA-Z])(?i:({_MASK_WORDS})|{_AMBIGUOUS_WORDS})(?![a-z])")
 _PICTURE = re.compile(
     r"(?<![a-zA-Z])(?i:imgs?|images?|photos?|rgb|raw|orig|input)(?![a-z])"
 )
@@ -47,7 +47,7 @@ def without_masks(images: Sequence[Path]) -> list[Path]:
 
 
 def find_masks(images: Sequence[Path]) -> set[Path]:
-    """Returns the files that are plain regions, and have a photo's size and name."""
+    """Returns the files that look like masks, and have a photo's size and name."""
     maps = {image for image in images if image.name.endswith(MAP_ENDINGS)}
     suspects = _namesakes([image for image in images if image not in maps])
     facts = functools.lru_cache(1024)(_facts)
@@ -82,7 +82,7 @@ def looks_like_mask(file: Path) -> bool:
 def _namesakes(images: Sequence[Path]) -> dict[Path, list[Path]]:
     """For each file that is named like a mask, the files that it may belong to."""
     folders = {image.parent for image in images}
-    # A word in the name of the whole collection says nothing.
+    # Ignore a word such as "mask" in the folders that all images share.
     top = len(os.path.commonprefix([folder.parts for folder in folders]))
     words = {folder: _WORD.findall("/".join(folder.parts[top:])) for folder in folders}
     marked = any(words.values()) or any(is_marked(image.stem) for image in images)
@@ -137,7 +137,7 @@ def _facts(file: Path) -> _Facts | None:
 
 
 def _is_plain(levels: np.ndarray) -> bool:
-    """Whether it is a few regions of one level each, and the edges between them."""
+    """Whether an image consists of a few flat regions and the edges between them."""
     if np.count_nonzero(np.diff(levels)) > levels.size / 2:
         return False  # This settles most photos at once.
     from scipy import ndimage  # Slow to import.

@@ -14,7 +14,7 @@ class Locator:
     """Allows for accents, case and a missing extension, listing each folder once."""
 
     def __init__(self, root: Path, *, moved: bool) -> None:
-        """`moved` also tries the ends of a path that was another machine's."""
+        """With `moved`, it also drops leading folders from another machine's paths."""
         self._root, self._moved = root, moved
         self._dropped: dict[int, list[int]] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
@@ -28,7 +28,8 @@ class Locator:
         # Label Studio writes addresses, such as /data/local-files/?d=a%20b.png.
         for spelling in (written, urllib.parse.unquote(written.rpartition("?d=")[2])):
             parts = spelling.strip("/").split("/")
-            # All lose the same start, or a missing file would pass for its namesake.
+            # Drop the same number of folders from every path. Otherwise a missing file
+            # could match another of the same name.
             depths = self._dropped.get(len(parts), range(len(parts)))
             for depth in depths:
                 end = Path(os.path.normpath(Path(self._root, *parts[depth:])))

@@ -40,8 +40,9 @@ def read_dataset(
         is searched in the path below the folder.
       columns: For a manifest: its names for "path", "label", "group" and "split".
       root: For a manifest: the folder of its files, if that is not its own.
-      separator: For a manifest: what parts several labels in one cell.
-      classes: Known classes. A lone folder of such a name is not taken for a wrapper.
+      separator: For a manifest: the separator between several labels in one cell.
+      classes: Known classes. A single folder with such a name is read as that class,
+        and not as a wrapper folder.
       include_masks: Keep the files of a folder that are masks of its other images.
 
     Returns:
@@ -109,5 +110,5 @@ def _warn_of_unlisted(dataset: Dataset, folder: Path, exclude: Globs) -> None:
     if unlisted := sorted(there - set(map(str, dataset.images))):
         count = plural(len(unlisted), "image")
         log.warning(
-            "Left out %s that it gives no label here: %s", count, some(unlisted)
+            "Left out %s that the table does not label: %s", count, some(unlisted)
         )

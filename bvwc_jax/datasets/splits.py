@@ -14,7 +14,7 @@ class Split(NamedTuple):
 
     Attributes:
       name: What the log calls it, such as "15 images, split 0".
-      seed: Fixes training.
+      seed: The seed for training.
       train: Indices into the data set.
       test: Indices into the data set.
       encoder: If given, the encoder is learned from these training images alone, so
@@ -47,7 +47,7 @@ def per_class_split(
       dataset: The labelled images.
       train_sizes: The values of N.
       max_test: The most test images of each class, or 0 for all.
-      seed: Fixes the split.
+      seed: The random seed of the split.
 
     Returns:
       For each N, the indices of the training images and those of the test images.
@@ -93,7 +93,8 @@ def assign_folds(
     counts = np.zeros((group_ids.max() + 1, present.shape[1]))
     np.add.at(counts, group_ids, present)
     shares = counts / np.maximum(counts.sum(0), 1)
-    # Those that hold much of a class go first, while there is room to part them.
+    # Groups that hold much of a class are placed first, while they can still be spread
+    # out.
     order = np.random.default_rng(seed).permutation(len(counts))
     order = order[np.argsort(-shares[order].max(1), kind="stable")]
     filled, fold_of = np.zeros((folds, counts.shape[1])), np.zeros(len(counts), int)

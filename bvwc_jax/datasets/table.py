@@ -25,7 +25,7 @@ def read_table(
 
     Args:
       path: The file.
-      tests: Each tells the header from any title above it, if those before find none.
+      tests: Functions that recognise the header row. They are tried in order.
       wanted: What a header must have, for the message if there is none.
     """
     try:

@@ -30,6 +30,6 @@ class Canvas(NamedTuple):
 
     @property
     def rgb(self) -> Array:
-        """[rows, columns, 3], for a descriptor that `needs_color`."""
+        """The [rows, columns, 3] image, for a descriptor that `needs_color`."""
         planes = jnp.dstack([self.grey, self.chroma])
         return matmul(planes, as_float(np.linalg.inv(TO_PLANES)))

@@ -21,12 +21,13 @@ class Descriptor(Stage):
 
     Attributes:
       needs_color: Whether it reads `image.rgb` or `image.chroma`.
-      works_in_grey: Whether, though it reads colour, it is of use for grey images.
+      works_in_grey: Whether it is useful on grey images, although it reads colour.
       resizes: Whether it first resizes the image, so that padding costs it little.
       needs_pixels: False if it takes `LocalFeatures` in place of an image.
       on_grid: Whether its patches are windows of the image's own pixels.
       is_pretrained: Whether its arrays are weights that are fetched by name.
-      native_kernel: The native kernel that computes it, at no cost for padding, if any.
+      native_kernel: The name of the native kernel that computes it, or None. A kernel
+        skips the padding.
 
     Examples:
       >>> @bv.register("raw_pixels")
@@ -70,27 +71,29 @@ class Descriptor(Stage):
 
     @property
     def symmetry(self) -> tuple[Sequence[int], Sequence[int]] | None:
-        """Where each element comes from in the mirrored, and the transposed, image.
+        """How the elements are permuted if the image is mirrored or transposed.
 
-        Without it, there is no averaging over views.
+        Each of the two lists gives the source of every element. If this is None,
+        features cannot be averaged over views.
         """
         return None
 
     @property
     def only_for_color(self) -> bool:
-        """Whether a further channel of it is left out where the images are grey."""
+        """Whether an extra channel with this descriptor is left out for grey images."""
         return self.needs_color and not self.works_in_grey
 
     @property
     def of_whole_image(self) -> bool:
-        """Whether it gives one descriptor, which no part of the image accounts for."""
+        """Whether it gives one descriptor for the whole image, and not for patches."""
         return False
 
     @property
     def backbone(self) -> tuple[Callable[[Any, Any], Any], ...]:
         """The costly first steps, such as a network. Each is `step(image, arrays)`.
 
-        `leading` gets their result. Channels whose steps are equal run them only once.
+        The method `leading` gets their result. Channels whose steps are equal run them
+        only once.
         """
         return ()
 
@@ -100,7 +103,7 @@ class Descriptor(Stage):
         return self.selector if learns else None
 
     def count(self, shape: Sequence[int]) -> int:
-        """About how many patches a canvas has, to estimate memory. 0 is unknown."""
+        """The approximate number of patches, to estimate memory, or 0 if unknown."""
         return 0
 
     def for_small_images(self, side: int, factor: float) -> Self:
@@ -108,7 +111,7 @@ class Descriptor(Stage):
         return self
 
     def learn(self, key: Array, images: Iterator[Canvas]) -> dict[str, Any]:
-        """Its arrays by name, from as many shuffled, unpadded images as it takes."""
+        """Learns its arrays, by name, from an iterator of shuffled, unpadded images."""
         return {}
 
     def __call__(self, image: Any, arrays: PyTree) -> Patches:
@@ -120,14 +123,13 @@ class Descriptor(Stage):
     ) -> Patches:
         """Returns the patches with the real ones first, padded to a static length.
 
-        `length` takes the most patches that there could be, and gives the number of
-        rows.
+        `length` maps the largest possible number of patches to the number of rows.
         """
         patches = self(image, arrays)
         return real_first(patches, length(len(patches.mask)))
 
     def check_output(self, arrays: PyTree, side: int) -> None:
-        """Raises `InputError` unless a trial image gets the patches it promises."""
+        """Raises `InputError` if a trial image shows a wrong width, NaN or padding."""
         shape, name = (side, side + 7), self.registered_name
         planes = np.random.default_rng(0).random((*shape, 3), np.float32)
         planes[..., 1:] *= 0.1

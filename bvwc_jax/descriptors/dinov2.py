@@ -25,12 +25,12 @@ from bvwc_jax.descriptors.transformer import PATCH
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
 
-# An image that is longer than this, against its width, is squeezed.
+# An image whose sides differ by more than this factor is squeezed.
 _LONGEST = 4
 
 
 class Tokens(NamedTuple):
-    """What the network makes of an image: its `patches`, and a [d] `class_token`."""
+    """The network's output for one image: its `patches`, and a [d] `class_token`."""
 
     patches: Patches
     class_token: Array
@@ -146,7 +146,7 @@ class Dinov2(Pretrained):
         return super().resolved(weights) | {"descriptor.width": width}
 
     def count(self, shape: Sequence[int]) -> int:
-        # A layer's attention takes as much room as this many more.
+        # The attention matrices take as much memory as this many more patches would.
         return 1 if self.class_token else self.patches * (4 + self.patches // 64)
 
     def __call__(self, image: Canvas, arrays: Weights) -> Patches:

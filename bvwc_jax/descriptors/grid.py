@@ -36,9 +36,9 @@ class GridDescriptor(Descriptor):
     """A descriptor made of eight maps, summed over the cells of each patch.
 
     Attributes:
-      mirrored: For each value of a cell, the one that a mirror puts in its place.
+      mirrored: The permutation of a cell's values when the image is mirrored.
       transposed: The same, for swapping rows and columns.
-      constants: What the native kernel is told of the maps.
+      constants: The filter taps or gains that the native kernel needs.
     """
 
     on_grid = True
@@ -52,7 +52,7 @@ class GridDescriptor(Descriptor):
 
     @staticmethod
     def planes(image: Canvas) -> Array:
-        """What `maps` reads of an image."""
+        """Returns the planes of an image that `maps` is computed from."""
         return image.grey
 
     @staticmethod
@@ -62,7 +62,7 @@ class GridDescriptor(Descriptor):
 
     @staticmethod
     def finish(raw: Array, threshold: Scalar) -> Array:
-        """The descriptors of [..., 128] cell sums."""
+        """Turns [..., 128] cell sums into descriptors."""
         raise NotImplementedError
 
     @property
@@ -114,7 +114,7 @@ class GridDescriptor(Descriptor):
         )
 
     def check_output(self, arrays: PyTree, side: int) -> None:
-        """The grid masks its own padding, so a trial would only cost compilations."""
+        """Skips the check, since the grid masks its own padding."""
 
 
 def count_patches(shape: Sequence[int], patch_sizes: Sequence[int], stride: int) -> int:
@@ -169,7 +169,8 @@ def _leading_rows(
     shape, kernel = image.shape, str(kind.native_kernel)
     planes = as_float(image).reshape(shape[0], math.prod(shape[1:]))
     grid = size[:2].astype(jnp.int32), np.array(patch_sizes), stride
-    # It only enters a comparison. Saying so keeps the kernel under a model's gradient.
+    # The threshold only enters a comparison, so it has no gradient. Stopping it lets
+    # the kernel run even while a model is differentiated.
     inputs = [planes, *grid, lax.stop_gradient(as_float(threshold)), kind.constants]
     rows = native.floats(length, kind().width), native.floats(length, 2)
     shapes = Patches(*rows, native.integers(length), native.booleans(length))

@@ -62,4 +62,4 @@ class Precomputed(Descriptor):
         return Patches(kept[0], kept[1], ones, mask)
 
     def check_output(self, arrays: PyTree, side: int) -> None:
-        """There is no image to try."""
+        """Skips the check, which needs pixels."""

@@ -15,7 +15,7 @@ from bvwc_jax.descriptors.descriptor import Descriptor
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Weights:
-    """A network's arrays, with the hash of their file. A model's file lacks them."""
+    """A network's arrays and their file's hash. A model file stores only the hash."""
 
     arrays: Any
     sha256: str = dataclasses.field(metadata={"static": True})

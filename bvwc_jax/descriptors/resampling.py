@@ -16,7 +16,7 @@ def cubic(distance: Array, a: float) -> Array:
 
 
 def resampling(length: Any, resized: Array | int, shape: tuple[int, Any]) -> Array:
-    """Pillow's weights, in a matrix of this shape. Further rows repeat the last."""
+    """Returns Pillow's bicubic weights as a matrix. Extra rows repeat the last."""
     rows, columns = jnp.arange(shape[0])[:, None], jnp.arange(shape[1])
     scale = as_float(length) / as_float(resized)
     centres = (as_float(jnp.minimum(rows, resized - 1)) + 0.5) * scale

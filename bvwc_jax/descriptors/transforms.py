@@ -76,7 +76,10 @@ def project_rows(
     normalize: bool = False,
     further: Array | None = None,
 ) -> Array:
-    """(descriptors - mean) @ matrix, perhaps of length 1, then `further` columns."""
+    """Computes (descriptors - mean) @ matrix, and appends the `further` columns.
+
+    With `normalize`, each row is scaled to length 1 before they are appended.
+    """
 
     def reference(rows: Array, mean: Array, matrix: Array, *rest: Array) -> Array:
         def project(tile: tuple[Array, Array]) -> Array:
@@ -205,7 +208,7 @@ class Transform(Settings):
         return root_sift(descriptors) if self.root else descriptors
 
     def learn(self, rooted: Array) -> Whitening:
-        """The whitening of these descriptors."""
+        """Fits the whitening to descriptors that RootSIFT has been applied to."""
         return fit_whitening(rooted, self.whiten_dim, strength=self.whiten_strength)
 
     def after_root(

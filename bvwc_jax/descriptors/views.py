@@ -36,7 +36,7 @@ class View(NamedTuple):
 
 
 def make_view(descriptor: Descriptor, moves: tuple[int, int, int]) -> View:
-    """The view of an entry of `VIEWS`."""
+    """Builds the `View` for one entry of `VIEWS`."""
     mirror, transpose = map(np.asarray, descriptor.symmetry or ())
     elements = np.arange(descriptor.width, dtype=np.int32)
     elements = elements[transpose] if moves[0] else elements

@@ -18,7 +18,7 @@ from bvwc_jax.pooling.pooling import Pooling
 
 
 class ChannelBlend(Settings):
-    """How a channel's feature enters the whole."""
+    """The settings for how a channel's feature is averaged and weighted."""
 
     section = "pooling"
 
@@ -61,7 +61,7 @@ class Channel:
         return views.VIEWS[self.blend.views]
 
     def each_view(self, function: Callable[..., Any], run: steps.Runner) -> list[Any]:
-        """`function` of each view that is averaged. None is the image as it is."""
+        """Calls `function` for each view. The unchanged image is passed as None."""
         if len(self.moves) == 1:
             return [function(None)]
         chosen = [views.make_view(self.descriptor, move) for move in self.moves]

@@ -46,8 +46,8 @@ class PureEncoder:
 
     Attributes:
       vocabulary: The main channel's arrays, with the others' in its `channels`.
-      structure: Each channel with its name, in the order of the feature.
-      preprocessing: How it wants its images.
+      structure: The (name, `Channel`) pairs, in the order of the feature.
+      preprocessing: How its images are read and resized.
       hyperparameters: The channels' real-valued settings, by their keys in a config.
         Unless they are given, they are moved here from the structure.
     """
@@ -89,13 +89,13 @@ class PureEncoder:
 
     @property
     def pure(self) -> "PureEncoder":
-        """A copy without any record, so that equal encoders share a compilation."""
+        """A copy without the training record, so equal encoders share a compilation."""
         fields = self.vocabulary, self.structure, self.preprocessing
         return PureEncoder(*fields, hyperparameters=self.hyperparameters)
 
     @property
     def channels(self) -> Structure:
-        """The structure with its hyperparameters in it, as numbers where known."""
+        """The structure with its hyperparameters filled in, as floats if not traced."""
         numbers = {
             key: as_number(hyperparameter)
             for key, hyperparameter in self.hyperparameters.items()
@@ -136,7 +136,7 @@ class PureEncoder:
 
     @property
     def weights(self) -> Any:
-        """[channels] what each is multiplied by. Their squares add up to 1."""
+        """The [channels] weights, scaled so that their squares add up to 1."""
         listed = [channel.blend.weight for _, channel in self.channels]
         xp: Any = np if is_known(listed) else jnp
         weights = xp.asarray(listed, np.float32)
@@ -167,7 +167,7 @@ def describe(
 def describe_each(
     descriptors: list[tuple[Descriptor, Any]], image: Any, run: steps.Runner
 ) -> list[Any]:
-    """The patches under each descriptor and its arrays. Nothing is described twice."""
+    """Returns the patches for each (descriptor, arrays). Equal work is done once."""
     done, described = {(): image}, list[Any]()
     for descriptor, arrays in descriptors:
         earlier = zip(descriptors, described, strict=False)
@@ -188,7 +188,7 @@ def describe_each(
 
 
 def pool(encoder: PureEncoder, described: list[Any], run: steps.Runner) -> Any:
-    """The feature of what `describe` gave."""
+    """Codes, pools and joins the patches from `describe` into one feature."""
     parts = encoder.parts.values()
     features = [
         channel.features(image, arrays, run)

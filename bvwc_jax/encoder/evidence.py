@@ -15,10 +15,11 @@ from bvwc_jax.encoder.channel import Channel
 def evidence(
     image: DescribedImage, vocabulary: Vocabulary, weights: Array, channel: Channel
 ) -> tuple[Codes, Array]:
-    """Each code's part of `weights` times one channel's feature.
+    """Splits the product of `weights` and a channel's feature over the codes.
 
     Returns:
-      The parts as [patches, views × k] codes, and the rest, which moves with no code.
+      The contributions as [patches, views × k] codes, and the remainder that depends on
+      no code.
     """
     run, pooling = steps.Runner(), channel.pooling
     image = channel.shared(image, run)

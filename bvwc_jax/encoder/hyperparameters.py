@@ -36,7 +36,7 @@ def _places(structure: Structure) -> Iterator[tuple[str, str, str, str]]:
 def split(
     structure: Structure, own_keys: Collection[str] = ()
 ) -> tuple[Structure, dict[str, Any]]:
-    """The structure with None for each hyperparameter, and those as leaves.
+    """Moves the hyperparameters out of a structure, and returns both.
 
     A channel has a leaf of its own if its value differs, or its key is in `own_keys`.
     """
@@ -66,9 +66,7 @@ def as_leaf(value: Array | float) -> Any:
 
 
 def as_number(leaf: Any) -> Any:
-    """Converts a known scalar leaf to a Python float, and leaves anything else as it
-    is.
-    """
+    """Converts a concrete scalar leaf to a Python float. Other values pass through."""
     array = isinstance(leaf, np.generic | np.ndarray | jax.Array)
     if array and jnp.isdtype(leaf.dtype, "real floating") and not leaf.shape:
         # The shortest decimal that gives the same float32.
@@ -77,6 +75,6 @@ def as_number(leaf: Any) -> Any:
 
 
 def same_value(first: Array | float, second: Array | float) -> bool:
-    """Whether two are one object, or known numbers that float32 cannot tell apart."""
+    """Whether two values are the same object, or equal as float32 numbers."""
     pair = [as_number(as_leaf(value)) for value in (first, second)]
     return first is second or (set(map(type, pair)) == {float} and pair[0] == pair[1])

@@ -46,5 +46,5 @@ def from_named(arrays: Mapping[str, Any]) -> Vocabulary:
 
 
 def main_key(key: str) -> str:
-    """A setting's key, less any channel's prefix."""
+    """Returns a setting's key without any channel's prefix."""
     return ".".join(key.split(".")[-2:])

@@ -18,7 +18,7 @@ from bvwc_jax.descriptors.precomputed import LocalFeatures
 from bvwc_jax.descriptors.resampling import resample, resampling
 from bvwc_jax.encoder.regions import IGNORED_GREY, covered
 
-# A grey picture saved as a colour JPEG strays less than this from grey.
+# A grey picture that was saved as a colour JPEG has less chroma than this.
 COLORLESS = 0.02
 GREY = (
     "The model learned from colour, and is given grey pixels{}. If they come from "
@@ -36,12 +36,13 @@ class Preprocessing(NamedTuple):
       color: Whether colour is read.
       least_side: A side below this has its edge repeated, so one patch fits.
       precomputed: If not 0, it takes `LocalFeatures` of this width, not pixels.
-      range_learned: Whether that range is the training images', not the user's.
+      range_learned: Whether `value_range` was learned from the training images, and not
+        set by the user.
       profiles: Whether colour profiles are applied.
       colorful: Whether the training images were in colour, and the model uses it.
       quick: Whether a large JPEG is decoded no further than is needed.
-      longest: If not 0, `max_side` and `min_side` are those of a square of the same
-        area, and the longer side is at most this.
+      longest: If not 0, images are resized by area: `max_side` and `min_side` limit the
+        side of a square of the same area. This then limits the longer side.
       tiled: Whether images keep their size, to be judged in tiles.
       source_side: If not 0, a larger image is first shrunk to this, so that it has no
         finer detail than the training images had before they were enlarged.
@@ -114,14 +115,14 @@ class Padded(NamedTuple):
 
 
 def in_range(image: Array | LocalFeatures) -> Any:
-    """Whether all values of an image from `as_input` can be pixels."""
+    """Whether the values of an image from `as_input` are in the range of pixels."""
     if isinstance(image, LocalFeatures):
         return True
     return are_pixels(image.pixels if isinstance(image, Padded) else image)
 
 
 def has_color(image: Canvas | LocalFeatures) -> Any:
-    """Whether a preprocessed image strays from grey."""
+    """Whether a preprocessed image has any colour."""
     chroma = getattr(image, "chroma", None)
     return False if chroma is None else jnp.abs(chroma).max() > COLORLESS
 
@@ -153,7 +154,10 @@ def as_input(
 
 
 def check_values(pixels: AnyArray) -> None:
-    """Refuses an array that is neither uint8 nor, as far as is known, from 0 to 1."""
+    """Raises `InputError` unless the pixels are uint8, or floats from 0 to 1.
+
+    The range of traced values cannot be checked.
+    """
     if pixels.dtype == np.uint8:
         return
     wanted = "Pixels must be floats from 0 to 1, or uint8"

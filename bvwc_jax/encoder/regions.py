@@ -38,7 +38,7 @@ def covered(
 
 
 def boxes_of(mask: np.ndarray) -> tuple[float, ...]:
-    """Boxes that cover just the true pixels. Equal runs of rows are one box."""
+    """Returns boxes that cover exactly the true pixels, as shares of the sides."""
     boxes, started = list[list[int]](), dict[tuple[int, int], list[int]]()
     for top, row in enumerate(mask):
         runs = np.flatnonzero(np.diff(row, prepend=False, append=False)).reshape(-1, 2)

@@ -43,14 +43,14 @@ class Rows(NamedTuple):
 
 
 class NearestWords(NamedTuple):
-    """Descriptors in the words' space (None if as they were), and their words."""
+    """The projected descriptors, or None without a projection, and their words."""
 
     points: Array | None
     indices: Array | None
 
 
 def rounded_rows(count: int) -> int:
-    """A power of two, or past 4,096 a multiple of that."""
+    """Rounds up to a power of two, or above 4,096 to a multiple of 4,096."""
     count = max(count, 1)
     return min(1 << (count - 1).bit_length(), -(-count // _ROW_STEP) * _ROW_STEP)
 
@@ -179,13 +179,13 @@ class Runner:
         arrays: PyTree,
         static: PyTree,
     ) -> PyTree:
-        """The step's result. `inputs` may only be passed on, never looked at."""
+        """Runs a step. Callers must treat `inputs` and the result as opaque."""
         return step(*inputs, arrays, static)
 
     def each_view(
         self, function: Callable[..., PyTree], chosen: list[views.View]
     ) -> list[PyTree]:
-        """`function` of each view. A loop compiles it once."""
+        """Calls `function` for each view, in a loop that is compiled once."""
         stacked = jax.tree.map(lambda *parts: jnp.stack(parts), *chosen)
         results = jax.lax.map(function, stacked)
         pickers = map(operator.itemgetter, range(len(chosen)))

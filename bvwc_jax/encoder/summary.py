@@ -38,7 +38,7 @@ def summary(
     run: steps.Runner,
     described: DescribedImage | None = None,
 ) -> ImageSummary:
-    """Sums up a preprocessed image. `described` has its main channel's patches."""
+    """Computes an image's summary. `described` saves describing it again."""
     channel, arrays = encoder.parts[MAIN]
     if described is None:
         main = channel.descriptor, arrays.descriptor
@@ -86,7 +86,7 @@ def _texture(grey: Array, size: Array) -> Array:
 
 
 def _palette(chroma: Array, size: Array) -> Array:
-    """A soft histogram of the two planes, with its bins closest about grey."""
+    """Returns a soft histogram of the chroma, with the finest bins near grey."""
     some = chroma[::_STEP, ::_STEP]
     row, column = (_STEP * x for x in jnp.indices(some.shape[:2], sparse=True))
     inside = as_float((row < size[0]) & (column < size[1]))

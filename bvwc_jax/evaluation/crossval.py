@@ -35,7 +35,7 @@ from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.model.encoder import Encoder
 from bvwc_jax.runtime.cache import Cache
 from bvwc_jax.training import input_checks, operating_points, scoring
-from bvwc_jax.training.fold_models import FoldModel, pooled
+from bvwc_jax.training.fold_models import FoldModel, held_out_scores, in_row_order
 from bvwc_jax.training.folds import Folds
 from bvwc_jax.training.preparation import check_room_for, checked_set
 from bvwc_jax.training.training_set import TrainingSet, prepare
@@ -92,11 +92,12 @@ def cross_validate(
       train_sizes: For a learning curve, how many images of each class to train on.
       folds: Splits in each repeat.
       repeats: Times to reshuffle.
-      seed: Fixes the result.
+      seed: The random seed.
       overrides: Changes to every config, by dotted key.
       skip_unreadable: Leave out and count unreadable images, in place of failing.
       group_duplicates: Keep near-duplicates in one fold.
-      workdir: Keeps each finished result, while its code, data and settings stay.
+      workdir: Stores each finished result, and reuses it while its code, data and
+        settings are unchanged.
 
     Returns:
       The `results` of crossval.json, and `plot()`.
@@ -126,7 +127,7 @@ def cross_validate(
     plans = [Folds.of(dataset, group_ids, folds, seed + r) for r in range(repeats)]
     plans = [plan.of_every_class() for plan in plans]
     near_duplicates = _crossing(first, plans)
-    # With no image left, there is no score but the flattering one.
+    # If every image has a near-duplicate in another fold, no corrected score exists.
     clean = [np.setdiff1d(every, list(duplicate)) for duplicate in near_duplicates]
     corrected = any(near_duplicates) and all(map(len, clean))
     judged = clean if corrected else [every] * repeats
@@ -179,7 +180,9 @@ def cross_validate(
     best, chosen = (sweeps.sized_name(name, sizes[-1]) for name in (best, chosen))
     grouped = dataclasses.replace(dataset, groups=tuple(group_ids.tolist()))
     checked = near_duplicates[0] if first.near or near_duplicates[0] else None
-    metrics = assess(pooled(done), grouped, done[0].model.head, group_ids, checked)
+    metrics = assess(
+        held_out_scores(done), grouped, done[0].model.head, group_ids, checked
+    )
     metrics |= {"config": chosen, "skipped": first.scan.skipped}
     metrics["provenance"] = provenance(dataset, resolved.values())
     metric = "mean_average_precision" if dataset.multilabel else "mean_class_accuracy"
@@ -195,7 +198,7 @@ def cross_validate(
         "best": best,
         "recommended": chosen,
     }
-    evaluation = Evaluation(metrics, dataset, pooled(done))
+    evaluation = Evaluation(metrics, dataset, held_out_scores(done))
     return CrossValidation(results, evaluation, done, predictions)
 
 
@@ -210,7 +213,7 @@ class _SharedImages(ImagesAsGiven):
         group_ids: np.ndarray,
     ) -> None:
         super().__init__(dataset)
-        self._first, self._units = first, group_ids
+        self._first, self._group_ids = first, group_ids
         self._sets = {reading_of(recipe): first}
 
     def _whole(self, recipe: Recipe) -> TrainingSet:
@@ -234,7 +237,7 @@ class _SharedImages(ImagesAsGiven):
 
     @property
     def settings(self) -> np.ndarray:
-        return self._units
+        return self._group_ids
 
 
 def _splits(plans: list[Folds], size: int | None, seed: int) -> list[Split]:
@@ -308,8 +311,8 @@ def _as_good_as_the_best(
 
 def _pooled(run: list[SplitResult], plans: list[Folds]) -> list[np.ndarray]:
     """For each repeat, the held-out scores of all images."""
-    trials = (FoldModel(result.split.test, None, result.scores) for result in run)
-    return [pooled(itertools.islice(trials, len(plan.masks))) for plan in plans]
+    parts = ((result.split.test, result.scores) for result in run)
+    return [in_row_order(itertools.islice(parts, len(plan.masks))) for plan in plans]
 
 
 def _milliseconds(run: list[SplitResult]) -> float:

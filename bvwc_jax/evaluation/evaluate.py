@@ -102,9 +102,9 @@ def evaluate(
     warn_of_lone_groups(dataset := matched.select(scanned.rows))
     near_duplicates, near = leaks.look_up(model, scanned)
     preprocessing = model.encoder.preprocessing
-    proof = copies_only(scanned, preprocessing, runtime) if head.normal_only else None
+    verify = copies_only(scanned, preprocessing, runtime) if head.normal_only else None
     image_groups = ImageGroups(
-        dataset, scanned.identities, scanned.thumbnails, near, proof
+        dataset, scanned.identities, scanned.thumbnails, near, verify
     )
     with quietly():  # Only a threshold's intervals count related images once.
         group_ids = image_groups.group_ids if head.flagged else None

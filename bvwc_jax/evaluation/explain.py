@@ -32,14 +32,15 @@ class Explanation(NamedTuple):
       score: The score that stands for it, as `predict` gives it.
       bias: The part of the score that no patch gives.
       contributions: [patches, k] what each patch adds through each of its words.
-      words: [patches, k] those words, numbered on through the channels. A network's
-        class token counts as one patch over the whole image, and has the word -1.
+      words: [patches, k] those words, numbered consecutively across the channels. A
+        network's class token counts as one patch over the whole image, and has the word
+        -1.
       boxes: [patches, 3] each patch's top, left and side in `pixels`.
       pixels: The image as the model sees it: grey, or RGB.
       whole: The part of `bias` that a detector gives to the image as a whole.
       evidence_for: The class that a higher score speaks for.
       answered: Whether the model gives this image the `label`.
-      map: A detector's, at the size of `pixels`. Above 0 is defect.
+      map: A detector's map, at the size of `pixels`. Defects are above 0.
     """
 
     label: Label

@@ -23,7 +23,8 @@ from bvwc_jax.images.loading import ImageSource, name_of
 from bvwc_jax.model.model import Model
 from bvwc_jax.runtime.image_validation import ImageValidator, Scan
 
-# For each image that has one, its near-duplicate's name. None: that cannot be told.
+# Maps each image that has a near-duplicate to that one's name. It is None if the model
+# has no signatures.
 NearDuplicateNames = dict[int, str] | None
 
 
@@ -97,14 +98,14 @@ def named(
     if pairs:
         log.warning(
             "A leak: %s of %s have a near-duplicate among the training images, which "
-            "flatters the score: %s",
+            "inflates the score: %s",
             f"{len(pairs):,}",
             plural(len(dataset), "test image"),
             some(" ≈ ".join(pair) for pair in pairs),
         )
     if shared:
         log.warning(
-            "A leak: test and training images share %s, which flatters the score: %s",
+            "A leak: test and training images share %s, which inflates the score: %s",
             plural(len(shared), "group"),
             some(shared, 10),
         )

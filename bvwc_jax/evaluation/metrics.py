@@ -1,4 +1,4 @@
-"""Computes the figures of metrics.json, with their intervals, and words them."""
+"""Computes the figures of metrics.json, with their intervals, and formats them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -143,7 +143,7 @@ def headlines(metrics: JsonObject) -> list[tuple[str, str]]:
 
 
 def cautions(metrics: JsonObject) -> list[tuple[str, list[tuple[str, str]]]]:
-    """Returns each reason why the figures may flatter, with the corrected figures."""
+    """Returns each reason why the figures may be too high, with corrected ones."""
     count, seen, notes = metrics["near_duplicates"], metrics["trained_on"], []
 
     def add(key: str, text: str) -> None:

@@ -24,8 +24,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 
 
 def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> JsonObject:
-    """Describes the code, the machine and the data behind a result, as results files
-    do.
+    """Describes the code, the machine and the data behind a result.
 
     Args:
       dataset: The images and labels that were used.
@@ -65,7 +64,7 @@ def provenance(dataset: Dataset, configs: Iterable[ConfigLike] = ()) -> JsonObje
 
 
 def image_hashes(images: Sequence[ImageSource]) -> list[str]:
-    """Of each file's bytes, or each array's values."""
+    """Returns a hash of each file's bytes, or of each array's values."""
     return [digest.hex() for digest in parallel.thread_map(content_hash, images)]
 
 

@@ -1,4 +1,4 @@
-"""Keeps each split's scores and model, for as long as nothing behind them changes."""
+"""Stores each split's scores and model under a hash of its data, settings and code."""
 
 import contextlib
 import dataclasses
@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from bvwc_jax.configs.recipe import Recipe
+from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.definitions import class_digest
 from bvwc_jax.datasets.dataset import Dataset
@@ -19,6 +20,9 @@ from bvwc_jax.host.files import PathLike, write_json
 from bvwc_jax.host.progress import log, quietly
 from bvwc_jax.model.model import Model, model_from_bytes, model_to_bytes
 from bvwc_jax.runtime.cache import Arrays, Cache, fingerprint
+
+# What the log calls each part of a key.
+_CHANGED = {"data": "images, labels or split", "settings": "settings", "code": "code"}
 
 
 class ResultKey(NamedTuple):
@@ -51,7 +55,7 @@ class ResultStore:
         self._classifiers, self._cache = classifiers, Cache(workdir)
         self._image_hashes = np.array(image_hashes(dataset.images))
         self._code_hashes: dict[str, str] = {}
-        self._logged_changes: set[tuple[str, str]] = set()
+        self._logged: set[str] = set()
 
     def key(self, name: str, config: ConfigDict, split: Split) -> ResultKey:
         """Identifies the result of the config of this name on a split."""
@@ -62,7 +66,7 @@ class ResultStore:
             for rows in (split.train, split.test, split.encoder)
             if rows is not None
         ]
-        # The runtime is left out, so a run that ran out of memory can go on with less.
+        # The runtime is left out, so a run can be resumed with other runtime settings.
         values = {
             key: value
             for key, value in flatten(config).items()
@@ -72,7 +76,8 @@ class ResultStore:
         if name not in self._code_hashes:
             classifier = self._classifiers.get(name)
             code = self._cache.code, classifier and class_digest(classifier)
-            self._code_hashes[name] = fingerprint(code, Recipe.of(config)[:-1])
+            recipe = Recipe.of(config)._replace(runtime=Runtime())
+            self._code_hashes[name] = fingerprint(code, recipe)
         return ResultKey(
             data=fingerprint(list(map(repr, dataset.classes)), parts),
             settings=fingerprint(values, split.seed, self._reading_settings),
@@ -100,19 +105,26 @@ class ResultStore:
             self._cache.store("model", key, {"model": content})
         self._cache.store("trial", key, result)
 
-    def log_change(self, name: str, split: Split, key: ResultKey) -> None:
-        """Logs what has changed since this config last ran on a split of this name."""
-        if not self._cache.folder:
+    def note_use(self, name: str, split: Split, key: ResultKey, reused: bool) -> None:
+        """Logs that a result is reused, or why it is computed again.
+
+        The reason comes from the key that this config last had on a split of this name.
+        That key is kept in a file, which this call renews.
+        """
+        if not (folder := self._cache.folder):
             return
-        path = self._cache.folder / f"latest-{fingerprint(name, split.name)}.json"
+        path = folder / f"latest-{fingerprint(name, split.name)}.json"
+        before = now = key._asdict()
         with contextlib.suppress(OSError, ValueError):  # It has not run before.
             before = json.loads(path.read_bytes())
-            changed = [
-                part
-                for part, digest in key._asdict().items()
-                if before.get(part) != digest
-            ]
-            if changed and (name, changed[0]) not in self._logged_changes:
-                self._logged_changes.add((name, changed[0]))
-                log.info("%s is computed again: its %s changed.", name, changed[0])
-        write_json(path, key._asdict())
+        changed = [_CHANGED[part] for part in now if before.get(part) != now[part]]
+        if reused:
+            self._log_once(f"Reusing finished results from {folder.parent}")
+        elif changed:
+            self._log_once(f"{name} is computed again: its {changed[0]} changed.")
+        write_json(path, now)
+
+    def _log_once(self, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            log.info("%s", message)

@@ -53,8 +53,9 @@ class SplitResult(NamedTuple):
       scores: [test images, classes].
       score: The mean per-class accuracy, or for several labels the mean AP.
       diagnostics: Those of the model.
-      training_seconds: With the stages that it shared with other configs.
-      scoring_seconds: For all the test images.
+      training_seconds: The time for training, including stages that other configs
+        shared.
+      scoring_seconds: The time for scoring all the test images.
     """
 
     config: str
@@ -191,19 +192,27 @@ class SplitLoop:
             and (split.encoder is None or np.isin(split.encoder, split.train).all()),
             f"{split.name} would learn from its own test images.",
         )
-        lean = {name: _without_novelty(config) for name, config in configs.items()}
-        keys = {name: self._store.key(name, lean[name], split) for name in lean}
+        trained_as = {
+            name: _without_novelty(config) for name, config in configs.items()
+        }
+        keys = {
+            name: self._store.key(name, trained_as[name], split) for name in trained_as
+        }
         groups = collections.defaultdict[Hashable, list[str]](list)
-        for name, config in lean.items():
-            if stored := self._store.result(keys[name], with_model=keep_models):
+        for name, config in trained_as.items():
+            stored = self._store.result(keys[name], with_model=keep_models)
+            if not finished_only:
+                self._store.note_use(name, split, keys[name], reused=bool(stored))
+            if stored:
                 yield self._result(name, split, stored)
             elif not finished_only:
-                self._store.log_change(name, split, keys[name])
                 alone = name if name in self._classifiers else None
                 groups[encoder_settings(config), alone].append(name)
         sets: dict[Any, TrainingSet] = {}
         for names in groups.values():
-            trained = self._trained({name: lean[name] for name in names}, split, sets)
+            trained = self._trained(
+                {name: trained_as[name] for name in names}, split, sets
+            )
             for name, (arrays, model) in zip(names, trained, strict=True):
                 self._store.add(keys[name], arrays, model if keep_models else None)
                 result = self._result(name, split, arrays)

@@ -43,15 +43,16 @@ _SMALL_DETECTOR = {
     "codebook.samples": 2048,
     "keep.signatures": False,
 }
-# Rounding alone; a solver's tolerance; and where rounding changes what is learned.
+# The tolerances for rounding alone, for an iterative solver, and for training, where
+# rounding changes what is learned.
 _EXACT, _SOLVED, _LEARNED = 1e-4, 3e-3, 0.1
 
 
 class Check(NamedTuple):
     """A function, its arguments, and how far two right results can differ.
 
-    `on_host` gives the same as `function`, but batches the inputs and places them
-    itself, as the commands do. It is what runs on the default device's path.
+    `on_host` computes the same as `function`, but batches and places its inputs as the
+    commands do. If it is given, it runs on the default device.
     """
 
     function: Callable[..., Any]

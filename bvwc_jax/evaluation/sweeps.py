@@ -193,7 +193,12 @@ def summary(results: Mapping[str, Any]) -> str:
         reason = f"it is faster than {best}, and within a standard error of it"
         reason = "none scores better" if best == chosen else reason
         lines.append(f"Use {chosen}: {reason}.")
-        lines.append("Later rows may reuse stages, and then train faster than alone.")
+        lines.append(
+            "Later configs may reuse stages, so their training times can be too low."
+        )
     if any(row["point"].keys() - {TRAIN_SIZE} for row in rows.values()):
-        lines.append("The best of several flatters a little. Confirm it on new images.")
+        lines.append(
+            "The best of several scores is slightly optimistic. Confirm it on new "
+            "images."
+        )
     return "\n".join(lines)

@@ -202,7 +202,7 @@ class _NearestPatches:
 def _evidence(
     model: Model, images: Sequence[ImageSource], channel: str
 ) -> tuple[np.ndarray, list[str]]:
-    """The most that each word adds to one class's answers, on average, and to which."""
+    """Returns each word's largest mean contribution to a class, and a caption."""
     sizes = {
         name: len(arrays.words) for name, (_, arrays) in model.encoder.parts.items()
     }

@@ -24,10 +24,11 @@ class AnomalyMapHead(Detector):
     The first column of `weights` has each channel's gain in each cell.
 
     Attributes:
-      base: [rows, columns] what makes a usual cell's sum about 0.
+      base: [rows, columns] offsets that bring a normal cell's sum to about 0.
       levels: [channels] the highest mean that a good image's map had.
-      mask_limit: A cell above this is defect.
-      strangest: The score is of as many cells as so many patches stand for.
+      mask_limit: A cell above this counts as defective.
+      strangest: The score averages the highest cells, over the area of this many
+        patches.
     """
 
     name, gives_maps = "mapper", True
@@ -40,7 +41,8 @@ class AnomalyMapHead(Detector):
     def field(self, feature: Array) -> CoarseMap:
         maps = as_float(feature).reshape(len(self.levels), -1)
         # A rough or dark image is further from the words everywhere, which is no
-        # defect. So its level is taken off, but only up to what good images have.
+        # defect. So each map's mean is subtracted, up to the level that good images
+        # have.
         maps -= jnp.minimum(maps.mean(1), self.levels)[:, None]
         sums = (maps * self.weights[:, 0].reshape(maps.shape)).sum(0)
         shape = self.base.shape
@@ -61,7 +63,7 @@ class AnomalyMapHead(Detector):
     ) -> tuple[Array, CoarseMap]:
         scores = self.scores(margins := self._margins(field), novelty)
         values = field.values - self.mask_limit
-        # Where only the image as a whole is wrong, all of it is defect.
+        # If only its novelty flags the image, the whole map is marked as defective.
         whole = (margins[0] <= 0) & (scores[0] > 0)
         values = jnp.where(whole, jnp.maximum(values, scores[0]), values)
         return scores, field._replace(values=values)
@@ -70,7 +72,7 @@ class AnomalyMapHead(Detector):
         return jax.grad(lambda x: self.margins(x[None])[0, column])(feature)
 
     def uncertainty(self, margins: Any) -> AnyArray:
-        return 0 * margins[..., 0]  # A local defect leaves the whole image usual.
+        return 0 * margins[..., 0]  # A local defect must not add novelty.
 
     def configured(self, values: Any) -> Self:
         return dataclasses.replace(self, strangest=values["pooling.strangest"])

@@ -1,6 +1,6 @@
 """Confidence bounds on held-out scores, from which thresholds are set.
 
-A bound holds for nine in ten samples of such scores.
+Each bound holds with 90% confidence.
 """
 
 import math
@@ -9,12 +9,12 @@ import numpy as np
 
 CONFIDENCE = 0.9
 
-# The spread of fewer values is too unsure to build on.
+# A standard deviation of fewer values than this is too unreliable.
 _LEAST_FOR_SPREAD = 8
 
 
 def needed_for(share: float) -> int:
-    """Returns how many independent values `upper_bound` needs to be one of them."""
+    """Returns how many values `upper_bound` needs so as not to extrapolate."""
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-share))
 
 
@@ -23,8 +23,8 @@ def upper_bound(values: np.ndarray, trials: float, share: float) -> float:
 
     `trials` is the number of independent values among `values`.
 
-    It is one of the values (Wilks, 1941). Where they are too few for that, it lies
-    beyond them all, as far as it would if they were normal.
+    The bound is an order statistic (Wilks, 1941). With too few values for that, it is
+    extrapolated from a normal distribution, and is at least the largest value.
     """
     from scipy import special  # Slow to import, and not needed to predict.
 
@@ -49,7 +49,7 @@ def expected_bound(values: np.ndarray, share: float) -> float:
 
 
 def predicted_bound(values: np.ndarray, trials: float, share: float) -> float:
-    """What a new value exceeds with this probability, if they are normal."""
+    """Returns the value that a new normal sample exceeds with this probability."""
     from scipy import special
 
     factor = special.stdtrit(max(trials - 1, 1), 1 - share) * (1 + 1 / trials) ** 0.5

@@ -25,9 +25,9 @@ def _loss_and_step(
 ) -> tuple[Array, Array]:
     """The summed log-loss, and Newton's step from this calibration."""
     logits, present = calibration[0] * scores + calibration[1], targets > 0
-    doubt, counted = 1 / (present.sum() + 2), targets != 0
+    smoothing, counted = 1 / (present.sum() + 2), targets != 0
     if multilabel:
-        truth = jnp.where(present, 1 - doubt, 1 / ((targets < 0).sum() + 2))
+        truth = jnp.where(present, 1 - smoothing, 1 / ((targets < 0).sum() + 2))
         losses, shares = (
             jax.nn.softplus(logits) - truth * logits,
             jax.nn.sigmoid(logits),
@@ -35,7 +35,7 @@ def _loss_and_step(
         curvatures = shares * (1 - shares) * counted
     else:
         others = jnp.maximum(counted.sum(1, keepdims=True) - 1, 1)
-        truth = jnp.where(present, 1 - doubt, doubt / others)
+        truth = jnp.where(present, 1 - smoothing, smoothing / others)
         logs = jax.nn.log_softmax(jnp.where(counted, logits, -1e9))
         losses, shares = -truth * logs, jnp.exp(logs)
         curvatures = shares * counted

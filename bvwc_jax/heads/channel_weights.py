@@ -21,7 +21,7 @@ class ChannelWeights(NamedTuple):
 
 
 class _Search(NamedTuple):
-    places: Array  # Of the further channels' weights in the grid.
+    places: Array  # Each extra channel's index into the grid.
     best: ChannelWeights
     cost: Array
     turn: Array
@@ -43,14 +43,15 @@ def choose_weights(
     multilabel: bool = False,
     most_missing: int = 0,
 ) -> ChannelWeights:
-    """Moves one further weight at a time along the grid, for as long as that helps.
+    """Searches the grid by coordinate descent, one extra channel's weight at a time.
 
     Args:
-      grams: Each channel's, the main one first, of its part of the features.
+      grams: The Gram matrix of each channel's part of the features, the main one first.
       current: [channels] the weights of those features. The first stays as it is.
       grid: The rising weights to choose among. The search starts in its middle.
       targets: [n, classes] to fit.
-      judged: The same, with 0 for the images and classes that no fold can judge.
+      judged: The same, with 0 for the images and classes that cannot be scored held
+        out.
       blocks: The folds.
       c: Weight of the loss.
       penalty: Each step from the grid's middle must lower the loss by this much. Words

@@ -30,7 +30,7 @@ class Classifier(Head):
     """
 
     name = "classifier"
-    # Light and focus vary harmlessly, so the pixels count only when they are far out.
+    # Light and focus vary harmlessly, so the pixel statistics count only when extreme.
     leeway = (0, 0, 0, 0, 1.5, 1.5, 1.5, 1)
 
     kernel: str = dataclasses.field(default=LINEAR, metadata=STATIC)
@@ -55,7 +55,7 @@ class Classifier(Head):
 
     def uncertainty(self, margins: AnyArray) -> AnyArray:
         plain = self._without_thresholds(margins)
-        # With many labels, a clear no is sure too.
+        # With several labels, a clearly negative score is also a confident answer.
         return -abs(plain).min(-1) if self.multilabel else -plain.max(-1)
 
     def probabilities(self, scores: AnyArray) -> Array | None:
@@ -71,7 +71,7 @@ class Classifier(Head):
             good is None,
             "Naming the good class is for a model trained on good images alone.",
         )
-        # By text too: a folder named 3 is the class 3.
+        # Names also match as text, so a folder named 3 is the class 3.
         column_of = {
             x: c for c, name in enumerate(self.classes) for x in (str(name), name)
         }
@@ -91,7 +91,7 @@ class Classifier(Head):
 
 
 class FittedClassifier(NamedTuple):
-    """A classifier, and how its fit went."""
+    """A classifier, with the diagnostics of its fit."""
 
     classifier: Classifier
     diagnostics: dict[str, Any]

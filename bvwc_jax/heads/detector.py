@@ -25,7 +25,8 @@ class Detector(Head):
 
     Attributes:
       good: The names that the good images had.
-      novelty_limit: An image that is more novel is anomalous, whatever its patches.
+      novelty_limit: An image whose novelty is above this is anomalous, whatever its
+        patches score.
     """
 
     name, normal_only = "detector", True
@@ -44,7 +45,7 @@ class Detector(Head):
     def scores(self, margins: Array, novelty: Array | None) -> Array:
         if not self.reads_novelty:
             return margins
-        # A blank frame has no strange patch, and yet is not good.
+        # A blank frame has no unusual patch, so only its novelty can flag it.
         return margins.at[0].max(novelty - self.novelty_limit)
 
     def answers(self, scores: np.ndarray, top: int | None = None) -> list[int]:
@@ -53,11 +54,11 @@ class Detector(Head):
     def warning_for(self, novelties: np.ndarray | None) -> str | None:
         if novelties is None or not self.reads_novelty:
             return None
-        stopped = int(np.sum(novelties > np.asarray(self.novelty_limit)))
-        if stopped < _LEAST_BATCH or 2 * stopped <= len(novelties):
+        flagged = int(np.sum(novelties > np.asarray(self.novelty_limit)))
+        if flagged < _LEAST_BATCH or 2 * flagged <= len(novelties):
             return None
         return (
-            f"{stopped:,} of {len(novelties):,} images are stopped because they are "
+            f"{flagged:,} of {len(novelties):,} images are flagged because they are "
             "unfamiliar as a whole. The conditions have changed, such as the light, "
             "the camera or the part. Restore them, or train again on new good images."
         )

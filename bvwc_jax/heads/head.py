@@ -26,13 +26,14 @@ class Head:
       classes: The names, in the order of the scores.
       weights: [feature width, classes].
       bias: [classes], with any threshold in it.
-      flagged: For each threshold, the columns of the classes that it catches.
+      flagged: For each threshold, the columns of the classes that it flags.
       multilabel: Whether an image has all the classes that score above 0.
       normal_only: Whether it learned from good images alone.
       gives_maps: Whether it has a `field`, which then gives its margins.
       reads_novelty: Whether `scores` needs the image's novelty.
-      name: Its kind, in a file.
-      leeway: By how many deviations each measure of novelty may stray for free.
+      name: The name of its kind in a model file.
+      leeway: For each measure of novelty, the standard deviations that are tolerated
+        before it counts.
     """
 
     name: ClassVar[str]
@@ -54,7 +55,7 @@ class Head:
         jax.tree_util.register_dataclass(cls)
 
     def margins(self, features: Array) -> Array:
-        """The [n, classes] scores that [n, width] features give alone."""
+        """Returns the [n, classes] scores of [n, width] features, without novelty."""
         return matmul(as_float(features), self.weights) + self.bias
 
     def field(self, feature: Array) -> CoarseMap | None:
@@ -76,7 +77,7 @@ class Head:
         raise NotImplementedError
 
     def scores(self, margins: Array, novelty: Array | None) -> Array:
-        """One image's [classes] scores."""
+        """Returns one image's [classes] scores, from its margins and novelty."""
         return margins
 
     def probabilities(self, scores: AnyArray) -> Array | None:
@@ -89,11 +90,11 @@ class Head:
         return np.argsort(-scores, kind="stable")[:count].tolist()
 
     def warning_for(self, novelties: np.ndarray | None) -> str | None:
-        """What to tell the user of a batch of images, if anything."""
+        """Returns a warning about a batch with these novelties, or None."""
         return None
 
     def scored_by(self, column: int) -> int:
-        """The column of the score that stands for an answer."""
+        """Returns which column's score is reported for the answer `column`."""
         return column
 
     @property
@@ -104,7 +105,10 @@ class Head:
     def match(
         self, classes: Sequence[Any], targets: np.ndarray, good: Any = None
     ) -> tuple[np.ndarray, list[int | None]]:
-        """A test set's targets in its own columns, and each class's column, if any."""
+        """Maps a test set's classes to the head's columns.
+
+        Returns the targets in those columns, and each class's column or None.
+        """
         raise NotImplementedError
 
     def configured(self, values: Any) -> Self:
@@ -117,7 +121,10 @@ class Head:
 
 
 def columns_of(names: str, classes: Sequence[Any], key: str) -> list[int]:
-    """The classes of a setting such as "crack,dent". One name may hold commas."""
+    """Returns the columns that a setting such as "crack,dent" names.
+
+    A class whose own name has a comma can be named too.
+    """
     known, names = list(map(str, classes)), unicodedata.normalize("NFC", names)
     given = [names] if names in known else [part.strip() for part in names.split(",")]
     for name in given:

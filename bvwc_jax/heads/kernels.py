@@ -61,7 +61,7 @@ def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array
 def gram_matrix(
     features: Array, *, kernel: str = "linear", centre: Array | None = None
 ) -> Array:
-    """`kernel_matrix` of features, less any `centre`, with themselves."""
+    """Returns `kernel_matrix` of the features with themselves, after centring."""
     chex.assert_rank(features, 2)
     length = len(features)
     blocks = -(-length // _GRAM_BLOCK)

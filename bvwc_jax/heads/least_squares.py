@@ -155,7 +155,10 @@ def fold_blocks(folds: AnyArray) -> FoldBlocks:
 
 
 def most_missing(targets: AnyArray) -> int | None:
-    """The most images that one class leaves out and another uses. None if traced."""
+    """Returns the most images that any class leaves out, or None if traced.
+
+    Images that all classes leave out do not count.
+    """
     if not is_known(targets):
         return None
     left_out = np.asarray(targets) == 0
@@ -177,7 +180,7 @@ def solve(
     """
     targets = as_float(targets)
     used, length = targets.any(1), jnp.sqrt(gram.mean_square + 1)
-    # With the bias's 1, a feature is this far along the mean, and the rest lies across.
+    # Split each feature, with its constant 1, into parts along and across the mean.
     drift = gram.along_mean / length
     along, across = length + drift, gram.products - jnp.outer(drift, drift)
     ridge = 1 / (2 * c * (1 if image_weights is None else as_float(image_weights)))
@@ -219,7 +222,7 @@ def _inverse_root(across: Array, along: Array, ridge: Array, used: Array) -> Arr
     """
     along, identity = along * used, jnp.eye(len(used), dtype=jnp.float32)
     system = across * jnp.outer(used, used) + identity * jnp.where(used, ridge, 1)
-    # Only as much of the constant is factorised as makes a usual eigenvalue.
+    # Only a share of the constant is factorised, so the matrix stays well conditioned.
     usual = jnp.sum(jnp.diagonal(system) * used) / jnp.maximum(used.sum(), 1)
     share = lax.stop_gradient(jnp.minimum(usual / (squared_norm(along) + 1e-9), 0.5))
     factor = jnp.linalg.cholesky(system + share * jnp.outer(along, along))
@@ -245,7 +248,8 @@ def _without(root: Array, missing: Array, count: int) -> Array:
 def _fit(root: Array, targets: Array, blocks: FoldBlocks) -> tuple[Array, Array]:
     """The [n + 1, classes] coefficients, and the held-out scores.
 
-    A fold's held-out errors are its coefficients over its block of the inverse.
+    A fold's held-out errors are its coefficients, solved against its block of the
+    inverse.
     """
     coefficients = matmul(root, einsum("nk,nc->kc", root[:-1], targets))
     images, folds = blocks

@@ -10,17 +10,18 @@ import numpy as np
 from jax import Array
 
 from bvwc_jax.core.numerics import matmul, safe_divide, squared_norm
+from bvwc_jax.core.types import AnyArray
 from bvwc_jax.encoder.summary import ImageSummary
 
-_FAR_OUT = 3
+_OUTLIER_DEVIATIONS = 3
 
 
 class Gaussian(NamedTuple):
     """A mean, the main axes about it, and the variance in every other direction."""
 
-    mean: Any
-    axes: Any
-    ridge: Any
+    mean: AnyArray
+    axes: AnyArray
+    ridge: AnyArray
 
     def distance(self, point: Array) -> Array:
         """Returns the logarithm of one plus the squared Mahalanobis distance."""
@@ -31,16 +32,16 @@ class Gaussian(NamedTuple):
 
 
 class Novelty(NamedTuple):
-    """What held-out training images were like.
+    """The statistics of held-out training images, against which novelty is measured.
 
     Attributes:
-      usage: Where their summaries' `usage` lies.
-      moments: And their `moments`.
-      zeros: For each of the `measures`, the value that counts as 0.
-      deviations: And its standard deviation.
+      usage: A Gaussian fitted to their word histograms.
+      moments: A Gaussian fitted to their descriptors' means and deviations.
+      zeros: For each of the `measures`, the value that counts as not novel.
+      deviations: The standard deviation of each measure.
       held_out: Their own novelties, in rising order.
-      palettes: [n, 81] some of their `palette`s, if colour is read. The distance to
-        the nearest is one more measure.
+      palettes: [n, 81] a sample of their colour histograms, if colour is read. The
+        distance to the nearest is one more measure.
     """
 
     usage: Gaussian
@@ -51,8 +52,8 @@ class Novelty(NamedTuple):
     palettes: Any = None
 
     @classmethod
-    def named(cls, arrays: Mapping[str, Any]) -> "Novelty":
-        """The reverse of `arrays`."""
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Novelty":
+        """Builds one from the result of `arrays`."""
 
         def field(part: str) -> Gaussian | np.ndarray | None:
             parts = [arrays.get(f"{part}_{name}") for name in Gaussian._fields]
@@ -67,8 +68,11 @@ class Novelty(NamedTuple):
 
     def measures(self, image: ImageSummary, uncertainty: Array) -> Array:
         """Returns 7 measures of an image, or 8 with colour. Higher is more unusual."""
-        # The angle sees too few words, and the Gaussian an unknown mix of them.
-        usual = safe_divide(self.usage.mean, jnp.linalg.norm(self.usage.mean))
+        # The cosine detects images that use too few words, and the Gaussian detects an
+        # unusual mix of words.
+        usual = safe_divide(
+            jnp.asarray(self.usage.mean), jnp.linalg.norm(self.usage.mean)
+        )
         words = 1 - matmul(image.usage, usual), self.usage.distance(image.usage)
         blur = -jnp.log(image.texture[1] + 1e-3)
         moments = self.moments.distance(image.moments)
@@ -79,13 +83,15 @@ class Novelty(NamedTuple):
         )
         return jnp.hstack([uncertainty, *words, moments, image.texture, blur, *colors])
 
-    def join(self, measures: Array) -> Array:
-        """About how many standard deviations out the worst of the measures is."""
+    def combine(self, measures: Array) -> Array:
+        """Combines the measures into one novelty, in standard deviations."""
         # A soft maximum: any one measure can raise the alarm, and several add up.
         halves = (measures - self.zeros) / self.deviations / 2
         return 2 * jax.nn.logsumexp(halves, -1) - 2
 
     @property
-    def far_out(self) -> np.ndarray:
-        """A novelty that no image of the known kinds is expected to reach."""
-        return np.array(np.quantile(self.held_out, 0.95) + _FAR_OUT, np.float32)
+    def outlier_threshold(self) -> np.ndarray:
+        """The novelty above which an image is very unlikely to be of a known kind."""
+        return np.array(
+            np.quantile(self.held_out, 0.95) + _OUTLIER_DEVIATIONS, np.float32
+        )

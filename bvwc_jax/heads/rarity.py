@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bvwc_jax.core.numerics import as_float
+from bvwc_jax.core.types import AnyArray
 
 # Classes whose sizes differ by a smaller factor count as even.
 UNEVEN = 1.2
@@ -27,6 +28,6 @@ def gains_of(sizes: Array, power: float) -> Array:
     return jnp.where(sizes.max() >= UNEVEN * sizes.min(), gains, 1)
 
 
-def with_class_gains(scores: Any, gains: Any) -> Any:
+def with_class_gains(scores: AnyArray, gains: AnyArray) -> Any:
     """Multiplies each score's distance above -1 by the gain of its class."""
     return scores * gains + (gains - 1)

@@ -67,7 +67,7 @@ def check_writable(path: PathLike) -> None:
 
 
 def check_room(path: PathLike, size: float, advice: str) -> None:
-    """Fails unless the disk of a file that is to come has `size` bytes free."""
+    """Raises `InputError` unless the disk of `path` has `size` bytes free."""
     folder = _existing_parent(real_path(path))
     if (free := shutil.disk_usage(folder).free) < size:
         raise InputError(
@@ -91,7 +91,7 @@ def naming(path: PathLike) -> Iterator[None]:
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Gives a file, which becomes `path` only if the block succeeds.
 
-    A link at `path` stays a link, and an older file hands on its mode and owner.
+    A link at `path` stays a link. If a file was there, its mode and owner are kept.
     """
     check_writable(path)
     real = real_path(path)
@@ -112,7 +112,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _whole(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a new file. On Linux it has no name until it is whole."""
+    """Opens a new file. On Linux it gets its name only once it is fully written."""
     try:
         number = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o666)
     except (OSError, AttributeError):
@@ -169,7 +169,7 @@ def npz_bytes(arrays: dict[str, Any]) -> bytes:
 
 
 def read_arrays(file: IO[bytes]) -> dict[str, Any]:
-    """An .npz file's arrays. `np.load` can stop short of a checksum, and miss it."""
+    """Reads an .npz file. Unlike `np.load`, it verifies every array's checksum."""
     arrays = {}
     with zipfile.ZipFile(file) as archive:
         for name in archive.namelist():

@@ -21,7 +21,7 @@ _SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 def transform_for(profile: bytes | None, mode: str) -> Any:
     """Returns the transform from a profile to sRGB, or None if none is needed.
 
-    A damaged profile is passed over, as image viewers do.
+    A damaged profile is ignored, as in image viewers.
     """
     if not profile or mode not in _RESULTS:
         return None
@@ -35,7 +35,7 @@ def transform_for(profile: bytes | None, mode: str) -> Any:
     before, after = (
         np.array(x.convert("RGB"), int) for x in (trial, transform.apply(trial))
     )
-    # Most profiles are one of the many spellings of sRGB itself.
+    # Most profiles are variants of sRGB itself, which need no transform.
     return transform if np.abs(after - before).max() > 2 else None
 
 

@@ -14,9 +14,10 @@ from bvwc_jax.images.color_profiles import from_profiled, transform_for
 from bvwc_jax.images.deep_color import deep_color
 from bvwc_jax.images.pixels import DecodeSettings, Picture, upright
 
-# An image that a user hands in may be listed twice, and loading changes it.
+# A user's Pillow image may be listed twice, and loading it is not thread-safe.
 _ONE_USERS_IMAGE_AT_A_TIME = threading.Lock()
-# Luma is rounded otherwise than RGB. Shrinking by this much averages that away.
+# A JPEG's luma is rounded differently from its RGB. Shrinking by this factor hides
+# that.
 _QUICK_FROM = 3
 
 
@@ -110,9 +111,9 @@ def _decode_opened(image: Any, file: IO[bytes], reading: DecodeSettings) -> Pict
 
 
 def _draft(image: Any, preprocessing: Preprocessing) -> tuple[float, float] | None:
-    """Asks a large JPEG for its luma alone, and for the least scale that will do.
+    """Sets a large JPEG to decode at the smallest scale and with the fewest planes.
 
-    Gives its true size, which may be a fraction, if it is then smaller.
+    If the scale is reduced, it returns the true size, which may be fractional.
     """
     full_size = image.size
     shape = preprocessing.shape(*full_size[::-1])

@@ -24,7 +24,7 @@ def read_input(
 def shown(
     source: ImageSource, preprocessing: Preprocessing, runtime: Runtime
 ) -> np.ndarray:
-    """The pixels that an encoder sees. `LocalFeatures` lie on a white page."""
+    """Returns the pixels that an encoder sees, or a white page for `LocalFeatures`."""
     image = read_input(source, preprocessing, runtime)
     if preprocessing.precomputed:
         return np.broadcast_to(np.float32(1), tuple(map(math.ceil, image.size)))

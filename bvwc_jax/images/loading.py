@@ -75,7 +75,7 @@ def name_of(source: ImageSource, index: int | None = None) -> str:
 def read_picture(
     source: ImageSource, preprocessing: Preprocessing, max_megapixels: float
 ) -> Picture:
-    """As `read_image`, but an `InputError` gives the cause alone."""
+    """Like `read_image`, but returns a `Picture`, and its errors name no file."""
     preprocessing.check_kind(source)
     if isinstance(source, Picture):
         return source
@@ -99,7 +99,8 @@ def _decoded(source: ImageSource | None, reading: DecodeSettings) -> Picture:
     try:
         if isinstance(source, str | os.PathLike):
             with as_path(source).open("rb") as file:
-                # Decoders make many small reads, and each gives other threads a turn.
+                # Read a small file at once. Each of a decoder's many reads would
+                # release the GIL.
                 start = file.read(_SMALL_FILE)
                 whole = io.BytesIO(start) if len(start) < _SMALL_FILE else file
                 return decode_file(whole, reading)

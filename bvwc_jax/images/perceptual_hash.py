@@ -1,6 +1,6 @@
 """A perceptual hash of a picture's fine detail, and how well a picture matches one.
 
-All frequencies count alike, so a regular pattern, which has few, proves little.
+All frequencies have equal weight, so a regular pattern, which has few, matches weakly.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ SIDE = 48
 Edits = Sequence[tuple[float, float]]
 
 _WINDOW = np.outer(*[np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE) ** 0.5] * 2)
-# Each edit is a zoom and an angle. These are a crop or a tilt, and those are both.
+# Each edit is a (zoom, angle). A single edit changes one of them, and a joint edit
+# both.
 AS_IT_IS = [(1.0, 0.0)]
 SINGLE_EDITS = [(1.04**step, 0.0) for step in range(-8, 9) if step]
 SINGLE_EDITS += [(1.0, step / 20) for step in range(-5, 6) if step]

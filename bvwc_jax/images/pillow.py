@@ -24,13 +24,13 @@ _THREAD = threading.local()
 
 class _WhileDecoding(type):
     def __subclasscheck__(cls, category: type) -> bool:
-        if (heard := getattr(_THREAD, "heard", None)) is not None:
-            heard.append(category)
-        return heard is not None
+        if (captured := getattr(_THREAD, "captured", None)) is not None:
+            captured.append(category)
+        return captured is not None
 
 
 class _DecodersWarning(Warning, metaclass=_WhileDecoding):
-    """As a filter, it matches all that a thread warns of within `captured_warnings`."""
+    """A warning filter that matches any category inside `captured_warnings`."""
 
 
 @contextlib.contextmanager
@@ -38,11 +38,11 @@ def captured_warnings() -> Iterator[list[type]]:
     """Collects the warnings of this thread alone, which `catch_warnings` cannot do."""
     if not warnings.filters or warnings.filters[0][2] is not _DecodersWarning:
         warnings.simplefilter("ignore", _DecodersWarning)
-    _THREAD.heard = []
+    _THREAD.captured = []
     try:
-        yield _THREAD.heard
+        yield _THREAD.captured
     finally:
-        _THREAD.heard = None
+        _THREAD.captured = None
 
 
 def open_image(file: IO[bytes]) -> Image.Image:

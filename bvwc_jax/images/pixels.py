@@ -53,8 +53,8 @@ class Picture(NamedTuple):
       pixels: [height, width] grey values.
       chroma: [height, width, 2] red - grey and blue - grey. None for a grey image,
         or if colour was not asked for.
-      extent: Of its values as stored, unless it is 8-bit.
-      notes: The names of what a user may want to know of it, such as "more_pages".
+      extent: The range of its stored values, unless it is 8-bit.
+      notes: The names of things to warn of, such as "more_pages".
       size: Its (height, width) before it was resized.
     """
 
@@ -264,7 +264,7 @@ def array_strip(
 
 
 def _without_strays(values: np.ndarray) -> tuple[Any, Any]:
-    """The least and the greatest value that two neighbouring pixels both reach."""
+    """Returns the range of the values, ignoring isolated hot or dead pixels."""
     pairs = (values[1:], values[:-1]), (values[:, 1:], values[:, :-1])
     low = min(np.maximum(*pair).min() for pair in pairs)
     high = max(np.minimum(*pair).max() for pair in pairs)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 # What floats are usually scaled to, and how far resizing can overshoot that.
 _FLOAT_WHITES = (1.0, 255.0, 65535.0)
 _OVERSHOOT = 0.5
-# In a range this wide, floats from 0 to 1 would be blank: they are scaled already.
+# If the learned range is this wide, floats from 0 to 1 are taken as already scaled.
+# Otherwise they would come out blank.
 _WIDE = 16
 # Values that fill less of their range than this would leave HOG little to see.
 _LEAST_FILLED, _MARGIN = 1 / 8, 0.1
@@ -29,7 +30,7 @@ class Extent(NamedTuple):
 
 
 def white_of(largest: float, is_float: bool) -> float:
-    """1 for floats up to that, and else the smallest 2ᵇ - 1 that holds the value."""
+    """Returns the white level: 1 for floats up to 1, or else the smallest 2ᵇ - 1."""
     if is_float:
         largest /= 1 + 1e-6  # Rounding must not change the range.
         if largest <= 1:
@@ -52,7 +53,7 @@ def range_of(low: float, high: float, is_float: bool) -> tuple[float, float]:
 def range_for(
     image: Extent, given: Sequence[float], learned: bool
 ) -> tuple[float, float]:
-    """The (black, white) to read an image by."""
+    """Returns the (black, white) by which to scale an image."""
     if not given or (learned and image.within_unit and given[1] - given[0] >= _WIDE):
         return range_of(image.low, image.high, image.is_float)
     return given[0], given[1]

@@ -31,7 +31,7 @@ def suits_pillow(image: Any) -> bool:
 
 
 def short_palette(image: Image.Image) -> bytes | None:
-    """A colour map within 0 to 255, which is 8-bit to libtiff and black to Pillow."""
+    """Returns a TIFF's palette if it is 8-bit, which Pillow would read as black."""
     colors = getattr(image, "tag_v2", {}).get(ExifTags.Base.ColorMap)
     if image.mode not in ("P", "PA") or not colors or max(colors) > 255:
         return None
@@ -75,7 +75,8 @@ def _check_supported(page: Any, colors: int) -> None:
         kind = getattr(page.photometric, "name", page.photometric)
         raise InputError(f"not supported: a {kind} TIFF of this depth; save it as RGB")
     further = page.samplesperpixel - colors
-    # With no meaning declared, or beside one grey band, they may be the picture itself.
+    # Extra bands with no declared meaning, or several beside one grey band, may hold
+    # the picture itself.
     if further > len(page.extrasamples) or (colors == 1 and further > 1):
         raise InputError(
             f"not supported: a TIFF with {page.samplesperpixel} bands; save one band, "
@@ -84,7 +85,7 @@ def _check_supported(page: Any, colors: int) -> None:
 
 
 def _filled(values: np.ndarray, nodata: float) -> np.ndarray:
-    """Gives each pixel without data the nearest one's values, which adds no edge."""
+    """Fills each nodata pixel from the nearest valid one, so that no edge is added."""
     if values.dtype.kind == "f":
         marked = (
             np.isnan(values)

@@ -8,7 +8,8 @@ from PIL import Image
 from bvwc_jax.encoder.preprocessing import Preprocessing
 from bvwc_jax.images.pixels import Picture, from_array
 
-# The greatest factors: of the light either way, and of one side of the camera's view.
+# The largest factors by which the brightness, and the field of view along one side, are
+# changed.
 _LIGHT, _VIEW = 1.18, 1.1
 _SHIFT_PIXELS = 4
 _COMPRESSED_SHARE, _QUALITIES = 0.35, (60, 90)

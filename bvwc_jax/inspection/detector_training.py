@@ -44,7 +44,7 @@ from bvwc_jax.training.recording import recorded
 from bvwc_jax.training.training_set import TrainingSet
 from bvwc_jax.training.vocabulary import learn_vocabulary
 
-_LEAST_UNITS = 3
+_LEAST_GROUPS = 3
 _FOLDS, _FOLDS_OF_MANY, _MANY_IMAGES = 5, 3, 150
 _MOST_HELD_OUT, _OUTLIER_ROUNDS = 2000, 2
 _LEAST_SHRUNK, _MOST_SHRUNK = 1.1, 4
@@ -107,17 +107,17 @@ def train_detector(
     recipe = Recipe.of(asked)
     log.info("Training on %s", plural(len(training.dataset), "good image"))
     _say_what_it_can_see(training)
-    suited = get_config(asked, automatic_settings(recipe, training.scan.statistics))
+    resolved = get_config(asked, automatic_settings(recipe, training.scan.statistics))
     good, left_out = dataclasses.replace(training, aligned=True), list[str]()
     with backbone_cache.caching(1e9 * recipe.runtime.memory_gb):
-        trial = _held_out_trial(good, suited)
+        trial = _held_out_trial(good, resolved)
         # An obvious defect can hide a fainter one, so there is a second look.
         for _ in range(0 if keep_outliers else _OUTLIER_ROUNDS):
             if not (far := trial.rows[outliers(trial.scores)]).size:
                 break
             left_out += [good.scan.names[row] for row in far]
             good = good.select(np.setdiff1d(np.arange(len(good.dataset)), far))
-            trial = _held_out_trial(good, suited)
+            trial = _held_out_trial(good, resolved)
         if left_out:
             log.warning(
                 "Left out %s whose score stands far above the others', as a defect's "
@@ -145,17 +145,18 @@ def _say_what_it_can_see(training: TrainingSet) -> None:
 
 
 class _HeldOutTrial(NamedTuple):
-    """What holding good images out has shown.
+    """The results of scoring held-out good images.
 
     Attributes:
-      pieces: What words are learned from: crops, varied copies or the images.
-      folds: Of the pieces.
-      sources: Each piece's image.
-      head: With the scales of all held-out maps, and no threshold.
+      pieces: What the words are learned from: crops, varied copies or the images
+        themselves.
+      folds: The folds of the pieces.
+      sources: The index of each piece's image.
+      head: The head that is scaled by all held-out maps. It has no threshold yet.
       rows: The images that were held out.
-      group_ids: Theirs.
-      scores: Theirs, by words and scales that had not seen them.
-      maps: Theirs, in the same way.
+      group_ids: The groups of those images.
+      scores: Their scores, by words and scales that had not seen them.
+      maps: Their maps, made in the same way.
     """
 
     pieces: TrainingSet
@@ -175,20 +176,20 @@ def _folds(training: TrainingSet, tiled: bool) -> Folds:
     rows = np.union1d(np.flatnonzero(training.sampled), [] if tiled else rows).astype(
         int
     )
-    # The more images there are, the less the words miss those of one fold.
+    # With more images, leaving out a larger fold changes the words less.
     parts = _FOLDS if count < _MANY_IMAGES else _FOLDS_OF_MANY
     folds = Folds.covering(
         training.dataset, training.image_groups, rows, training.seed, parts
     )
     require(
-        len(set(folds.group_ids)) >= _LEAST_UNITS,
-        f"Training needs {_LEAST_UNITS} or more different good images, or groups.",
+        len(set(folds.group_ids)) >= _LEAST_GROUPS,
+        f"Training needs {_LEAST_GROUPS} or more different good images, or groups.",
     )
     return folds
 
 
-def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
-    recipe, runtime, pooling = Recipe.of(suited), training.runtime, suited.pooling
+def _held_out_trial(training: TrainingSet, resolved: ConfigDict) -> _HeldOutTrial:
+    recipe, runtime, pooling = Recipe.of(resolved), training.runtime, resolved.pooling
     folds = _folds(training, tiled := recipe.image.tiles)
     pieces, sources = training, np.arange(len(training.dataset))
     descriptors = [used.channel.descriptor for used in recipe.used.values()]
@@ -208,7 +209,7 @@ def _held_out_trial(training: TrainingSet, suited: ConfigDict) -> _HeldOutTrial:
         for rows in progress(held, "Holding images out"):
             is_held = np.isin(sources, rows)
             rest = pieces.select(np.flatnonzero(~is_held))
-            encoders.append(encoder := learn_vocabulary(rest, suited).encoder)
+            encoders.append(encoder := learn_vocabulary(rest, resolved).encoder)
             images: Any = training.share_of(rows)
             if tiled:
                 images = pieces.share_of(np.flatnonzero(is_held))
@@ -255,14 +256,15 @@ def _finished(
         Recipe.of(asked),
         held_out(trial.scores, trial.group_ids, trial.maps),
     )
-    # So the map of a good image is about -1, where its threshold is 0.
+    # Scale the maps so that a good image is about -1, with the threshold at 0.
     factor = 1 / max(pixel_limit(good_scores), _LEAST_LIMIT)
     good_scores |= {
         name: [factor * x for x in good_scores[name]] for name in ("scores", "pixels")
     }
     head = rescaled(trial.head, factor)
     head, diagnostics = with_thresholds(head, good_scores, recipe.classifier.goal)
-    # The head's maps have the shape that suits all the images, outliers included.
+    # Use the statistics of all images, outliers included, since the head's map shape
+    # came from them.
     encoder = learn_encoder(trial.pieces, asked, statistics=statistics).encoder
     reference = None
     if recipe.keep.novelty:
@@ -271,5 +273,5 @@ def _finished(
         reference = learn_novelty(
             trial.pieces, encoder, head, trial.folds, sampled, margins
         )
-        head = dataclasses.replace(head, novelty_limit=reference.far_out)
+        head = dataclasses.replace(head, novelty_limit=reference.outlier_threshold)
     return encoder, head, reference, diagnostics

@@ -9,11 +9,14 @@ from bvwc_jax.heads.anomaly_map import AnomalyMapHead
 from bvwc_jax.heads.detector import CLASSES
 
 _HIGH = 0.995
-# Of a usual distance. Drawn images can be so alike that any change would be huge.
+# This is a share of the usual distance. Synthetic images can be so alike that any
+# change would look huge.
 _LEAST_SCALE = 0.02
-# A place's variance is blurred over so many cells, and gets this share of the mean.
+# Each cell's variance is blurred over this many cells, and this share of the mean
+# variance is added.
 _BLUR, _PRIOR = 4, 0.3
-# How far a place's own deviation and mean count. In full, plain areas get touchy.
+# How much a cell's own deviation and mean count. At full weight, plain areas would
+# cause false alarms.
 _DEVIATION_POWER, _MEAN_SHARE = 0.35, 0.15
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 # In robust standard deviations. Good images seldom reach this.
 _FAR_OUT = 5
-# The deviation of fewer scores is itself unsure, so the limit grows with its error.
+# The deviation of fewer scores than this is uncertain, so the limit is raised.
 _ENOUGH_IMAGES = 30
 # Where all images are very alike, a far-out score can still be a harmless one.
 _LEAST_SPREAD = 0.1

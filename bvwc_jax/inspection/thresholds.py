@@ -23,9 +23,10 @@ from bvwc_jax.runtime.image_validation import Scan
 from bvwc_jax.runtime.judging import judge_images
 from bvwc_jax.training import operating_points, scoring
 
-# The shares of good pixels for which a model keeps the values that they exceed.
+# A model stores the map values that these shares of good pixels exceed.
 _SHARES = np.logspace(-8, np.log10(0.5), 40)
-# By default a mask marks this share of good pixels, or in large images so many cells.
+# By default a mask marks this share of good pixels, but in a large image no more than
+# this many cells.
 _USUAL_SHARE, _USUAL_CELLS = 0.001, 8
 _LEAST_GOOD, _MOST_NOVEL = 10, 0.05
 _FIRST = np.array([1, 0], np.float32)
@@ -81,7 +82,7 @@ def with_thresholds(
         scores[side & novel] = scores[side].max()
     all_group_ids = np.r_[group_ids, group_ids.max() + 1 + defects.group_ids]
     point: dict[str, Any]
-    # Defects that are all stopped as novel say nothing of where the threshold belongs.
+    # If all the defects are flagged as novel, they say nothing about the threshold.
     if defects.novel.all():
         of_good = {name: rate for name, rate in goal.items() if name != "recall"}
         point = operating_points.threshold_for(
@@ -93,7 +94,7 @@ def with_thresholds(
         point = operating_points.threshold_for(
             goal, scores, truth, all_group_ids, 0 * all_group_ids
         )
-    # A margin below the faintest defect must not stop good parts.
+    # The safety margin below the faintest defect must not flag good parts.
     if "recall" in point["goal"]:
         usual = operating_points.threshold_for(
             {}, good, truth[~truth], group_ids, 0 * group_ids
@@ -114,13 +115,13 @@ def _with_mask(head: Any, good_scores: dict[str, Any]) -> AnomalyMapHead | Detec
     if not head.gives_maps:
         return head
     limit = pixel_limit(good_scores, share := good_scores.get("mask_false_alarms", 0))
-    # Unless a rate is asked for, an image that is stopped always has a mask.
+    # Unless a rate is asked for, a flagged image always has something in its mask.
     limit = limit if share else min(limit, -head.bias[0])
     return dataclasses.replace(head, mask_limit=np.array(limit, np.float32))
 
 
 def _between(scores: np.ndarray, truth: np.ndarray) -> float:
-    """Halfway between two scores, where missed defects and false alarms are fewest."""
+    """Returns the threshold with the least sum of miss rate and false alarm rate."""
     steps, hits, flagged = scoring.sweep(scores, truth)
     best = int(np.argmax(hits / truth.sum() - (flagged - hits) / (~truth).sum()))
     return float(steps[best : best + 2].mean()) - 1e-5
@@ -139,7 +140,7 @@ def move_threshold(
 
     Args:
       model: One that learned from good images alone, or its file.
-      false_alarms: The share of good images that may be stopped.
+      false_alarms: The share of good images that may be flagged.
       defects: Images of defects. Without a rate, the threshold lies where the shares
         of missed defects and of false alarms add up to the least.
       recall: The share of such defects to catch.
@@ -249,12 +250,12 @@ def _judged(model: Model, images: Images) -> tuple[Scan, RawScores, Any]:
         if head.reads_novelty
         else np.zeros(count, bool)
     )
-    # With no class to learn, copies stay one group even if nothing else was given.
+    # The targets are all 0, so that a set of nothing but copies stays one group.
     dataset = Dataset(scanned.images, CLASSES, np.zeros((count, 2), np.int8))
-    proof = copies_only(scanned, encoder.preprocessing, runtime)
+    verify = copies_only(scanned, encoder.preprocessing, runtime)
     with quietly():
         group_ids = ImageGroups(
-            dataset, scanned.identities, scanned.thumbnails, None, proof
+            dataset, scanned.identities, scanned.thumbnails, None, verify
         ).group_ids
     return (
         scanned,

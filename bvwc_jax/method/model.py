@@ -37,7 +37,7 @@ class Judgement(NamedTuple):
     Attributes:
       scores: [classes], with any thresholds in them.
       probabilities: [classes], if it is calibrated.
-      novelty: How unlike the training images it is, if the model can tell.
+      novelty: How unlike the training images it is, if the model keeps novelty.
       map: A detector's [height, width] values, which are above 0 where a defect is.
 
     Examples:
@@ -71,7 +71,7 @@ class PureModel:
     def judge(self, pixels: AnyArray) -> Judgement:
         """Returns one image's `scores`, `probabilities`, `novelty` and `map`.
 
-        `pixels` is as for `Encoder`. What the model cannot tell is None.
+        `pixels` is as for `Encoder`. A field that the model does not provide is None.
         """
         judged = self._judge(pixels, self.heads(self.reference is not None))
         return judged._replace(map=judged.map and judged.map.at(_sides(pixels)))
@@ -96,11 +96,11 @@ class PureModel:
         return self.head, self.reference if needed else None
 
 
-def observe(encoder: PureEncoder, image: Any, run: Runner, summed: bool) -> Any:
-    """Returns an image's feature and, if `summed`, the summary that novelty reads."""
+def observe(encoder: PureEncoder, image: Any, run: Runner, with_summary: bool) -> Any:
+    """Returns an image's feature, and its summary for novelty or else None."""
     described = describe(encoder, image, run)
     feature = pool(encoder, described, run)
-    return feature, summary(encoder, image, run, described[0]) if summed else None
+    return feature, summary(encoder, image, run, described[0]) if with_summary else None
 
 
 def decide(
@@ -119,7 +119,7 @@ def _novelty(feature: Array, whole: ImageSummary | None, heads: Heads) -> Array 
     if reference is None or whole is None:
         return None
     unsure = head.uncertainty(head.margins(feature[None])[0])
-    return reference.join(reference.measures(whole, unsure))
+    return reference.combine(reference.measures(whole, unsure))
 
 
 def _mapped(field: CoarseMap, novelty: Array | None, head: Head) -> Judgement:
@@ -139,9 +139,8 @@ def _decide_by_tiles(
         feature = pool(encoder, [x._replace(size=size) for x in described], run)
         whole = summary(encoder, tile, run, described[0]) if reference else None
         novelty = _novelty(feature, whole, arrays[1])
-        if (
-            novelty is not None
-        ):  # Part of a tile is unlike whole ones by its size alone.
+        if novelty is not None:
+            # A partial tile would look novel because of its size alone.
             usual = jnp.minimum(novelty, jnp.mean(reference.held_out))
             novelty = jnp.where(jnp.all(tile.size == size), novelty, usual)
         return head.field(feature).values, novelty

@@ -3,8 +3,9 @@
 It is arithmetic on indices, written for NumPy and JAX alike. `train` traces it, `fit`
 runs it as files stream past, and for one key both draw the same descriptors.
 
-A sample has a pool for each class, or one for all images. A pool's images take its
-slots in turn, so each gives an equal share, or all that it has.
+A sample has one pool for each class, or one for all images. The images of a pool fill
+its slots in turn, so each gives an equal share, or all of its patches if it has too
+few.
 """
 
 from typing import Any, NamedTuple
@@ -27,11 +28,12 @@ class Sample(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What a codebook wants.
+    """The sample that a codebook needs.
 
     Attributes:
       size: Descriptors for each pool.
-      least_per_image: No more images are visited than can give this many each.
+      least_per_image: The fewest descriptors to take from an image. This limits how
+        many images are read.
       by_class: Whether each class is a pool.
     """
 
@@ -41,7 +43,7 @@ class Request(NamedTuple):
 
     @classmethod
     def of(cls, codebook: Codebook, num_classes: int) -> "Request":
-        """For images of so many classes."""
+        """Returns a codebook's request, for this many classes."""
         size = codebook.sample_size(num_classes)
         return cls(size, codebook.samples_per_image, codebook.needs_labels)
 
@@ -71,7 +73,7 @@ def shuffled_ranks(seed: AnyArray, members: AnyArray) -> AnyArray:
 
 
 def balanced_rows(seed: AnyArray, present: AnyArray, limit: int) -> Any:
-    """Up to `limit` sorted row indices of [images, classes], by class in turn."""
+    """Picks up to `limit` rows of [images, classes], evenly from the classes."""
     xp = seed.__array_namespace__()
     ranks = shuffled_ranks(seed, present).max(1)
     turns = xp.where(ranks < 0, len(present), ranks)
@@ -81,7 +83,10 @@ def balanced_rows(seed: AnyArray, present: AnyArray, limit: int) -> Any:
 def schedule(
     seed: AnyArray, present: AnyArray, used: AnyArray, request: Request
 ) -> Schedule:
-    """`present` is [images, classes]. Only the [images] that are `used` are visited."""
+    """Decides which of the `used` images each pool draws from, and in what order.
+
+    `present` is [images, classes].
+    """
     xp = seed.__array_namespace__()
     ranks = shuffled_ranks(seed, present if request.by_class else used[:, None])
     visits = xp.minimum(ranks.max(0) + 1, request.most_visits)
@@ -110,8 +115,8 @@ def pick(
     start, end = (
         (x.astype(np.float32) * length).astype(np.int32) for x in (steps, steps + 1)
     )
-    lots = (random_bits(seed, _PATCHES, image, steps) >> 1).astype(np.int32)
-    rows = xp.minimum(start + lots % xp.maximum(end - start, 1), patches - 1)
+    draws = (random_bits(seed, _PATCHES, image, steps) >> 1).astype(np.int32)
+    rows = xp.minimum(start + draws % xp.maximum(end - start, 1), patches - 1)
     return rows, xp.where(steps < quota, turn + steps * visits, size)
 
 
@@ -121,7 +126,7 @@ def final_order(seed: AnyArray, filled: AnyArray, length: int) -> Any:
     A pool with too few repeats them.
     """
     xp = seed.__array_namespace__()
-    lots = random_bits(seed, _SHUFFLE, xp.arange(filled.shape[1])) >> 1
-    order = xp.argsort(xp.where(filled, lots, np.uint32(1 << 31)), axis=1, stable=True)
+    draws = random_bits(seed, _SHUFFLE, xp.arange(filled.shape[1])) >> 1
+    order = xp.argsort(xp.where(filled, draws, np.uint32(1 << 31)), axis=1, stable=True)
     rows = xp.arange(length) % xp.maximum(filled.sum(1, keepdims=True), 1)
     return xp.take_along_axis(order, rows, axis=1)

@@ -59,7 +59,8 @@ def sample_stack(
     drawn, samples = lax.scan(visit, start, jnp.arange(count))[0], []
     for (sample, filled), shape, request in zip(drawn, shapes, requests, strict=True):
         pools, size = filled.shape
-        # As many as even classes can fill. Which are larger may be traced.
+        # The most rows that evenly sized classes can fill. The true sizes may be
+        # traced.
         most = min(-(-count // pools), request.most_visits) * len(shape.patches.mask)
         order = sampling.final_order(seed, filled, min(size, most))
         samples.append(Sample(*(x[jnp.arange(pools)[:, None], order] for x in sample)))

@@ -14,7 +14,8 @@ from bvwc_jax.descriptors.canvas import Canvas
 from bvwc_jax.heads.coarse_map import CoarseMap
 from bvwc_jax.pooling.maps import CELL
 
-# In cells. A patch at a tile's edge sees a false border, so there it hardly counts.
+# Both are in cells. A patch at a tile's edge sees a false border, so it gets almost no
+# weight.
 _OVERLAP, _EDGE = 18, 5
 
 
@@ -23,9 +24,10 @@ def stitched(
     shape: tuple[int, int],
     of_tile: Callable[[Canvas], tuple[Array, Any]],
 ) -> tuple[CoarseMap, Any]:
-    """The map of a whole image, and the mean of the second results.
+    """Runs `of_tile` on each tile, and blends the maps into one for the whole image.
 
-    It holds one tile's patches at a time. `of_tile` gives a map of this `shape`.
+    `of_tile` returns a map of this `shape` and any other values, which are averaged
+    over the tiles. Only one tile's patches are in memory at a time.
     """
     tile, extent = np.array(shape), as_float(image.size) / CELL
     step = np.maximum(tile - _OVERLAP, (tile + 1) // 2)
@@ -39,7 +41,7 @@ def stitched(
             for i, n in enumerate(shape)
         )
         planes = jax.tree.map(lambda x: x[rows[:, None], columns], image[:2])
-        # An image that is shorter than a tile keeps its own size, and so its own
+        # An image that is smaller than a tile keeps its size, so padding adds no
         # patches.
         short = image.size <= CELL * (tile - 1)
         size = jnp.where(short, image.size, CELL * tile).astype(jnp.int32)

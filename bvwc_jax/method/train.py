@@ -31,7 +31,7 @@ from bvwc_jax.method.sampling import Request, balanced_rows
 from bvwc_jax.method.stack_sampling import sample_stack
 from bvwc_jax.method.vocabulary import Channels, Learned, assemble, learn_words
 
-# A stray colour image among grey ones is no reason for a channel.
+# A colour channel is used only if at least this share of the images has colour.
 LEAST_COLORFUL = 0.05
 
 
@@ -46,7 +46,7 @@ class HeadSettings(NamedTuple):
     balance: bool
     in_dual: bool
     weight_grid: tuple[float, ...]
-    caution: float
+    weight_penalty: float
     compared_images: int
 
 
@@ -105,7 +105,8 @@ def train_on_arrays(
         key, channels, arrays, descriptor_arrays, samples.__getitem__, preprocessing
     )
 
-    # 3. Encode. A gradient encodes each image again, in place of holding its patches.
+    # 3. Encode. For a gradient, each image is encoded again, so its patches need not be
+    # stored.
     @jax.checkpoint
     def encode(image: Array | LocalFeatures | Padded) -> tuple[Array, Array]:
         encoder, canvas, run = begin(learned.encoder, as_floats(image))
@@ -168,7 +169,7 @@ def _with_best_weights(
         judged,
         least_squares.fold_blocks(np.arange(len(rows))),
         c=settings.c,
-        penalty=settings.caution / len(rows),
+        penalty=settings.weight_penalty / len(rows),
         allowed=sees_grey | (colorful_share >= LEAST_COLORFUL),
     )
     main = channels[0].blend.weight

@@ -42,9 +42,10 @@ def learn_words(
     codebook: Codebook,
     words: np.ndarray | None = None,
 ) -> Arrays:
-    """One channel's whitening and codebook by name. Single numbers are diagnostics.
+    """Learns one channel's whitening and codebook, and returns the arrays by name.
 
-    `words` is a ready codebook, in place of clustering. It may then need no sample.
+    Scalars among them are diagnostics. If `words` is given, it replaces the clustering,
+    and the sample is drawn only if another step needs it.
     """
     prepare = functools.cache(lambda: _prepared(key, sample(), channel, codebook))
     given = codebook.learn(prepare()[0]) if words is None else {"words": words}
@@ -124,7 +125,7 @@ def assemble(
 def _prepared(
     key: Array, sample: Sample, channel: Channel, codebook: Codebook
 ) -> tuple[TrainingData, Arrays]:
-    """What a codebook sees of a sample, and the whitening that led there."""
+    """Transforms a sample for its codebook. Also returns the whitening's arrays."""
     points, whitening, transform = sample.descriptors, {}, channel.transform
     if not transform.changes_nothing:
         static = dataclasses.replace(transform, whiten_strength=1.0)
@@ -161,7 +162,7 @@ def _in_word_space(training: TrainingData, learned: Arrays) -> Any:
 
 
 def as_arrays(learned: Any, stage: Any) -> Arrays:
-    """What a stage's `learn` gave, checked, with floats as float32."""
+    """Checks the result of a stage's `learn`, and converts its floats to float32."""
     name = f"{stage.selector}={stage.registered_name}"
     require(isinstance(learned, dict), f"{name} must learn a dict of arrays by name.")
     arrays = {

@@ -53,7 +53,8 @@ class Encoder(PureEncoder):
     arrays under other settings.
 
     Attributes:
-      record: What was asked, chosen and seen. No feature depends on it.
+      record: The settings, choices and diagnostics of training. No feature depends on
+        it.
 
     Examples:
       >>> encoder = bv.load("model.npz").encoder
@@ -136,7 +137,7 @@ class Encoder(PureEncoder):
 
     def replace(self, **arrays: Any) -> "Encoder":
         """Returns a copy with other arrays, such as `words` or `projection`."""
-        # By a record of its own, a model tells it from the encoder that it had.
+        # A new record tells a model that its encoder has been replaced.
         vocabulary, record = self.vocabulary._replace(**arrays), copy.copy(self.record)
         return dataclasses.replace(self, vocabulary=vocabulary, record=record)
 
@@ -171,6 +172,11 @@ def with_record(encoder: PureEncoder, record: Record) -> Encoder:
     if isinstance(encoder, Encoder):
         return dataclasses.replace(encoder, record=record)
     return Encoder(encoder.vocabulary, encoder.channels, encoder.preprocessing, record)
+
+
+def with_runtime(encoder: Encoder, runtime: Runtime) -> Encoder:
+    """Returns a copy with these `runtime` settings."""
+    return with_record(encoder, dataclasses.replace(encoder.record, runtime=runtime))
 
 
 def stackable(encoder: Encoder, diagnostics: Mapping[str, Any]) -> Encoder:
@@ -232,7 +238,8 @@ def reconfigured(encoder: Encoder, config: Any) -> Encoder:
         return with_record(encoder, record.under(record.values | runtime))
     asked = (static(start), static(given)) if start else (static(given),)
     values = flatten(get_config(*asked)) | arrays
-    # A leaf's key keeps its static value, so `jit` leads to the same kind of tree.
+    # The record keeps its old value for each leaf, so the pytree structure stays the
+    # same under `jit`.
     leaves = {
         *encoder.hyperparameters,
         *record.hyperparameters,

@@ -20,7 +20,7 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 def serialize(trained: Model | Encoder, judge: bool = False) -> bytes:
     """A program for pixels of any size. Its `fun_name` is JSON that describes it.
 
-    With `judge`, it gives a dict of all that a model can tell.
+    With `judge`, the program returns a dict of the fields of `Model.judge`.
     """
     encoder = as_encoder(trained)
     if encoder.preprocessing.precomputed:

@@ -25,7 +25,7 @@ from bvwc_jax.model.encoder import Encoder, opened_encoder, reconfigured, with_r
 from bvwc_jax.model.record import Record
 from bvwc_jax.runtime.judging import judge_images
 
-# Attributes that are those of a part.
+# These attributes are forwarded to the head, the encoder or the record.
 _PART_OF = {
     **dict.fromkeys(["classes", "multilabel", "normal_only"], "head"),
     **dict.fromkeys(["vocabulary", "summary"], "encoder"),
@@ -40,8 +40,9 @@ def _of_part(name: str) -> Any:
 @jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class Model(PureModel):
-    """A trained classifier or detector: an encoder and a head. `fit` and `load` make
-    one.
+    """A trained classifier or detector, made of an encoder and a head.
+
+    `fit` and `load` return one.
 
     It is a frozen pytree: `model(pixels)` and `model.judge(pixels)` work under `jit`,
     `vmap`, `grad` and `jax.export`. Its other methods take one image, a stack of
@@ -54,12 +55,13 @@ class Model(PureModel):
       encoder: The `Encoder`.
       head: Weights, bias, thresholds and calibration. It is also called `classifier`.
       reference: What novelty is measured against, or None.
-      record: What was asked, chosen and seen. No answer depends on it.
+      record: The settings, choices and diagnostics of training. No answer depends on
+        it.
       classes: The class names, in the order of the scores.
       multilabel: Whether an image can have any number of classes.
       normal_only: Whether it learned from good images alone.
       vocabulary: The encoder's arrays.
-      training_hashes: Of the training images' pixels.
+      training_hashes: The hashes of the training images' pixels.
       diagnostics: Objectives, convergence and skipped images.
       summary: Each channel in a few words.
 
@@ -194,8 +196,8 @@ class Model(PureModel):
     def predict(self, images: Images, *, unknown: float | None = None) -> list[Any]:
         """Returns each image's best class; if multi-label, all that score above 0.
 
-        With `unknown`, the most novel images get None: as many that this share of
-        those of the known kinds do.
+        With `unknown`, novel images get None. It is the share of images of the known
+        kinds that may wrongly get None, such as 0.05.
         """
         limit = novelty_limit(self, unknown)
         scores, _, novelty, _ = self._judged(images, limit is not None)
@@ -206,11 +208,11 @@ class Model(PureModel):
         return [None if novel[row] else label for row, label in enumerate(labels)]
 
     def novelty(self, images: Images) -> np.ndarray:
-        """Returns [n] how unlike the training images each is. Higher is stranger."""
+        """Returns the [n] novelties. Higher means less like the training images."""
         return self._judged(images, True).novelty
 
     def maps(self, images: Images) -> list[np.ndarray]:
-        """Returns a detector's map of each image, at its size. Above 0 is defect."""
+        """Returns a detector's map of each image, at its size. Defects are above 0."""
         listed, runtime = list_images(images), self.encoder.runtime
         scanned, judged = judge_images(self, listed, runtime, maps=True)
         return list(map(CoarseMap.at, judged.map, scanned.sizes))
@@ -245,7 +247,7 @@ def novelty_limit(model: Model, false_alarms: float | None) -> float | None:
 
 
 def opened(stored: model_file.StoredModel) -> Any:
-    """The `Model` or the `Encoder` of what a file holds."""
+    """Builds the `Model` or the `Encoder` from a file's contents."""
     encoder, head = opened_encoder(stored), stored.head
     return Model(encoder, head, stored.reference, encoder.record) if head else encoder
 

@@ -37,7 +37,7 @@ _KEPT, _NOVELTY = "kept.", "novelty."
 class StoredModel(NamedTuple):
     """What a file holds. Without a head, it is an encoder's.
 
-    Of one that stacks, `array_diagnostics` names the diagnostics that are leaves.
+    For a stackable model, `array_diagnostics` names the diagnostics that are leaves.
     """
 
     encoder: PureEncoder
@@ -59,7 +59,7 @@ def from_bytes(data: bytes) -> StoredModel:
 
 
 def write(path: PathLike, *stored: Any) -> None:
-    """Writes whole or not at all, and nothing that could not be read again."""
+    """Writes the file atomically, and refuses arrays that could not be read back."""
     name = _faulty_array(StoredModel(*stored))
     wrong = f"the array {name} has a wrong shape or value."
     require(not name, f"Cannot save {path}: {wrong}")
@@ -168,7 +168,7 @@ def _read(file: Any) -> StoredModel:
 
 
 def from_parts(header: Named, arrays: Named) -> StoredModel:
-    """What the header and the arrays of any version stand for."""
+    """Upgrades the header and arrays of any version, and builds their objects."""
 
     def take(prefix: str) -> Named:
         names = [name for name in arrays if name.startswith(prefix)]
@@ -198,7 +198,7 @@ def from_parts(header: Named, arrays: Named) -> StoredModel:
     encoder = PureEncoder(
         vocabulary, structure, Preprocessing(**from_json(header["image"]))
     )
-    reference = Novelty.named(novelty) if novelty else None
+    reference = Novelty.from_arrays(novelty) if novelty else None
     return StoredModel(
         encoder, record, head, reference, header.get("array_diagnostics")
     )

@@ -1,7 +1,7 @@
 """The classes and functions that the pickles of earlier releases refer to.
 
-`bvwc_jax/__init__.py` leads the former module names here. A model of format 1 is read
-as a file of that format, and later pickles hold a file's content.
+`bvwc_jax/__init__.py` maps the former module names to this one. A pickle of format 1 is
+converted like a file of that format. Later pickles hold a file's content.
 """
 
 import dataclasses

@@ -18,12 +18,13 @@ from bvwc_jax.model.model import Model
 PRODUCER = "bvwc_jax"
 
 _OPSET, _ERRORS_ONLY = 23, 3
-# Of the scores' own size. Where two words are nearly tied, a patch may get the other.
+# This is relative to the scores. Where two words are nearly tied, ONNX may pick the
+# other one.
 _TOLERANCE = 0.01
 
 
 def to_onnx(model: Model, height: int, width: int) -> tuple[bytes, float]:
-    """The file's content, and its greatest difference from `judge` on a trial image."""
+    """Returns the ONNX file, and how far it is from `judge` on a trial image."""
     jax2onnx, onnxruntime = onnx_libraries()
     require(
         not model.encoder.preprocessing.precomputed,

@@ -31,7 +31,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?", re.ASCII)
 
 
 class _DamagedError(InputError):
-    """Files that are no checkpoint at all."""
+    """The files cannot be parsed as a checkpoint."""
 
 
 def load_dinov2(weights: PathLike = DEFAULT_WEIGHTS) -> Weights:
@@ -92,7 +92,7 @@ def _is_damaged(folder: Path, descriptor: Pretrained) -> bool:
         found = _opened(folder, descriptor).sha256
     except _DamagedError:
         return True
-    # The first link names it. That may lead on to a file named by another hash.
+    # Hugging Face names the blob that the first link points to by its SHA-256.
     blob = (link.readlink() if (link := folder / _TENSORS).is_symlink() else link).name
     wanted = blob if re.fullmatch("[0-9a-f]{64}", blob) else descriptor.sha256
     return wanted not in ("", found)

@@ -22,7 +22,7 @@ from bvwc_jax.core.settings import STATIC, check_value, fields_of, read, values_
 from bvwc_jax.encoder.hyperparameters import as_leaf, as_number, same_value
 from bvwc_jax.encoder.names import main_key
 
-# Stands in the static settings for a value that only a leaf has.
+# The static settings hold this in place of a value that is stored in a leaf.
 PLACEHOLDER = 1.0
 
 
@@ -49,20 +49,22 @@ def _static(**options: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """What was asked, chosen and seen. That of `fit` is static, and has no leaves.
+    """The settings, choices and diagnostics of a training run.
+
+    A record from `fit` is static, and has no leaves.
 
     Attributes:
       asked: The config as it was given, by dotted key, without `runtime`.
       resolved: The values that training adjusted or chose in place of those.
       diagnostics: Objectives, convergence and skipped images.
-      training_hashes: Of the training images' pixels.
+      training_hashes: The hashes of the training images' pixels.
       hashed_in_full: Whether some are of JPEGs that were decoded without `quick`.
-      provenance: Of a model, as files' contents: its training images' `signatures`, and
-        in `training` their groups and suspect labels.
-      runtime: How its holder uses this machine. It is not saved.
-      hyperparameters: For models that stack, the real-valued settings that only
+      provenance: For a model, two stored files. `signatures` has those of its training
+        images, and `training` has their groups and suspect labels.
+      runtime: The `runtime` settings. They are not saved.
+      hyperparameters: For a stackable model, the real-valued settings that only
         training reads, as leaves.
-      diagnostic_arrays: For those too, their diagnostics as leaves.
+      diagnostic_arrays: For a stackable model, its diagnostics as leaves.
     """
 
     asked: dict[str, Any] = _static()
@@ -121,10 +123,10 @@ class Record:
     def stackable(
         self, values: Mapping[str, Any], of_encoder: Collection[str]
     ) -> "Record":
-        """A record whose static part is the same for any real-valued settings.
+        """Returns a record whose static part does not depend on real-valued settings.
 
-        They are taken from `values`, and become its leaves unless they are the
-        encoder's. A weight that leaves a channel out is structure, and stays.
+        Those are taken from `values` and become leaves, unless the encoder has them
+        already. The weight of a channel that is left out stays static.
         """
         leaves = {
             key: as_leaf(value)

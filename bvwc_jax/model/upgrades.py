@@ -53,7 +53,7 @@ def _from_version_2(header: Named, arrays: Named) -> None:
             f"novelty.{name}": value.astype(np.float32) for name, value in inner.items()
         }
         if "normal_classes" in diagnostics:
-            arrays["novelty_limit"] = Novelty.named(inner).far_out
+            arrays["novelty_limit"] = Novelty.from_arrays(inner).outlier_threshold
     # Version 2 stored `parent/folder`. The bare name is accepted too.
     names = diagnostics.get("normal_classes", [])
     header["good"] = names + [x.split("/")[-1] for x in map(str, names) if "/" in x]

@@ -1,7 +1,7 @@
-"""Runs a C++ kernel on a CPU, and the pure JAX that defines it everywhere else.
+"""Runs a C++ kernel on a CPU, and its pure JAX reference on other platforms.
 
 `lax.platform_dependent` would trace both, and would put the kernel into exported
-programs. This primitive decides when it is lowered, and traces only what it takes.
+programs. This primitive chooses when it is lowered, and traces only the chosen one.
 """
 
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ def booleans(*shape: int) -> Any:
 
 
 def is_tested(kernel: str, reference: Callable[..., PyTree]) -> bool:
-    """Whether this is still the definition that a faster form was tested against."""
+    """Whether the reference is unchanged since the kernel was tested against it."""
     if (digest := function_digest(reference)) in TESTED.get(kernel, ()):
         return True
     loader.announce_edit(kernel, digest)
@@ -57,10 +57,10 @@ def call(
     *,
     suits: bool = True,
 ) -> PyTree:
-    """`reference(*inputs)`, which on a CPU a kernel computes. Call it under `jit`.
+    """Computes `reference(*inputs)`, by a kernel on a CPU. Call it under `jit`.
 
-    Gradients, accelerators and `jax.export` get the reference. So does everything else,
-    once the reference or a function that it calls has been edited or replaced.
+    Gradients, accelerators and `jax.export` use the reference. If the reference or a
+    function that it calls is edited or replaced, the CPU uses it too.
 
     Args:
       kernel: Its name in kernels/library.cc.

@@ -27,18 +27,18 @@ _loading = threading.RLock()
 _INSTALL = "pip install --force-reinstall --no-deps --no-cache-dir"
 
 
-def _again(options: str = "") -> str:
+def _rebuild_advice(options: str = "") -> str:
     """Returns the command that rebuilds the kernels for this kind of install."""
     editable = (Path(__file__).parents[2] / "setup.py").exists()
     return f"in bvwc_jax's folder run: {_INSTALL}{options} {'-e ' * editable}."
 
 
 class _UnusableError(Exception):
-    """Why there are no kernels, and what helps."""
+    """The kernels cannot be used. The message gives the reason and the remedy."""
 
 
 def _is_cut_short(file: str) -> bool:
-    """Whether an ELF file lacks its end. Loading that would kill the process."""
+    """Whether an ELF file is truncated. Loading it would crash the process."""
     data = Path(file).read_bytes()
     if not data.startswith(b"\x7fELF\x02\x01") or len(data) < 64:
         return False
@@ -56,17 +56,21 @@ def _open(file: str, target: str) -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         fault = "are damaged, or from another system"
         raise _UnusableError(
-            f"do not load: they {fault} ({error}). To build them here, {_again()}"
+            f"do not load: they {fault} ({error}). To build them here, "
+            f"{_rebuild_advice()}"
         ) from error
     if library.bvwc_sources() != sources_checksum():
         raise _UnusableError(
-            f"were built from other sources. To renew them, {_again()}"
+            f"were built from other sources. To renew them, {_rebuild_advice()}"
         )
     try:
         jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(library.bvwc_run))
     except RuntimeError as error:
         # In isolation, pip would build them for the newest jaxlib again.
-        cause, command = str(error).partition("\n")[0], _again(" --no-build-isolation")
+        cause, command = (
+            str(error).partition("\n")[0],
+            _rebuild_advice(" --no-build-isolation"),
+        )
         raise _UnusableError(
             f"were built for another jaxlib ({cause}). To build them for this one, pip "
             f"install -U setuptools, and {command}"
@@ -84,9 +88,10 @@ def _library(name: str) -> ctypes.CDLL:
     spec = importlib.util.find_spec(f"{__package__}.kernels._{name}")
     if not spec or not spec.origin:
         raise _UnusableError(
-            f"were not built. For their speed, install a C++ compiler, and {_again()}"
+            f"were not built. For their speed, install a C++ compiler, and "
+            f"{_rebuild_advice()}"
         )
-    # With the backend up, XLA refuses an unfit library now, and not when it starts.
+    # Start the backend, so that XLA refuses an incompatible library here and now.
     jax.default_backend()
     return _open(spec.origin, target_of(name))
 
@@ -141,7 +146,7 @@ def _announced() -> str:
 
 @functools.cache
 def announce_edit(kernel: str, digest: str) -> None:
-    """Says once for each changed definition that its kernel has stepped aside."""
+    """Warns, once for each edit, that the JAX definition replaces its kernel."""
     logging.getLogger("bvwc_jax").warning(
         "The JAX definition of %s has been changed, so it runs in place of the kernel.",
         kernel,
@@ -155,7 +160,7 @@ def path() -> str:
 
 
 def describe() -> str:
-    """The path in words, with the reason if it is not the best."""
+    """Says for users which path is in use, and why if it is not the fastest."""
     name, reason = _default()
     words = "pure JAX" if name == JAX else f"native kernels for {name}"
     return f"{words}: {reason}" if reason else words

@@ -18,7 +18,7 @@ FLAGS = [
 ]
 _AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
 _AVX512 = [*_AVX2, "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-# Each needs all that the one before it needs. Only the first serves beyond x86-64.
+# Each set includes the one before it. Only the first is built outside x86-64.
 INSTRUCTION_SETS: dict[str, list[str]] = {
     "portable": [],
     "avx2": _AVX2,
@@ -28,6 +28,6 @@ INSTRUCTION_SETS: dict[str, list[str]] = {
 
 
 def sources_checksum() -> int:
-    """Tells a library of these sources from a stale one."""
+    """A checksum of the C++ sources, which shows whether a library is out of date."""
     files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cc")])
     return zlib.crc32(b"".join(file.read_bytes() for file in files))

@@ -70,7 +70,7 @@ def search_lists(
     k: int,
     count: Array | None,
 ) -> Neighbors:
-    """Searches for each descriptor the row of `members` that `owners` names."""
+    """Searches each descriptor i among the words that `members[owners[i]]` lists."""
     length = len(descriptors)
     arrays = *lax.stop_gradient((descriptors, words)), members, owners
     inputs = [*arrays, length if count is None else count]
@@ -114,7 +114,7 @@ def _scorer(
 
 
 def _groups(num_words: int, k: int) -> tuple[int, int]:
-    """How many groups of how many words make both looks at the scores shortest."""
+    """Returns the number and size of the groups that make a two-pass search fastest."""
     groups = min(num_words, 1 << math.ceil(math.log2(num_words * k) / 2))
     return groups, -(-num_words // groups)
 

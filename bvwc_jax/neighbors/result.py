@@ -18,7 +18,7 @@ class Neighbors(NamedTuple):
 
 @jax.custom_jvp
 def differentiable(neighbors: Neighbors, descriptors: Array, words: Array) -> Neighbors:
-    """Gives the distances of a search, which has no derivative, that of ‖x - w‖²."""
+    """Attaches the derivative of ‖x - w‖² to the distances that a search found."""
     return neighbors
 
 

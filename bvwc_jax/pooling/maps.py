@@ -31,8 +31,9 @@ class DistanceMap(Strangeness):
     """Gives a blurred map that spans the image. A usual value is about 1.
 
     Attributes:
-      map_shape: Its (rows, columns). Training suits it to the images.
-      blur: The standard deviation of a patch's share, in cells.
+      map_shape: Its (rows, columns). Training sets it from the images' shape.
+      blur: The standard deviation of the Gaussian that spreads a patch's value, in
+        cells.
     """
 
     needs = ("spreads", "places")
@@ -105,7 +106,11 @@ def _nearest_in_two_steps(
     mask: Array,
     count: Array | None,
 ) -> Array:
-    """The same, but faster on a CPU. The nearest of all words is mostly allowed."""
+    """Like `_nearest_in_place`, but faster on a CPU.
+
+    The nearest of all words is usually allowed, so only the other patches are searched
+    again.
+    """
     nearest = nearest_words(points, words, 1, count=count).indices[:, 0]
     misplaced = mask & ~places[cells, nearest]
     (rows,) = jnp.nonzero(misplaced, size=len(points), fill_value=len(points))

@@ -1,6 +1,7 @@
 """A pooling that scores an image by the patches that lie furthest from any word.
 
-The detectors of format 2 use it. Newer ones keep the whole map; see `maps.py`.
+`DistanceMap` in `maps.py` extends it to a whole map, and is what `fit` uses for a new
+detector. Models of format 2 use this class itself.
 """
 
 from typing import Any, ClassVar
@@ -17,14 +18,17 @@ from bvwc_jax.core.stages import register
 from bvwc_jax.descriptors.patches import DescribedImage
 from bvwc_jax.pooling.pooling import Pooling
 
-# A rough or dark image is further from the words everywhere, which is no defect. So
-# its level is taken off, but only up to what good images have.
+# A rough or dark image is further from the words everywhere, which is no defect. So a
+# share of the mean distance is subtracted, up to the level that good images have.
 _LEVEL_SHARE, _HIGHEST_LEVEL = 0.5, 1.3
 
 
 @register("strangeness")
 class Strangeness(Pooling):
-    """Gives two values, whose sum is higher for a stranger image."""
+    """Gives the mean of the largest distances, and minus half the mean distance.
+
+    Their sum is higher for a more unusual image.
+    """
 
     needs: ClassVar[tuple[str, ...]] = ("spreads",)
     signed = reads_points = for_detector = True

@@ -22,7 +22,7 @@ from bvwc_jax.reports.curves import curves
 from bvwc_jax.reports.overlay import tinted
 from bvwc_jax.reports.pages import data_url, write_page
 from bvwc_jax.training import scoring
-from bvwc_jax.training.fold_models import FoldModel, pooled
+from bvwc_jax.training.fold_models import FoldModel, in_row_order
 
 _MISTAKES, _CAUGHT = 24, 12
 _SIDE = 480
@@ -44,13 +44,8 @@ def write_report(
     figures, dataset, scores = evaluation
     multilabel = "confusion" not in figures
     done = folds or [FoldModel(np.arange(len(dataset)), model, scores)]
-    stated = [
-        fold_model._replace(
-            scores=fold_model.model.head.probabilities(fold_model.scores)
-        )
-        for fold_model in done
-    ]
-    probabilities = None if stated[0].scores is None else pooled(stated)
+    stated: list[Any] = [(x.rows, x.model.head.probabilities(x.scores)) for x in done]
+    probabilities = None if stated[0][1] is None else in_row_order(stated)
     first = dataset.select(done[0].rows)
     write_page(
         path,

@@ -16,7 +16,7 @@ CREATOR = "bvwc explain"
 
 def _placed(explanation: Explanation) -> np.ndarray:
     heat = explanation.heatmap()
-    return heat - (explanation.class_token or 0) / heat.size  # That has no place.
+    return heat - (explanation.class_token or 0) / heat.size  # It has no position.
 
 
 def tinted(explanation: Explanation) -> np.ndarray:

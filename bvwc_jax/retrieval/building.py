@@ -12,11 +12,11 @@ from bvwc_jax.configs.sections import Runtime, defaults
 from bvwc_jax.configs.values import flatten
 from bvwc_jax.core.errors import InputError, require
 from bvwc_jax.core.numerics import same_arrays
-from bvwc_jax.core.settings import read, values_of
+from bvwc_jax.core.settings import read
 from bvwc_jax.datasets.listing import Globs
 from bvwc_jax.host.extras import require_search
 from bvwc_jax.host.files import PathLike, as_path, check_writable, real_path
-from bvwc_jax.model.encoder import Encoder
+from bvwc_jax.model.encoder import Encoder, with_runtime
 from bvwc_jax.model.model import Model, as_encoder
 from bvwc_jax.model.pretrained_weights import with_weights
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue
@@ -53,23 +53,22 @@ def build_index(
 ) -> Any:
     """Makes an index, or encodes what is new or changed and drops what is gone.
 
-    An index remembers its files and folders, and every update looks at them all.
-    The images of a missing or empty folder are kept, with a warning. A vocabulary that
-    the collection has outgrown is learned again. Unreadable images are named and left
-    out. After `jax.distributed.initialize`,
-    every host must make the same call.
+    An index remembers its files and folders, and every update looks at them all. The
+    images of a missing or empty folder are kept, with a warning. A vocabulary that the
+    collection has outgrown is learned again. Unreadable images are named and left out.
+    After `jax.distributed.initialize`, every host must make the same call.
 
     Args:
       images: Files, folders and arrays, or a dict of arrays by name. A list of arrays
-        takes the place of an earlier one, and a name that of the same name.
+        replaces any earlier list, and a named array replaces the one of that name.
       path: The index's folder. Without it, the index lasts as long as the object.
       config: What `get_config` takes; at first, the preset `search`. A plain dict
         changes only what it names.
       encoder: In place of learning one: an encoder, a model, or its file.
-      exclude: Globs for files and folders to leave out of those given now, or with none
-        given, of all. They add to the earlier ones.
+      exclude: Globs for files and folders to leave out. They apply to the paths that
+        are given now, or to all if none is given, and add to the earlier globs.
       relearn: Learn the vocabulary again, and encode everything.
-      seed: Fixes the result.
+      seed: The random seed.
       include_masks: From now on, keep the files that are masks of other images.
       prune: Forget the folders that are missing or empty, and their images.
       clear_exclude: Forget all earlier globs.
@@ -122,7 +121,7 @@ def build_index(
             return None
         update_lists(catalogue, APPROXIMATE_FROM)
     index = Index(catalogue, folder, given.held, done)
-    index.encoder.config.update_from_flattened_dict(values_of(spec.runtime))
+    index.encoder = with_runtime(index.encoder, spec.runtime)
     return index
 
 
@@ -183,8 +182,8 @@ def _roots(
     """Returns every file and folder that the index is to cover after this call."""
     places = Relocation(catalogue, folder)
     before = places.roots()
-    if places.parted:
-        places.settle()
+    if places.partly_moved:
+        places.save_keys()
         places = Relocation(catalogue, folder)
     roots = Roots(places.base, {x: [] for x in before} if clear else before)
     roots.add(given.paths, globs, places.is_new_place)

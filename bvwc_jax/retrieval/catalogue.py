@@ -35,7 +35,8 @@ CREATE TABLE images (
 CREATE INDEX by_content ON images (sha256);
 COMMIT;
 """
-# Only these say that the file is at fault. The texts are of a schema that is not ours.
+# Only these errors mean that the file is damaged. The texts are what SQLite says of a
+# wrong schema.
 _DAMAGE = ("CORRUPT", "NOTADB")
 _DAMAGE_TEXTS = (
     *("no such table: parts", "no such table: images", "no such column"),
@@ -55,12 +56,12 @@ class Entry(NamedTuple):
     """One image.
 
     Attributes:
-      key: Says which image it is; see `collection.py`.
-      stamp: Changes when its file does.
-      sha256: Of its file, or of its array.
-      height: In pixels, as it is shown.
-      width: The same.
-      signature: Its bits.
+      key: Identifies the image; see `collection.py`.
+      stamp: A string that changes when the file does.
+      sha256: The hash of its file or array.
+      height: Its height in pixels, as it is shown.
+      width: Its width.
+      signature: Its packed signature.
     """
 
     key: bytes
@@ -125,7 +126,7 @@ class Catalogue:
             self.close()
 
     def close(self) -> None:
-        """Closes the file. The last user ends WAL mode, so t for read-only use."""
+        """Closes the file. The last user ends WAL mode, so read-only copies work."""
         self._leave_wal()
         self.sql.close()
 
@@ -166,7 +167,8 @@ class Catalogue:
     def transaction(self, writes: bool = False) -> Iterator[None]:
         """All its reads see one state, and its writes happen together or not at all."""
         with self._named_errors(), self.sql:
-            # A deferred one that has read does not wait for the lock: it fails at once.
+            # A deferred transaction that has already read fails at once if it cannot
+            # get the write lock.
             self.sql.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield
 
@@ -203,7 +205,7 @@ class Catalogue:
         return content if pieces else None
 
     def set_part(self, name: str, content: bytes) -> None:
-        """Stores bytes of any length. None are kept as no part."""
+        """Stores bytes of any length. Empty bytes remove the part."""
         self.sql.execute("DELETE FROM parts WHERE name = ?", [name])
         checksum, view = zlib.crc32(content), memoryview(content)
         starts = range(0, len(content), _PIECE_BYTES)
@@ -236,13 +238,13 @@ class Catalogue:
         return self.sql.execute(query, [stamp, key, sha256]).rowcount > 0
 
     def rename(self, new_key: Callable[[bytes], bytes]) -> None:
-        """Changes the keys. Of two images that come to share one, one is left."""
+        """Changes the keys. If two images get the same key, only one is kept."""
         rows = self.sql.execute("SELECT id, key FROM images").fetchall()
         changed = {n: new for n, key in rows if (new := new_key(key)) != key}
         free = "UPDATE images SET key = NULL WHERE id = ?"
         read = f"SELECT {_COLUMNS} FROM images WHERE id = ?"
         write = "UPDATE OR REPLACE images SET key = ?, checksum = ? WHERE id = ?"
-        # One's new key may be another's old one, so all are given up first.
+        # One image's new key may be another's old key, so all are cleared first.
         self.sql.executemany(free, zip(changed))
         for number, key in (row for row in rows if row[0] in changed):
             _, checksum, _, *rest = self.sql.execute(read, [number]).fetchone()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bvwc_jax.copies.file_metadata import FileMetadata, read_metadata
 from bvwc_jax.copies.rendering import ImageFile, could_stand_for, is_rendering
 
-# A picture is compared in full with so many of those that stay, the most alike.
+# A picture is compared in full with this many of the most similar kept files.
 _TRIED = 3
 
 
@@ -69,12 +69,12 @@ def choose_originals(
     is_colorful: Callable[[int], bool],
     misfit: Callable[[int, int], float],
 ) -> dict[Member, Member]:
-    """Maps each member to the file that stays in its place, which may be itself.
+    """Maps each member to the file that is kept in its place, which may be itself.
 
-    The result is in the order of listing.
+    The result is in the order for listing. A removable file has been compared directly
+    with the file that replaces it. `is_colorful` and `misfit` take `Member.content`
+    numbers.
 
-    One that may go has been compared with that very file, and not by way of others.
-    `is_colorful` and `misfit` take the members' numbers of content.
     """
     paths = {member.path for member in members}
 
@@ -121,7 +121,7 @@ def _sources(
     must_stay: Callable[[Member], bool],
     misfit: Callable[[int, int], float],
 ) -> dict[Member, Member]:
-    """Maps each file that can be made again from one that stays to that file."""
+    """Maps each file that can be recreated from a kept file to that file."""
 
     def richest_first(member: Member) -> tuple[int, int]:
         return -member.width * member.height, files[member].metadata.coarseness

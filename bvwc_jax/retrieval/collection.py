@@ -1,7 +1,7 @@
 """Gives each file or array of an index a key, and finds the image of a key again.
 
-A file's key is its path from the index's folder, so the two can move together. An
-array's is a NUL, which no path has, and then its name or its number as JSON.
+A file's key is its path relative to the index's folder, so the two can move together.
+An array's key is a NUL, which no path contains, and then its name or number as JSON.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from bvwc_jax.images.loading import ImageSource
 Collection: TypeAlias = Images | Mapping[str, ImageSource]
 Name = Path | str | int
 
-HELD = b"\0"
+IN_MEMORY_PREFIX = b"\0"
 
 
 class IndexInput(NamedTuple):
@@ -66,7 +66,7 @@ class IndexInput(NamedTuple):
 
 
 def _held_key(name: str | int) -> bytes:
-    return HELD + json.dumps(name).encode()
+    return IN_MEMORY_PREFIX + json.dumps(name).encode()
 
 
 def key_of(path: Path, base: Path) -> bytes:
@@ -89,21 +89,21 @@ def path_of(key: bytes | str, base: Path) -> Path:
 
 def name_of_key(key: bytes, base: Path) -> Name:
     """An array's name or number, or a file's path: from here, if it lies below."""
-    if key.startswith(HELD):
+    if key.startswith(IN_MEMORY_PREFIX):
         return json.loads(key[1:])
     path, here = path_of(key, base), Path.cwd()
     return path.relative_to(here) if path.is_relative_to(here) else path
 
 
 def source_of(key: bytes, base: Path, held: Mapping[bytes, Any]) -> Any:
-    """A key's file or array. None for an array that is not at hand."""
-    return held.get(key) if key.startswith(HELD) else name_of_key(key, base)
+    """Returns a key's file or array, or None for an array that was not given."""
+    return held.get(key) if key.startswith(IN_MEMORY_PREFIX) else name_of_key(key, base)
 
 
 def files_under(
     root: bytes, base: Path, exclude: Globs, given: IndexInput
 ) -> Iterator[tuple[bytes, str]]:
-    """The key and the stamp of each image at a key."""
+    """Yields the key of each image under a root, and a stamp of its file's state."""
     top = path_of(root, base)
     if top.is_dir():
         for file in listing.find_images(
@@ -124,7 +124,7 @@ def _stamp(file: Path) -> str:
 
 
 def content_hash(source: ImageSource) -> bytes:
-    """The SHA-256 of a file or an array. Empty if there is none to be had."""
+    """Returns the SHA-256 of a file or an array, or b"" if it cannot be read."""
     try:
         if isinstance(source, os.PathLike | str):
             with as_path(source).open("rb") as file:

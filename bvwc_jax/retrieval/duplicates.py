@@ -34,7 +34,7 @@ from bvwc_jax.retrieval.updating import Update, Updater
 from bvwc_jax.runtime import parallel
 from bvwc_jax.training.input_checks import check_seed
 
-_DAMPED = 64
+_DAMPED_AXES = 64
 # Images that are not decoded, such as RAW files, can still be identical.
 _OPAQUE_SUFFIXES = """
     3fr arw cr2 cr3 crw dcr dng erf iiq kdc mos mrw nef nrw orf pef raf raw rw2 rwl sr2
@@ -54,11 +54,11 @@ class Copy(NamedTuple):
       score: The share of its detail that agrees with the group's most typical image.
       identical: Whether another in the group has the same bytes.
       against: Whether it is of the second collection.
-      kind: "identical" to a kept file, byte for byte; a "copy", which is a smaller
-        or more compressed rendering of one; or else "similar". A kept one has the kind
-        of its copies.
-      keep: False if it may go.
-      original: The kept image that stands for it, or None if it is kept.
+      kind: One of three. "identical" has the same bytes as a kept file. "copy" is a
+        smaller or more compressed version of a kept file. Anything else is "similar". A
+        kept file has the kind of its copies.
+      keep: False if it can be deleted.
+      original: The kept image that this is a copy of, or None if it is kept.
     """
 
     image: Name
@@ -77,10 +77,10 @@ class Duplicates(NamedTuple):
     """What `find_duplicates` gives.
 
     Attributes:
-      groups: Each a list of `Copy`. Those that may go follow the one that stays.
+      groups: Each is a list of `Copy`. A kept file comes before its removable copies.
       images: How many were read.
       unreadable: "name: cause" for each of the others.
-      removable: How many files may go.
+      removable: How many files can be deleted.
       freed: The bytes that this would free.
     """
 
@@ -107,7 +107,7 @@ def find_duplicates(
       against: A second collection. Then only groups with images of both are given.
       exclude: Globs for files and folders to leave out.
       config: Values by dotted key, for `runtime.*` and `image.range` alone.
-      seed: Fixes the result.
+      seed: The random seed.
       include_masks: Keep the files of a folder that are masks of its other images.
 
     Returns:
@@ -146,12 +146,12 @@ def find_duplicates(
     updater.thumbnails = thumbnails = dict[bytes, Any]()
     try:
         done = fill(
-            updater, IndexSpec(resolved, None, recipe.runtime, seed, BITS, _DAMPED)
+            updater, IndexSpec(resolved, None, recipe.runtime, seed, BITS, _DAMPED_AXES)
         )
     except InputError as error:
         if catalogue.about or not updater.opaque:
             raise
-        if updater.count:  # None can be decoded, and RAW files need not be.
+        if updater.count:  # Nothing decodes, but RAW files can still be compared.
             log.warning("%s", error)
             done = done._replace(unreadable=[str(error)])
     theirs = set(others) | _keys_of_second(first, second, base, globs)
@@ -159,30 +159,30 @@ def find_duplicates(
     pictures = PictureComparison(identical_files, updater, recipe)
     companions, threads = Companions(), recipe.runtime.threads
 
-    def is_listed(star: dict[int, float]) -> bool:
+    def is_listed(cluster: dict[int, float]) -> bool:
         sides = [
-            member.against for number in star for member in identical_files[number]
+            member.against for number in cluster for member in identical_files[number]
         ]
         return len(sides) > 1 and (against is None or len(set(sides)) == 2)
 
-    def judged(star: dict[int, float]) -> list[tuple[Copy, int]]:
-        members = [member for number in star for member in identical_files[number]]
+    def judged(cluster: dict[int, float]) -> list[tuple[Copy, int]]:
+        members = [member for number in cluster for member in identical_files[number]]
         originals = choose_originals(
             members, companions, pictures.is_colorful, pictures.misfit
         )
-        return list(_copies(originals, star, base))
+        return list(_copies(originals, cluster, base))
 
     digests = dict(catalogue.sql.execute("SELECT id, sha256 FROM images"))
     small = {
         number: thumbnails[digests[number]] for number in identical_files if number > 0
     }
     with parallel.one_blas_thread():
-        stars = groups_of(catalogue, small, pictures.score, threads) if small else []
-        stars = list(
-            filter(is_listed, stars + [{n: 1.0} for n in identical_files if n < 0])
+        clusters = groups_of(catalogue, small, pictures.score, threads) if small else []
+        clusters = list(
+            filter(is_listed, clusters + [{n: 1.0} for n in identical_files if n < 0])
         )
-        compared = parallel.thread_map(judged, stars, threads)
-        groups = list(progress(compared, "Comparing files in full", len(stars)))
+        compared = parallel.thread_map(judged, clusters, threads)
+        groups = list(progress(compared, "Comparing files in full", len(clusters)))
     freed = [size for group in groups for copy, size in group if not copy.keep]
     return Duplicates(
         [[copy for copy, _ in group] for group in groups],

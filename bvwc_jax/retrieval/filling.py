@@ -79,7 +79,7 @@ def fill(updater: Updater, spec: IndexSpec, prune: bool = False) -> Update:
 def note_roots(updater: Updater) -> None:
     """Stores in the catalogue which folders it covers."""
     catalogue, roots = updater.catalogue, updater.roots
-    if "settled" not in catalogue.about:  # Images with higher numbers are newcomers.
+    if "settled" not in catalogue.about:  # Images with higher ids were added since.
         catalogue.note(settled=catalogue.value("SELECT max(id) FROM images") or 0)
     catalogue.note(roots=roots.globs, base=str(roots.base))
     catalogue.note(include_masks=updater.given.include_masks)
@@ -115,18 +115,19 @@ def _from_readable(
     """Learns a SimHash from shuffled images, and an encoder unless one is given."""
     recipe, rng, images = Recipe.of(config), np.random.default_rng(seed), list(sample)
     if not (encoder or recipe).preprocessing.precomputed:
-        # A collection is of many sources, so each image keeps a range of its own.
+        # A collection has many sources, so each image keeps its own value range.
         images = [image._replace(extent=None) for image in images]
         images += [dead_leaves(rng) for _ in range(LEAST_IMAGES - len(images))]
     if encoder is None:
         require(not recipe.needs_labels, input_checks.NEEDS_LABELS)
         memory.check_training(recipe, len(images), 0, dual=True)
-        with quietly():  # What it would say of the sample is said of all the images.
+        with quietly():  # The same warnings are given later, for all images.
             training = prepare(
                 input_checks.as_unlabelled(images), recipe, seed, Cache()
             )
             encoder = learn_encoder(training, config).encoder
-    # The last ones, so that the drawn images, if any, keep the mean general.
+    # Take the last ones, which include any synthetic images. Those keep the mean
+    # general.
     images = images[-max(MEAN_IMAGES, 6 * damped) :]
     stream = encode_images(images, encoder, recipe.runtime)
     features = collect(stream, len(images), encoder.width)

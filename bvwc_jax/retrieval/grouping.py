@@ -1,6 +1,7 @@
 """Groups the images of a catalogue that show the same picture, for `duplicates`.
 
-Unlike the groups of a fold, these do not chain: each is one image and its own copies.
+Unlike the groups of a fold, these are not transitive. Each is one central image and its
+direct copies.
 """
 
 import collections
@@ -19,10 +20,11 @@ BITS = 8192
 APPROXIMATE_FROM = 20_000
 
 _NEIGHBOURS, _CANDIDATES = 10, 5
-# A candidate is this alike, or stands out by this much from the last neighbour.
+# A candidate needs this cosine, or must beat the last neighbour by this much.
 _SURE_COSINE, _LEAST_LEAD = 0.3, 0.05
-# Signatures lose what all images share, so nearly equal ones go by their thumbnails.
-_ALIKE_THUMBNAILS, _FAR_LIKER = 0.8, 0.1
+# Signatures drop what all images share, so nearly equal images are also compared by
+# their thumbnails.
+_ALIKE_THUMBNAILS, _CLEARLY_MORE_SIMILAR = 0.8, 0.1
 _SHORTLIST, _ASKED_AT_ONCE = 100, 2048
 
 Compare = Callable[[tuple[int, int]], float]
@@ -130,7 +132,7 @@ def _stars(
     verified: dict[tuple[int, int], float],
     compare: Compare,
 ) -> list[dict[int, float]]:
-    """Each group is one image and its own copies, so that likeness cannot chain."""
+    """Makes groups of one centre and its direct copies, so similarity cannot chain."""
     linked: dict[int, dict[int, float]] = collections.defaultdict(dict)
     for (one, other), score in verified.items():
         if score:
@@ -150,11 +152,15 @@ def _stars(
             if likeness:
                 star[other] = likeness
                 waiting += linked[other]
-        # One form is like another, but is not to be parted from its own copy for that.
+        # Filled-in forms all look alike. Leave out a member that is clearly more like
+        # an image outside the group.
         for member in [x for x in star if x != centre]:
-            likest = max(linked[member], key=linked[member].__getitem__)
-            free = likest not in star and likest not in taken
-            if free and linked[member][likest] > star[member] + _FAR_LIKER:
+            most_similar = max(linked[member], key=linked[member].__getitem__)
+            free = most_similar not in star and most_similar not in taken
+            if (
+                free
+                and linked[member][most_similar] > star[member] + _CLEARLY_MORE_SIMILAR
+            ):
                 del star[member]
         taken |= star.keys()
         stars.append(star)

@@ -8,17 +8,18 @@ from typing import Any
 
 from bvwc_jax.host.progress import progress
 from bvwc_jax.retrieval.choosing_originals import Member
-from bvwc_jax.retrieval.collection import HELD, content_hash
+from bvwc_jax.retrieval.collection import IN_MEMORY_PREFIX, content_hash
 from bvwc_jax.retrieval.updating import Updater
 
 
 def group_identical(
     updater: Updater, theirs: set[bytes], paths: list[Path]
 ) -> dict[int, list[Member]]:
-    """Identical files, by a number. Only one of them stays catalogued.
+    """Returns the groups of identical files, by a number for each content.
 
-    Those that were not decoded have numbers below 0. `theirs` are the keys of the
-    second collection, and `paths` are the files and folders that the user gave.
+    Only one file of a group stays in the catalogue. Files that were not decoded have
+    negative numbers. `theirs` are the keys of the second collection, and `paths` are
+    the files and folders that the user gave.
     """
     folders = [os.path.realpath(path) for path in paths if not _is_file_link(path)]
     catalogue, numbers, spare = updater.catalogue, dict[bytes, int](), []
@@ -30,7 +31,9 @@ def group_identical(
             first = numbers.setdefault(digest, number)
             spare += [key] * (first != number)
             identical_files[first].append(Member(key, first, width, height))
-        undecoded = [key for key in updater.left_out() if not key.startswith(HELD)]
+        undecoded = [
+            key for key in updater.left_out() if not key.startswith(IN_MEMORY_PREFIX)
+        ]
         if spare:
             catalogue.remove(spare)
     # Only files of one size need be read.
@@ -65,7 +68,7 @@ def _without_links(
     names: dict[Any, list[Member]] = collections.defaultdict(list)
     for member in members:
         member = member._replace(against=member.key in theirs)
-        if member.key.startswith(HELD):
+        if member.key.startswith(IN_MEMORY_PREFIX):
             names[member.key].append(member)
             continue
         with contextlib.suppress(OSError):  # It has gone meanwhile.

@@ -21,7 +21,7 @@ from bvwc_jax.host.files import PathLike, as_path, real_path
 from bvwc_jax.host.progress import progress
 from bvwc_jax.images.encoder_input import read_input
 from bvwc_jax.images.loading import ImageSource
-from bvwc_jax.model.encoder import scan_for
+from bvwc_jax.model.encoder import Encoder, scan_for, with_runtime
 from bvwc_jax.retrieval import queries, signature_search
 from bvwc_jax.retrieval.catalogue import FILE, Catalogue, Entry, stacked
 from bvwc_jax.retrieval.collection import Name, name_of_key, source_of
@@ -33,9 +33,11 @@ from bvwc_jax.runtime.plan import encode_images
 VERIFIED = 30
 
 _QUERIES_AT_ONCE = 128
-# Among many wrong images, one of three more views will be a little more alike by luck.
+# Scores of turned queries are scaled by this, since three more views give a wrong image
+# more chances to match by luck.
 _TURNED_GAIN = 0.9
-# Chance gives this many keypoints that agree. With this many more, half is gained.
+# Chance alone gives the first number of inliers. With the second number more, a score
+# rises halfway to 1.
 _CHANCE_INLIERS, _TELLING_INLIERS = 6, 12
 _SCENE_SIDE, _VIEWPOINT_TOLERANCE = 320, 6.0
 
@@ -70,6 +72,8 @@ class Index:
       'photos/dots/00.png'
     """
 
+    encoder: Encoder
+
     def __init__(
         self,
         catalogue: Catalogue,
@@ -96,7 +100,9 @@ class Index:
         about, before = self._catalogue.about, self._about
         require(about, f"The index {self._folder} has no images yet.")
         if about["vocabulary"] != before.get("vocabulary"):
-            self.encoder, self._signer = read_signature_encoder(self._catalogue)
+            encoder, self._simhash = read_signature_encoder(self._catalogue)
+            runtime = self.encoder.runtime if before else encoder.runtime
+            self.encoder = with_runtime(encoder, runtime)
         if any(
             about.get(name) != before.get(name) for name in ("vocabulary", "listed")
         ):
@@ -118,7 +124,7 @@ class Index:
         }
 
     def source(self, image: Name) -> ImageSource | None:
-        """The file or the array of a result. None for an array that is not at hand."""
+        """Returns a result's file or array, or None for an array that was not given."""
         if isinstance(image, Path):
             return image
         named = {
@@ -186,7 +192,7 @@ class Index:
         """The best of each query by signature alone, in any of its forms."""
         pictures = [picture for form in forms for picture in form.pictures]
         features = encode_images(pictures, self.encoder, self.encoder.runtime)
-        turned = np.array([self._signer.turned(feature) for feature in features])
+        turned = np.array([self._simhash.turned(feature) for feature in features])
         search = (
             signature_search.scan if exact or not self._lists else self._lists.search
         )

@@ -59,6 +59,6 @@ class PictureComparison:
         return False
 
     def misfit(self, first: int, second: int) -> float:
-        """Lower where two pictures agree better when laid frame on frame."""
+        """Returns how badly two whole pictures match. Lower is more similar."""
         ours, other = self._scene(first), self._scene(second)
         return -frame_to_frame(ours, other)[1] if ours and other else 1

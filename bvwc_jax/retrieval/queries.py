@@ -50,7 +50,7 @@ def region_of(
 def scales_of(
     part: np.ndarray, share: float, preprocessing: Preprocessing
 ) -> list[Picture]:
-    """A region at its scale in its image, enlarged to fill one, and in between."""
+    """Returns a region at three scales: as in its image, full size, and between."""
     sides = {
         max(1, round(preprocessing.max_side * share**power)) for power in (1, 0.5, 0)
     }

@@ -63,7 +63,7 @@ def is_due(updater: Updater, prune: bool, folder: Path | None) -> bool:
 def relearn_index(
     updater: Updater, folder: Path | None, spec: IndexSpec, prune: bool
 ) -> Update:
-    """Fills another file, which a killed run takes up again, and then copies it in."""
+    """Builds the new index in a second, resumable file, and then copies it in."""
     catalogue = updater.catalogue
     hindrance = from_first_host(lambda: _obstacle(updater, prune))
     require(not hindrance, f"To relearn, {hindrance}.")

@@ -8,7 +8,12 @@ from typing import Any
 
 from bvwc_jax.datasets import listing
 from bvwc_jax.retrieval.catalogue import Catalogue
-from bvwc_jax.retrieval.collection import HELD, content_hash, path_of, relative_key
+from bvwc_jax.retrieval.collection import (
+    IN_MEMORY_PREFIX,
+    content_hash,
+    path_of,
+    relative_key,
+)
 
 _TRIED = 12
 
@@ -19,21 +24,21 @@ class Relocation:
     Another folder can have the same names, so their content decides.
 
     Attributes:
-      base: Where the keys that `key` gives lead from.
-      parted: Whether some have come along and some have stayed, so that keys change.
+      base: The folder that the keys from `key` are relative to.
+      partly_moved: Whether only some folders moved with the index, so keys must change.
     """
 
     def __init__(self, catalogue: Catalogue, folder: Path) -> None:
         self._catalogue, about = catalogue, catalogue.about
-        self._old, self._came = Path(about.get("base", folder)), dict[Path, bool]()
+        self._old, self._moved = Path(about.get("base", folder)), dict[Path, bool]()
         self._roots = {path_of(root, self._old) for root in about.get("roots", ())}
         if self._old != folder:
-            self._came = {
-                top: self._has_come(files, folder)
+            self._moved = {
+                top: self._moved_with_index(files, folder)
                 for top, files in self._samples.items()
             }
-        self.base = folder if any(self._came.values()) else self._old
-        self.parted = len(set(self._came.values())) > 1
+        self.base = folder if any(self._moved.values()) else self._old
+        self.partly_moved = len(set(self._moved.values())) > 1
 
     def _top(self, path: Path) -> Path:
         """The innermost folder that was given. Single files go by their own folder."""
@@ -56,7 +61,7 @@ class Relocation:
             for top, inside in keys.items()
         }
 
-    def _has_come(self, files: dict[bytes, bytes], folder: Path) -> bool:
+    def _moved_with_index(self, files: dict[bytes, bytes], folder: Path) -> bool:
         def evidence(base: Path) -> int:
             found = (
                 (content_hash(path_of(key, base)), file) for key, file in files.items()
@@ -65,17 +70,19 @@ class Relocation:
                 1 if digest == stored else -1 for digest, stored in found if digest
             )
 
-        # A copy of both may have changed since, and a stranger may share a few photos.
+        # The new place needs only a third of the old one's evidence, since a copied
+        # collection may have changed. An unrelated folder that shares a few photos has
+        # less.
         return 3 * evidence(folder) >= max(evidence(self._old), 1)
 
     def key(self, stored: bytes) -> bytes:
         """The key of a file or a folder, from the one that the catalogue has."""
-        if not self.parted or stored.startswith(HELD):
+        if not self.partly_moved or stored.startswith(IN_MEMORY_PREFIX):
             return stored
         path = path_of(stored, self._old)
         tops = path, self._top(path.parent)
-        came = next((self._came[top] for top in tops if top in self._came), False)
-        return stored if came else relative_key(path, self.base)
+        moved = next((self._moved[top] for top in tops if top in self._moved), False)
+        return stored if moved else relative_key(path, self.base)
 
     def roots(self) -> dict[str, Any]:
         """Returns the catalogue's folders and their globs, under their present keys."""
@@ -84,7 +91,7 @@ class Relocation:
             os.fsdecode(self.key(os.fsencode(root))): globs for root, globs in stored
         }
 
-    def settle(self) -> None:
+    def save_keys(self) -> None:
         """Stores the new keys. It needs a transaction."""
         self._catalogue.note(roots=self.roots(), base=str(self.base))
         self._catalogue.rename(self.key)

@@ -9,7 +9,7 @@ from bvwc_jax.core.errors import some
 from bvwc_jax.datasets import listing
 from bvwc_jax.host.progress import log
 from bvwc_jax.retrieval.collection import (
-    HELD,
+    IN_MEMORY_PREFIX,
     key_of,
     name_of_key,
     path_of,
@@ -20,8 +20,8 @@ class Roots:
     """The files and folders that were given, each with its globs.
 
     Attributes:
-      base: Where keys lead from.
-      globs: By each root's key.
+      base: The folder that keys are relative to.
+      globs: The globs to exclude, by each root's key.
     """
 
     def __init__(self, base: Path, globs: Mapping[str, Sequence[str]]) -> None:
@@ -70,7 +70,7 @@ class Roots:
 
     def excludes(self, key: bytes) -> bool:
         """Whether a glob of any folder above this file leaves it out."""
-        if not self._filters or key.startswith(HELD):
+        if not self._filters or key.startswith(IN_MEMORY_PREFIX):
             return False
         path = path_of(key, self.base)
         above = (parent for parent in path.parents if parent in self._filters)
@@ -80,7 +80,7 @@ class Roots:
 
     def away(self, key: bytes) -> Path | None:
         """The missing or empty folder that a file was in, as on an unplugged drive."""
-        if key.startswith(HELD) or self.excludes(key):
+        if key.startswith(IN_MEMORY_PREFIX) or self.excludes(key):
             return None
         return self._vacancy(path_of(key, self.base).parent)
 

@@ -18,12 +18,12 @@ _AXES = 256
 _TRAINING_ROWS = 40_000
 _AXES_ROWS = 8192
 _BLOCK_ROWS = 512
-# Of the lists, this share is searched; of those, this many are compared in full.
+# This share of the lists is searched, and this many results are compared in full.
 _PROBED = 1 / 16
 _SHORTLIST = 400
-# Beyond this, a scan leaves the checksums to the rows that it finds.
+# For more images than this, only the checksums of the rows that are found are verified.
 _MOST_CHECKED = 20_000
-# For so few, faiss's waiting threads take more from the reader than they give.
+# With this few queries, faiss's idle threads would only slow the reading thread.
 _FEW_QUERIES = 8
 
 
@@ -53,8 +53,7 @@ def scan(catalogue: Catalogue, queries: np.ndarray, k: int) -> NearestRows:
 
 
 class InvertedLists(NamedTuple):
-    """An approximate search: signatures reduced to 256 bytes, in faiss's inverted
-    lists.
+    """An approximate search, over 256-byte codes in faiss's inverted lists.
 
     Attributes:
       axes: [bits, 256].
@@ -98,7 +97,10 @@ class InvertedLists(NamedTuple):
 
 
 def update_lists(catalogue: Catalogue, least: int) -> None:
-    """Lists an index of `least` images or more, anew whenever it has grown fourfold."""
+    """Updates the approximate search of an index that has `least` images or more.
+
+    The lists are trained again whenever the index has grown fourfold.
+    """
     with catalogue.transaction(writes=True):
         about, last = catalogue.about, catalogue.value("SELECT max(id) FROM images")
         if about["images"] < least:

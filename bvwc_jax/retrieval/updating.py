@@ -18,7 +18,7 @@ from bvwc_jax.images.loading import ImageSource
 from bvwc_jax.retrieval import collection
 from bvwc_jax.retrieval.catalogue import Catalogue, Entry
 from bvwc_jax.retrieval.collection import (
-    HELD,
+    IN_MEMORY_PREFIX,
     IndexInput,
     files_under,
     name_of_key,
@@ -51,7 +51,7 @@ class Updater:
     Attributes:
       count: How many images are there now.
       opaque: The keys of the files that are listed, but not to be decoded.
-      thumbnails: If it is a dict, it gets each new image's, by its hash.
+      thumbnails: If it is a dict, each new image's thumbnail is added under its hash.
     """
 
     def __init__(self, catalogue: Catalogue, roots: Roots, given: IndexInput) -> None:
@@ -206,7 +206,8 @@ class Updater:
                 key
                 for (key,) in catalogue.sql.execute(query)
                 if key not in away
-                if not key.startswith(HELD) or (numbered and key[1:].isdigit())
+                if not key.startswith(IN_MEMORY_PREFIX)
+                or (numbered and key[1:].isdigit())
             ]
             removed = catalogue.remove(gone)
             catalogue.note(settled=catalogue.value("SELECT max(id) FROM images") or 0)

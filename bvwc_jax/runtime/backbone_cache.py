@@ -15,7 +15,7 @@ class _Cache:
         self.room, self.results = room, dict[str, Any]()
 
 
-# Threads do the work, so a context variable would not reach it.
+# Worker threads read this, and they would not see a context variable.
 _open: list[_Cache] = []
 
 

@@ -116,7 +116,7 @@ def _task_size(batch_size: int) -> int:
 
 
 def images_at_once(count: int, runtime: Runtime) -> int:
-    """How many of so many images a device works on at one time, at the most."""
+    """Returns the most images that one device works on at a time."""
     batch = device_batch(runtime)
     tasks = -(-count // _task_size(batch * jax.local_device_count()))
     threads = min(tasks, parallel.thread_count(runtime.threads))
@@ -196,7 +196,7 @@ def map_images(
 def _small_side(
     read: Callable[[int], Picture], count: int, preprocessing: Preprocessing
 ) -> int:
-    """The side of a small square that holds some trial images, or 0."""
+    """Returns the side of a small square that holds some sampled images, or 0."""
     side = max(preprocessing.min_side, preprocessing.least_side)
     for row in np.linspace(0, count - 1, _PROBES, dtype=int).tolist():
         if side <= _SMALL_SIDES[-1]:

@@ -68,7 +68,7 @@ class Cache:
             check_writable(self.folder / "stage")
 
     def check_room(self, size: float) -> None:
-        """Fails now unless features of this size fit, or may be there already."""
+        """Raises `InputError` if the disk lacks room for uncached features."""
         if self.folder and not any(self.folder.glob("features-*")):
             advice = "Give a --workdir on a larger disk."
             files.check_room(self.folder / "stage", size, advice)
@@ -89,7 +89,8 @@ class Cache:
         key, path = fingerprint(name, inputs), self.path(name, inputs, ".npz")
         if key not in self._memory:
             stored = _read(path)
-            # A stage needs every host, so one that lacks it makes all repeat it.
+            # A stage runs on all hosts together, so if one lacks the result, all repeat
+            # it.
             if all(parallel.gather_lists([bool(stored)])):
                 log.info("Reusing the finished stage %s", name)
             else:
@@ -99,13 +100,13 @@ class Cache:
         return self._memory[key]
 
     def stored(self, name: str, inputs: Any) -> Arrays:
-        """What `store` was given for these inputs, or else nothing."""
+        """Returns the arrays that were stored for these inputs, or an empty dict."""
         if self.folder:
             return _read(self.path(name, inputs, ".npz"))
         return self._memory.get(fingerprint(name, inputs), {})
 
     def store(self, name: str, inputs: Any, arrays: Arrays) -> None:
-        """Keeps arrays in the work folder, and only without one in memory."""
+        """Stores arrays in the work folder, or in memory if there is none."""
         if self.folder:
             _write(self.path(name, inputs, ".npz"), arrays)
         else:

@@ -69,7 +69,7 @@ def _is_whole(path: Path, size: int) -> bool:
 
 
 def _spill_folder() -> Path:
-    """The temporary folder, unless that is memory too."""
+    """Returns a folder on a disk: the temporary folder, unless that is in RAM."""
     import psutil  # Slow to import, and not needed to predict.
 
     folder = Path(tempfile.gettempdir()).resolve()

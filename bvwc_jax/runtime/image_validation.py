@@ -32,7 +32,7 @@ _NARROW = 0.1
 _WARNINGS = {
     "more_pages": "Only the first page is used of {}",
     "more_bands": "A band besides grey, RGB and alpha is left out of {}",
-    "bad_metadata": "Damaged metadata, such as EXIF, is passed over in {}",
+    "bad_metadata": "Damaged metadata, such as EXIF, is ignored in {}",
     "invisible": "Transparency is laid over white, which leaves almost no contrast in "
     "{}. Save such images on a dark background.",
     "narrow": "Little contrast in {}. If their range was guessed wrongly, set {range}.",
@@ -61,16 +61,17 @@ class Scan(NamedTuple):
     """The readable images, and what is wrong with the others.
 
     Attributes:
-      rows: Indices of the readable images.
-      images: Those images, the first of them perhaps already decoded.
+      rows: The indices of the readable images.
+      images: Those images. The first few may already be decoded.
       names: What to call them.
-      hashes: Of their pixels as the model sees them, so a renamed copy matches.
+      hashes: The hashes of their pixels as the model sees them, so a renamed copy
+        matches.
       identities: Equal for copies of one image. Blank images are not copies.
       skipped: "name: cause" for each of the others.
       colorful: How many have colour, if it is read.
       sizes: Each one's (height, width) before resizing.
       thumbnails: Small squares of their grey pixels, if they were hashed.
-      detail_hashes: Of their fine detail, if they were hashed.
+      detail_hashes: The perceptual hashes of their fine detail, if they were hashed.
       blank: Whether each has almost no contrast.
       value_range: One (black, white) for those that are not 8-bit, if they need one.
     """
@@ -124,7 +125,7 @@ class ImageValidator(Sequence[Any]):
     ) -> None:
         parallel.on_cpu()  # Fails after a fork, before anything can hang.
         require(len(images), "There are no images.")
-        self._images, self._framing, self._hashed = images, preprocessing, hashed
+        self._images, self._preprocessing, self._hashed = images, preprocessing, hashed
         self._runtime, self._wants_color = (
             runtime,
             preprocessing.color and preprocessing.colorful,
@@ -136,9 +137,9 @@ class ImageValidator(Sequence[Any]):
         return len(self._images)
 
     def __getitem__(self, row: Any) -> Any:
-        source, width = self._images[row], self._framing.precomputed
+        source, width = self._images[row], self._preprocessing.precomputed
         try:
-            image = read_input(source, self._framing, self._runtime)
+            image = read_input(source, self._preprocessing, self._runtime)
         except InputError as error:
             self.results[row] = _Findings(fault=str(error))
             if width:
@@ -156,11 +157,11 @@ class ImageValidator(Sequence[Any]):
         for row, image, size in zip(
             scanned.rows, scanned.images, scanned.sizes, strict=True
         ):
-            same = preprocessing.shape(*size) == self._framing.shape(*size)
+            same = preprocessing.shape(*size) == self._preprocessing.shape(*size)
             if (
                 same
                 and row in self.results
-                and preprocessing.margin == self._framing.margin
+                and preprocessing.margin == self._preprocessing.margin
             ):
                 again.results[row], again._decoded[row] = self.results[row], image
         return again
@@ -179,10 +180,10 @@ class ImageValidator(Sequence[Any]):
     def through(
         self, work: Callable[[Any], Any], encoder: PureEncoder, skip_unreadable: bool
     ) -> Iterator[Any]:
-        """Yields the results of `work(images)` for the readable images, and sets
-        `scan`.
+        """Yields the results of `work(images)` for the readable images.
 
-        Each file is read once, unless the work is so slow that faults must come first.
+        Afterwards `scan` holds the findings. Each file is read once, but before slow
+        work all files are checked first.
         """
         if encoder.is_slow:
             self.scan = self.finish(skip_unreadable)
@@ -200,7 +201,7 @@ class ImageValidator(Sequence[Any]):
         """Warns of what the `survey` has found."""
         if skipped := _faults(self._named):
             log.warning("Skipping %s", _listed(skipped))
-        _warn(self._named, self._framing)
+        _warn(self._named, self._preprocessing)
 
     def survey(
         self, skip_unreadable: bool, across_hosts: bool = False, spare_bytes: float = 0

@@ -39,16 +39,17 @@ def _transposed(heads: Heads) -> Heads:
 def _decide_many(
     features: Array, summaries: ImageSummary | None, transposed: Heads
 ) -> Judgement:
-    """XLA's product is a third faster where each class's weights lie together."""
+    """Takes transposed weights, with which XLA's product is a third faster."""
     return jax.vmap(decide, (0, 0, None))(features, summaries, _transposed(transposed))
 
 
 def in_blocks(
     models: Sequence[PureModel], observed: Iterator[Any], novelty: bool = False
 ) -> Iterator[list[Judgement]]:
-    """Each model's stacked judgements of a few images at a time, from `observations`.
+    """Applies each model's head to `observations`, a block of images at a time.
 
-    On a CPU, reading a head's weights for each image alone would cost the most.
+    It yields one stacked `Judgement` for each model. On a CPU, this saves reading the
+    weights again for every image.
     """
     all_heads = jax.device_put([_transposed(model.heads(novelty)) for model in models])
     features = aligned_zeros(SCORED_AT_ONCE, models[0].encoder.width)
@@ -68,8 +69,8 @@ def observations(
     models: Sequence[PureModel], images: Any, runtime: Runtime, novelty: bool = False
 ) -> Iterator[Any]:
     """Yields each image's feature and summary, for models that share an encoder."""
-    summed = any(model.heads(novelty)[1] is not None for model in models)
-    return run_on(images, observe, models[0].encoder, runtime, summed)
+    with_summary = any(model.heads(novelty)[1] is not None for model in models)
+    return run_on(images, observe, models[0].encoder, runtime, with_summary)
 
 
 def judge_images(
@@ -88,8 +89,8 @@ def judge_images(
     """
     require(
         model.head.gives_maps or not maps,
-        "This model gives no maps. They take one that this release has trained on good "
-        "images alone, as by bvwc train --normal_only.",
+        "This model gives no maps. For maps, train a detector with bvwc train "
+        "--normal_only.",
     )
     heads, encoder = model.heads(novelty), model.encoder  # Fails before reading.
     require(np.ndim(model.head.bias) == 1, STACKED)
@@ -110,7 +111,7 @@ def judge_images(
             skip_unreadable,
         )
         blocks = (only for (only,) in in_blocks([model], observed, novelty))
-    else:  # The features need never leave the device, or cost little to decide by.
+    else:  # Decide on the device: a detector's head is cheap.
         more = judgement, encoder, runtime, jax.device_put(heads)
         by_image = validator.through(
             lambda x: run_on(x, *more), encoder, skip_unreadable

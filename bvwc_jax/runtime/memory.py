@@ -13,10 +13,10 @@ from bvwc_jax.descriptors.descriptor import Descriptor
 from bvwc_jax.neighbors.exact import ACCELERATOR_TILE
 from bvwc_jax.runtime import parallel
 
-# Any machine that runs JAX has this much, so less needs no asking.
+# Any machine that runs JAX has this much memory, so smaller needs are not checked.
 _CERTAIN_BYTES = 1e9
 _CONTAINER_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")
-# Descriptors, their transforms, and what a step or a waiting result holds besides.
+# The descriptors, their transformed copy, and one more for intermediate results.
 _PATCH_COPIES = 3
 _SAMPLE_COPIES = 3
 # Weights, gradient and direction, and in the primal the history of L-BFGS.
@@ -39,7 +39,7 @@ def host_bytes() -> int:
 
 
 def _check(needs: Mapping[str, float], on_device: bool = False) -> None:
-    """Fails if the `needs` exceed the memory. A key says what to lower."""
+    """Raises `InputError` if the `needs` exceed the memory. Keys are the advice."""
     if (total := sum(needs.values())) <= _CERTAIN_BYTES:
         return
     stats = jax.local_devices()[0].memory_stats() if on_device else None
@@ -70,7 +70,7 @@ def check_patches(
 
 
 def search_bytes(words: int, batch_size: int) -> float:
-    """What an accelerator holds besides patches: a tile of scores for each image."""
+    """Returns the bytes that an accelerator needs for the search's scores."""
     return 5 * ACCELERATOR_TILE * (words + _OTHER_COLUMNS) * batch_size
 
 

@@ -108,7 +108,7 @@ def one_blas_thread() -> Any:
 
 
 def blas_threads_for(side: int) -> Any:
-    """A context for factorising a matrix. On a small one, BLAS's threads only spin."""
+    """Limits BLAS to one thread for a small matrix, where more would only spin."""
 
     return one_blas_thread() if side < _THREADED_SIDE else contextlib.nullcontext()
 
@@ -213,7 +213,7 @@ def unstack(batch: PyTree, length: int) -> list[PyTree]:
 
 
 def host_share(length: int) -> range:
-    """This host's stretch of `length` items."""
+    """Returns this host's range of `length` items."""
     index, hosts = jax.process_index(), jax.process_count()
     return range(length * index // hosts, length * (index + 1) // hosts)
 

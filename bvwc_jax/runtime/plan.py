@@ -45,11 +45,11 @@ class _ResultIds(NamedTuple):
     """A pytree of results' numbers, in a form that can be hashed."""
 
     leaves: tuple[int, ...]
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
 
 
 class _Call(NamedTuple):
-    step: Any
+    step: Callable[..., PyTree]
     static: Any
     inputs: _ResultIds
 
@@ -61,16 +61,16 @@ def _frozen(numbers: PyTree) -> _ResultIds:
 
 @functools.lru_cache(maxsize=256)
 def _shapes_run(calls: tuple[_Call, ...]) -> set[tuple[tuple[int, ...], ...]]:
-    """The shapes of the batches that these calls have run on, and so have compiled."""
+    """Returns the set in which callers record the batch shapes that have compiled."""
     return set()
 
 
 class Plan(Runner):
-    """Records each step, and gives a number in place of its result. The image is 0.
+    """Records each step, and returns a number that stands for its result.
 
-    Steps with equal settings, arrays and inputs are one step. Compiling them apart
-    lets images of many shapes share all but the first, and views share theirs. A few
-    steps on one shape have nothing to share, and run faster as one program.
+    The image is number 0. Steps with equal settings, arrays and inputs are merged. Each
+    step is compiled separately, so that images of different shapes share all steps but
+    the first. A short plan on one shape is compiled as one program, which is faster.
     """
 
     def __init__(self, descriptors: Iterable[Descriptor]) -> None:
@@ -109,9 +109,10 @@ class Plan(Runner):
         runtime: Runtime,
         may_join: bool = True,
     ) -> Iterator[PyTree]:
-        """Yields for each image `wanted`, with each number replaced by its result.
+        """Runs the plan, and yields `wanted` for each image with its results filled in.
 
-        Steps that are not joined share their programs with other plans.
+        With `may_join` false, each step is compiled separately, so other plans can
+        reuse it.
         """
         calls = tuple(call for call, _ in self._numbers)
         on_device = parallel.replicate(self._given)
@@ -120,7 +121,8 @@ class Plan(Runner):
         whole = parallel.batched(_as_one, (calls, frozen))
         steps = [parallel.batched(call.step, call.static) for call in calls]
 
-        # Views repeat their steps, and a network's are too large to compile twice.
+        # Long plans and pretrained networks are too slow to compile a second time as
+        # one program.
         lean = len(calls) <= _MOST_JOINED_FOR_MANY and not any(
             descriptor.backbone for descriptor in self._descriptors
         )

@@ -111,9 +111,10 @@ def _image_settings(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
 
 
 def idle_channels(recipe: Recipe, images: ImageStatistics) -> dict[str, Any]:
-    """A weight of 0 for each further channel of colour, if the images have none."""
+    """Returns a weight of 0 for each extra colour channel, if the images are grey."""
     further = {n: x.channel.descriptor for n, x in recipe.used.items() if n != MAIN}
-    # A map of colour also sees brightness, and a colour that no good image had.
+    # A detector's colour map is kept: it also sees brightness, and colours that no good
+    # image had.
     grey = images.colorful_share < LEAST_COLORFUL and not _gives_maps(recipe)
     idle = (n for n, value in further.items() if value.only_for_color)
     return {channel_key(name, "pooling.weight"): 0.0 for name in idle if grey}

@@ -9,7 +9,7 @@ from bvwc_jax.training.folds import Folds, learnable
 
 _POWERS = tuple(np.arange(8) / 8)
 _SLOPES = 2 ** np.arange(0, 6, 0.25, dtype=np.float32)
-_DOUBT, _AS_GOOD = 0.02, 1.01
+_SMOOTHING, _AS_GOOD = 0.02, 1.01
 
 
 def applies(dataset: Dataset, settings: SvmSettings) -> bool:
@@ -29,9 +29,9 @@ def usual_gains(dataset: Dataset) -> np.ndarray:
 
 
 def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:
-    """Returns each class's gain: the least power of its rarity that is about best.
+    """Returns each class's gain, by the smallest power of rarity that is about best.
 
-    The classes that no fold can judge gain no more than another does.
+    A class that cannot be held out gains no more than the rarest one that can.
     """
     targets, singleton_classes = (
         folds.dataset.targets[folds.held],
@@ -55,11 +55,11 @@ def choose_gains(folds: Folds, scores: np.ndarray) -> np.ndarray:
 def _loss(scores: np.ndarray, present: np.ndarray) -> float:
     """The log-loss at the best slope, with all classes counting alike.
 
-    Accuracy would be as good for any gain that just gets a few rare images right.
+    Accuracy could not tell apart the gains that only just get a few rare images right.
     """
     shares = (present / np.maximum(present.sum(0), 1)).sum(1) / present.any(0).sum()
     below = scores - scores.max(1, keepdims=True)
-    truth = np.where(present, 1 - _DOUBT, _DOUBT / (scores.shape[1] - 1))
+    truth = np.where(present, 1 - _SMOOTHING, _SMOOTHING / (scores.shape[1] - 1))
     of_truth = np.sum(truth * below, 1)
     return min(
         shares @ (np.log(np.exp(slope * below).sum(1)) - slope * of_truth)

@@ -36,14 +36,13 @@ def fit_classifier(
     config: ConfigLike = "bvwc",
     seed: int = 0,
 ) -> FittedClassifier:
-    """Fits the classifier on features that you have already. It is the last step of
-    `fit`.
+    """Fits a classifier on features that you already have, as `fit` does last.
 
     Args:
       features: [n, width].
       labels: As in `fit`, or a `Dataset`, of which the images are not read.
       config: What `get_config` takes. Only `classifier.*` and `runtime.*` count.
-      seed: Fixes the folds that choose C and calibrate.
+      seed: The random seed of the folds that choose C and calibrate.
 
     Returns:
       The `classifier`, its `classes` and `diagnostics`, and `scores(features)`.
@@ -98,7 +97,8 @@ def train_classifier(
 ) -> tuple[FittedClassifier, np.ndarray]:
     """Gives the classifier, and its training scores before any thresholds.
 
-    `rescore` gives the held-out scores at a C, where the features have seen labels.
+    `rescore` replaces the held-out scores at a C, for features that were learned with
+    labels.
     """
     targets, multilabel = dataset.targets, dataset.multilabel
     c, fitted, diagnostics, points = settings.c, None, dict[str, Any](), []
@@ -109,7 +109,8 @@ def train_classifier(
     )
     if folds:
         exact = settings.relies_on_folds
-        # Probabilities and thresholds keep the folds, which share out each class.
+        # Least squares can hold out each group alone. Probabilities and thresholds use
+        # the folds instead, which have every class.
         parts = folds.singly if solver.closed_form and not exact else folds
         grid = sorted(map(float, settings.c_grid or [c]))
         rest = parts.assigned, 0 if exact else ROUGH_TOLERANCE

@@ -25,8 +25,9 @@ class TrainedEncoder(NamedTuple):
 
     Attributes:
       encoder: With its record.
-      features: This host's, if choosing has already encoded every image.
-      validation: After fine-tuning, the one fold whose labels gave no gradient.
+      features: This host's features, if choosing the settings has already computed
+        them.
+      validation: After fine-tuning, the fold that was held out from it.
     """
 
     encoder: Encoder
@@ -46,17 +47,18 @@ def learn_encoder(
       training: The images.
       asked: The config, as the user gave it.
       words: A ready codebook, in place of clustering.
-      statistics: What the automatic settings follow, if not the training set's own.
+      statistics: The statistics for the automatic settings, in place of the training
+        set's own.
     """
     dataset, scan = training.dataset, statistics or training.scan.statistics
     if chosen := idle_channels(Recipe.of(asked), scan):
         log.info("The images have no colour, so its channel is left out")
-    suited = automatic_settings(Recipe.of(asked), scan)
-    if side := suited.get("image.max_side"):
+    automatic = automatic_settings(Recipe.of(asked), scan)
+    if side := automatic.get("image.max_side"):
         log.info("The images are small, so each is brought to %d pixels", side)
-    if suited.get("image.range"):
+    if automatic.get("image.range"):
         log.info("All images are read from black %g to white %g", *scan.value_range)
-    config = get_config(asked, suited | chosen)
+    config = get_config(asked, automatic | chosen)
     recipe, chooser, features, fold = Recipe.of(config), None, None, None
     weigh = recipe.choose.weights and len(recipe.used) > 1
     if recipe.choose.positions or recipe.choose.views or weigh:
@@ -81,7 +83,7 @@ def learn_encoder(
             log.warning("Fine-tuning %s: skipping it.", TOO_FEW)
             fold = None
     diagnostics |= {"chosen": chosen} if chosen else {}
-    values = flatten(get_config(asked, suited | adjusted | chosen))
+    values = flatten(get_config(asked, automatic | adjusted | chosen))
     resolved = {
         key: value for key, value in values.items() if not key.startswith("runtime.")
     }

@@ -21,7 +21,7 @@ def summary_key(encoder: PureEncoder) -> str:
 def encode_rows(
     training: TrainingSet, rows: Iterable[int], encoder: PureEncoder, novelty: bool
 ) -> Iterator[np.ndarray]:
-    """Yields the features of this host's share of these rising rows.
+    """Yields the features of this host's share of these sorted rows.
 
     With `novelty`, the training set keeps the summaries of its `sampled` images.
     """

@@ -1,13 +1,14 @@
 """Trains a model without each fold, and scores that fold with it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bvwc_jax.configs.sections import Runtime
 from bvwc_jax.host.progress import progress
 from bvwc_jax.images.loading import ImageSource
+from bvwc_jax.model.model import Model
 from bvwc_jax.runtime import parallel
 from bvwc_jax.runtime.judging import in_blocks, observations
 from bvwc_jax.training.folds import Folds
@@ -18,12 +19,12 @@ class FoldModel(NamedTuple):
     """A fold's `rows`, a `model` that learned without them, and their `scores`."""
 
     rows: np.ndarray
-    model: Any
+    model: Model
     scores: np.ndarray
 
 
-def trials(
-    training: TrainingSet, folds: Folds, learn: Callable[[TrainingSet], Any]
+def train_fold_models(
+    training: TrainingSet, folds: Folds, learn: Callable[[TrainingSet], Model]
 ) -> Iterator[FoldModel]:
     """Yields a `FoldModel` for each fold. `learn` trains a model on the other folds."""
     for mask in progress(folds.masks, "Holding images out"):
@@ -36,7 +37,7 @@ def trials(
 
 
 def scores_of(
-    models: Sequence[Any], images: Sequence[ImageSource], runtime: Runtime
+    models: Sequence[Model], images: Sequence[ImageSource], runtime: Runtime
 ) -> list[np.ndarray]:
     """Returns the scores of several models that share an encoder."""
     observed = observations(models, images, runtime)
@@ -46,9 +47,12 @@ def scores_of(
     return list(np.concatenate(parallel.gather_lists(blocks)).swapaxes(0, 1))
 
 
-def pooled(done: Iterable[FoldModel]) -> np.ndarray:
+def held_out_scores(done: Iterable[FoldModel]) -> np.ndarray:
     """The scores of all held-out images, in the order of their rows."""
-    rows, scores = zip(
-        *((fold_model.rows, fold_model.scores) for fold_model in done), strict=True
-    )
+    return in_row_order((fold.rows, fold.scores) for fold in done)
+
+
+def in_row_order(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Joins the folds' (rows, scores), and sorts the scores by their rows."""
+    rows, scores = zip(*parts, strict=True)
     return np.concatenate(scores)[np.argsort(np.concatenate(rows))]

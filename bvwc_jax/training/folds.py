@@ -71,8 +71,11 @@ class Folds(NamedTuple):
         seed: int,
         parts: int = _SAMPLE_FOLDS,
     ) -> "Folds":
-        """Holds out these rows and their groups, in folds of 1 / `parts` of all."""
-        group_ids, assigned = image_groups.around(rows), np.full(len(dataset), -1)
+        """Holds out these rows and their groups, in folds of 1 / `parts` of the set."""
+        group_ids, assigned = (
+            image_groups.group_ids_for(rows),
+            np.full(len(dataset), -1),
+        )
         held, present = np.isin(group_ids, group_ids[rows]), dataset.targets > 0
         count = max(1, round(parts * held.mean()))
         assigned[held] = assign_folds(present[held], count, seed, group_ids[held])
@@ -155,7 +158,8 @@ class Folds(NamedTuple):
 class HeldOutQuality(NamedTuple):
     """The log-loss of calibrated scores, and `scoring.headline`.
 
-    The loss decides: it is less noisy, and it tells apart two that make no mistake.
+    Choices go by the loss. It is less noisy than accuracy, and still differs where both
+    candidates make no mistake.
     """
 
     loss: float

@@ -23,7 +23,7 @@ from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.training.training_set import TrainingSet
 
-# Words from fewer images fit those so well that nothing is left to tell them apart.
+# With fewer images than this, synthetic ones are added to fit the SimHash.
 LEAST_IMAGES = 40
 MEAN_IMAGES = 128
 _BITS, _DAMPED, _FEW = 4096, 8, 1000
@@ -72,7 +72,7 @@ class _Signatures:
         rng, encoder = np.random.default_rng(training.seed), fixed_words().encoder
         first = np.sort(rng.permutation(count)[:MEAN_IMAGES])
         features = list(self._features(first))
-        # Drawn images keep the mean of a few images general.
+        # Synthetic images keep the mean general when there are few real ones.
         drawn = [dead_leaves(rng) for _ in range(LEAST_IMAGES - count)]
         sample = [
             *parallel.gather_lists(features),
@@ -91,7 +91,8 @@ class _Signatures:
         rows[training.scan.blank] = 0
         parts = SignatureEncoder(encoder, simhash).parts().items()
         arrays = {name: np.frombuffer(x, np.uint8) for name, x in parts}
-        # Folds will ask for most views of a few images.
+        # For a small set, all eight views are kept, since the folds will need most of
+        # them.
         return arrays | {"rows": rows} | ({"views": signed} if count <= _FEW else {})
 
     @functools.cached_property

@@ -168,7 +168,7 @@ def config_after(
         if key.startswith(AFTER_THE_ENCODER):
             changes[key] = value
         elif key not in resolved and key not in defaults():
-            get_config(resolved, {key: value})  # Names a slip, if it is one.
+            get_config(resolved, {key: value})  # Raises the error for a mistyped key.
             raise InputError(f"The encoder is used as it is, so {key} cannot be set.")
         else:
             of_encoder = resolved.get(key, defaults().get(key))

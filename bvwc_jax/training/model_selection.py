@@ -60,7 +60,7 @@ class SettingsChooser:
         limit = compared_images(recipe)
         present = np.column_stack([dataset.targets > 0, ~(dataset.targets > 0).any(1)])
         self._rows = balanced_rows(seed_of(np.asarray(training.key)), present, limit)
-        group_ids = training.image_groups.around(self._rows)[self._rows]
+        group_ids = training.image_groups.group_ids_for(self._rows)[self._rows]
         # Least squares holds out each group alone at no cost.
         self._folds = Folds(dataset.select(self._rows), group_ids, group_ids)
         self._targets = self._folds.dataset.targets
@@ -132,7 +132,8 @@ class SettingsChooser:
         if choose.views:
             key = "pooling.views"
             judged = compare(key, ("one", "mirror"))
-            # Pictures with a left and a right also have an "up".
+            # If mirroring hurts, the pictures have an orientation, so turns would hurt
+            # too.
             if judged["mirror"].loss <= judged["one"].loss * (1 + _WORTHWHILE):
                 judged |= compare(key, ["all"])
             best = "one"

@@ -20,14 +20,15 @@ from bvwc_jax.training.training_set import TrainingSet
 _AXES, _FOLDS = 32, 5
 # Of a Gaussian's whole variance, this share is added in every direction.
 _RIDGE = 0.01
-# Colours vary widely among photos of known kinds, and would drown the margin.
+# Colours vary widely among photos of known kinds. So for colour images the other
+# measures get this many more deviations of leeway than the margin.
 _MARGINS_LEAD = 2
 # For each measure the least standard deviation, so that a few similar images do not
 # make all others strange.
 _LEAST_DEVIATIONS = np.array([0.02, 0.005, 0.1, 0.1, 0.2, 0.02, 0.2, 0.02], np.float32)
 
 _measures = quick_jit(4e6)(jax.vmap(Novelty.measures, (None, 0, 0)))
-_join = quick_jit(4e6)(Novelty.join)
+_combine = quick_jit(4e6)(Novelty.combine)
 
 
 def learn_novelty(
@@ -88,16 +89,16 @@ def learn_novelty(
         leeway[1:] += _MARGINS_LEAD
     zeros = measures.mean(0) + deviations * leeway
     whole = whole._replace(zeros=zeros, deviations=deviations)
-    # As many for any seed, so that models can be stacked.
+    # Keep the same number for any seed, so that models can be stacked.
     count = min(len(rows), LEAST_SAMPLED)
     ranks = np.arange(1, count + 1) * (len(rows) + 1) / (count + 1)
-    held_out = np.sort(_join(whole, measures))[np.rint(ranks).astype(int) - 1]
+    held_out = np.sort(_combine(whole, measures))[np.rint(ranks).astype(int) - 1]
     return whole._replace(held_out=held_out)
 
 
 def _gaussian(rows: np.ndarray) -> Gaussian:
     mean = rows.mean(0)
-    # By the products of the rows, which are far fewer than their columns can be.
+    # Use the Gram matrix of the rows, since there are far fewer rows than columns.
     centred = (rows - mean).astype(np.float64)
     squares, vectors = np.linalg.eigh(centred @ centred.T)
     variances = squares[::-1].clip(0) / len(rows)

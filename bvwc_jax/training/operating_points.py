@@ -120,7 +120,7 @@ def threshold_for(
         name = f"a recall of {rate:g}"
         threshold = -_exceeded_by(-margins[truth], group_ids[truth], 1 - rate, name)
         # Obvious defects widen the spread, which lowers the bound. If the two classes
-        # do not overlap, it stops at the highest good score.
+        # do not overlap, the threshold is not lowered below the highest good score.
         others = margins[~truth]
         if len(others) and others.max() < margins[truth].min():
             threshold = max(threshold, float(others.max()))

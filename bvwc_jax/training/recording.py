@@ -14,7 +14,7 @@ from bvwc_jax.model.encoder import Encoder, with_record
 from bvwc_jax.model.model import Model
 from bvwc_jax.training.training_set import TrainingSet
 
-# What an earlier model's encoder may bring along of that model's head.
+# These diagnostics belong to a head, and are dropped from a reused encoder.
 _OF_A_HEAD = {"cross_validation", "operating_points", "class_gains", "offsets"}
 _OF_A_HEAD |= {"normal_classes", "chosen", "held_out", "outliers"}
 

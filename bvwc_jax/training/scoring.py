@@ -84,7 +84,10 @@ def decision(
 
 
 def sweep(margins: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Returns each distinct margin, falling, with the hits and flags there."""
+    """Returns the distinct margins in falling order, with the counts at each.
+
+    The counts are of the true positives and of all flagged images.
+    """
     order = np.argsort(-margins, kind="stable")
     ends = np.flatnonzero(np.append(np.diff(margins[order]) != 0, True))
     return margins[order][ends], np.cumsum(truth[order])[ends], ends + 1
@@ -103,8 +106,9 @@ def areas(margins: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
 def rates(
     flagged: np.ndarray, truth: np.ndarray, group_ids: np.ndarray
 ) -> dict[str, Any]:
-    """Returns recall, precision and false alarms. In their intervals a group counts
-    once.
+    """Returns recall, precision and false alarms, with intervals.
+
+    The intervals count the images of a group as one.
     """
     result = dict[str, Any]()
     for name, hits, among in [
@@ -124,7 +128,7 @@ def rates(
 def gaps(
     scores: np.ndarray, targets: np.ndarray, multilabel: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How far each image is from being right, and the class that is to blame."""
+    """Returns each image's margin of error, and the class that causes it."""
     if multilabel:
         wrong = np.where(targets, -scores * targets, -np.inf)
     else:

@@ -30,7 +30,8 @@ _WORTH_COMPILING = 1000
 
 Fitted = tuple[dual.Svm, np.ndarray]
 
-# Traced, so not checked: a fold can leave no absent target, which a user's must have.
+# Under `jit` the targets are not checked. That is needed, since a fold may have no
+# negative target.
 _fit_dual = jax.jit(dual.fit_kernel_svm)
 
 
@@ -52,7 +53,7 @@ class Solver(abc.ABC):
     def held_out(
         self, targets: np.ndarray, c: float, folds: np.ndarray, tolerance: float = 0
     ) -> np.ndarray:
-        """The scores of the images in folds 0 and up, each by a fit without its own."""
+        """Returns the scores of the images in folds 0 and up, each without its fold."""
         scores = np.zeros(targets.shape, np.float32)
         numbers, sizes = np.unique(folds[folds >= 0], return_counts=True)
         for number in progress(numbers, f"Cross-validating C = {c:g}"):

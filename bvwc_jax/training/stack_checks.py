@@ -1,4 +1,7 @@
-"""Checks the arrays that `train` is given: at once if known, and else as it runs."""
+"""Checks the arrays that `train` is given.
+
+Concrete arrays raise an error. For traced ones, `is_valid` computes a flag.
+"""
 
 from typing import Any
 
@@ -23,7 +26,10 @@ def checked(images: Any, labels: AnyArray, sizes: Any, num_classes: int) -> Any:
         stack = _checked_pixels(images, sizes)
     count = len(jax.tree.leaves(stack)[0])
     counted = isinstance(num_classes, int | np.integer) and num_classes > 1
-    require(counted, f"num_classes must be a static 2 or more, not {num_classes}.")
+    require(
+        counted,
+        f"num_classes must be a Python integer of at least 2, not {num_classes}.",
+    )
     labels = np.asarray(labels) if is_known(labels) else jnp.asarray(labels)
     require(
         labels.shape == (count,) and labels.dtype.kind in "iu",

@@ -29,7 +29,7 @@ from bvwc_jax.training.classifier_fit import (
 )
 from bvwc_jax.training.encoder_fit import TrainedEncoder, learn_encoder
 from bvwc_jax.training.encoding import encode_rows
-from bvwc_jax.training.fold_models import pooled, trials
+from bvwc_jax.training.fold_models import held_out_scores, train_fold_models
 from bvwc_jax.training.folds import Folds, learnable
 from bvwc_jax.training.novelty import learn_novelty
 from bvwc_jax.training.recording import recorded
@@ -124,13 +124,15 @@ def _fit_head(
     if folds and ready:
         _warn_if_seen(trained.encoder, training, saw_labels)
 
-    def by_other_words(folds: Folds, c: float) -> np.ndarray:
+    def with_relearned_words(folds: Folds, c: float) -> np.ndarray:
         log.info("The codebook reads labels, so it is learned again for each fold")
         config = get_config(asked, _SCORES_ALONE | {"classifier.c": c})
         with quietly():
-            return pooled(trials(training, folds, lambda x: train_model(x, config)))
+            return held_out_scores(
+                train_fold_models(training, folds, lambda x: train_model(x, config))
+            )
 
-    rescore = by_other_words if saw_labels and not ready else None
+    rescore = with_relearned_words if saw_labels and not ready else None
     solver = solver_of(dataclasses.replace(settings, c=1.0))
     fitted, scores = train_classifier(solver, dataset, folds, settings, rescore)
     held = recipe.keep.novelty and _hold_out(training, solver, fitted, scores)
@@ -160,7 +162,7 @@ def _hold_out(
     worst = np.argsort(-gaps)[: min(_WORST_FITS, len(dataset) // 20)]
     rows = np.union1d(np.flatnonzero(sampled := training.sampled), worst)
     folds = Folds.covering(dataset, training.image_groups, rows, training.seed)
-    c, gains = diagnostics["c"], np.float32(diagnostics.get("class_gains", 1))
+    c, gains = diagnostics["c"], np.array(diagnostics.get("class_gains", 1), "f4")
     margins = solver.held_out(dataset.targets, c, folds.assigned, ROUGH_TOLERANCE)
     offsets = 0 if head.offsets is None else head.offsets
     return folds, sampled, with_class_gains(margins, gains) + offsets

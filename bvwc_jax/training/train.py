@@ -40,13 +40,14 @@ from bvwc_jax.training.model_selection import compared_images
 from bvwc_jax.training.solvers import uses_dual
 
 _KEEP = {"keep.novelty": False, "keep.signatures": False}
-# Unless they have their default, these need folds, classes' names or many encodings.
-_OF_THE_HOST = """
+# Only `fit` can use these, since they need folds, class names or repeated encoding.
+# `train` accepts only their defaults.
+_FIT_ONLY_KEYS = """
     classifier.c_grid classifier.calibrate classifier.class_weights classifier.recall
     classifier.precision classifier.false_alarms classifier.positive classifier.negative
     choose.positions choose.views finetune.epochs image.tiles
 """
-# What can stand in for a stage that cannot be traced, and for those that need it.
+# The error suggests these in place of a stage that cannot run under `jit`.
 _PLAIN_STAGES = {"descriptor.kind": "hog", "codebook.method": "kmeans"}
 _PLAIN_CODING = {"coding.method": "soft", "pooling.method": "max"}
 
@@ -63,9 +64,10 @@ def train(
 ) -> Model:
     """The whole of training as a pure function, for `jit`, `vmap` and `grad`.
 
-    It runs the sampler and the learners of `fit` on arrays. A setting that needs the
-    host is refused, with the overrides that do without it. Pixels, labels or sizes that
-    are out of range are refused too, and give a model of NaN where they are traced.
+    It runs the sampler and the learners of `fit` on arrays. A setting that cannot run
+    under `jit` raises an error, which lists the overrides to use. Pixels, labels or
+    sizes that are out of range raise an error too, or give a model of NaN if they are
+    traced.
 
     Args:
       key: Random key. `jax.random.key(seed)` draws as `fit` does with that seed.
@@ -108,21 +110,22 @@ def train(
     stack = stack_checks.checked(images, labels, sizes, num_classes)
     if isinstance(images, LocalFeatures):
         given |= stage_values(Precomputed(width=images.descriptors.shape[2]))
-    _refuse_what_needs_the_host(get_config(config, given))
+    _refuse_fit_only_settings(get_config(config, given))
     asked = with_weights(get_config(config, given))
-    suited = _suited(asked, images)
-    if sizes is not None and "image.max_side" not in suited:
-        suited.pop("image.min_side", None)  # The stack's shape is not the images'.
-    recipe = Recipe.of(values := flatten(asked) | suited)
-    # As arguments, so that other values compile nothing. But 0 can mean "choose it".
+    automatic = _automatic_settings_of_stack(asked, images)
+    if sizes is not None and "image.max_side" not in automatic:
+        automatic.pop("image.min_side", None)  # The stack's shape is not the images'.
+    recipe = Recipe.of(values := flatten(asked) | automatic)
+    # Pass these as arrays, so that a new value needs no recompiling. A 0 stays static,
+    # since it can mean "choose it".
     leaves = {k: as_float(values[k]) for k in hyperparameters_in(changes) if values[k]}
     leaves |= {
-        name: as_float(value) for name, value in traced.items() if name not in suited
+        name: as_float(value) for name, value in traced.items() if name not in automatic
     }
     weights = named_weights((name, x.channel) for name, x in recipe.used.items())
     static = _Static(
         tuple((flatten(asked) | dict.fromkeys(leaves, PLACEHOLDER)).items()),
-        tuple(suited.items()),
+        tuple(automatic.items()),
         _code_of(recipe),
         int(num_classes),
     )
@@ -131,10 +134,10 @@ def train(
 
 @dataclasses.dataclass(frozen=True)
 class _Static:
-    """All that tells one compilation of training from another, besides shapes."""
+    """The static arguments of training. A change of any of them compiles it again."""
 
     asked: tuple[tuple[str, Any], ...]
-    suited: tuple[tuple[str, Any], ...]
+    automatic: tuple[tuple[str, Any], ...]
     code: tuple[Any, ...]
     num_classes: int
 
@@ -154,7 +157,9 @@ def _code_of(recipe: Recipe) -> tuple[Any, ...]:
     return tuple((kind, class_digest(kind)) for kind in dict.fromkeys(kinds))
 
 
-def _suited(config: ConfigDict, images: AnyArray | LocalFeatures) -> dict[str, Any]:
+def _automatic_settings_of_stack(
+    config: ConfigDict, images: AnyArray | LocalFeatures
+) -> dict[str, Any]:
     """Returns the automatic settings that follow from the shape of the stack."""
     if isinstance(images, LocalFeatures):
         return {}
@@ -162,15 +167,17 @@ def _suited(config: ConfigDict, images: AnyArray | LocalFeatures) -> dict[str, A
     facts = ImageStatistics(
         [images.shape[1:3]], float(colored and recipe.preprocessing.color)
     )
-    suited = automatic_settings(recipe, facts) | idle_channels(recipe, facts)
+    automatic = automatic_settings(recipe, facts) | idle_channels(recipe, facts)
     return {
-        key: value for key, value in suited.items() if not key.startswith("image.range")
+        key: value
+        for key, value in automatic.items()
+        if not key.startswith("image.range")
     }
 
 
-def _refuse_what_needs_the_host(config: ConfigDict) -> None:
+def _refuse_fit_only_settings(config: ConfigDict) -> None:
     values, usual = flatten(config), defaults()
-    needed = {key: usual[key] for key in _OF_THE_HOST.split()} | _KEEP
+    needed = {key: usual[key] for key in _FIT_ONLY_KEYS.split()} | _KEEP
     needed = {key: value for key, value in needed.items() if values[key] != value}
     for name, (channel, codebook) in Recipe.of(config).used.items():
         for stage in (channel.descriptor, codebook):
@@ -182,8 +189,8 @@ def _refuse_what_needs_the_host(config: ConfigDict) -> None:
             }
     if needed:
         raise InputError(
-            f"train cannot take this {some(needed, 10)}, which needs the host. Use "
-            f"fit, or add overrides={needed}."
+            f"train does not support the given {some(needed, 10)}, which cannot run "
+            f"under jit. Use fit, or add overrides={needed}."
         )
 
 
@@ -196,7 +203,7 @@ def _train(
     weights: dict[str, Any],
     static: _Static,
 ) -> Model:
-    fixed = dict(static.asked) | dict(static.suited)
+    fixed = dict(static.asked) | dict(static.automatic)
     used = Recipe.of(fixed).used
     recipe = Recipe.of(values := fixed | leaves)
     settings, choose = recipe.classifier, recipe.choose
@@ -217,7 +224,7 @@ def _train(
             balance=settings.balance,
             in_dual=uses_dual(settings, recipe.runtime, len(labels), width),
             weight_grid=choose.weights,
-            caution=choose.caution,
+            weight_penalty=choose.caution,
             compared_images=compared_images(Recipe.of(fixed)),
         ),
         device_batch(recipe.runtime),
@@ -239,9 +246,9 @@ def _as_model(
     diagnostics: JsonObject,
     count: int,
 ) -> Model:
-    """`settings` are those that were traced or adjusted."""
+    """Builds the `Model`. `settings` are those that were traced or adjusted."""
     traced = {key: value for key, value in settings.items() if not is_known(value)}
-    resolved = dict(static.suited) | settings | dict.fromkeys(traced, PLACEHOLDER)
+    resolved = dict(static.automatic) | settings | dict.fromkeys(traced, PLACEHOLDER)
     record = Record.of(dict(static.asked), resolved, diagnostics={"images": count})
     record = dataclasses.replace(record, hyperparameters=traced)
     # As floats, so that `grad` takes the whole model.

@@ -34,8 +34,8 @@ class TrainingSet:
       near: Finds near-duplicates among them, if they are looked for.
       signatures: Returns the signatures that a model stores, to find near-duplicates
         of its training images later.
-      aligned: Whether different images may look alike, as parts before one camera
-        do. Then only proven copies are grouped.
+      aligned: Whether different images may look alike, as parts under one camera do.
+        Then only proven copies are grouped.
       samples: Descriptors that have been drawn, by what was asked for.
       summaries: What novelty reads of some images, by the encoder and the row.
     """
@@ -61,13 +61,13 @@ class TrainingSet:
     def image_groups(self) -> ImageGroups:
         """Which of its images belong together."""
         scan = self.scan
-        proof = (
+        verify = (
             copies_only(scan, self.preprocessing, self.runtime)
             if self.aligned
             else None
         )
         return ImageGroups(
-            self.dataset, scan.identities, scan.thumbnails, self.near, proof
+            self.dataset, scan.identities, scan.thumbnails, self.near, verify
         )
 
     @property
@@ -122,15 +122,15 @@ def prepare(
     validator = ImageValidator(listed.images, preprocessing, runtime, hashed=True)
     scan = validator.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
     if not ready and preprocessing != (
-        suited := automatic_preprocessing(recipe, scan.statistics)
+        automatic := automatic_preprocessing(recipe, scan.statistics)
     ):
-        if suited.value_range == preprocessing.value_range:
-            validator = validator.resizing(suited, scan)
+        if automatic.value_range == preprocessing.value_range:
+            validator = validator.resizing(automatic, scan)
         else:
-            validator = ImageValidator(listed.images, suited, runtime, hashed=True)
+            validator = ImageValidator(listed.images, automatic, runtime, hashed=True)
         del scan  # It holds decoded images.
         scan = validator.survey(skip_unreadable, across_hosts=True, spare_bytes=spare)
-        preprocessing = suited
+        preprocessing = automatic
     validator.report()
     readable = listed.select(scan.rows)
     input_checks.warn_of_lone_groups(readable)

@@ -53,7 +53,7 @@ def learn_vocabulary(
         return codebook.registered_name, inputs
 
     def sample_of(name: str) -> Sample:
-        """Draws, in the same pass, for every other channel that is still to learn."""
+        """Returns a channel's sample, and draws the others' in the same pass."""
         with drawing:
             return drawn_for(name)
 
@@ -86,8 +86,8 @@ def learn_vocabulary(
     # Of channels with the same words, the first learns them.
     firsts = {fingerprint(stage(name)): name for name in reversed(channels)}
     new = [name for name in channels if name in {*firsts.values()} - finished]
-    # Side by side, one channel compiles while another computes. But all hosts must take
-    # their steps in one order.
+    # In threads, one channel compiles while another computes. With several hosts they
+    # run in order, since all hosts must take the same steps.
     threads = training.runtime.threads if jax.process_count() == 1 else 1
     results = (
         parallel.thread_map(cached, new, threads) if len(new) > 1 else map(cached, new)

@@ -81,7 +81,7 @@ def judge_verdicts(
     sources: dict[Path, tuple[str, Path]],
     alike: dict[Path, str],
 ) -> dict[str, Any]:
-    """By kind, the percentage that may go, and the count of originals that may."""
+    """By kind, the percentage marked as removable, and the originals so marked."""
     rows = {Path(x.image).resolve(): x for group in groups for x in group}
     originals_to_go = 0
     may_go, no_finer = collections.defaultdict(list), collections.defaultdict(list)

@@ -2,6 +2,7 @@ import csv
 import dataclasses
 import io
 import json
+import os
 import shutil
 import sys
 import types
@@ -248,12 +249,25 @@ def test_an_encoders_file_encodes_and_starts_training(bvwc, data, model, tmp_pat
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The heaps are glibc's.")
-def test_a_heap_setting_of_the_users_is_left_alone(monkeypatch):
+@pytest.mark.parametrize(
+    ("given", "parameter"),  # The numbers are those of glibc's malloc.h.
+    [
+        ("MALLOC_ARENA_MAX", -8),
+        ("MALLOC_MMAP_THRESHOLD_", -3),
+        ("MALLOC_TRIM_THRESHOLD_", -1),
+    ],
+)
+def test_a_heap_setting_of_the_users_is_left_alone(given, parameter, monkeypatch):
     changed = {}
     libc = types.SimpleNamespace(mallopt=changed.__setitem__)
     monkeypatch.setattr(cli.ctypes, "CDLL", lambda _: libc)
-    monkeypatch.setenv("MALLOC_ARENA_MAX", "7")
-    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
-        monkeypatch.delenv(name, raising=False)
+    for name in [name for name in os.environ if name.startswith("MALLOC_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv(given, "7")
     cli._tune_heaps()
-    assert changed == {cli._M_MMAP_THRESHOLD: 1 << 24, cli._M_TRIM_THRESHOLD: 1 << 26}
+    assert changed.keys() == {-8, -3, -1} - {parameter}
+
+
+def test_the_help_of_a_repeatable_flag_is_in_whole_sentences(bvwc):
+    text = " ".join(bvwc("crossval", "--help").out.split())
+    assert "separated by commas. It can be repeated. Default: auto." in text

@@ -67,6 +67,14 @@ def test_it_picks_up_after_a_kill_and_keeps_a_users_table(
     assert "left as it is" in crossval(*GRID).err
 
 
+def test_the_log_compares_with_the_last_run_even_if_that_was_reused(crossval):
+    assert "Reusing finished results" not in crossval().err
+    assert "its images, labels or split changed" in crossval("--seed=1").err
+    log = crossval().err
+    assert log.count("Reusing finished results") == 1 and "computed again" not in log
+    assert "its settings changed" in crossval("--config.classifier.c=3").err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -60,10 +60,13 @@ def test_a_work_folder_never_gives_an_old_result(bvwc, data, tmp_path):
 
     (photos / "dots").rename(photos / "dotted")
     log, renamed = run("--train_sizes=2", gain=0)
-    assert "its data changed" in log and "dots" not in renamed["classes"]
+    assert (
+        "its images, labels or split changed" in log
+        and "dots" not in renamed["classes"]
+    )
     Image.open(photos / "rings/00.png").rotate(9).save(photos / "rings/00.png")
     log, changed = run("--train_sizes=2", gain=0)
-    assert "its data changed" in log
+    assert "its images, labels or split changed" in log
     assert changed["provenance"]["data"] != renamed["provenance"]["data"]
 
     assert "Replacing the results" in run()[0] and not list(work.glob("sweep.*"))

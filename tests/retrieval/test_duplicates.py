@@ -117,7 +117,9 @@ def test_identical_files_and_two_collections(photos, bvwc, tmp_path, monkeypatch
     ]
     assert "a/bad.png" in outcome.err and "1 unreadable" in outcome.err
     gone = [os.path.getsize(x["path"]) for x in rows if x["keep"] == "no"]
-    claim = f"{plural(len(gone), 'file')} may go, which frees {sum(gone):,} bytes"
+    claim = (
+        f"{plural(len(gone), 'file')} can be deleted, which frees {sum(gone):,} bytes"
+    )
     assert claim in outcome.err.splitlines()[-1] and claim in Path("r.html").read_text()
     assert "&lt;small&gt;.jpg" in Path("r.html").read_text()
 

@@ -281,6 +281,15 @@ def test_a_setting_alone_keeps_the_rest_of_the_recipe():
     assert asked(max_side=200) == first | {"image.max_side": 200}
 
 
+def test_an_index_keeps_the_runtime_that_it_was_built_with():
+    index = build_index((), "index", config={"runtime.max_megapixels": 0.01})
+    with pytest.raises(InputError, match="limit of 10,000 pixels"):
+        index.search("photos/0.png")
+    build_index((), "index", relearn=True, seed=1)
+    assert index.excluded == {}  # This takes up the new vocabulary.
+    assert index.encoder.config.runtime.max_megapixels == 0.01
+
+
 def test_arrays_by_place_and_by_name(photos):
     encoder, arrays = open_index("index").encoder, list(map(np.asarray, photos))
     ((hit,),) = build_index(np.stack(arrays[:3]), encoder=encoder).search(
