@@ -26,7 +26,10 @@ def with_slopes(function, images):
     slopes, scores = jax.jit(jax.grad(loss, has_aux=True))(model, images)
     return scores, slopes.head.bias, slopes.vocabulary.words
 
-wanted = with_slopes(each, images)
+# XLA rounds differently for each batch size, and the square root of a Fisher vector
+# magnifies that in the gradient. So one device takes the batches that two would.
+first, second = (with_slopes(each, half) for half in np.split(images, 2))
+wanted = np.vstack([first[0], second[0]]), first[1] + second[1], first[2] + second[2]
 for function in (each, mapped):
     scores = jax.jit(function)(model, placed)
     assert scores.sharding.spec[0] == "batch"
