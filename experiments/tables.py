@@ -223,7 +223,7 @@ def index_table(results: Results) -> str:
                 f"{found['exact_in_memory_ms']:,} ms",
             ],
             [
-                "Building the approximate search; opening them",
+                "Building the approximate search; opening it",
                 f"{results['build']['seconds']} s; {found['opening_seconds']} s",
             ],
         ]

@@ -26,8 +26,8 @@ _CREATOR = "bvwc predict"
 def planned(images: Sequence[Any], folder: str) -> list[list[Path]]:
     """Returns the paths of each image's two files, and checks that they are writable.
 
-    The paths repeat the image's name and its folders below the images' common folder.
-    If that would replace other images' maps, more parent folders are included.
+    The paths repeat the image's name and its folders, starting with the images' common
+    folder. If that would replace other images' maps, more parent folders are included.
     """
     paths = [Path(os.path.abspath(as_path(image))) for image in images]
     common = Path(os.path.commonpath([path.parent for path in paths]))

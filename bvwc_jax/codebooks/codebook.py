@@ -162,7 +162,7 @@ class Codebook(Stage):
     def learn(self, training: TrainingData) -> Arrays:
         """Returns `words` and the arrays in `gives`, by name.
 
-        Scalars among them are logged as diagnostics.
+        Any further scalars are kept as diagnostics.
         """
         raise NotImplementedError(f"{type(self).__name__} must define learn.")
 

@@ -65,7 +65,10 @@ class FileMetadata(NamedTuple):
 
 
 def read_metadata(path: Path) -> FileMetadata:
-    """Reads a file's metadata. A file that fails is never marked as removable."""
+    """Reads a file's metadata.
+
+    If that fails, the file is removable only if a kept file has the same bytes.
+    """
     try:
         with path.open("rb") as file, pillow.captured_warnings() as warnings:
             image = pillow.open_image(file)

@@ -1,9 +1,8 @@
 """The fixed codebook for the signatures by which a model knows its training images.
 
-The words were learned once from synthetic pictures, by `python -m
-bvwc_jax.copies.fixed_words`. Mirroring or turning a word gives another word of the set.
-So the features of all eight views of an image follow from one, by reordering and
-rotating its blocks.
+`python -m bvwc_jax.copies.fixed_words` learned the words from synthetic pictures.
+Mirroring or turning a word gives another word of the set. So the features of all eight
+views of an image follow from one, by reordering and rotating its blocks.
 """
 
 import functools

@@ -116,7 +116,8 @@ class ImageGroups:
 
 def _crowded(group_ids: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Returns for each class whether nearly all of it lies in one group."""
-    # With a single class, two groups are needed: one to hold out and one to learn from.
+    # A single class has no other class to learn from while a group is held out, so its
+    # two largest groups count together.
     largest = 1 if present.shape[1] > 1 else 2
     sizes = [np.sort(np.bincount(group_ids[members])) for members in present.T]
     return np.array(

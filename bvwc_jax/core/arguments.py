@@ -1,7 +1,7 @@
 """Checks the arguments of the public pure functions.
 
 A wrong value, such as targets of 0 and 1 for an SVM, would silently give a wrong
-result. A concrete value raises an error. A traced image cannot, so it gives NaN.
+result. So it raises an error if it is concrete. A wrong image that is traced gives NaN.
 """
 
 import functools

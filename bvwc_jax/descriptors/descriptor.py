@@ -129,7 +129,10 @@ class Descriptor(Stage):
         return real_first(patches, length(len(patches.mask)))
 
     def check_output(self, arrays: PyTree, side: int) -> None:
-        """Raises `InputError` if a trial image shows a wrong width, NaN or padding."""
+        """Describes a trial image, and raises `InputError` if that goes wrong.
+
+        It checks the width, looks for NaN, and checks that padding changes nothing.
+        """
         shape, name = (side, side + 7), self.registered_name
         planes = np.random.default_rng(0).random((*shape, 3), np.float32)
         planes[..., 1:] *= 0.1

@@ -79,7 +79,10 @@ def arrays_of(config: ConfigValues, tensors: Mapping[str, Any]) -> dict[str, Any
 
 
 def cut(image: Array) -> Array:
-    """Cuts RGB into [rows, columns, 588] standardised patches, and drops the rest."""
+    """Cuts RGB in [0, 1] into [rows, columns, 588] standardised patches.
+
+    A leftover border is dropped.
+    """
     rows, columns = (side // PATCH for side in image.shape[:2])
     whole = (image[: rows * PATCH, : columns * PATCH] - _MEAN) / _DEVIATION
     patches = whole.reshape(rows, PATCH, columns, -1).swapaxes(1, 2)

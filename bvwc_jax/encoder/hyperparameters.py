@@ -36,7 +36,7 @@ def _places(structure: Structure) -> Iterator[tuple[str, str, str, str]]:
 def split(
     structure: Structure, own_keys: Collection[str] = ()
 ) -> tuple[Structure, dict[str, Any]]:
-    """Moves the hyperparameters out of a structure, and returns both.
+    """Returns the structure with None for each hyperparameter, and their values.
 
     A channel has a leaf of its own if its value differs, or its key is in `own_keys`.
     """

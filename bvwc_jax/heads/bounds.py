@@ -49,7 +49,7 @@ def expected_bound(values: np.ndarray, share: float) -> float:
 
 
 def predicted_bound(values: np.ndarray, trials: float, share: float) -> float:
-    """Returns the value that a new normal sample exceeds with this probability."""
+    """Returns what a new value exceeds with this probability, if they are Gaussian."""
     from scipy import special
 
     factor = special.stdtrit(max(trials - 1, 1), 1 - share) * (1 + 1 / trials) ** 0.5

@@ -61,7 +61,7 @@ def kernel_matrix(left: Array, right: Array, *, kernel: str = "linear") -> Array
 def gram_matrix(
     features: Array, *, kernel: str = "linear", centre: Array | None = None
 ) -> Array:
-    """Returns `kernel_matrix` of the features with themselves, after centring."""
+    """Returns `kernel_matrix` of the features, minus any `centre`, with themselves."""
     chex.assert_rank(features, 2)
     length = len(features)
     blocks = -(-length // _GRAM_BLOCK)

@@ -111,7 +111,7 @@ def _decode_opened(image: Any, file: IO[bytes], reading: DecodeSettings) -> Pict
 
 
 def _draft(image: Any, preprocessing: Preprocessing) -> tuple[float, float] | None:
-    """Sets a large JPEG to decode at the smallest scale and with the fewest planes.
+    """Sets a large JPEG to decode only the scale and the planes that are needed.
 
     If the scale is reduced, it returns the true size, which may be fractional.
     """

@@ -30,7 +30,11 @@ class Extent(NamedTuple):
 
 
 def white_of(largest: float, is_float: bool) -> float:
-    """Returns the white level: 1 for floats up to 1, or else the smallest 2ᵇ - 1."""
+    """Returns the white level for values up to `largest`.
+
+    It is 1 for floats up to 1, and otherwise the smallest 2ᵇ - 1 (b ≥ 8) that holds
+    them.
+    """
     if is_float:
         largest /= 1 + 1e-6  # Rounding must not change the range.
         if largest <= 1:

@@ -73,7 +73,7 @@ def shuffled_ranks(seed: AnyArray, members: AnyArray) -> AnyArray:
 
 
 def balanced_rows(seed: AnyArray, present: AnyArray, limit: int) -> Any:
-    """Picks up to `limit` rows of [images, classes], evenly from the classes."""
+    """Returns up to `limit` sorted rows of [images, classes], evenly by class."""
     xp = seed.__array_namespace__()
     ranks = shuffled_ranks(seed, present).max(1)
     turns = xp.where(ranks < 0, len(present), ranks)

@@ -74,7 +74,6 @@ def choose_originals(
     The result is in the order for listing. A removable file has been compared directly
     with the file that replaces it. `is_colorful` and `misfit` take `Member.content`
     numbers.
-
     """
     paths = {member.path for member in members}
 

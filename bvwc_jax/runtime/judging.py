@@ -89,8 +89,8 @@ def judge_images(
     """
     require(
         model.head.gives_maps or not maps,
-        "This model gives no maps. For maps, train a detector with bvwc train "
-        "--normal_only.",
+        "This model gives no maps. For maps, train a detector with this release: "
+        "bvwc train --normal_only.",
     )
     heads, encoder = model.heads(novelty), model.encoder  # Fails before reading.
     require(np.ndim(model.head.bias) == 1, STACKED)
@@ -111,7 +111,8 @@ def judge_images(
             skip_unreadable,
         )
         blocks = (only for (only,) in in_blocks([model], observed, novelty))
-    else:  # Decide on the device: a detector's head is cheap.
+    else:
+        # An accelerator keeps the features on the device. A detector's head is cheap.
         more = judgement, encoder, runtime, jax.device_put(heads)
         by_image = validator.through(
             lambda x: run_on(x, *more), encoder, skip_unreadable

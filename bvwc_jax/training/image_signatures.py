@@ -23,7 +23,8 @@ from bvwc_jax.runtime.cache import Arrays
 from bvwc_jax.runtime.plan import encode_images
 from bvwc_jax.training.training_set import TrainingSet
 
-# With fewer images than this, synthetic ones are added to fit the SimHash.
+# With fewer images, synthetic ones are added. Words or a SimHash would fit the few so
+# closely that nothing would be left to tell them apart.
 LEAST_IMAGES = 40
 MEAN_IMAGES = 128
 _BITS, _DAMPED, _FEW = 4096, 8, 1000

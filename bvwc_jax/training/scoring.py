@@ -128,7 +128,10 @@ def rates(
 def gaps(
     scores: np.ndarray, targets: np.ndarray, multilabel: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each image's margin of error, and the class that causes it."""
+    """Returns how far each image is from being right, and the class to blame.
+
+    A value above 0 is a mistake.
+    """
     if multilabel:
         wrong = np.where(targets, -scores * targets, -np.inf)
     else:

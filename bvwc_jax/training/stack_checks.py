@@ -1,6 +1,7 @@
 """Checks the arrays that `train` is given.
 
-Concrete arrays raise an error. For traced ones, `is_valid` computes a flag.
+Invalid arrays raise an error if they are concrete. For traced ones, `is_valid` computes
+a flag instead.
 """
 
 from typing import Any

@@ -265,7 +265,10 @@ def test_a_heap_setting_of_the_users_is_left_alone(given, parameter, monkeypatch
         monkeypatch.delenv(name)
     monkeypatch.setenv(given, "7")
     cli._tune_heaps()
-    assert changed.keys() == {-8, -3, -1} - {parameter}
+    heaps = max(1, len(os.sched_getaffinity(0)) // 4)
+    documented = {-8: heaps, -3: 16777216, -1: 67108864}
+    del documented[parameter]
+    assert changed == documented
 
 
 def test_the_help_of_a_repeatable_flag_is_in_whole_sentences(bvwc):
