@@ -1,7 +1,9 @@
 import contextlib
+import gc
 import io
 import logging
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -120,6 +122,18 @@ def one_compile_cache(tmp_path_factory):
     ]:
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_compiled_programs():
+    """Frees JAX's compiled programs before they use up the process's memory mappings.
+
+    Linux allows 65,530 by default, and XLA crashes when it cannot have another.
+    """
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
