@@ -23,7 +23,7 @@ _PAPER_ROWS = {
     "VQ": "vq",
     "SC": "scspm",
 }
-PRESETS: tuple[str, ...] = (
+PRESETS = (
     "bvwc",
     "lsac",
     "lsac_bilevel",
@@ -32,8 +32,12 @@ PRESETS: tuple[str, ...] = (
     "vq",
     "scspm",
     "spm_kernel",
+    "vlad",
+    "fisher",
+    "fast",
+    "auto",
+    "accurate",
 )
-PRESETS += ("vlad", "fisher", "fast", "accurate")
 PRESET_RESULTS = [name for names in _PANELS.values() for name in names]
 
 

@@ -77,8 +77,9 @@ def test_each_plot_shows_the_committed_results(tmp_path, monkeypatch):
         assert points == [[n, mean("llc_figures", name, str(n))] for n in (5, 15, 30)]
 
     caltech, scenes = map(lines, figures["presets.png"].axes)
-    assert scenes.keys() == PRESETS.keys() - set(LATER_PRESETS)
+    assert scenes.keys() == PRESETS.keys() - set(LATER_PRESETS) | {"auto"}
     for points, preset, experiment, method, size in [
+        (caltech, "auto", "presets_caltech101", "auto", "30"),
         (caltech, "fast", "presets_caltech101", "fast", "30"),
         (caltech, "lsac", "bvwc_table1", "1km-LSAC", "30"),
         (caltech, "lsac_bilevel", "bvwc_table1", "2km-LSAC", "30"),
