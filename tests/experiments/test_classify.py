@@ -146,7 +146,7 @@ def test_a_method_that_chooses_is_trained_as_a_user_would(run, data):
 
 
 def test_a_results_file_of_an_earlier_release_is_kept_apart(run, data, tmp_path):
-    stored = ROOT / "experiments/results/bvwc_table2.json"
+    stored = ROOT / "tests/released/v3/results.json"
     shutil.copy(stored, tmp_path / "results.json")
     flags = ["--config.train_sizes=2", "--config.splits=1", "--method=VQ"]
     _, results = run("bvwc_table2", data, *flags)
